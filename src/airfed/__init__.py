@@ -1,0 +1,54 @@
+"""Simulate and design federated learning over radio links.
+
+The names in `__all__` are the public API. They load on first use, so that importing is quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from airfed.core.errors import AirfedWarning, InputError, RunError
+
+if TYPE_CHECKING:
+    from airfed.api import (
+        Design,
+        Reproduction,
+        Results,
+        Run,
+        catalogue,
+        design,
+        init,
+        load_results,
+        measure_link,
+        plot_link,
+        reproduce,
+        run,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "AirfedWarning",
+    "Design",
+    "InputError",
+    "Reproduction",
+    "Results",
+    "Run",
+    "RunError",
+    "catalogue",
+    "design",
+    "init",
+    "load_results",
+    "measure_link",
+    "plot_link",
+    "reproduce",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"airfed has no attribute {name!r}. It offers: {', '.join(__all__)}")
+    return getattr(importlib.import_module("airfed.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Components, units, random streams and errors."""

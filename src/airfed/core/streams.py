@@ -1,0 +1,62 @@
+"""Randomness with an address, so that no generator is shared or saved."""
+
+import contextlib
+import random
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Independent random streams below one address, such as (seed, "link", round)."""
+
+    seed: int
+    address: tuple[int, ...] = ()
+
+    def at(self, *parts: str | int) -> "Streams":
+        """Return the streams below a purpose (a word) or an index."""
+        words = (zlib.crc32(part.encode()) if isinstance(part, str) else int(part) for part in parts)
+        return Streams(self.seed, (*self.address, *words))
+
+    def generator(self, *parts: str | int) -> np.random.Generator:
+        """Return a fresh generator; the same address always gives the same draws."""
+        return np.random.Generator(np.random.PCG64(self.at(*parts)._sequence()))
+
+    def key(self, *parts: str | int) -> np.ndarray:
+        """Return four 32-bit words that key a counter-based generator."""
+        return self.at(*parts)._sequence().generate_state(4)
+
+    def _sequence(self) -> np.random.SeedSequence:
+        # A spawn key, since the entropy lists [7, 3] and [7, 3, 0] would collide.
+        return np.random.SeedSequence(self.seed, spawn_key=self.address)
+
+
+def torch_generator(source: np.random.Generator, device: Any) -> Any:
+    """Return a generator on a GPU that follows from `source`, or None where tensors hold no values."""
+    import torch
+
+    return None if device.type == "meta" else torch.Generator(device).manual_seed(int(source.integers(2**63)))
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: Any = None) -> Iterator[None]:
+    """Seed the global generators, which the user's code may draw from, and give them back as they were."""
+    import torch
+
+    gpus = [device] if device and device.type == "cuda" else []
+    numpys, pythons = np.random.get_state(), random.getstate()
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        np.random.seed(divmod(seed, 2**32))
+        random.seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpys)
+            random.setstate(pythons)

@@ -1,0 +1,29 @@
+"""A pool of threads for work that releases the interpreter lock."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def usable_cores() -> int:
+    """Return the physical cores, within any limit that a container or scheduler sets."""
+    import joblib
+
+    return joblib.cpu_count(only_physical_cores=True)
+
+
+def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Return `function` of each item, in order."""
+    if threads == 1 or len(items) == 1:
+        return [function(item) for item in items]
+    return list(_pool(threads).map(function, items))
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="airfed")
