@@ -1,0 +1,81 @@
+"""A data set in memory, and the settings that every source of one shares."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Protocol
+
+import numpy as np
+from jaxtyping import Float, Int, Shaped
+from pydantic import Field
+
+from airfed.core.component import Count
+from airfed.core.streams import Streams
+
+MAX_DEVICES = 10_000
+
+Devices = Annotated[Count, Field(le=MAX_DEVICES)]
+Shares = list[Int[np.ndarray, " sample"]]
+"""The indices of each device's training samples."""
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    inputs: Float[np.ndarray, "sample ..."]
+    targets: Shaped[np.ndarray, " sample"]
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    train: Samples
+    test: Samples
+    classes: int
+    """Zero for regression."""
+    digest: str
+    """Of the content, so that a run is reused when its data moved and never when they changed."""
+    shares: Shares | None = None
+    """The split over devices, if the data come with one."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.train.inputs.shape[1:]
+
+
+class Data(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def devices(self) -> int | None: ...
+
+    def load(self) -> Dataset: ...
+
+    def split(self, dataset: Dataset, streams: Streams) -> Shares: ...
+
+
+def digest_of(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
+
+
+def strata(dataset: Dataset) -> Int[np.ndarray, " sample"]:
+    """Return the labels by which a partition splits: the classes, or the deciles of a regression's target."""
+    targets = dataset.train.targets
+    if dataset.classes:
+        return targets
+    first = targets.reshape(len(targets), -1)[:, 0]
+    return np.searchsorted(np.quantile(first, np.linspace(0.1, 0.9, 9)), first)
+
+
+def hold_out(owners: np.ndarray, share: float) -> np.ndarray:
+    """Mark a share of each device's rows, rounded down so that none is left empty."""
+    test, generator = np.zeros(len(owners), bool), Streams(0).generator("test rows")
+    for owner in np.unique(owners):
+        rows = generator.permutation(np.flatnonzero(owners == owner))
+        test[rows[: int(share * len(rows))]] = True
+    return test
