@@ -1,0 +1,1 @@
+"""Fading, port correlation, port rules and antenna patterns."""

@@ -1,0 +1,48 @@
+"""What a channel is, and the built-in ones."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from airfed.core.component import Kinds
+from airfed.core.plugins import with_method
+from airfed.radio.fading import Blocks, Fading, IndependentPorts, Jakes, ReferencePort
+from airfed.radio.gains import Chunk, Gains
+from airfed.radio.measured import Measured
+from airfed.radio.sionna import SionnaTdl
+
+
+class Channel(Protocol):
+    @property
+    def ports(self) -> int: ...
+
+    def draw(self, chunk: Chunk) -> Gains | np.ndarray:
+        """Return the complex gains [symbol, device, port, subcarrier] that the devices know."""
+
+
+CHANNELS = Kinds(
+    "channel",
+    ReferencePort,
+    Jakes,
+    Blocks,
+    IndependentPorts,
+    Measured,
+    SionnaTdl,
+    plugin=with_method("draw", None),
+)
+
+
+def draw_checked(channel: Channel, chunk: Chunk) -> Gains:
+    """The kernels check no index, so the shape and the layout in memory are settled here."""
+    gains: Any = channel.draw(chunk)
+    if not isinstance(channel, Fading):
+        gains = Gains.of(gains if isinstance(gains, Gains) else np.asarray(gains))
+        if not (np.isfinite(gains.real).all() and np.isfinite(gains.imag).all()):
+            raise ValueError("The channel returned gains that are not finite.")
+    wanted = (len(chunk.symbols), len(chunk.devices), channel.ports, chunk.subcarriers)
+    if not tuple(gains.real.shape) == tuple(gains.imag.shape) == wanted:
+        raise ValueError(
+            f"A channel must return [symbol, device, port, subcarrier], here {wanted}, not "
+            f"{gains.real.shape}."
+        )
+    return gains

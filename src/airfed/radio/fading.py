@@ -1,0 +1,213 @@
+"""The built-in fading models: correlated scattering on the ports, a spectrum and a line of sight."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from jaxtyping import Complex, Float
+from pydantic import Field, model_validator
+
+from airfed.core import units
+from airfed.core.component import Component, Count, NonNegative
+from airfed.core.errors import SettingError
+from airfed.radio import correlation
+from airfed.radio.gains import Chunk, Gains
+from airfed.radio.spectra import SPECTRA, Independent, Spectrum, responses
+
+MAX_PORTS = 2_000
+
+Ports = Annotated[Count, Field(le=MAX_PORTS)]
+Aperture = Annotated[NonNegative, Field(le=1_000)]
+
+
+class Fading(Component):
+    """What the models share. Each gives its own `mixing`, and a kernel that draws it on the CPU."""
+
+    kind: str
+    ports: Ports = 1
+    """Number U of ports. One port is a fixed antenna."""
+    aperture: Aperture = 0.5
+    """Length W of the antenna, in wavelengths."""
+    spectrum: Annotated[Spectrum, SPECTRA] = Independent()
+    rician_factor: Annotated[NonNegative, Field(le=1e6)] = 0.0
+    """K, the power of the line of sight over that of the scattering. A ratio, not dB."""
+    ray_angle: units.Angle = units.typed("60 deg")
+    """Between the line of sight and the antenna's axis. The default is our assumption."""
+
+    def mixing(self) -> Float[np.ndarray, "port mode"]:
+        """Return A, such that the scattering on the ports is A times independent Gaussians."""
+        raise NotImplementedError
+
+    def _scatter(self, chunk: Chunk) -> Gains:
+        from airfed.kernels import fading
+
+        gains = Gains.empty(chunk, self.ports)
+        fading.draw_mixed(
+            chunk.key, chunk.symbols.start, chunk.devices, self.mixing(), gains.real, gains.imag
+        )
+        return gains
+
+    def _places(self) -> Complex[np.ndarray, " port"]:
+        return correlation.port_places(self.ports, self.aperture)
+
+    def draw(self, chunk: Chunk) -> Gains:
+        profile = self.spectrum.profile()
+        paths = chunk if profile is None else replace(chunk, subcarriers=len(profile[0]))
+        if chunk.gpu is None:
+            gains = self._scatter(paths)
+        else:
+            mixing = _mixing(self, chunk.gpu)
+            modes = paths.planes(mixing.shape[1])
+            gains = Gains(mixing @ modes.real, mixing @ modes.imag)
+        gains = gains if profile is None else spread(gains, _responses(self.spectrum, *_band(chunk)))
+        if self.rician_factor:
+            sight = self.line_of_sight(chunk.gpu)[:, None]
+            for plane, part in ((gains.real, sight.real), (gains.imag, sight.imag)):
+                plane *= self._scattered
+                plane += part
+        return gains
+
+    def line_of_sight(self, gpu: Any) -> Complex[np.ndarray, " port"]:
+        """Return the mean of each port's gain."""
+        return _line_of_sight(self, gpu)
+
+    def unknown(self, chunk: Chunk) -> Gains:
+        """Return fresh scattering on one port, of which imperfect knowledge misses a part."""
+        gains = IndependentPorts(spectrum=self.spectrum).draw(chunk)
+        return Gains(self._scattered * gains.real, self._scattered * gains.imag)
+
+    @property
+    def _scattered(self) -> float:
+        return 1 / math.sqrt(self.rician_factor + 1)
+
+
+class ReferencePort(Fading):
+    """FAir-FL's channel: each port is correlated with the first alone."""
+
+    kind: Literal["reference-port"] = "reference-port"
+
+    def mixing(self) -> Float[np.ndarray, "port mode"]:
+        """h_u = √(1 - μ_u²) z_u + μ_u z_1; FAir-FL, eqs. (1) and (5)."""
+        tie = correlation.correlation_with_first(self.ports, self.aperture)
+        return np.diag(np.sqrt(1 - tie * tie)) + np.outer(tie, np.eye(1, self.ports))
+
+    def _scatter(self, chunk: Chunk) -> Gains:
+        from airfed.kernels import fading
+
+        gains = Gains.empty(chunk, self.ports)
+        tie = correlation.correlation_with_first(self.ports, self.aperture)
+        fading.draw_tied_to_first(chunk.key, chunk.symbols.start, chunk.devices, tie, gains.real, gains.imag)
+        return gains
+
+
+class Jakes(Fading):
+    """Isotropic scattering: every pair of ports is correlated by its distance, on a line or a plane."""
+
+    kind: Literal["jakes"] = "jakes"
+    rows: Count = 1
+    """The ports lie in this many rows of equal length."""
+    height: Aperture | None = None
+    """Between the first row and the last, in wavelengths. By default the aperture."""
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        if self.ports % self.rows:
+            raise SettingError(
+                "rows", f"= {self.rows} must divide the {self.ports} ports, which are all rows'."
+            )
+        if self.height is not None and self.rows == 1:
+            raise SettingError("height", "has no effect on one row. Set rows.")
+        return self
+
+    def mixing(self) -> Float[np.ndarray, "port mode"]:
+        return correlation.jakes_factor(*self._layout)
+
+    def _places(self) -> Complex[np.ndarray, " port"]:
+        return correlation.port_places(*self._layout)
+
+    @property
+    def _layout(self) -> tuple[int, float, int, float]:
+        return self.ports, self.aperture, self.rows, self.aperture if self.height is None else self.height
+
+
+class Blocks(Fading):
+    """Independent blocks of equally correlated ports, sized after Jakes's eigenvalues (arXiv 2401.04513)."""
+
+    kind: Literal["block"] = "block"
+    correlation: Annotated[NonNegative, Field(le=1)] = 0.97
+    """μ², between two ports of one block."""
+
+    def mixing(self) -> Float[np.ndarray, "port mode"]:
+        members = self._blocks[:, None] == np.unique(self._blocks)
+        return np.c_[
+            math.sqrt(1 - self.correlation) * np.eye(self.ports), math.sqrt(self.correlation) * members
+        ]
+
+    def _scatter(self, chunk: Chunk) -> Gains:
+        from airfed.kernels import fading
+
+        gains, address = Gains.empty(chunk, self.ports), (chunk.key, chunk.symbols.start, chunk.devices)
+        fading.draw_blocks(*address, self._blocks, self.correlation, gains.real, gains.imag)
+        return gains
+
+    @property
+    def _blocks(self) -> np.ndarray:
+        return correlation.blocks_like_jakes(self.ports, self.aperture, self.correlation)
+
+
+class IndependentPorts(Fading):
+    """Ports that fade independently: the upper limit of what they can give."""
+
+    kind: Literal["independent"] = "independent"
+
+    def mixing(self) -> Float[np.ndarray, "port mode"]:
+        return np.eye(self.ports)
+
+    def _scatter(self, chunk: Chunk) -> Gains:
+        return chunk.planes(self.ports)
+
+
+def spread(taps: Gains, response: Gains) -> Gains:
+    """Turn gains [..., tap] into gains [..., subcarrier], by a response [tap, subcarrier]."""
+    x, y, a, b = taps.real, taps.imag, response.real, response.imag
+    if not isinstance(x, np.ndarray):
+        return Gains(x @ a - y @ b, x @ b + y @ a)
+    from airfed.kernels import fading
+
+    out = np.empty((2, *x.shape[:-1], a.shape[1]), np.float32)
+    fading.spread_taps(x.reshape(-1, len(a)), y.reshape(-1, len(a)), a, b, *out.reshape(2, -1, a.shape[1]))
+    return Gains(*out)
+
+
+def _band(chunk: Chunk) -> tuple[int, float, Any]:
+    return chunk.subcarriers, chunk.spacing, chunk.gpu
+
+
+def _placed(array: np.ndarray, gpu: Any) -> Any:
+    if gpu is None:
+        return array
+    import torch
+
+    return torch.as_tensor(array, device=gpu)
+
+
+# Cached, so that a GPU gets each constant once and not once a chunk.
+@functools.lru_cache(maxsize=8)
+def _mixing(channel: Fading, gpu: Any) -> Any:
+    return _placed(channel.mixing().astype(np.float32), gpu)
+
+
+@functools.lru_cache(maxsize=8)
+def _responses(spectrum: Any, subcarriers: int, spacing: float, gpu: Any) -> Gains:
+    response = Gains.of(responses(spectrum.profile(), subcarriers, spacing))
+    return Gains(_placed(response.real, gpu), _placed(response.imag, gpu))
+
+
+@functools.lru_cache(maxsize=8)
+def _line_of_sight(channel: Fading, gpu: Any) -> Any:
+    share = channel.rician_factor / (channel.rician_factor + 1)
+    return _placed(
+        (math.sqrt(share) * correlation.ray(channel._places(), channel.ray_angle)).astype("c8"), gpu
+    )

@@ -1,0 +1,97 @@
+"""Channel gains for a chunk of OFDM symbols, and the address from which they are drawn."""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex, Float, Int
+
+
+def namespace(array: Any) -> Any:
+    """Return NumPy or, for a tensor on a GPU, PyTorch."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The address of a cache-sized run of OFDM symbols. A gain depends on its own address alone."""
+
+    key: np.ndarray
+    """The round's key for the counter-based generator."""
+    symbols: range
+    devices: Int[np.ndarray, " device"]
+    """Stable ids."""
+    subcarriers: int
+    spacing: float = 15e3
+    """Between subcarriers [Hz]."""
+    gpu: Any = None
+    """The PyTorch device that is to hold the gains, if not NumPy. Only built-in components meet one."""
+
+    def at(self, purpose: str) -> Chunk:
+        """Return the same symbols and devices with randomness of their own."""
+        sequence = np.random.SeedSequence(self.key.tolist(), spawn_key=[zlib.crc32(purpose.encode())])
+        return replace(self, key=sequence.generate_state(4))
+
+    def gaussians(self, ports: int) -> Complex[np.ndarray, "symbol device port subcarrier"]:
+        """Return independent complex Gaussians of unit power. The same chunk gives the same again."""
+        return self.planes(ports).as_complex()
+
+    def uniforms(self) -> Float[np.ndarray, "symbol device"]:
+        """Return independent numbers in [0, 1)."""
+        power = abs(replace(self.at("uniforms"), subcarriers=1).gaussians(1)[:, :, 0, 0]) ** 2
+        return (-namespace(power).expm1(-power)).clip(0, 1 - 2.0**-24)
+
+    def planes(self, ports: int) -> Gains:
+        if self.gpu is not None:
+            return self._planes_on_gpu(ports)
+        from airfed.kernels import fading
+
+        gains = Gains.empty(self, ports)
+        untied = np.eye(1, ports)[0]
+        fading.draw_tied_to_first(self.key, self.symbols.start, self.devices, untied, gains.real, gains.imag)
+        return gains
+
+    def _planes_on_gpu(self, ports: int) -> Gains:
+        """PyTorch's generator has one address for the whole chunk."""
+        import torch
+
+        from airfed.core.streams import torch_generator
+
+        generator = torch_generator(np.random.default_rng([*self.key.tolist(), self.symbols.start]), self.gpu)
+        shape = (2, len(self.symbols), len(self.devices), ports, self.subcarriers)
+        planes: Any = torch.empty(shape, dtype=torch.float32, device=self.gpu)
+        return Gains(*planes.normal_(0, 0.5**0.5, generator=generator))
+
+
+@dataclass(frozen=True)
+class Gains:
+    """Channel gains h as two planes: interleaved complex numbers would not vectorise."""
+
+    real: Float[np.ndarray, "symbol device port subcarrier"]
+    imag: Float[np.ndarray, "symbol device port subcarrier"]
+
+    @classmethod
+    def empty(cls, chunk: Chunk, ports: int) -> Gains:
+        planes = np.empty((2, len(chunk.symbols), len(chunk.devices), ports, chunk.subcarriers), np.float32)
+        return cls(planes[0], planes[1])
+
+    @classmethod
+    def of(cls, gains: Complex[np.ndarray, "symbol device port subcarrier"] | Gains) -> Gains:
+        """Return contiguous float32 planes, as the kernels need them."""
+        return cls(*(np.array(part, np.float32, order="C") for part in (gains.real, gains.imag)))
+
+    @property
+    def power(self) -> Float[np.ndarray, "symbol device port subcarrier"]:
+        """|h|²."""
+        return self.real * self.real + self.imag * self.imag
+
+    def as_complex(self) -> Complex[np.ndarray, "symbol device port subcarrier"]:
+        return self.real + 1j * self.imag
+
+    def first_subcarriers(self, count: int) -> Gains:
+        # The product is a contiguous copy, in NumPy and PyTorch alike.
+        return Gains(self.real[..., :count] * 1, self.imag[..., :count] * 1)

@@ -1,0 +1,167 @@
+"""Rules by which each device picks one port for an OFDM symbol."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from airfed.core.component import Component, Kinds, Positive
+from airfed.core.plugins import with_method
+from airfed.radio.gains import Chunk, Gains, namespace
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What turns channel gains into noise at the server."""
+
+    threshold: float
+    """Smallest magnitude τ worth inverting."""
+    max_power: float
+    """P [W]."""
+    noise_power: float
+    """N0 [W]."""
+    peak: float
+    """β, the largest magnitude among the round's updates."""
+
+    @property
+    def floor(self) -> np.float32:
+        """τ², in the precision of the gains."""
+        return np.float32(self.threshold**2)
+
+    def relative_noise(self, cost: Float[np.ndarray, "symbol device"]) -> Float[np.ndarray, " symbol"]:
+        """Return N0/(2γ²β²) = max_m S_m N0/(2P), for the largest γ of FAir-FL's eq. (14)."""
+        xp = namespace(cost)
+        return xp.asarray(xp.amax(cost, 1), dtype=xp.float64) * (self.noise_power / (2 * self.max_power))
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every port of every device, for a chunk of symbols."""
+
+    gains: Gains
+    cost: Float[np.ndarray, "symbol device port"]
+    """S, the sum of 1/|h|² over the subcarriers with |h| ≥ τ, over the device's path gain."""
+    kept: Int[np.ndarray, "symbol device port"]
+    """The number of those subcarriers."""
+    budget: Budget
+    chunk: Chunk
+    """The symbols and the devices' ids. `chunk.uniforms()` is the randomness for a rule."""
+
+    @classmethod
+    def score(cls, gains: Gains, budget: Budget, chunk: Chunk, path_gains: np.ndarray | None) -> "Candidates":
+        if chunk.gpu is None:
+            from airfed.kernels import fading
+
+            *shape, subcarriers = gains.real.shape
+            cost, kept = np.empty(shape, np.float32), np.empty(shape, np.int32)
+            rows = [plane.reshape(-1, subcarriers) for plane in (gains.real, gains.imag)]
+            fading.score_ports(*rows, budget.floor, cost.reshape(-1), kept.reshape(-1))
+        else:
+            power = gains.power
+            keep = power >= float(budget.floor)
+            cost, kept = namespace(power).where(keep, 1 / power, 0).sum(-1), keep.sum(-1)
+        return cls(gains, cost if path_gains is None else cost / path_gains[:, None], kept, budget, chunk)
+
+
+@dataclass(frozen=True)
+class Choice:
+    ports: Int[np.ndarray, "symbol device"]
+    robust: Bool[np.ndarray, " symbol"] | bool = False
+    """Where the robust rule made the choice."""
+
+
+class PortRule(Protocol):
+    def choose(self, candidates: Candidates) -> Choice | Int[np.ndarray, "symbol device"]: ...
+
+
+def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
+    """Return the values [symbol, device, port, ...] of the chosen ports."""
+    if not isinstance(scores, np.ndarray):
+        return scores.take_along_dim(ports.reshape(*ports.shape, *[1] * (scores.ndim - 2)), 2)[:, :, 0]
+    rows = scores.reshape(ports.size, *scores.shape[2:])
+    return rows[np.arange(ports.size), ports.ravel()].reshape(*ports.shape, *scores.shape[3:])
+
+
+class Robust(Component):
+    """Take the port that is cheapest to invert, for the least noise; FAir-FL, eq. (32)."""
+
+    kind: Literal["robust"] = "robust"
+
+    def choose(self, candidates: Candidates) -> Choice:
+        return Choice(candidates.cost.argmin(axis=2), robust=True)
+
+
+class Accuracy(Component):
+    """Take the port that truncates the fewest subcarriers; FAir-FL, eq. (34)."""
+
+    kind: Literal["accuracy"] = "accuracy"
+
+    def choose(self, candidates: Candidates) -> Choice:
+        return Choice(candidates.kept.argmax(axis=2))
+
+
+class Hybrid(Component):
+    """Follow the accuracy rule unless it would be too noisy, then the robust rule; FAir-FL, eq. (35)."""
+
+    kind: Literal["hybrid"] = "hybrid"
+    noise_limit: Positive = 0.001
+    """ψ, the noise above which all devices switch to the robust rule for a symbol."""
+    criterion: Literal["relative", "variance", "as-printed"] = "relative"
+    """The noise that is compared with ψ: N0/(2γ²β²), N0/(2γ²) or N0/(2γ)."""
+
+    def choose(self, candidates: Candidates) -> Choice:
+        accurate = _ACCURACY.choose(candidates).ports
+        robust = self._noise(at_ports(candidates.cost, accurate), candidates.budget) > self.noise_limit
+        return Choice(
+            namespace(robust).where(robust[:, None], _ROBUST.choose(candidates).ports, accurate), robust
+        )
+
+    def _noise(self, cost: Float[np.ndarray, "symbol device"], budget: Budget) -> np.ndarray:
+        relative = budget.relative_noise(cost)
+        if self.criterion == "relative":
+            return relative
+        variance = relative * budget.peak * budget.peak
+        return variance if self.criterion == "variance" else (variance * budget.noise_power / 2) ** 0.5
+
+
+class Strongest(Component):
+    """Take the port with the most power over all subcarriers."""
+
+    kind: Literal["strongest"] = "strongest"
+
+    def choose(self, candidates: Candidates) -> Choice:
+        x, y = candidates.gains.real, candidates.gains.imag
+        dot = namespace(x).einsum
+        return Choice((dot("...f,...f", x, x) + dot("...f,...f", y, y)).argmax(axis=2))
+
+
+class Random(Component):
+    """Take any port, which gains nothing: a control."""
+
+    kind: Literal["random"] = "random"
+
+    def choose(self, candidates: Candidates) -> Choice:
+        xp, ports = namespace(candidates.cost), candidates.cost.shape[2]
+        return Choice(xp.asarray(candidates.chunk.uniforms() * ports, dtype=xp.int64).clip(0, ports - 1))
+
+
+_ROBUST, _ACCURACY = Robust(), Accuracy()
+
+PORT_RULES = Kinds("port rule", Robust, Accuracy, Hybrid, Strongest, Random, plugin=with_method("choose", 1))
+
+
+def choose_checked(rule: PortRule, candidates: Candidates) -> Choice:
+    """The kernels check no index, so the ports of the user's own rule are checked here."""
+    given = rule.choose(candidates)
+    choice = given if isinstance(given, Choice) else Choice(given)
+    if type(rule) in PORT_RULES.classes.values():
+        return choice
+    ports, (*shape, count) = np.asarray(choice.ports), candidates.cost.shape
+    if list(ports.shape) != shape or ports.dtype.kind not in "iu" or ports.min() < 0 or ports.max() >= count:
+        raise ValueError(
+            f"A port rule must return whole numbers from 0 to {count - 1}, shaped [symbol, device], here "
+            f"{shape}. "
+            f"It returned {ports.dtype} of the shape {list(ports.shape)}."
+        )
+    return Choice(np.ascontiguousarray(ports, np.int64), choice.robust)
