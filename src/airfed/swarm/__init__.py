@@ -1,0 +1,1 @@
+"""A UAV swarm: geometry, delays, energy, control, success probabilities and the optimisers."""

@@ -1,0 +1,96 @@
+"""The UAVs: where they are, where they point, and shorthands for many of them."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from airfed.core import units
+from airfed.core.component import Component, Count, NonNegative, Number
+from airfed.core.errors import SettingError
+from airfed.swarm.control import ControlGains
+
+MAX_FOLLOWERS = 200
+MAX_INTERFERERS = 50
+
+
+def _pair(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("must be [x, y] in metres. All UAVs fly at one altitude.")
+    return value
+
+
+Coordinate = Annotated[Number, Field(ge=-1e7, le=1e7)]
+Position = Annotated[tuple[Coordinate, Coordinate], BeforeValidator(_pair)]
+Variance = Annotated[NonNegative, Field(le=100)]
+
+
+class Interferer(Component):
+    """A transmitter outside the swarm. It does not jitter."""
+
+    position: Position
+    boresight: units.Angle
+    power: units.PowerOrZero
+
+
+Interferers = Annotated[tuple[Interferer, ...], Field(max_length=MAX_INTERFERERS)]
+
+
+class Leader(Component):
+    position: Position = (0.0, 0.0)
+    boresight: units.Angle | None = None
+    """By default it points at the followers' centre."""
+    jitter_variance: Variance | None = None
+    """[rad²], if not the swarm's."""
+
+
+class _FollowerTraits(Component):
+    control_delay: units.Duration | None = None
+    """τ of eq. (15). Without it or `control_gains`, the control loop sets no limit."""
+    control_gains: ControlGains | None = None
+    """Gains from which τ is derived."""
+    interferers: Interferers = ()
+    """Those that share this follower's uplink channel, and are heard at the leader."""
+    jitter_variance: Variance | None = None
+    """[rad²], if not the swarm's."""
+
+    @model_validator(mode="after")
+    def _one_source_of_delay(self) -> Self:
+        if self.control_delay and self.control_gains:
+            raise SettingError("control_delay", "is derived from control_gains. Give only one of the two.")
+        return self
+
+
+class Follower(_FollowerTraits):
+    position: Position
+    boresight: units.Angle | None = None
+    """By default it points at the leader."""
+
+    def delay_limit(self) -> float:
+        return self.control_gains.razumikhin_delay() if self.control_gains else self.control_delay or math.inf
+
+
+class Formation(_FollowerTraits):
+    """Like followers in a pattern behind the leader, which flies towards +x."""
+
+    shape: Literal["vee", "line", "grid", "ring"]
+    count: Annotated[Count, Field(le=MAX_FOLLOWERS)]
+    spacing: units.Length
+    """The distance between neighbours; for a ring, its radius."""
+
+    def followers(self, leader: Leader) -> tuple[Follower, ...]:
+        traits = {name: getattr(self, name) for name in _FollowerTraits.model_fields}
+        x, y = leader.position
+        places = (self.spacing * self._place(number) for number in range(self.count))
+        return tuple(Follower(position=(x + place.real, y + place.imag), **traits) for place in places)
+
+    def _place(self, number: int) -> complex:
+        if self.shape == "line":
+            return complex(-1 - number)
+        if self.shape == "vee":
+            return (1 + number // 2) * complex(-math.sqrt(3), (-1) ** number) / 2
+        if self.shape == "ring":
+            angle = 2 * math.pi * number / self.count
+            return complex(-math.cos(angle), math.sin(angle))
+        abreast = math.ceil(math.sqrt(self.count))
+        return complex(-1 - number // abreast, number % abreast - (abreast - 1) / 2)

@@ -1,0 +1,99 @@
+"""The description of a swarm."""
+
+import itertools
+import math
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from airfed.core import units
+from airfed.core.component import Component, Count, NonNegative, Number
+from airfed.core.errors import SettingError
+from airfed.core.units import typed
+from airfed.swarm.airframe import Airframe, Processor
+from airfed.swarm.fluid import Antenna
+from airfed.swarm.members import MAX_FOLLOWERS, Follower, Formation, Interferers, Leader, Variance
+
+Confidence = Annotated[Number, Field(gt=0, lt=1)]
+_CLOSEST = 0.01
+"""[m]. Two UAVs that are closer are in one place."""
+
+
+class Limits(Component):
+    """The constraints of the design. The confidences are our assumptions."""
+
+    energy: units.Energy = typed("7000 J")
+    """Each UAV's battery Ē; eqs. (13) and (14)."""
+    energy_confidence: Confidence = 0.95
+    control_confidence: Confidence = 0.9
+    """ξ_C; eq. (15)."""
+    total_power: units.Power | None = None
+    """A cap on the sum of all radio powers, the leader's included."""
+    total_uplink_bandwidth: units.Frequency | None = None
+    """A band that the design shares out among the uplinks, in place of `uplink_bandwidth` each."""
+
+
+class Swarm(Component):
+    """A leader and its followers (Zeng et al., arXiv 2002.08196). Defaults follow its Table I."""
+
+    round_time: units.Duration = typed("0.1 s")
+    packet: units.Bits | None = None
+    """The size of a model on the air. By default a parameter takes 32 bits."""
+    max_power: units.Power = typed("0.5 W")
+    uplink_bandwidth: units.Frequency = typed("1 MHz")
+    """Of each follower's own channel."""
+    downlink_bandwidth: units.Frequency = typed("1 MHz")
+    noise_density: units.PowerDensity = typed("-174 dBm/Hz")
+    path_loss_exponent: Annotated[NonNegative, Field(le=10)] = 2.5
+    rician_factor: Annotated[NonNegative, Field(le=2_000)] = 5.0
+    """K, as a ratio and not in dB. The default is our assumption."""
+    side_lobe_gain: units.Decibels = typed("-2 dB")
+    antenna_steps: Annotated[Count, Field(le=32)] | None = None
+    """M of the staircase (3), in place of the smooth lobe (2)."""
+    antenna: Antenna = Antenna()
+    """The fluid antenna on each follower. One port is the paper's swarm."""
+    jitter_variance: Variance = 0.02
+    """σ² of each UAV's heading [rad²]. The default is our assumption."""
+    downlink_interferers: Interferers = ()
+    airframe: Airframe = Airframe()
+    processor: Processor = Processor()
+    limits: Limits = Limits()
+    leader: Leader = Leader()
+    followers: Annotated[tuple[Follower, ...], Field(max_length=MAX_FOLLOWERS)] = ()
+    formation: Formation | None = None
+    """A shorthand in place of `followers`."""
+
+    @property
+    def members(self) -> tuple[Follower, ...]:
+        """The followers, however they were given."""
+        return self.formation.followers(self.leader) if self.formation else self.followers
+
+    @property
+    def uavs(self) -> tuple[Leader | Follower, ...]:
+        return (self.leader, *self.members)
+
+    @model_validator(mode="after")
+    def _check_places(self) -> Self:
+        if bool(self.followers) == bool(self.formation):
+            raise SettingError(
+                "followers",
+                "or a formation must be given, and not both. With a formation, write followers = [].",
+            )
+        leader = ("the leader", self.leader.position)
+        followers = [(f"follower {n}", one.position) for n, one in enumerate(self.members, 1)]
+        pairs = list(itertools.combinations([leader, *followers], 2))
+        pairs += [
+            (leader, ("an uplink interferer", i.position)) for one in self.members for i in one.interferers
+        ]
+        pairs += [
+            (one, ("a downlink interferer", i.position))
+            for one in followers
+            for i in self.downlink_interferers
+        ]
+        for (first, here), (second, there) in pairs:
+            if math.dist(here, there) < _CLOSEST:
+                raise SettingError(
+                    "formation" if self.formation else "followers",
+                    f"put {first} and {second} at the same position, {list(here)}. Move one of them.",
+                )
+        return self

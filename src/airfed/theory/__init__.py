@@ -1,0 +1,1 @@
+"""The papers' bounds and the exact predictor, as plain functions."""
