@@ -1,0 +1,26 @@
+"""Broadband analog aggregation, after arXiv 1812.11494.
+
+Updates are scaled by one factor for all devices, not standardised, and keep their weights. With several
+ports, the mean cost of inversion is that of the chosen port.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from airfed.links import steps
+from airfed.links.base import Delivery, Round
+from airfed.links.radio import Rival
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Broadband(Rival):
+    """Truncated inversion under an average power budget, divided by those that sent."""
+
+    kind: Literal["broadband"] = "broadband"
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        sent = steps.superpose(steps.select_ports(self, updates, round_), updates, weights)
+        return steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))

@@ -1,0 +1,28 @@
+"""COTAF, after arXiv 2009.12787.
+
+It scales by the round's true norms, not by expected ones, and applies its floor to each subcarrier.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from airfed.links import steps
+from airfed.links.base import Delivery, Round
+from airfed.links.radio import Rival
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Cotaf(Rival):
+    """One γ for each round, which rises as the updates shrink, so that the noise shrinks with them."""
+
+    kind: Literal["cotaf"] = "cotaf"
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        sent = steps.superpose(steps.select_ports(self, updates, round_), updates, weights)
+        # γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor.
+        energy = (steps.mean_squares(sent) / sent.ports.path_gain).max() * updates.shape[1]
+        scaling = energy / (len(sent.load) * self.max_power * self.threshold**2)
+        return steps.receive(sent, scaling, steps.senders(sent))

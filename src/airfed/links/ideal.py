@@ -1,0 +1,26 @@
+"""The error-free baseline."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from airfed.core.component import Component
+from airfed.links.base import Delivery, Round
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Ideal(Component):
+    """Federated averaging with no loss and no noise. It has no radio, hence no energy or airtime."""
+
+    kind: Literal["ideal"] = "ideal"
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        return Delivery(
+            weights.to(updates.dtype) @ updates,
+            arrived=np.ones(len(updates), bool),
+            metrics={"noise_variance": 0.0, "truncated_share": 0.0},
+        )

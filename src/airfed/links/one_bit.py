@@ -1,0 +1,36 @@
+"""One-bit aggregation by majority vote, after arXiv 2001.05713.
+
+It sends one sign on a subcarrier, like the other schemes, where 4-QAM would carry two. The signs are those
+of whole local updates.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from airfed.core.component import Positive
+from airfed.links import steps
+from airfed.links.base import Delivery, Round
+from airfed.links.radio import Rival
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class OneBit(Rival):
+    """Devices send the signs of their updates, and the server steps along the sign of the sum."""
+
+    kind: Literal["one-bit"] = "one-bit"
+    step: Positive = 0.002
+    """How far each parameter moves in a round. The default is our assumption."""
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        signs, votes = updates.sign(), weights.new_ones(len(weights))
+        sent = steps.superpose(steps.select_ports(self, signs, round_), signs, votes)
+        delivery = steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))
+        # The sign of NaN is zero, which would hide a device that has diverged.
+        return replace(delivery, update=self.step * delivery.update.sign() + 0 * updates.sum(0))
+
+    def error_free(self, updates: Tensor, weights: Tensor) -> Tensor:
+        return self.step * updates.sign().sum(0).sign()

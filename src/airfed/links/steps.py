@@ -1,0 +1,238 @@
+"""The steps of analog aggregation, from which each scheme is composed.
+
+A device sends x = γ ρ Δ / h where |h| ≥ τ, and the server divides by γ. A *scaling* gives 1/γ², which
+unlike γ stays finite when nobody transmits. All tensors lie on the run's device.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Bool, Complex, Float
+
+from airfed.core.streams import Streams, torch_generator
+from airfed.core.units import to_decibels
+from airfed.links.base import Delivery, Round
+from airfed.links.radio import RadioLink
+from airfed.radio.fading import Fading
+from airfed.radio.gains import Chunk
+from airfed.radio.port_rules import Accuracy, Budget, Hybrid
+from airfed.radio.selection import Sounding
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ports:
+    """What the devices meet at their chosen ports in one round."""
+
+    link: RadioLink
+    round_: Round
+    peak: float
+    """β, the largest magnitude among the values to send; FAir-FL, eq. (15)."""
+    power: Float[Tensor, "device slot"]
+    """|ĥ|² before path loss. A slot is one subcarrier of one symbol, and carries one parameter."""
+    path_gain: Float[Tensor, " device"]
+    mismatch: Complex[Tensor, "device slot"] | None
+    """h/ĥ, if the knowledge is imperfect."""
+    robust_share: float
+    silenced_share: float
+
+    @property
+    def keep(self) -> Bool[Tensor, "device slot"]:
+        """Where |ĥ| ≥ τ."""
+        return self.power >= float(np.float32(self.link.threshold**2))
+
+
+@dataclass(frozen=True)
+class Superposition:
+    """The devices' signals added in the air, for γ = 1 and without noise."""
+
+    ports: Ports
+    values: Float[Tensor, "device slot"]
+    weights: Float[Tensor, " device"]
+    signal: Float[Tensor, " slot"]
+    """Σ_m ρ_m keep Δ_m."""
+    distortion: Float[Tensor, " slot"]
+    """What imperfect knowledge adds to it."""
+    cost: Float[Tensor, "symbol device"]
+    """S, with the path loss."""
+    load: Float[Tensor, "symbol device"]
+    """‖x‖² [W]; eq. (19)."""
+    truncated_share: float
+
+
+def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: Round) -> Ports:
+    """Draw the channel, and let the link's rule pick a port for each device and symbol."""
+    low, high = values.aminmax()
+    return sound(link, round_, values.shape[1], max(float(high), -float(low)), values.device)
+
+
+def sound(link: RadioLink, round_: Round, slots: int, peak: float, device: Any) -> Ports:
+    import torch
+
+    gains = link.path_loss.of(round_.devices) if link.path_loss else None
+    budget = Budget(link.threshold, link.max_power, link.noise_power, peak)
+    sounding = Sounding(
+        link.channel, link.port_rule, budget, gains, link.knowledge, link.coherence == "round"
+    )
+    key, gpu = round_.streams.key("fading"), None if on_cpu(device) else device
+    found = sounding.select(
+        Chunk(key, range(0), round_.devices, link.subcarriers, link.subcarrier_spacing, gpu),
+        slots,
+        round_.threads,
+    )
+    place = functools.partial(torch.as_tensor, device=device)
+    return Ports(
+        link,
+        round_,
+        peak,
+        place(found.power),
+        place(np.ones(len(round_.devices)) if gains is None else gains),
+        None if found.mismatch is None else place(found.mismatch),
+        *(float(place(marks).double().mean()) for marks in (found.robust, found.silenced)),
+    )
+
+
+def on_cpu(device: Any) -> bool:
+    return device.type == "cpu"
+
+
+def superpose(
+    ports: Ports, values: Float[Tensor, "device slot"], weights: Float[Tensor, " device"]
+) -> Superposition:
+    """Invert the channels above the threshold, and add the weighted values; eqs. (13) and (20)."""
+    import torch
+
+    if values.shape != ports.power.shape or weights.shape != values.shape[:1]:
+        raise ValueError(
+            f"The ports are for values of the shape {tuple(ports.power.shape)}, and a weight a row."
+        )
+    width, weights, values = ports.link.subcarriers, weights.double(), values.detach()
+    if on_cpu(values.device):
+        from airfed.kernels import fading
+
+        arrays = (tensor.contiguous().numpy() for tensor in (values, weights))
+        *sums, kept = fading.invert(ports.power.numpy(), np.float32(ports.link.threshold**2), *arrays, width)
+        signal, cost, load = map(torch.from_numpy, sums)
+    else:
+        keep = ports.keep
+        inverse, sent = torch.where(keep, 1 / ports.power, 0).double(), weights[:, None] * values * keep
+        signal, kept = sent.sum(0), int(keep.sum())
+        cost, load = by_symbol(inverse, width), by_symbol(sent.square() * inverse, width)
+    distortion = torch.zeros_like(signal)
+    if ports.mismatch is not None:
+        # Only the real part meets the real updates.
+        distortion = weights @ (values * ports.keep * (ports.mismatch.real - 1)).double()
+    cost, load = cost / ports.path_gain, load / ports.path_gain
+    return Superposition(ports, values, weights, signal, distortion, cost, load, 1 - kept / values.numel())
+
+
+def by_symbol(values: Float[Tensor, "device slot"], subcarriers: int) -> Float[Tensor, "symbol device"]:
+    from torch.nn.functional import pad
+
+    return pad(values, (0, -values.shape[1] % subcarriers)).unflatten(1, (-1, subcarriers)).sum(2).T
+
+
+def peak_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
+    """Keep within P as if every value were β and every weight one; FAir-FL, eq. (14)."""
+    return sent.cost.amax(1) * (sent.ports.peak * sent.ports.peak / sent.ports.link.max_power)
+
+
+def tight_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
+    """Put the neediest device of each symbol exactly at P."""
+    return sent.load.amax(1) / sent.ports.link.max_power
+
+
+def average_scaling(sent: Superposition) -> Float[Tensor, ""]:
+    """Let the neediest device spend P on average over the fading, with one γ for the round.
+
+    The mean of keep/|h|² is E1(τ²) for one Rayleigh port, and else each device's own mean over the round.
+    """
+    from scipy.special import exp1
+
+    link, channel = sent.ports.link, sent.ports.link.channel
+    if isinstance(channel, Fading) and channel.ports == 1 and not channel.rician_factor:
+        cost = float(exp1(link.threshold**2)) / sent.ports.path_gain
+    else:
+        cost = sent.cost.sum(0) / len(sent.signal)
+    return (mean_squares(sent) * cost).max() * (link.subcarriers / link.max_power)
+
+
+def mean_squares(sent: Superposition) -> Float[Tensor, " device"]:
+    """Return each device's mean of (ρ Δ)²."""
+    return sent.values.double().square().mean(1) * sent.weights.square()
+
+
+def senders(sent: Superposition) -> Float[Tensor, " slot"]:
+    """Return the summed weight of the devices that sent in each slot."""
+    return sent.weights @ sent.ports.keep.double()
+
+
+def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | None = None) -> Delivery:
+    """Add the noise that 1/γ² = `scaling` leaves, and account for the power; eqs. (21) and (22).
+
+    The estimate is divided by `divide_by` [slot], and is zero where that is.
+    """
+    import torch
+
+    ports, link, slots = sent.ports, sent.ports.link, len(sent.signal)
+    scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
+    factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
+    # Only the real part of the noise meets the real updates.
+    variance = (scaling * (link.noise_power / 2)).repeat_interleave(link.subcarriers)[:slots] * factor**2
+    signal, noise = sent.signal * factor, random_like(variance, ports.round_.streams.at("noise"), normal=True)
+    power = torch.where(scaling[:, None] > 0, sent.load / scaling[:, None], 0)
+    distortion = sent.distortion * factor
+    means = [part.mean() for part in (signal.square(), distortion.square(), variance, sent.cost)]
+    figures = torch.stack([*means, power.max(), power.sum()]).tolist()
+    signal_power, distortion_power, noise_variance, cost, peak_power, total_power = figures
+    disturbance = noise_variance + distortion_power
+    metrics: dict[str, Any] = {
+        "truncated_share": sent.truncated_share,
+        "inversion_cost": cost,
+        "relative_noise": noise_variance / (ports.peak * ports.peak) if noise_variance else 0.0,
+        "robust_share": ports.robust_share,
+        "noise_variance": noise_variance,
+        "snr_db": to_decibels(signal_power / disturbance) if disturbance else math.inf,
+        "peak_power_w": peak_power,
+        "energy_j": total_power / link.subcarrier_spacing,
+        "channel_uses": slots,
+        "time_s": len(power) / link.subcarrier_spacing,
+    }
+    update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
+    return Delivery(update, np.ones(len(sent.values), bool), metrics, notes=_notes(sent))
+
+
+def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
+    """Return standard normal or uniform numbers, drawn where `tensor` lies."""
+    import torch
+
+    source = streams.generator()
+    if on_cpu(tensor.device):
+        return torch.from_numpy((source.standard_normal if normal else source.random)(tuple(tensor.shape)))
+    draw, generator = torch.randn if normal else torch.rand, torch_generator(source, tensor.device)
+    return draw(tensor.shape, generator=generator, dtype=torch.float64, device=tensor.device)
+
+
+def _notes(sent: Superposition) -> tuple[str, ...]:
+    notes, link = [], sent.ports.link
+    if sent.truncated_share > 0.95:
+        notes.append("Over 95% of the updates were truncated, so little was learnt. Lower link.threshold.")
+    if sent.ports.silenced_share > 0.01 and sent.ports.robust_share:
+        notes.append(
+            "In over 1% of symbols the robust rule took a port on which every subcarrier is truncated, "
+            "since eq. (32) scores such a port best. Lower link.threshold or use the accuracy rule."
+        )
+    counts_kept = isinstance(link.port_rule, Accuracy | Hybrid) and sent.ports.robust_share < 0.5
+    if link.channel.ports > 1 and counts_kept and link.subcarriers * link.threshold**2 < 0.05:
+        notes.append(
+            "Most symbols used the accuracy rule. At this threshold nearly all ports tie under it, "
+            "so it acts as a fixed antenna; it gains only at a higher link.threshold, such as 0.3."
+        )
+    return tuple(notes)

@@ -1,0 +1,130 @@
+"""Learning in a UAV swarm: Zeng et al. (arXiv 2002.08196), with aggregation (9)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import numpy as np
+
+from airfed.core.streams import Streams
+from airfed.links.base import Delivery, Plan, Round
+from airfed.swarm.aggregation import Aggregation, boosts
+from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
+from airfed.swarm.channel import transmission_delay
+from airfed.swarm.problem import Allocation, Problem, assess
+from airfed.swarm.settings import Swarm
+from airfed.swarm.summary import summarise
+from airfed.theory.task import Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BLOCK_ROUNDS = 64
+"""Rounds whose channels are drawn together, since one round alone is mostly overhead."""
+
+
+class SwarmLink(Swarm):
+    """Followers send whole models to a leader, and count if they meet both deadlines (Zeng et al.)."""
+
+    kind: Literal["swarm"] = "swarm"
+    allocation: Annotated[Allocator, ALLOCATIONS] = Optimal()
+    """The powers, the time split and the speed."""
+    aggregation: Aggregation = "renormalised"
+    """Eq. (9); the same without its division; or each weight over its follower's chance to arrive."""
+
+    def plan(self, task: Task) -> Plan:
+        """Choose the allocation, and check it with exact probabilities."""
+        swarm = Swarm.model_construct(**{name: getattr(self, name) for name in Swarm.model_fields})
+        problem = Problem.of(swarm, task)
+        answer = self.allocation.allocate(problem, task.seed)
+        checked = assess(problem, answer.allocation)
+        design = summarise(checked, self.aggregation, task)
+        design["solver_seconds"] = answer.seconds
+        flight = Flight(checked.problem, answer.allocation, boosts(self.aggregation, checked))
+        notes, refusal = design["notes"], None
+        if (
+            design["violated"]
+            and isinstance(self.allocation, Optimal)
+            and self.allocation.solver == "quadrature"
+        ):
+            advice = 'To fly regardless, give a fixed allocation or link.allocation = "even-split".'
+            refusal = "\n".join(["No allocation is feasible.", *design["violated"], *notes, advice])
+        elif flight.exhausted({}):
+            refusal = f"A battery of link.limits.energy = {self.limits.energy:g} J does not last one round."
+        elif design["violated"]:
+            more = len(design["violated"]) - 1
+            notes = [
+                f"The allocation is not feasible: {design['violated'][0]}"
+                + f" ({more} more: see airfed design.)" * bool(more),
+                *notes,
+            ]
+        return Plan(
+            flight, design, tuple(notes), refusal, answer.energy_bound and problem.convergence is None
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Flight:
+    """A swarm under one allocation. Its memory is the energy that each UAV has spent."""
+
+    problem: Problem
+    allocation: Allocation
+    boosts: np.ndarray | None
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        block, offset = divmod(round_.index, _BLOCK_ROUNDS)
+        in_time, late_control, airtime, radio = (
+            part[offset] for part in _draw_block(self, round_.streams.seed, block)
+        )
+        swarm, devices = self.problem.swarm, round_.devices
+        arrived = in_time[devices]
+        shares = weights.cpu().numpy() * arrived
+        shares = shares / (shares.sum() or 1) if self.boosts is None else shares * self.boosts[devices]
+        # Followers that sit the round out still fly, but neither compute nor send.
+        working = np.zeros(len(radio))
+        working[0] = working[devices + 1] = 1
+        energy = self._flight_energy + working * (radio + self.problem.compute_energy)
+        spent = round_.memory.get("spent", 0) + energy
+        metrics: dict[str, float | list[int]] = {
+            "arrived": (devices[arrived] + 1).tolist(),
+            "arrivals": int(np.count_nonzero(arrived)),
+            "control_misses": int(np.count_nonzero(late_control)),
+            "time_s": float(swarm.round_time),
+            "channel_uses": float((working[1:] * airtime) @ self.allocation.bandwidths),
+            "energy_j": float(energy.sum()),
+            "radio_energy_j": float(working @ radio),
+            "battery_j": float(swarm.limits.energy - spent.max()),
+        }
+        return Delivery(updates.new_tensor(shares) @ updates, arrived, metrics, {"spent": spent})
+
+    def exhausted(self, memory: Mapping[str, np.ndarray]) -> bool:
+        """Tell whether some battery might not last another round."""
+        return bool((memory.get("spent", 0) + self._costliest_round).max() > self.problem.swarm.limits.energy)
+
+    @functools.cached_property
+    def _flight_energy(self) -> float:
+        return self.problem.flight_energy(self.allocation.speed)
+
+    @functools.cached_property
+    def _costliest_round(self) -> np.ndarray:
+        return self.problem.round_energy(self.allocation, math.inf)
+
+
+@functools.lru_cache(maxsize=2)
+def _draw_block(flight: Flight, seed: int, block: int) -> tuple[np.ndarray, ...]:
+    """Return who is in time, whose control message is late, uplink airtime and radio energy, by round."""
+    problem, allocation, swarm = flight.problem, flight.allocation, flight.problem.swarm
+    bands, slot = np.array(allocation.bandwidths), allocation.uplink_share * swarm.round_time
+    up, down = problem.channel.draw(
+        Streams(seed).generator("swarm", block), _BLOCK_ROUNDS, bands, swarm.downlink_bandwidth
+    )
+    up = transmission_delay(up * allocation.powers, payload=problem.packet, bandwidth=bands)
+    down = transmission_delay(
+        down * allocation.leader_power, payload=problem.packet, bandwidth=swarm.downlink_bandwidth
+    )
+    in_time = (up <= slot) & (down <= swarm.round_time - slot)
+    return in_time, down > problem.delay_limits, np.minimum(up, slot), problem.radio_energy(allocation, up)
