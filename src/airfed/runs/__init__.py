@@ -1,0 +1,1 @@
+"""The experiment, the training loop, the run store and sweeps."""

@@ -1,0 +1,31 @@
+"""What passes between the training loop and the store."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Status = Literal["unfinished", "completed", "diverged", "exhausted", "failed"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that a run needs to go on. Randomness has an address, so there is no generator to save."""
+
+    round: int
+    """Rounds done."""
+    model: dict[str, np.ndarray]
+    memory: dict[str, np.ndarray]
+    first_loss: float
+    """The training loss of round 1, against which divergence is judged."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Some rounds of one run."""
+
+    rows: list[dict[str, Any]]
+    checkpoint: Checkpoint
+    status: Status
+    notes: tuple[str, ...]
+    device: str
