@@ -1,0 +1,45 @@
+"""The experiments that come with the package."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from airfed.core.errors import InputError, suggest
+from airfed.runs.sweep import Point, expand, read_toml
+
+FOLDER = Path(__file__).parent / "experiments"
+
+
+def experiments() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+
+
+def summary(path: Path) -> str:
+    """Return a bundled experiment's first comment."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def points(name: str, overrides: Mapping[str, Any]) -> list[Point]:
+    """Return a bundled experiment's points. A path that the user sets is relative to the working folder."""
+    table = read_toml(experiments()[name])
+    if "path" in table["data"]:
+        table["data"]["path"] = str(FOLDER / table["data"]["path"])
+    return expand(table, overrides, name, Path.cwd())
+
+
+def copy(name: str, folder: Path) -> Path:
+    """Copy a bundled experiment, and any data file of the same name, into `folder`."""
+    if name not in experiments():
+        raise InputError(f'"{name}" is not a bundled experiment. {suggest(name, experiments())}')
+    sources = list(FOLDER.glob(f"{name}.*"))
+    for source in sources:
+        if (folder / source.name).exists():
+            raise InputError(f"{folder / source.name} exists already. Move it, or name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for source in sources:
+            shutil.copyfile(source, folder / source.name)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written to: {error.strerror}.") from error
+    return folder / f"{name}.toml"

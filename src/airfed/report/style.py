@@ -1,0 +1,102 @@
+"""The look of every figure: a journal's column, legible in greyscale and with colour blindness."""
+
+import contextlib
+import io
+import math
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from airfed.core.files import replace_file
+
+COLUMN_INCHES, PAGE_INCHES = 3.5, 7.16
+
+# Okabe and Ito's colours, and two of Tol's. Dashes and markers repeat what the colour says.
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#000000",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#777777",
+    "#882255",
+    "#999933",
+)
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "os^DvP<*>h"
+LINES_IN_A_PANEL = len(_COLOURS)
+
+_RC: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "legend.handlelength": 3,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.use_mathtext": True,
+    "grid.color": "#e4e4e4",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "text.usetex": False,
+    "text.parse_math": True,
+}
+
+
+class _ShownFigure(Figure):
+    """Shows itself in a notebook, though it was made without pyplot and its global state."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png", dpi=150)
+
+
+@contextlib.contextmanager
+def panels(count: int = 1, *, height: float = 2.5, **options: Any) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Yield a figure with its panels: one at column width, or several in pairs across the page."""
+    columns = min(count, 2)
+    rows = math.ceil(count / columns)
+    with mpl.rc_context(_RC):
+        width = COLUMN_INCHES if columns == 1 else PAGE_INCHES
+        figure = _ShownFigure(figsize=(width, height * rows), layout="constrained")
+        axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+        for unused in axes[count:]:
+            unused.remove()
+        yield figure, axes[:count]
+
+
+def line(index: int) -> dict[str, Any]:
+    index %= LINES_IN_A_PANEL
+    return {"color": _COLOURS[index], "linestyle": _DASHES[index % len(_DASHES)], "marker": _MARKERS[index]}
+
+
+def literal(text: str, width: int = 52) -> str:
+    """Return text as matplotlib will show it unchanged, wrapped to fit a column."""
+    return textwrap.fill(text, width, max_lines=3, break_on_hyphens=False).replace("$", r"\$")
+
+
+def render(figure: Figure, form: str, dpi: int = 300) -> bytes:
+    buffer = io.BytesIO()
+    with mpl.rc_context(_RC):
+        figure.savefig(buffer, format=form, dpi=dpi)
+    return buffer.getvalue()
+
+
+def save(figure: Figure, folder: Path, name: str) -> bytes:
+    """Write a figure as PDF and PNG, and return the PNG."""
+    folder.mkdir(parents=True, exist_ok=True)
+    replace_file(folder / f"{name}.pdf", render(figure, "pdf"))
+    picture = render(figure, "png")
+    replace_file(folder / f"{name}.png", picture)
+    return picture
