@@ -1,0 +1,3 @@
+from airfed.cli.main import app
+
+app(prog_name="airfed")

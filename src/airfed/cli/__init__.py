@@ -1,0 +1,1 @@
+"""Arguments and printing. The commands only call the Python API."""

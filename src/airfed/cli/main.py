@@ -1,0 +1,218 @@
+"""The commands. Heavy libraries load inside them, so that `--help` answers at once."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import airfed
+from airfed.cli.printing import (
+    FAILED,
+    plain_messages,
+    print_designs,
+    print_json,
+    print_table,
+    say,
+    stdout_kept_clean,
+)
+
+app = typer.Typer(
+    help="Simulate and design federated learning over radio links. Start with: airfed run quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Experiment = Annotated[str, typer.Argument(help="A TOML file, or a name from `airfed list`.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help='Change a setting, as in "link.max_power=5 dBm". Repeatable.'
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
+Threads = Annotated[int | None, typer.Option(help="Threads of each run.  [default: its share of the cores]")]
+Workers = Annotated[int | None, typer.Option(help="Runs side by side.  [default: what suits the cores]")]
+Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to train and draw the channel.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help='Run on the Ray cluster at HOST:PORT; "local" starts one.'),
+]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"airfed {airfed.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    # A terminal without Greek letters must not cost the result.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _parse(overrides: list[str] | None) -> dict[str, Any]:
+    from airfed.runs.sweep import parse_override
+
+    parsed: dict[str, Any] = {}
+    for key, value in map(parse_override, overrides or ()):
+        # Overrides apply in order, so a repeated key must move to the end.
+        parsed.pop(key, None)
+        parsed[key] = value
+    return parsed
+
+
+@app.command()
+def run(
+    experiment: Experiment,
+    out: Annotated[
+        Path | None, typer.Option(help="Where to store the runs.  [default: results/NAME]")
+    ] = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    device: Device = "cpu",
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Train every point of a sweep and write a report. Run again, it resumes."""
+    with plain_messages() as said:
+        with stdout_kept_clean():
+            results = airfed.run(
+                experiment,
+                _parse(overrides),
+                out=out,
+                workers=workers,
+                threads=threads,
+                device=device,
+                ray=ray,
+            )
+        if as_json:
+            keys = ("point", "status", "rounds", "final", "seconds_per_round")
+            print_json([{k: getattr(r, k) for k in keys} | {"folder": str(r.folder)} for r in results.runs])
+        else:
+            print_table(results.table(as_text=True))
+        for note in dict.fromkeys(note for stored in results.runs for note in stored.notes):
+            if note not in said:
+                say(f"Note: {note}")
+        failed = [stored for stored in results.runs if stored.status == "failed"]
+        for stored in failed:
+            say(f"The run in {stored.folder} failed:\n{stored.error}")
+        say(f"Report: {airfed.load_results(results.folder).write_report()}")
+        say(f"Figures: {results.folder / 'figures'}")
+    raise typer.Exit(FAILED if failed else 0)
+
+
+@app.command()
+def link(
+    experiment: Experiment,
+    symbols: Annotated[int, typer.Option(help="OFDM symbols to simulate for each point.")] = 20_000,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="Where to write the plot of a sweep.  [default: results/NAME, but not with --json]"
+        ),
+    ] = None,
+    overrides: Overrides = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a radio link alone, with no data and no training."""
+    with plain_messages():
+        with stdout_kept_clean():
+            frame = airfed.measure_link(experiment, _parse(overrides), symbols=symbols, threads=threads)
+        swept = list(frame.select_dtypes(exclude="number"))
+        if as_json:
+            print_json(
+                [{"point": {key: row.pop(key) for key in swept}} | row for row in frame.to_dict("records")]
+            )
+        else:
+            print_table(frame)
+        if out or (set(swept) - {"seed"} and not as_json):
+            from airfed.report import style
+
+            folder = out or Path("results", Path(experiment).stem)
+            style.save(airfed.plot_link(frame), folder, "link")
+            say(f"Figure: {folder / 'link.png'}")
+
+
+@app.command()
+def design(experiment: Experiment, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Solve for a swarm's powers, time split and speed, or assess a fixed allocation."""
+    with plain_messages():
+        with stdout_kept_clean():
+            designs = airfed.design(experiment, _parse(overrides))
+        if as_json:
+            print_json(designs if designs[0]["point"] else designs[0])
+        print_designs(designs, tables=not as_json)
+    raise typer.Exit(0 if all(one["feasible"] for one in designs) else FAILED)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `airfed run` wrote to.")],
+    target: Annotated[
+        float | None, typer.Option(help="The accuracy (such as 0.9) or loss gap to count rounds to.")
+    ] = None,
+) -> None:
+    """Rebuild report.html, the figures and metrics.csv from stored runs."""
+    with plain_messages():
+        results = airfed.load_results(folder)
+        print_table(results.table(target, as_text=True))
+        say(f"Report: {results.write_report(target)}")
+
+
+@app.command()
+def reproduce(
+    figure: Annotated[
+        str, typer.Argument(help="fair-fl-3 to fair-fl-6, fair-fl-bounds, swarm-2 to swarm-4.")
+    ],
+    quick: Annotated[bool, typer.Option("--quick", help="A smaller version, labelled so.")] = False,
+    out: Annotated[Path, typer.Option(help="Where to store the runs and the figure.")] = Path(
+        "results/papers"
+    ),
+    overrides: Overrides = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    device: Device = "cpu",
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a figure of a paper, and give a verdict on each of its claims."""
+    with plain_messages():
+        with stdout_kept_clean():
+            resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device, "ray": ray}
+            done = airfed.reproduce(figure, _parse(overrides), quick=quick, out=out, **resources)
+        claims = done.claims.to_dict("records")
+        if as_json:
+            print_json({"title": done.title, "quick": quick, "figure": str(done.path), "claims": claims})
+        else:
+            print(done.title)
+            for claim in claims:
+                print("\n{verdict:>12}  {claim}\n{0:14}{measured}".format("", **claim))
+        say(f"\nFigure: {done.path}")
+
+
+@app.command("list")
+def list_() -> None:
+    """Show the bundled experiments and the built-in components."""
+    frame = airfed.catalogue()
+    print_table(frame.assign(role=frame["role"].mask(frame["role"].duplicated(), "")))
+
+
+@app.command()
+def init(
+    name: Annotated[str, typer.Argument(help="A bundled experiment.")] = "quickstart",
+    folder: Annotated[Path, typer.Option("--out", help="Where to write it.")] = Path(),
+) -> None:
+    """Write a commented copy of a bundled experiment to edit."""
+    with plain_messages():
+        path = airfed.init(name, folder)
+        print(f"Wrote {path}. Edit it, then: airfed run {path}")

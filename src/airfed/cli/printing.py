@@ -1,0 +1,108 @@
+"""Tables, JSON and messages on the terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from airfed.core.errors import AirfedWarning, InputError, RunError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from airfed.report.designs import Design
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+@contextlib.contextmanager
+def plain_messages() -> Iterator[set[str]]:
+    """Turn our errors and warnings into lines on stderr and an exit status, with no traceback.
+
+    Yields the warnings that have been shown.
+    """
+    said: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        said.add(str(message))
+        say(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", AirfedWarning)
+        warnings.showwarning = show
+        try:
+            yield said
+        except InputError as error:
+            say(str(error))
+            raise typer.Exit(BAD_INPUT) from None
+        except RunError as error:
+            say(str(error))
+            raise typer.Exit(FAILED) from None
+        except OSError as error:
+            say(
+                f"{error.filename or 'A file'} could not be used: {error.strerror or error}. Finished "
+                "runs are "
+                "safe. Once that is mended, the same command goes on from what is stored."
+            )
+            raise typer.Exit(FAILED) from None
+        except KeyboardInterrupt:
+            say("Stopped. The same command goes on from what is stored.")
+            raise typer.Exit(INTERRUPTED) from None
+
+
+def stdout_kept_clean() -> contextlib.AbstractContextManager[Any]:
+    """Send what plug-ins and libraries print to stderr, since stdout may hold nothing but the JSON."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_json(document: Any) -> None:
+    from airfed.runs.store import finite
+
+    print(json.dumps(finite(document), indent=1, allow_nan=False))
+
+
+def print_table(frame: pd.DataFrame) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from airfed.report.series import as_text
+
+    table = Table(
+        *(Column(Text(name), overflow="fold") for name in frame), box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    for row in frame.itertuples(index=False):
+        texts = (
+            f"{cell:.4g}".replace("nan", "-") if isinstance(cell, float) else as_text(cell) for cell in row
+        )
+        table.add_row(*map(Text, texts))
+    # A file or a pipe has no width to fit.
+    Console(width=None if sys.stdout.isatty() else 250).print(table)
+
+
+def print_designs(designs: list[Design], *, tables: bool) -> None:
+    from airfed.report.designs import compare
+    from airfed.runs.sweep import describe
+
+    labels = [describe(one["point"]) for one in designs]
+    if tables and len(designs) == 1:
+        print(designs[0])
+        print_table(designs[0].followers())
+    elif tables:
+        print_table(compare(designs, labels))
+    for one, label in zip(designs, labels, strict=True):
+        for kind, line in [("Violated", line) for line in one["violated"]] + [
+            ("Note", line) for line in one["notes"]
+        ]:
+            say(f"{kind}{f' at {label}' if label else ''}: {line}")

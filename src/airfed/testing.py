@@ -1,0 +1,168 @@
+"""Checks that a plug-in keeps the contract on which sweeps, resuming and workers rely.
+
+Each takes whatever an experiment takes in that place: a name, "module:attribute", a table or an object.
+A broken promise raises an AssertionError that names it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from airfed.core.plugins import unwrap
+from airfed.core.streams import Streams
+from airfed.learning.federation import Federation
+from airfed.learning.models import MODELS
+from airfed.learning.partitions import PARTITIONS, deal
+from airfed.learning.training import Training
+from airfed.links.base import Round, carry, on_host, plan_for
+from airfed.links.catalogue import LINKS
+from airfed.links.radio import RadioLink
+from airfed.radio.channels import CHANNELS, draw_checked
+from airfed.radio.fading import ReferencePort
+from airfed.radio.gains import Chunk
+from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, choose_checked
+from airfed.runs.experiment import DATA
+from airfed.theory.task import Task
+
+__all__ = ["check_channel", "check_data", "check_link", "check_model", "check_partition", "check_port_rule"]
+
+_REPEATS = "must give the same result again: it may keep no state and use no global generator"
+
+
+def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> None:
+    """Gains have unit mean power, and depend on their key, symbol and device alone."""
+    channel = _shipped(CHANNELS.make(channel))
+    chunk = Chunk(Streams(0).key(), range(400), np.arange(devices), subcarriers)
+
+    def draw(**changes: Any) -> np.ndarray:
+        with _contract():
+            return draw_checked(channel, replace(chunk, **changes)).as_complex()
+
+    whole = draw()
+    _require(np.array_equal(whole, draw()), f"A channel {_REPEATS}. Draw from the chunk.")
+    part = draw(symbols=range(37, 41), devices=chunk.devices[:0:-1])
+    _require(
+        np.allclose(whole[37:41, :0:-1], part, atol=1e-6), "A gain must not depend on the rest of its chunk."
+    )
+    _require(not np.array_equal(whole, draw(key=Streams(1).key())), "Another key must give other gains.")
+    power = np.mean(np.abs(whole) ** 2)
+    _require(0.8 < power < 1.25, f"The mean power must be one, not {power:.3g}. The link has the path loss.")
+
+
+def check_port_rule(rule: Any) -> None:
+    """The choice is a valid port, depends on its own symbol alone, and leaves the candidates as they were."""
+    rule = _shipped(PORT_RULES.make(rule))
+
+    def choose(symbols: range, ports: int = 6, threshold: float = 0.3) -> np.ndarray:
+        chunk = Chunk(Streams(0).key(), symbols, np.arange(4), 16)
+        given = Candidates.score(
+            ReferencePort(ports=ports).draw(chunk), Budget(threshold, 1e-3, 1e-8, 1), chunk, None
+        )
+        arrays = given.gains.real, given.gains.imag, given.cost, given.kept
+        before = [array.copy() for array in arrays]
+        with _contract():
+            chosen = choose_checked(rule, given).ports
+        _require(all(map(np.array_equal, before, arrays)), "A port rule must not change its candidates.")
+        return chosen
+
+    whole = choose(range(50))
+    _require(np.array_equal(whole, choose(range(50))), f"A port rule {_REPEATS}. Use chunk.uniforms().")
+    _require(
+        np.array_equal(whole[20:30], choose(range(20, 30))), "A choice must not depend on other symbols."
+    )
+    choose(range(3), ports=1)
+    choose(range(3), threshold=50)
+
+
+def check_link(link: Any, *, devices: int = 5) -> None:
+    """The update is finite and repeatable, follows the devices' ids and keeps to the power budget."""
+    made, size = LINKS.make(link), 6_410
+    ready = _shipped(plan_for(made, Task((50,) * devices, (50,) * devices, 10, size, 10)).link)
+    generator = np.random.default_rng(0)
+    updates = torch.from_numpy(generator.normal(0, 0.01, (devices, size)).astype(np.float32))
+    weights, ids = torch.from_numpy(generator.dirichlet(np.full(devices, 5.0))), np.arange(devices)
+
+    def rounds(*orders: np.ndarray, scale: float = 1) -> torch.Tensor:
+        memory: dict[str, np.ndarray] = {}
+        delivered = []
+        for index, order in enumerate(orders):
+            round_ = Round(index, Streams(0).at("link", index), order, memory)
+            with _contract():
+                delivery = carry(ready, scale * updates[order], weights[order] / weights[order].sum(), round_)
+            _require(delivery.update.isfinite().all(), "A link must give a finite update.")
+            if isinstance(radio := unwrap(made), RadioLink):
+                budget = (
+                    len(order) * radio.max_power * -(-size // radio.subcarriers) / radio.subcarrier_spacing
+                )
+                spent = np.asarray(delivery.metrics.get("energy_j", 0)) / budget
+                _require(spent <= 1.1, f"A link must keep to P on average, but spent {spent:.3g} times that.")
+            memory = {name: on_host(value).copy() for name, value in delivery.memory.items()}
+            delivered.append(delivery.update)
+        return torch.stack(delivered)
+
+    first = rounds(ids, ids, ids[1:])
+    _require(
+        first.equal(rounds(ids, ids, ids[1:])), f"A link {_REPEATS}. Use round_.memory and round_.streams."
+    )
+    # Rounding may flip a sign or a threshold now and then.
+    same = torch.isclose(first, rounds(ids[::-1].copy(), np.roll(ids, 1), ids[1:]), rtol=1e-3, atol=1e-6)
+    _require(same.double().mean() > 0.999, "A link must follow round_.devices, not the order of the rows.")
+    _require(not rounds(ids, scale=0).any(), "Updates that are all zero must give a zero update.")
+
+
+def check_partition(partition: Any) -> None:
+    """Every sample is used once, no device is empty, and the split follows from the generator."""
+    partition, labels = PARTITIONS.make(partition), np.arange(1_003) % 10
+    with _contract():
+        first, again = (deal(partition, labels, 7, Streams(0)) for _ in range(2))
+    _require(all(map(np.array_equal, first, again)), f"A partition {_REPEATS}.")
+    _require(sorted(np.concatenate(first)) == list(range(len(labels))), "Each sample must be used once.")
+
+
+def check_data(data: Any) -> None:
+    """The samples are finite, and the same each time."""
+    first, again = (DATA.make(data).load() for _ in range(2))
+    _require(first.digest == again.digest, "Data must be the same each time, or no run is ever resumed.")
+    _require(np.isfinite(first.train.inputs).all(), "Inputs must be finite.")
+
+
+def check_model(model: Any, data: Any = "mnist-5k") -> None:
+    """The model fits the data, learns something, and repeats from a seed and from its state dictionary."""
+    model, dataset = _shipped(MODELS.make(model)), DATA.make(data).load()
+    with _contract():
+        model.count_parameters(dataset)
+    shares, devices = np.array_split(np.arange(len(dataset.train)), 2), np.arange(2)
+    training = Training(local_steps=2, batch_size=8, learning_rate=1e-3)
+    first, again = (Federation(dataset, shares, model, training, Streams(0), threads) for threads in (1, 2))
+    start = first.initial_params
+    _require(
+        start.equal(again.initial_params), "A model must draw its weights from PyTorch's generator alone."
+    )
+    updates, _ = first.local_updates(start, 0, devices)
+    _require(updates.isfinite().all() and updates.any(), "Training must move the parameters by finite steps.")
+    first.merge_buffers(devices, np.ones(2, bool))
+    resumed, _ = again.local_updates(again.restore(first.state(start)), 1, devices)
+    _require(resumed.equal(first.local_updates(start, 1, devices)[0]), f"A model {_REPEATS} but PyTorch's.")
+
+
+def _shipped(component: Any) -> Any:
+    """Return the component as a worker would get it."""
+    return cloudpickle.loads(cloudpickle.dumps(component))
+
+
+def _require(kept: Any, promise: str) -> None:
+    if not kept:
+        raise AssertionError(promise)
+
+
+@contextlib.contextmanager
+def _contract() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise AssertionError(str(error)) from error
