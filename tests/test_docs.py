@@ -1,0 +1,110 @@
+"""Every example, and every code block of the docs, runs."""
+
+import json
+import re
+import runpy
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import airfed
+from airfed import testing
+from airfed.papers import bundled
+from airfed.runs.sweep import expand, read_toml
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SMALL = ["--set=rounds=1", "--set=training.local_steps=1", "--workers=1"]
+
+
+def small(arguments):
+    """Return a command of the docs, cut down to seconds and to the data that need no download."""
+    arguments = [str(ROOT / word) if word.startswith("examples/") else word for word in arguments]
+    if arguments[0] == "reproduce":
+        return [*arguments, "--quick"] + SMALL * arguments[1].startswith("fair-fl")
+    if arguments[0] == "link":
+        return [*arguments, "--symbols=20"]
+    if arguments[0] != "run":
+        return arguments
+    if "findings" in " ".join(arguments):
+        return [*arguments, *SMALL, "--set=data.kind=mnist-5k", "--set=data.devices=5", "--set=seed=0"]
+    return arguments + SMALL
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_blocks_run(page, cli, monkeypatch):
+    blocks = re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    # Drawing the report of each command would take most of the time.
+    monkeypatch.setattr(airfed.Results, "write_report", lambda *_: None)
+
+    for language, code in blocks:
+        assert language in ("python", "sh", "toml", "json", "text")
+        if language == "python":
+            named = re.match(r"# (\w+\.py)", code)
+            Path(named[1] if named else "block.py").write_text(code, encoding="utf-8")
+            runpy.run_path(named[1] if named else "block.py", run_name="__main__")
+        elif language == "toml":
+            experiment = {"data": "mnist-5k", "link": {"kind": "over-the-air", "max_power": "0 dBm"}}
+            done = airfed.run(experiment | tomllib.loads(code), {"rounds": 1}, workers=1, progress=False)
+            assert {run.status for run in done.runs} == {"completed"}
+        elif language == "json":
+            assert json.loads(code)
+        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "make":
+                assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+            else:
+                result = cli(*small(arguments))
+                assert (program, result.exit_code) == ("airfed", 0), f"{line}\n{result.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
+        file, _, anchor = target.partition("#")
+        path = page.parent / file if file else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], (
+                target
+            )
+
+
+@pytest.mark.parametrize("name", ["port_rule", "link"])
+def test_the_radio_examples_run_and_keep_the_contract(name):
+    path = ROOT / f"examples/{name}.toml"
+
+    runs = airfed.run(path, {"rounds": 1}, progress=False).runs
+
+    assert {run.status for run in runs} == {"completed"}
+    testing.check_link(expand(read_toml(path), {}, name, path.parent)[-1].experiment.link)
+
+
+def test_the_resnet_with_batchnorm_learns_over_the_air():
+    [run] = airfed.run(ROOT / "examples/model.toml", {"rounds": 12}, progress=False).runs
+
+    assert run.final["test_accuracy"] > 0.7 and run.rows[0]["noise_variance"] > 0
+    assert all((value > 0).all() for name, value in run.weights().items() if name.endswith("running_var"))
+
+
+def test_the_notebook_runs():
+    cells = json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]
+    names = {"__name__": "__main__"}
+
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+
+    assert list(names["results"].summary()["status"]) == ["completed"] * 2
+
+
+def test_the_rivals_share_one_power_and_their_labels_differ():
+    links = [point.experiment.link for point in bundled.points("rivals", {})]
+
+    table = airfed.run("rivals", {"rounds": 1, "data.devices": 4}, progress=False).table()
+
+    assert len({link.kind for link in links}) >= 8 and len({link.max_power for link in links}) == 1
+    assert table["series"].nunique() == len(links)
