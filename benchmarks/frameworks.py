@@ -1,0 +1,146 @@
+"""Error-free federated averaging in airfed, pfl, Flower and a plain script, on the same job."""
+
+import os
+import socket
+from pathlib import Path
+
+import numpy as np
+import plain_script
+import torch
+from job import THREADS, Job, Laps, alone, finish, main, start
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from airfed.runs.cluster import LOOPBACK_ONLY, no_cloud_lookup
+
+os.environ.update(
+    LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", GLOO_SOCKET_IFNAME="lo"
+)
+STEPS, BATCH, RATE = 5, 64, 0.1
+
+
+def with_airfed(data, rounds):
+    job, laps = Job(data, {"link": "ideal"}), Laps()
+    laps()
+    for step in job.steps(rounds):
+        params = step.params
+        laps()
+    vector_to_parameters(params, (network := job.network()).parameters())
+    return laps.median(), job.accuracy(network)
+
+
+def with_script(data, rounds):
+    job, laps, rng = Job(data), Laps(), np.random.default_rng(0)
+    network = job.network()
+    params = parameters_to_vector(network.parameters()).detach()
+    laps()
+    for _ in range(rounds):
+        updates = plain_script.local_updates(network, params, job.inputs, job.targets, job.setup.shares, rng)
+        params += torch.from_numpy(updates.mean(axis=0))
+        laps()
+    vector_to_parameters(params, network.parameters())
+    return laps.median(), job.accuracy(network)
+
+
+def with_pfl(data, rounds):
+    from pfl.aggregate.simulate import SimulatedBackend
+    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+    from pfl.callback.base import TrainingProcessCallback
+    from pfl.data import FederatedDataset
+    from pfl.data.dataset import Dataset
+    from pfl.data.sampling import get_user_sampler
+    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+    from pfl.metrics import Metrics
+    from pfl.model.pytorch import PyTorchModel
+
+    job, laps, rng = Job(data), Laps(), np.random.default_rng(0)
+    network, shares = job.network(), job.setup.shares
+    network.loss = lambda x, y: torch.nn.functional.cross_entropy(network(x), y)
+    network.metrics = lambda x, y: {}
+
+    def user(number):
+        picked = rng.choice(shares[number], STEPS * BATCH, replace=False)
+        return Dataset((job.inputs[picked], job.targets[picked]), user_id=number)
+
+    class Timer(TrainingProcessCallback):
+        def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
+            laps()
+            return False, Metrics()
+
+    model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
+    users = FederatedDataset(user, get_user_sampler("minimize_reuse", list(range(len(shares)))))
+    laps()
+    FederatedAveraging().run(
+        NNAlgorithmParams(
+            rounds, evaluation_frequency=10 * rounds, train_cohort_size=len(shares), val_cohort_size=None
+        ),
+        SimulatedBackend(users, None),
+        model,
+        NNTrainHyperParams(local_batch_size=BATCH, local_num_epochs=1, local_learning_rate=RATE),
+        NNEvalHyperParams(local_batch_size=None),
+        [Timer()],
+        send_metrics_to_platform=False,
+    )
+    return laps.median(), job.accuracy(network)
+
+
+def pfl_on_processes(data, rounds):
+    """pfl's docs advise several processes for a small model. These are the variables that torchrun sets."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": "1"}
+    group |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(THREADS)) | {
+        "TORCHELASTIC_RUN_ID": "benchmark"
+    }
+    processes = [
+        start(with_pfl, data, rounds, RANK=str(n), LOCAL_RANK=str(n), **group) for n in range(THREADS)
+    ]
+    first, *_ = map(finish, processes)
+    return first
+
+
+def with_flower(data, rounds):
+    from flower_client import app
+    from flwr.app import ArrayRecord, ConfigRecord
+    from flwr.serverapp import ServerApp
+    from flwr.serverapp.strategy import FedAvg
+    from flwr.simulation import run_simulation
+
+    job, laps, server = Job(data), Laps(), ServerApp()
+    network, clients = job.network(), len(job.setup.shares)
+
+    @server.main()
+    def serve(grid, context):
+        strategy = FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients)
+        options = {"train_config": ConfigRecord({"data": data}), "evaluate_fn": lambda *_: laps()}
+        result = strategy.start(grid, ArrayRecord(network.state_dict()), rounds, **options)
+        network.load_state_dict(result.arrays.to_torch_state_dict())
+
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    resources = {
+        "client_resources": {"num_cpus": 1},
+        "init_args": {"num_cpus": THREADS, "include_dashboard": False},
+    }
+    with no_cloud_lookup():
+        run_simulation(server, app, clients, backend_config=resources)
+    return laps.median(), job.accuracy(network)
+
+
+def report():
+    for data, rounds in (("mnist", 60), ("cifar10", 30)):
+        print(f"{data}, error-free, {rounds} rounds, {THREADS} cores")
+        results = {
+            "airfed": alone(with_airfed, data, rounds),
+            "pfl, a process for each core": pfl_on_processes(data, rounds),
+            "pfl, one process": alone(with_pfl, data, rounds),
+            "Flower, an actor for each core": alone(with_flower, data, rounds),
+            "Plain script": alone(with_script, data, rounds),
+        }
+        for name, (seconds, accuracy) in results.items():
+            print(
+                f"  {name}: {seconds:.3f} s a round, {seconds / results['airfed'][0]:.1f} times, "
+                f"{accuracy:.1%}"
+            )
+
+
+if __name__ == "__main__":
+    main(report)

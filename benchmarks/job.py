@@ -1,0 +1,103 @@
+"""What the benchmarks share: the papers' jobs, and a process of its own for each measurement."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+import torch
+
+from airfed.core.streams import Streams, seeded
+from airfed.core.threads import usable_cores
+from airfed.learning.steps import one_torch_thread
+from airfed.papers import bundled
+from airfed.runs.loop import federate, train
+from airfed.runs.tasks import set_up
+
+THREADS = usable_cores()
+
+
+class Job:
+    """FAir-FL's job on "mnist" or "cifar10". $MNIST and $CIFAR10 name folders, in place of a download."""
+
+    def __init__(self, data, changes=None):
+        path = {"data.path": os.environ[data.upper()]} if os.environ.get(data.upper()) else {}
+        self.experiment = bundled.points(f"fair-fl-{data}", {"sweep": {}, **path, **(changes or {})})[
+            0
+        ].experiment
+        self.dataset = self.experiment.data.load()
+        self.setup = set_up(self.experiment, self.dataset)
+        self.inputs, self.targets = map(torch.from_numpy, vars(self.dataset.train).values())
+
+    def network(self):
+        """Return the network with airfed's initial weights."""
+        with seeded(int(Streams(0).generator("weights").integers(2**63))):
+            return self.experiment.model.build(self.dataset)
+
+    def accuracy(self, network):
+        with torch.no_grad():
+            outputs = torch.cat(
+                [network(part) for part in torch.from_numpy(self.dataset.test.inputs).split(500)]
+            )
+        return float(np.mean(outputs.argmax(1).numpy() == self.dataset.test.targets))
+
+    def steps(self, rounds, link=None):
+        """Yield airfed's rounds, from the loop that `airfed run` uses."""
+        federation = federate(self.setup, self.dataset, THREADS)
+        steps = train(federation, link or self.experiment.link, federation.initial_params, {}, range(rounds))
+        for _ in range(rounds):
+            with one_torch_thread():
+                step = next(steps)
+            yield step
+
+
+class Laps:
+    """Call it at the start and after each round."""
+
+    def __init__(self):
+        self.times = []
+
+    def __call__(self):
+        self.times.append(time.perf_counter())
+
+    def median(self):
+        """The first round is left out, since it starts workers and loads kernels."""
+        return statistics.median(np.diff(self.times)[1:])
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def start(function, *arguments, **variables):
+    command = [sys.executable, sys.argv[0], "--call", function.__name__, json.dumps(arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | variables
+    )
+
+
+def finish(process):
+    printed, errors = process.communicate()
+    if process.returncode:
+        sys.exit(errors)
+    return json.loads(printed.rpartition("RESULT ")[2].partition("\n")[0])
+
+
+def alone(function, *arguments):
+    """Return `function(*arguments)` from a fresh process, so that threads and memory are its own."""
+    return finish(start(function, *arguments))
+
+
+def main(report):
+    """Print the report or, in a process that `start` began, the result of one function."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--call", nargs=2, help=argparse.SUPPRESS)
+    if call := parser.parse_args().call:
+        print("RESULT", json.dumps(report.__globals__[call[0]](*json.loads(call[1]))))
+    else:
+        report()

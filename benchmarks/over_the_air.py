@@ -1,0 +1,129 @@
+"""The radio link beside a NumPy script, taking turns in one process: alone, and inside real rounds."""
+
+import itertools
+import statistics
+import time
+
+import numpy as np
+import plain_script
+import torch
+from job import THREADS, Job, alone, main, peak_megabytes
+
+from airfed.core.streams import Streams
+from airfed.learning.steps import one_torch_thread
+from airfed.links.base import Round
+from airfed.links.catalogue import LINKS
+
+RNG = np.random.default_rng(0)
+
+
+def make_link(ports):
+    return LINKS.make({"kind": "over-the-air", "max_power": "-5 dBm", "channel": {"ports": ports}})
+
+
+def compare(name, ours, peer, turns):
+    """Each callable does the job once, and returns its seconds and its mean relative noise."""
+    results = {ours: [], peer: []}
+    for _ in range(turns):
+        ours()  # Untimed: it loads the kernels, refills the caches and lets the other side's threads go idle.
+        results[ours] += [ours() for _ in range(3)]
+        results[peer].append(peer())
+    (fast, noise), (slow, peer_noise) = (
+        map(statistics.median, zip(*r, strict=True)) for r in results.values()
+    )
+    print(f"{name}: airfed {fast:.3f} s, script {slow:.3f} s, ratio {slow / fast:.1f}")
+    print(f"  relative noise: airfed {noise:.4g}, script {peer_noise:.4g}")
+
+
+def timed(function, *arguments):
+    began = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - began, result
+
+
+def numpy_link(link, updates):
+    weights = np.full(len(updates), 1 / len(updates))
+    seconds, (_, noise) = timed(
+        plain_script.over_the_air, updates, weights, link.channel.ports, link.max_power, RNG
+    )
+    return seconds, noise
+
+
+def whole_round(ports=20):
+    job, link = Job("mnist"), make_link(ports)
+    steps, network = job.steps(100, link), job.network()
+    params = torch.nn.utils.parameters_to_vector(network.parameters()).detach()
+
+    def ours():
+        step = next(steps)
+        return step.seconds, step.delivery.metrics["relative_noise"]
+
+    def peer():
+        training, updates = timed(
+            plain_script.local_updates, network, params, job.inputs, job.targets, job.setup.shares, RNG
+        )
+        sending, noise = numpy_link(link, updates)
+        return training + sending, noise
+
+    compare(f"MNIST round, {ports} ports", ours, peer, turns=5)
+
+
+def link_alone(ports=100, devices=20, size=44_426):
+    link, indices = make_link(ports), itertools.count()
+    updates, weights = torch.randn(devices, size), torch.full((devices,), 1 / devices)
+
+    def ours():
+        round_ = Round(0, Streams(next(indices)), np.arange(devices), threads=THREADS)
+        with one_torch_thread():
+            seconds, delivery = timed(link.aggregate, updates, weights, round_)
+        return seconds, delivery.metrics["relative_noise"]
+
+    compare(f"Link alone, {ports} ports", ours, lambda: numpy_link(link, updates.numpy()), turns=5)
+
+
+class Watched:
+    """A link that notes its time and its input inside the training loop."""
+
+    def __init__(self, link):
+        self.link = link
+
+    def aggregate(self, updates, weights, round_):
+        self.updates = updates.numpy()
+        self.seconds, delivery = timed(self.link.aggregate, updates, weights, round_)
+        return delivery
+
+
+def link_in_cifar_round(ports=100):
+    watched = Watched(make_link(ports))
+    steps = Job("cifar10").steps(100, watched)
+
+    def ours():
+        noise = next(steps).delivery.metrics["relative_noise"]
+        return watched.seconds, noise
+
+    compare(
+        f"Link in a CIFAR-10 round, {ports} ports",
+        ours,
+        lambda: numpy_link(watched.link, watched.updates),
+        turns=2,
+    )
+
+
+def link_memory():
+    link, updates, weights = make_link(100), torch.randn(10, 541_094), torch.full((10,), 0.1)
+    round_ = Round(0, Streams(0), np.arange(10), threads=THREADS)
+    link.aggregate(updates[:, :100], weights, round_)
+    before = peak_megabytes()
+    link.aggregate(updates, weights, round_)
+    return peak_megabytes() - before
+
+
+def report():
+    print(f"CIFAR-10 link, 100 ports: adds {alone(link_memory):.0f} MB")
+    whole_round()
+    link_alone()
+    link_in_cifar_round()
+
+
+if __name__ == "__main__":
+    main(report)

@@ -1,0 +1,62 @@
+"""Time the swarm's solvers and check their answers exactly; then time a thousand seeds of training."""
+
+import statistics
+import tempfile
+import time
+
+import airfed
+
+CAP = {"link.limits.total_power": "1 W"}
+FIFTY = {
+    "data.device_column": "",
+    "data.devices": 50,
+    "data.features": ["x1", "x2", "x3", "x4", "x5"],
+    "link.followers": [],
+    "link.formation": {
+        "shape": "vee",
+        "count": 50,
+        "spacing": "2 m",
+        "control_delay": "34.4 ms",
+        "interferers": [{"position": [-130, -20], "boresight": "0 rad", "power": "0.5 W"}],
+    },
+}
+CASES = {
+    "The paper's": {},
+    "1 W cap": CAP,
+    "5 MHz shared": {"link.limits.total_uplink_bandwidth": "5 MHz"},
+    "50 followers": FIFTY,
+    "50 followers, 5 W cap": FIFTY | {"link.limits.total_power": "5 W"},
+}
+SAMPLE_SEEDS = 6
+
+
+def solve(case, solver, seeds):
+    allocations = [{"kind": "optimal", "solver": solver, "sample_seed": seed} for seed in range(seeds)]
+    designs = airfed.design("swarm", CASES[case] | {"sweep.link.allocation": allocations})
+    feasible = [one["objective"] for one in designs if one["feasible"]]
+    seconds = statistics.median(one["solver_seconds"] for one in designs)
+    median = statistics.median(one["objective"] for one in designs)
+    best = f"{max(feasible):.2f}" if feasible else "-"
+    print(
+        f"| {case} | {solver} | {seconds:.2f} | {median:.2f} | {best} | {seeds - len(feasible)} of {seeds} |"
+    )
+
+
+def many_seeds(count=1_000):
+    with tempfile.TemporaryDirectory() as out:
+        began = time.perf_counter()
+        table = airfed.run("swarm", {"sweep.seed": range(count)}, out=out, progress=False).table()
+        seconds = time.perf_counter() - began
+    print(
+        f"{count} seeds: {seconds:.1f} s; the mean gap meets the target in round "
+        f"{table['mean_reaches_target'][0]:.0f}"
+    )
+
+
+if __name__ == "__main__":
+    print("| Case | Solver | Seconds | Median objective | Best feasible | Infeasible |")
+    for name in CASES:
+        solve(name, "quadrature", 1)
+        for method in () if name.startswith("50") else ("dual-subgradient", "dual-ellipsoid"):
+            solve(name, method, SAMPLE_SEEDS)
+    many_seeds()

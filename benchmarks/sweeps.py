@@ -1,0 +1,51 @@
+"""What a user waits for: the start, a sweep on one worker and on two, and memory over many runs."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from job import alone, main, peak_megabytes
+
+import airfed
+
+
+def command(*arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "airfed", *arguments], cwd=folder, capture_output=True, check=True
+        )
+        return time.perf_counter() - began
+
+
+def sweep(changes, workers):
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        airfed.run("quickstart", changes, out=folder, workers=workers, threads=1, progress=False)
+        return time.perf_counter() - began
+
+
+def memory_after(*counts):
+    peaks = []
+    for count in counts:
+        sweep({"rounds": 1, "sweep": {"seed": range(count)}}, workers=1)
+        peaks.append(peak_megabytes())
+    return peaks
+
+
+def report():
+    print(f"airfed --help: {statistics.median(command('--help') for _ in range(5)):.2f} s")
+    print(f"airfed run quickstart: {command('run', 'quickstart'):.1f} s")
+    one, two = (
+        alone(sweep, {"rounds": 60, "sweep": {"seed": list(range(12))}}, workers) for workers in (1, 2)
+    )
+    print(f"12 runs at one thread: {one:.1f} s on one worker, {two:.1f} s on two, ratio {one / two:.2f}")
+    print(
+        "Peak memory: {:.0f} MB after 10 runs, {:.0f} MB after 100 more".format(*alone(memory_after, 10, 100))
+    )
+
+
+if __name__ == "__main__":
+    main(report)
