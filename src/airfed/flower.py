@@ -62,8 +62,7 @@ class OverLink(strategies.Strategy):
             raise InputError(
                 f"{type(strategy).__name__} may need each client's own update, but the link {self.link.kind} "
                 "delivers only their sum. Use the ideal or the swarm link; or, if a strategy of your own "
-                "uses "
-                "nothing but the weighted mean, pass needs_only_mean=True."
+                "uses nothing but the weighted mean, pass needs_only_mean=True."
             )
         self._begin(rounds=1)
 

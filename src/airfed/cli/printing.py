@@ -47,8 +47,7 @@ def plain_messages() -> Iterator[set[str]]:
         except OSError as error:
             say(
                 f"{error.filename or 'A file'} could not be used: {error.strerror or error}. Finished "
-                "runs are "
-                "safe. Once that is mended, the same command goes on from what is stored."
+                "runs are safe. Once that is mended, the same command goes on from what is stored."
             )
             raise typer.Exit(FAILED) from None
         except KeyboardInterrupt:
@@ -77,15 +76,13 @@ def print_table(frame: pd.DataFrame) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from airfed.report.series import as_text
+    from airfed.report.series import as_number, as_text
 
     table = Table(
         *(Column(Text(name), overflow="fold") for name in frame), box=box.SIMPLE_HEAD, pad_edge=False
     )
     for row in frame.itertuples(index=False):
-        texts = (
-            f"{cell:.4g}".replace("nan", "-") if isinstance(cell, float) else as_text(cell) for cell in row
-        )
+        texts = (as_number(cell) if isinstance(cell, float) else as_text(cell) for cell in row)
         table.add_row(*map(Text, texts))
     # A file or a pipe has no width to fit.
     Console(width=None if sys.stdout.isatty() else 250).print(table)

@@ -1,7 +1,13 @@
-"""Writing a file so that readers see all of it or none."""
+"""Telling that a file has changed, and writing one so that readers see all of it or none."""
 
 import os
 from pathlib import Path
+
+
+def stamp(path: Path) -> tuple[int, int]:
+    """Return a key for caching what was read from a file, which changes when the file is rewritten."""
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size
 
 
 def replace_file(path: Path, content: bytes) -> None:

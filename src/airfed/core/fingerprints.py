@@ -1,4 +1,4 @@
-"""A digest of a Python object and of the user's code behind it, which is the same in every process.
+"""Digests of arrays, and of Python objects with the user's code behind them, the same in every process.
 
 A pickle will not do: it holds addresses, file names and line numbers, and a notebook has no source file.
 """
@@ -16,6 +16,14 @@ import numpy as np
 from airfed.core.sources import is_library
 
 _BOOKKEEPING = ("__pydantic", "__dataclass", "_abc_", "__annotat", "__firstlineno", "__slotnames", "__signat")
+
+
+def digest_of(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
 
 
 class Fingerprint:

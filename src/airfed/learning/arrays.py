@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from airfed.core.component import Component, InputPath, NonNegative
+from airfed.core.component import Component, InputPath
 from airfed.core.errors import SettingError
+from airfed.core.fingerprints import digest_of
 from airfed.core.plugins import Plugin, blaming, folder_of
 from airfed.core.streams import Streams, seeded
-from airfed.learning.dataset import Dataset, Devices, Samples, Shares, digest_of, hold_out, strata
+from airfed.learning.dataset import Dataset, Devices, Samples, Shares, TestShare, hold_out, strata
 from airfed.learning.partitions import PARTITIONS, Iid, Partition, deal
 
 MAX_VALUES = 2**30
@@ -26,7 +27,7 @@ class _InMemory(Component):
     partition: Annotated[Partition, PARTITIONS] = Iid()
     task: Literal["regression", "classification"] | None = None
     """By default, targets of an integer type are classes."""
-    test_share: Annotated[NonNegative, Field(lt=1)] | None = None
+    test_share: TestShare = None
     """Samples held out if there is no test set. By default 0.2 to classify, and else none."""
 
     _loaded: dict[Any, Dataset] = PrivateAttr(default_factory=dict)
@@ -150,8 +151,7 @@ def _arrays(part: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
         raise SettingError(
             "data",
             f"has {name} inputs of shape {inputs.shape} and targets of shape {targets.shape}. Each sample "
-            "needs "
-            "one target, which for a class is its number and not a one-hot row.",
+            "needs one target, which for a class is its number and not a one-hot row.",
         )
     _check_size(inputs.size)
     for array in (inputs, targets):
@@ -194,7 +194,7 @@ def _dataset(train: Any, test: Any, task: str | None, test_share: float | None) 
         )
     classify = task == "classification" or (task is None and whole)
     if test is None:
-        held = hold_out(np.zeros(len(targets)), 0.2 * classify if test_share is None else test_share)
+        held = hold_out(np.zeros(len(targets)), test_share, classify=classify)
         parts = [(inputs[~held], targets[~held]), (inputs[held], targets[held])]
     elif test_share is not None:
         raise SettingError(

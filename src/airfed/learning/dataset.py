@@ -1,6 +1,5 @@
 """A data set in memory, and the settings that every source of one shares."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
@@ -8,12 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 from pydantic import Field
 
-from airfed.core.component import Count
+from airfed.core.component import Count, NonNegative
 from airfed.core.streams import Streams
 
 MAX_DEVICES = 10_000
 
 Devices = Annotated[Count, Field(le=MAX_DEVICES)]
+TestShare = Annotated[NonNegative, Field(lt=1)] | None
 Shares = list[Int[np.ndarray, " sample"]]
 """The indices of each device's training samples."""
 
@@ -55,14 +55,6 @@ class Data(Protocol):
     def split(self, dataset: Dataset, streams: Streams) -> Shares: ...
 
 
-def digest_of(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(repr(array.shape).encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]
-
-
 def strata(dataset: Dataset) -> Int[np.ndarray, " sample"]:
     """Return the labels by which a partition splits: the classes, or the deciles of a regression's target."""
     targets = dataset.train.targets
@@ -72,8 +64,10 @@ def strata(dataset: Dataset) -> Int[np.ndarray, " sample"]:
     return np.searchsorted(np.quantile(first, np.linspace(0.1, 0.9, 9)), first)
 
 
-def hold_out(owners: np.ndarray, share: float) -> np.ndarray:
+def hold_out(owners: np.ndarray, share: float | None, *, classify: bool) -> np.ndarray:
     """Mark a share of each device's rows, rounded down so that none is left empty."""
+    if share is None:
+        share = 0.2 if classify else 0
     test, generator = np.zeros(len(owners), bool), Streams(0).generator("test rows")
     for owner in np.unique(owners):
         rows = generator.permutation(np.flatnonzero(owners == owner))

@@ -10,9 +10,11 @@ import numpy as np
 
 from airfed.core.component import Component, InputPath
 from airfed.core.errors import SettingError
+from airfed.core.files import stamp
+from airfed.core.fingerprints import digest_of
 from airfed.core.streams import Streams
 from airfed.learning import image_files
-from airfed.learning.dataset import Dataset, Devices, Samples, Shares, digest_of
+from airfed.learning.dataset import Dataset, Devices, Samples, Shares
 from airfed.learning.image_files import Images
 from airfed.learning.partitions import PARTITIONS, Iid, Partition, deal
 
@@ -126,8 +128,7 @@ def _read_mnist_5k(files: list[Path]) -> Images:
 
 
 def _load(read: Callable[[list[Path]], Images], files: list[Path]) -> Dataset:
-    stamps = tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-    return _load_once(read, tuple(files), stamps)
+    return _load_once(read, tuple(files), tuple(map(stamp, files)))
 
 
 @functools.lru_cache(maxsize=1)

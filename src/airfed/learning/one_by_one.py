@@ -23,6 +23,10 @@ def trained_parameters(network: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
+def flat_parameters(network: nn.Module) -> Float[Tensor, " param"]:
+    return torch.cat([weight.detach().flatten() for weight in trained_parameters(network)])
+
+
 class OneByOne:
     """Holds a copy of the network for each thread, and the server's buffers, such as BatchNorm's."""
 
@@ -93,7 +97,7 @@ class OneByOne:
         for network in self.copies:
             network.load_state_dict(state)
         self.buffers = {name: state[name] for name in self.buffers}
-        return torch.cat([weight.detach().flatten() for weight in trained_parameters(self.copies[0])])
+        return flat_parameters(self.copies[0])
 
     @torch.no_grad()
     def _load(self, network: nn.Module, params: Tensor) -> list[nn.Parameter]:

@@ -51,9 +51,8 @@ class Sheet:
                 raise self.fault(
                     row,
                     f'"{cells[row][:40]}" in column "{name}" is not a plain finite number with the '
-                    "decimal mark "
-                    f'"{decimal}" and no thousands separator. Correct it, or leave the column out with '
-                    "data.features.",
+                    f'decimal mark "{decimal}" and no thousands separator. Correct it, or leave the '
+                    "column out with data.features.",
                 )
         if (
             len(values) > 5
@@ -109,8 +108,7 @@ def _parse(path: Path, text: str, known_column: str) -> Sheet:
         if any(cells[len(header) :]) or any(header[len(cells) :]):
             raise InputError(
                 f"{path}, line {line}: there are {len(cells)} cells under a header of {len(header)}. "
-                "Look for a "
-                "note below the table, a missing cell, or a decimal comma between commas."
+                "Look for a note below the table, a missing cell, or a decimal comma between commas."
             )
         rows.append((cells + [""] * len(header))[: len(header)])
         lines.append(line)

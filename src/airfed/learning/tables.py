@@ -5,12 +5,14 @@ import re
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from airfed.core.component import Component, InputPath, NonNegative
+from airfed.core.component import Component, InputPath
 from airfed.core.errors import SettingError
+from airfed.core.files import stamp
+from airfed.core.fingerprints import digest_of
 from airfed.core.streams import Streams
-from airfed.learning.dataset import Dataset, Devices, Samples, Shares, digest_of, hold_out, strata
+from airfed.learning.dataset import Dataset, Devices, Samples, Shares, TestShare, hold_out, strata
 from airfed.learning.partitions import PARTITIONS, Iid, Partition, deal
 from airfed.learning.table_files import read_sheet
 
@@ -30,7 +32,7 @@ class Table(Component):
     devices: Devices | None = None
     partition: Annotated[Partition, PARTITIONS] = Iid()
     """How the rows are dealt out to `devices`, if there is no `device_column`."""
-    test_share: Annotated[NonNegative, Field(lt=1)] | None = None
+    test_share: TestShare = None
     """Rows held out for testing, the same for all seeds. By default 0.2 to classify, and else none."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
@@ -50,8 +52,7 @@ class Table(Component):
         return self
 
     def load(self) -> Dataset:
-        stamp = self.path.stat() if self.path.exists() else None
-        return _load(self, stamp and (stamp.st_mtime_ns, stamp.st_size))
+        return _load(self, self.path.exists() and stamp(self.path))
 
     def split(self, dataset: Dataset, streams: Streams) -> Shares:
         if dataset.shares is None:
@@ -60,8 +61,7 @@ class Table(Component):
             raise SettingError(
                 "data.devices",
                 f'= {self.devices}, but the column "{self.device_column}" names {len(dataset.shares)} '
-                "devices. "
-                'Remove one of the two keys, or write device_column = "".',
+                'devices. Remove one of the two keys, or write device_column = "".',
             )
         return dataset.shares
 
@@ -90,7 +90,7 @@ def _load(table: Table, _stamp: object) -> Dataset:
         inputs, targets = sheet.numbers(features, table.decimal), _codes(sheet.texts(table.target))
         classes = int(targets.max()) + 1
     owners = _codes(sheet.texts(table.device_column)) if table.device_column else np.zeros(len(targets), int)
-    test = hold_out(owners, (0.2 if classes else 0) if table.test_share is None else table.test_share)
+    test = hold_out(owners, table.test_share, classify=bool(classes))
     if classes and not test.any():
         raise SettingError("data.test_share", f"leaves none of the {len(test)} rows for testing. Raise it.")
     shares = [np.flatnonzero(owners[~test] == owner) for owner in range(owners.max() + 1)]

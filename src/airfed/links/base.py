@@ -90,8 +90,7 @@ def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delive
     if update.shape != updates.shape[1:] or arrived.shape != updates.shape[:1] or arrived.dtype != bool:
         raise ValueError(
             f"A link must return an update of shape {tuple(updates.shape[1:])}, and a boolean for each of "
-            "the "
-            f"{len(updates)} devices as `arrived`. These have the shapes {tuple(update.shape)} and "
+            f"the {len(updates)} devices as `arrived`. These have the shapes {tuple(update.shape)} and "
             f"{arrived.shape}."
         )
     if taken := _RESERVED & delivery.metrics.keys():

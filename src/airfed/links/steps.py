@@ -20,7 +20,7 @@ from airfed.links.base import Delivery, Round
 from airfed.links.radio import RadioLink
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
-from airfed.radio.port_rules import Accuracy, Budget, Hybrid
+from airfed.radio.port_rules import Accuracy, Budget, Hybrid, power_floor
 from airfed.radio.selection import Sounding
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Ports:
     @property
     def keep(self) -> Bool[Tensor, "device slot"]:
         """Where |ĥ| ≥ τ."""
-        return self.power >= float(np.float32(self.link.threshold**2))
+        return self.power >= float(power_floor(self.link.threshold))
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def superpose(
         from airfed.kernels import fading
 
         arrays = (tensor.contiguous().numpy() for tensor in (values, weights))
-        *sums, kept = fading.invert(ports.power.numpy(), np.float32(ports.link.threshold**2), *arrays, width)
+        *sums, kept = fading.invert(ports.power.numpy(), power_floor(ports.link.threshold), *arrays, width)
         signal, cost, load = map(torch.from_numpy, sums)
     else:
         keep = ports.keep

@@ -1,7 +1,6 @@
 """Measured or ray-traced gains from a file."""
 
 import functools
-import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,6 +11,8 @@ from pydantic import PrivateAttr, StrictBool, computed_field, model_validator
 
 from airfed.core.component import Component, InputPath
 from airfed.core.errors import SettingError, suggest
+from airfed.core.files import stamp
+from airfed.core.fingerprints import digest_of
 from airfed.radio.fading import MAX_PORTS, Ports
 from airfed.radio.gains import Chunk, Gains
 
@@ -52,8 +53,7 @@ class Measured(Component):
             raise SettingError("axes", 'must hold "snapshot", and no name twice.')
         if not self.path.is_file():
             raise SettingError("path", f'= "{self.path}" is not a file.')
-        stamp = self.path.stat().st_mtime_ns, self.path.stat().st_size
-        self._recording = _load(self.path, stamp, self.variable, self.axes, self.normalise)
+        self._recording = _load(self.path, stamp(self.path), self.variable, self.axes, self.normalise)
         held = self._recording.gains.shape[2]
         if self.ports > min(held, MAX_PORTS):
             raise SettingError(
@@ -132,7 +132,7 @@ def _load(
     )
     scale = np.sqrt(np.mean(np.abs(gains).astype(float) ** 2)) if normalise else 1
     gains = np.array(gains / scale, np.complex64, order="C")
-    return _Recording(gains, hashlib.sha256(repr(gains.shape).encode() + gains.tobytes()).hexdigest()[:16])
+    return _Recording(gains, digest_of(gains))
 
 
 def _read_mat(path: Path, variable: str | None) -> np.ndarray:

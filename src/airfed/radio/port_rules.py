@@ -11,6 +11,11 @@ from airfed.core.plugins import with_method
 from airfed.radio.gains import Chunk, Gains, namespace
 
 
+def power_floor(threshold: float) -> np.float32:
+    """Return τ² in the precision of the gains, so that a rule and the link truncate the same subcarriers."""
+    return np.float32(threshold**2)
+
+
 @dataclass(frozen=True)
 class Budget:
     """What turns channel gains into noise at the server."""
@@ -27,7 +32,7 @@ class Budget:
     @property
     def floor(self) -> np.float32:
         """τ², in the precision of the gains."""
-        return np.float32(self.threshold**2)
+        return power_floor(self.threshold)
 
     def relative_noise(self, cost: Float[np.ndarray, "symbol device"]) -> Float[np.ndarray, " symbol"]:
         """Return N0/(2γ²β²) = max_m S_m N0/(2P), for the largest γ of FAir-FL's eq. (14)."""
@@ -161,7 +166,6 @@ def choose_checked(rule: PortRule, candidates: Candidates) -> Choice:
     if list(ports.shape) != shape or ports.dtype.kind not in "iu" or ports.min() < 0 or ports.max() >= count:
         raise ValueError(
             f"A port rule must return whole numbers from 0 to {count - 1}, shaped [symbol, device], here "
-            f"{shape}. "
-            f"It returned {ports.dtype} of the shape {list(ports.shape)}."
+            f"{shape}. It returned {ports.dtype} of the shape {list(ports.shape)}."
         )
     return Choice(np.ascontiguousarray(ports, np.int64), choice.robust)

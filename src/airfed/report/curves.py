@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from airfed.report import style
-from airfed.report.series import Series
+from airfed.report.series import POOLED, Series
 
 MAX_PANELS = 24
 
@@ -91,7 +91,7 @@ def _draw_series(ax: Axes, series: Series, y: str, x: str, index: int) -> bool:
         ax.fill_between(mean["x"], low, high, color=look["color"], alpha=0.18, linewidth=0)
     shown = len(mean) > 0
     for run in series.runs:
-        if run.status in ("completed", "exhausted"):
+        if run.status in POOLED:
             continue
         curve = series.curve(run, x, y)
         width = 0.6 if len(series.runs) > 1 else None

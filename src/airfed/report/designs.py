@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from airfed.report.series import as_number
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -51,10 +53,6 @@ class Design(Mapping[str, Any]):
         return swarm_map.plot(self)
 
 
-def _number(value: float | None, form: str = ".4g") -> str:
-    return "-" if value is None else format(value, form)
-
-
 def overview(design: Mapping[str, Any]) -> dict[str, str]:
     allocation, energy, rounds = design["allocation"], design["energy"], design["rounds"]
     needed = [energy["leader_j"], *energy["followers_j"]]
@@ -64,15 +62,17 @@ def overview(design: Mapping[str, Any]) -> dict[str, str]:
         "Uplink share": f"{allocation['uplink_share']:.4f}",
         "Leader's power": f"{allocation['leader_power_w']:.4g} W",
         "Speed": f"{allocation['speed_mps']:.4g} m/s ({design['flight_power_w']:.4g} W)",
-        "Energy": f"{_number(None if None in needed else max(needed), '.5g')} of {energy['battery_j']:.5g} J "
-        f"in {_number(energy['planned_rounds'], '.6g')} rounds",
+        "Energy": f"{as_number(None if None in needed else max(needed), '.5g')} of "
+        f"{energy['battery_j']:.5g} J in {as_number(energy['planned_rounds'], '.6g')} rounds",
     }
     if design["target_gap"]:
         lines |= {
-            "Rounds, Theorem 1": _number(rounds["theorem"], "d"),
-            "Rounds, exact": _number(rounds["exact"], "d"),
+            "Rounds, Theorem 1": as_number(rounds["theorem"], "d"),
+            "Rounds, exact": as_number(rounds["exact"], "d"),
         }
-    return lines | ({} if design["error_floor"] is None else {"Error floor": _number(design["error_floor"])})
+    return lines | (
+        {} if design["error_floor"] is None else {"Error floor": as_number(design["error_floor"])}
+    )
 
 
 def compare(designs: Sequence[Mapping[str, Any]], labels: Sequence[str]) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from airfed.core.files import replace_file
 from airfed.report import curves, style, tables
 from airfed.report.designs import Design, overview
-from airfed.report.series import CUMULATIVE, Series, as_text, leaves
+from airfed.report.series import CUMULATIVE, Series, as_number, as_text, leaves
 from airfed.runs.store import Run
 
 MAX_MAPS = 8
@@ -51,7 +51,7 @@ def write(folder: Path, series: Sequence[Series], goal: tables.Goal, metrics: pd
 
 def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:
     design, name = Design(run.design or {}), f"swarm-map-{number}"
-    followers = design.followers().map(lambda cell: "-" if pd.isna(cell) else f"{cell:.4g}")
+    followers = design.followers().map(as_number)
     return {
         "label": label,
         "seed": run.settings["seed"],

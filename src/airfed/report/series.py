@@ -14,6 +14,7 @@ import pandas as pd
 from airfed.core.component import as_toml
 from airfed.runs.store import Run
 
+POOLED = ("completed", "exhausted")
 CUMULATIVE = ("channel_uses", "time_s", "energy_j")
 """Costs of a round whose running totals, named `total_...`, can serve as the horizontal axis."""
 
@@ -31,7 +32,7 @@ class Series:
     @property
     def pooled(self) -> list[Run]:
         """The runs that enter the mean. Every table and figure shows the others beside it."""
-        return [run for run in self.runs if run.status in ("completed", "exhausted")]
+        return [run for run in self.runs if run.status in POOLED]
 
     @functools.cached_property
     def frames(self) -> dict[int, pd.DataFrame]:
@@ -90,6 +91,10 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else as_toml(value)
+
+
+def as_number(value: float | None, form: str = ".4g") -> str:
+    return "-" if value is None or math.isnan(value) else format(value, form)
 
 
 def pool(runs: Sequence[Run]) -> list[Series]:

@@ -14,7 +14,7 @@ from airfed.report import style
 _LABELLED_FOLLOWERS = 12
 
 
-def plot(design: Mapping[str, Any], title: str = "") -> Figure:
+def plot(design: Mapping[str, Any]) -> Figure:
     layout, joint = design["layout"], design["success"]["joint"]
     places = np.array(layout["positions_m"], float) @ [1, 1j]
     sources = [
@@ -77,7 +77,6 @@ def plot(design: Mapping[str, Any], title: str = "") -> Figure:
             ylabel="y (m)",
             aspect="equal",
         )
-        ax.set_title(style.literal(title))
         figure.colorbar(colours, ax=ax, location="bottom", aspect=35, label="Chance to meet both deadlines")
         figure.legend(loc="outside upper center", ncols=2, handlelength=1)
     return figure

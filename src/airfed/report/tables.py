@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.report.series import Series, as_text, mean_and_margin
+from airfed.report.series import Series, as_number, as_text, mean_and_margin
 from airfed.runs.store import Run
 
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
@@ -103,7 +103,7 @@ def as_words(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
     ]
     if accuracy and ((table["diverged"] > 0) & (table["pooled"] > 0)).any():
         words["With diverged as 0"] = [
-            _number(100 * row["accuracy_with_diverged_as_zero"], form) for row in rows
+            as_number(100 * row["accuracy_with_diverged_as_zero"], form) for row in rows
         ]
     if goal.target is not None:
         words[f"Rounds to {scale * goal.target:g}{'%' * accuracy}"] = [
@@ -112,19 +112,15 @@ def as_words(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
             for row in rows
         ]
     if "mean_reaches_target" in table:
-        words["Mean gap gets there"] = [_number(value, ".0f") for value in table["mean_reaches_target"]]
+        words["Mean gap gets there"] = [as_number(value, ".0f") for value in table["mean_reaches_target"]]
     if table["snr_db"].notna().any():
-        words["SNR (dB)"] = [_number(value, ".1f") for value in table["snr_db"]]
-    words["s/round"] = [_number(value, ".2g") for value in table["seconds_per_round"]]
+        words["SNR (dB)"] = [as_number(value, ".1f") for value in table["snr_db"]]
+    words["s/round"] = [as_number(value, ".2g") for value in table["seconds_per_round"]]
     return pd.DataFrame(words)
 
 
-def _number(value: float, form: str) -> str:
-    return "-" if math.isnan(value) else format(value, form)
-
-
 def _interval(mean: float, margin: float, form: str) -> str:
-    return _number(mean, form) + ("" if math.isnan(margin) else f" ± {margin:{form}}")
+    return as_number(mean, form) + ("" if math.isnan(margin) else f" ± {margin:{form}}")
 
 
 def _among(count: int, seeds: int) -> str:

@@ -62,22 +62,15 @@ class Claim:
         return replace(run, point=self.job.point.values)
 
 
-@contextlib.contextmanager
-def blaming(point: Point) -> Iterator[None]:
-    """Put the file and the point before the message of any input error."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{point.source}: {error}") from error
-
-
 def prepare(point: Point) -> Job:
     """Load a point's data and refuse whatever would stop its run."""
     experiment = point.experiment
-    with blaming(point):
+    try:
         dataset = experiment.data.load()
         task, link = describe_task(experiment, dataset), experiment.link
         return Job(point, dataset.digest, plan_for(link, task), task.effort)
+    except InputError as error:
+        raise InputError(f"{point.source}: {error}") from error
 
 
 @contextlib.contextmanager

@@ -47,7 +47,6 @@ class Resources:
         return self.threads or (1 if self.ray else max(1, usable_cores() // runs))
 
 
-def check_count(name: str, value: int, limit: int) -> int:
+def check_count(name: str, value: int, limit: int) -> None:
     if not isinstance(value, int) or not 1 <= value <= limit:
         raise InputError(f"{name} = {value!r} must be a whole number from 1 to the limit of {limit:,}.")
-    return value
