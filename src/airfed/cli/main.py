@@ -23,7 +23,8 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    # In plain mode, the Typer that Flower allows (before 0.21.1) prints a backslash before each bracket.
+    rich_markup_mode="markdown",
 )
 
 Experiment = Annotated[str, typer.Argument(help="A TOML file, or a name from `airfed list`.")]
