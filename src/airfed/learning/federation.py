@@ -12,7 +12,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.learning.dataset import Dataset, Shares
 from airfed.learning.grouped import GroupedNetwork
 from airfed.learning.models import Model, input_type
-from airfed.learning.one_by_one import OneByOne, flat_parameters
+from airfed.learning.one_by_one import OneByOne, as_vector, trained_parameters
 from airfed.learning.steps import Feed, to_device
 from airfed.learning.together import Together
 from airfed.learning.training import Training
@@ -42,7 +42,7 @@ class Federation:
 
         network = build()
         self.feed = Feed(dataset, input_type(network, dataset), self.device)
-        self.initial_params = flat_parameters(network).to(self.device)
+        self.initial_params = as_vector(trained_parameters(network)).to(self.device)
         self.trainer: Together | OneByOne
         if grouped := GroupedNetwork.of(network, torch.tensor(dataset.train.inputs[:2]).to(self.feed.dtype)):
             grouped.compiled &= device == "cpu"

@@ -23,8 +23,8 @@ def trained_parameters(network: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
-def flat_parameters(network: nn.Module) -> Float[Tensor, " param"]:
-    return torch.cat([weight.detach().flatten() for weight in trained_parameters(network)])
+def as_vector(weights: Sequence[Tensor]) -> Float[Tensor, " param"]:
+    return torch.cat([weight.detach().flatten() for weight in weights])
 
 
 class OneByOne:
@@ -56,7 +56,7 @@ class OneByOne:
                     loss = self.feed.losses(network(inputs), targets).mean()
                     sgd.step(torch.autograd.grad(loss, weights, allow_unused=True))
                 total += loss.detach()
-            updates[row] = torch.cat([weight.detach().flatten() for weight in weights]) - params
+            updates[row] = as_vector(weights) - params
             return total / len(batches[row]), {
                 name: network.get_buffer(name).clone() for name in self.buffers
             }
@@ -97,7 +97,7 @@ class OneByOne:
         for network in self.copies:
             network.load_state_dict(state)
         self.buffers = {name: state[name] for name in self.buffers}
-        return flat_parameters(self.copies[0])
+        return as_vector(trained_parameters(self.copies[0]))
 
     @torch.no_grad()
     def _load(self, network: nn.Module, params: Tensor) -> list[nn.Parameter]:
