@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -36,7 +37,9 @@ def test_labels_stay_text_in_the_page_the_figures_and_the_csv(labelled):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_shows_the_report_and_runs_nothing(labelled, tmp_path):
     quiet = "--disable-background-networking --disable-component-update --disable-sync --no-first-run"
-    command = f"chromium --headless --no-sandbox --disable-gpu {quiet}".split()
+    command = f"chromium --headless --disable-gpu {quiet}".split()
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--no-sandbox")  # Chromium refuses to start as root with its sandbox.
     command.append("--host-resolver-rules=MAP * ~NOTFOUND")
 
     shown = subprocess.run(
