@@ -1,0 +1,91 @@
+"""What a release is held to. This runs under every release, so it uses little but public names."""
+
+import dataclasses
+import importlib
+import inspect
+import tempfile
+
+import numpy as np
+import pydantic
+import typer
+from torch import nn
+
+import airfed
+from airfed.cli.main import app
+
+MODULES = ("airfed", "airfed.extend", "airfed.testing", "airfed.bounds", "airfed.flower")
+
+
+def public_surface():
+    """Return the arguments of each public name, command and flag, and the built-in kinds."""
+    surface = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            surface |= _described(f"{module.__name__}.{name}", getattr(module, name))
+    main = typer.main.get_command(app)
+    for name, command in {"": main, **main.commands}.items():
+        for parameter in command.params:
+            for flag in parameter.opts:
+                default = "required" if parameter.required else str(parameter.default)
+                surface[f"command {name} {flag}"] = [default]
+    return surface | {f"{row.role} {row.name}": [] for row in airfed.catalogue().itertuples()}
+
+
+def _described(name, value):
+    if not inspect.isclass(value):
+        return {name: _arguments(value)}
+    described = {name: _arguments(value.__init__)}
+    if issubclass(value, pydantic.BaseModel):
+        described = {name: []} | {f"{name}.{field}": [] for field in value.model_fields}
+    if dataclasses.is_dataclass(value):
+        described |= {f"{name}.{field.name}": [] for field in dataclasses.fields(value)}
+    for owner in reversed(value.__mro__):
+        for member in vars(owner) if owner.__module__.startswith("airfed.") else ():
+            if not member.startswith(("_", "model_")):
+                described[f"{name}.{member}"] = _arguments(getattr(value, member, None))
+    return described
+
+
+def _arguments(function):
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return []
+    parameters = inspect.signature(function).parameters.values()
+    return [f"{one.kind.name.lower()} {one.replace(annotation=one.empty)}" for one in parameters]
+
+
+def halving(updates, weights, round_):
+    return weights @ updates / 2
+
+
+def _with_dropout():
+    return nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 3)).double()
+
+
+_INPUTS = (np.arange(600).reshape(120, 5) ** 2 % 23 - 11) / 11
+_SMALL = {
+    "rounds": 5,
+    "data": {"kind": "arrays", "train": (_INPUTS, _INPUTS[:, :3].argmax(axis=1)), "devices": 4},
+    "model": "linear",
+    "training": {"local_steps": 2, "batch_size": 8, "momentum": 0.5},
+}
+_HARSH = {
+    "max_power": "10 dBm",
+    "subcarriers": 4,
+    "knowledge": 0.95,
+    "path_loss": {"gains": ["0 dB", "-3 dB", "-6 dB", "-9 dB"]},
+    "channel": {"kind": "jakes", "ports": 3, "rician_factor": 1, "spectrum": "flat"},
+}
+_SCHEMES = "over-the-air tight-scaling broadband cotaf optimal-power error-feedback one-bit digital"
+
+WHOLE_RUNS = {kind: (_SMALL, {"link": _HARSH | {"kind": kind}}) for kind in _SCHEMES.split()} | {
+    "dropout": (_SMALL, {"link": "ideal", "model": _with_dropout, "training.participation": 0.5}),
+    "lenet": ("quickstart", {"sweep": {}, "rounds": 2, "data.devices": 3, "link.max_power": "10 dBm"}),
+    "swarm": ("swarm", {"rounds": 10}),
+}
+
+
+def whole_run(name):
+    """Return the metrics of each round of one of `WHOLE_RUNS`."""
+    with tempfile.TemporaryDirectory() as out:
+        [run] = airfed.run(*WHOLE_RUNS[name], out=out, progress=False).runs
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in run.rows]

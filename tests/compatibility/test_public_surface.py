@@ -1,0 +1,40 @@
+"""A program that was written against a release keeps working, and gets the same numbers."""
+
+import json
+from pathlib import Path
+
+import pytest
+from surface import WHOLE_RUNS, public_surface, whole_run
+
+RELEASE = Path(__file__).parent / "release-0.1.0"
+
+
+def released(name):
+    return json.loads((RELEASE / name).read_text(encoding="utf-8"))
+
+
+def test_every_public_name_argument_and_flag_is_still_there():
+    pytest.importorskip("flwr")
+    today = public_surface()
+
+    for name, arguments in released("public-surface.json").items():
+        assert name in today
+        by_position = [one for one in arguments if not one.startswith("keyword_only")]
+        assert today[name][: len(by_position)] == by_position, name
+        assert set(arguments) <= set(today[name]), name
+        assert all("=" in added for added in set(today[name]) - set(arguments)), name
+
+
+@pytest.mark.parametrize("name", WHOLE_RUNS)
+def test_a_whole_run_gives_the_released_numbers(name):
+    pinned = released("whole-runs.json")[name]
+
+    rows = whole_run(name)
+
+    # Another processor rounds float32 in another way.
+    for row, expected in zip(rows, pinned, strict=True):
+        for key, value in expected.items():
+            assert row[key] == pytest.approx(value, rel=1e-2 if name == "lenet" else 1e-4), (
+                key,
+                row["round"],
+            )
