@@ -10,7 +10,7 @@ import torch
 from job import THREADS, Job, Laps, alone, finish, main, start
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from airfed.runs.cluster import LOOPBACK_ONLY, no_cloud_lookup
+from airfed.engine.cluster import LOOPBACK_ONLY, no_cloud_lookup
 
 os.environ.update(
     LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", GLOO_SOCKET_IFNAME="lo"

@@ -14,10 +14,10 @@ import torch
 
 from airfed.core.streams import Streams, seeded
 from airfed.core.threads import usable_cores
-from airfed.learning.steps import one_torch_thread
+from airfed.engine.loop import federate, train
+from airfed.engine.tasks import set_up
 from airfed.papers import bundled
-from airfed.runs.loop import federate, train
-from airfed.runs.tasks import set_up
+from airfed.training.steps import one_torch_thread
 
 THREADS = usable_cores()
 

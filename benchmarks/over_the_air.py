@@ -10,9 +10,9 @@ import torch
 from job import THREADS, Job, alone, main, peak_megabytes
 
 from airfed.core.streams import Streams
-from airfed.learning.steps import one_torch_thread
 from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
+from airfed.training.steps import one_torch_thread
 
 RNG = np.random.default_rng(0)
 

@@ -3,33 +3,16 @@ import os
 
 import pytest
 from hypothesis import settings
+from support import TINY
 from typer.testing import CliRunner
 
 from airfed.cli.main import app
-from airfed.runs.cluster import LOOPBACK_ONLY
+from airfed.engine.cluster import LOOPBACK_ONLY
 
 os.environ.update(LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-
-TINY = """\
-rounds = 4
-evaluate_every = 2
-
-[data]
-kind = "mnist-5k"
-devices = 3
-
-[training]
-local_steps = 2
-batch_size = 8
-
-[link]
-kind = "over-the-air"
-max_power = "-5 dBm"
-channel = { kind = "reference-port", ports = 4 }
-"""
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,16 @@
 """What several test files share."""
 
+import gzip
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import nn
 
 from airfed.core.streams import Streams
+from airfed.data.image_files import IDX_FILES
 from airfed.links.base import Round
+from airfed.links.catalogue import LINKS
 
 CASES = Path(__file__).parent / "cases"
 ROOT = Path(__file__).parent.parent
@@ -21,3 +26,65 @@ def numbers(run):
     """Return everything of a run that must repeat bit for bit."""
     rows = [{key: value for key, value in row.items() if key != "seconds"} for row in run.rows]
     return run.status, rows, {name: array.tobytes() for name, array in run.weights().items()}
+
+
+TINY = """\
+rounds = 4
+evaluate_every = 2
+
+[data]
+kind = "mnist-5k"
+devices = 3
+
+[training]
+local_steps = 2
+batch_size = 8
+
+[link]
+kind = "over-the-air"
+max_power = "-5 dBm"
+channel = { kind = "reference-port", ports = 4 }
+"""
+
+
+PIXELS = np.random.default_rng(0).integers(256, size=(30, 28, 28), dtype="u1")
+LABELS = np.arange(30, dtype="u1") % 10
+
+
+def write_idx(folder, packed=True, pixels=PIXELS, labels=LABELS):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, array in zip(IDX_FILES, (pixels, labels, pixels[:10], labels[:10]), strict=True):
+        content = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes() + array.tobytes()
+        (folder / (name + ".gz" * packed)).write_bytes(gzip.compress(content) if packed else content)
+    return folder
+
+
+def random_updates(devices, size, seed=0):
+    rng = np.random.default_rng(seed)
+    weights = rng.dirichlet(np.ones(devices))
+    return torch.from_numpy(rng.normal(0, 0.05, (devices, size)).astype("f4")), torch.from_numpy(weights)
+
+
+ANALOG = ["over-the-air", "tight-scaling", "broadband", "cotaf", "optimal-power", "error-feedback", "one-bit"]
+
+
+def radio_link(kind, **settings):
+    return LINKS.make({"kind": kind, "max_power": "0 dBm"} | settings)
+
+
+class Awkward(nn.Module):
+    """Tied and frozen weights, odd buffers, dropout, BatchNorm, `.view`, and a change to its input."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(1, 4, 5, 3), nn.BatchNorm2d(4)
+        self.frozen, self.first, self.second = nn.Linear(256, 10), nn.Linear(10, 10), nn.Linear(10, 10)
+        self.frozen.requires_grad_(False)
+        self.second.weight, self.unused = self.first.weight, nn.Parameter(torch.tensor(1.0))
+        self.register_buffer("large", torch.tensor(2**60 + 1))
+        self.register_buffer("mask", torch.tensor([-torch.inf, 0.1]))
+        self.register_buffer("flags", torch.tensor([True, False]))
+
+    def forward(self, x):
+        x = self.norm(self.conv(x.mul_(0.5))).relu().view(len(x), -1)
+        return self.second(self.first(nn.functional.dropout(self.frozen(x), 0.1, self.training)))

@@ -12,8 +12,8 @@ from support import ROOT
 
 import airfed
 from airfed import testing
+from airfed.experiments.sweep import expand, read_toml
 from airfed.papers import bundled
-from airfed.runs.sweep import expand, read_toml
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = ["--set=rounds=1", "--set=training.local_steps=1", "--workers=1"]

@@ -9,9 +9,9 @@ import torch
 from support import ROOT, make_round
 
 import airfed
+from airfed.engine import cluster
 from airfed.links.ideal import Ideal
 from airfed.papers import bundled
-from airfed.runs import cluster
 
 pytest.importorskip("flwr")
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict

@@ -3,21 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from support import make_round, numbers
-from test_over_the_air import random_updates
-from test_plugins import Awkward
-from test_schemes import ANALOG, make
+from support import ANALOG, Awkward, make_round, numbers, radio_link, random_updates
 
 import airfed
 from airfed.core.streams import Streams
-from airfed.learning.federation import Federation
-from airfed.learning.images import Mnist5k
-from airfed.learning.models import LeNet
-from airfed.learning.training import Training
+from airfed.data.images import Mnist5k
 from airfed.links import steps
 from airfed.radio import selection
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import PORT_RULES, Budget
+from airfed.training.federation import Federation
+from airfed.training.models import LeNet
+from airfed.training.settings import Training
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 HARSH = {
@@ -32,7 +29,7 @@ META = torch.device("meta")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("kind", [*ANALOG, "digital"])
 def test_the_tensor_path_has_the_statistics_of_the_kernels(kind, device, monkeypatch):
-    link = make(
+    link = radio_link(
         kind, channel=HARSH, threshold=0.3, knowledge=0.95, path_loss={"gains": ["0 dB", "-3 dB", "-6 dB"]}
     )
     updates, weights = random_updates(3, 200_003)
@@ -55,7 +52,7 @@ def test_the_tensor_path_has_the_statistics_of_the_kernels(kind, device, monkeyp
 def test_no_chunk_waits_for_the_host(rule, held, monkeypatch):
     """Reading a value of a meta tensor raises, and so does mixing it with a CPU tensor."""
     monkeypatch.setattr(selection, "GPU_CHUNK_GAINS", 2_000)
-    link = make("over-the-air", channel=HARSH, port_rule=rule)
+    link = radio_link("over-the-air", channel=HARSH, port_rule=rule)
     sounding = selection.Sounding(link.channel, link.port_rule, Budget(0.1, 1, 1, 1), np.ones(3), 0.9, held)
 
     found = sounding.select(Chunk(Streams(0).key(), range(0), np.arange(3), 64, gpu=META), 500)

@@ -11,9 +11,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from airfed.core.errors import AirfedWarning, InputError, RunError, suggest
-from airfed.learning.models import MODELS
-from airfed.learning.partitions import PARTITIONS
-from airfed.learning.training import SCHEDULES
+from airfed.data.partitions import PARTITIONS
+from airfed.engine import link_statistics
+from airfed.engine.driver import run_jobs
+from airfed.engine.jobs import prepare
+from airfed.engine.progress import Bars
+from airfed.engine.resources import Resources, check_count
+from airfed.experiments.experiment import DATA
+from airfed.experiments.sweep import Point, expand, read_toml
 from airfed.links.catalogue import LINKS
 from airfed.links.swarm import SwarmLink
 from airfed.papers import bundled, reproductions
@@ -24,16 +29,11 @@ from airfed.radio.port_rules import PORT_RULES
 from airfed.radio.spectra import SPECTRA
 from airfed.report.designs import Design as Design
 from airfed.report.results import Results
-from airfed.runs import link_statistics
-from airfed.runs.driver import run_jobs
-from airfed.runs.experiment import DATA
-from airfed.runs.jobs import prepare
-from airfed.runs.progress import Bars
-from airfed.runs.resources import Resources, check_count
-from airfed.runs.store import Run as Run
-from airfed.runs.store import finite, read_runs
-from airfed.runs.sweep import Point, expand, read_toml
+from airfed.store.folder import Run as Run
+from airfed.store.folder import finite, read_runs
 from airfed.swarm.allocations import ALLOCATIONS
+from airfed.training.models import MODELS
+from airfed.training.settings import SCHEDULES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,14 +12,14 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricR
 from flwr.serverapp import strategy as strategies
 
 from airfed.core.errors import AirfedWarning, InputError
-from airfed.core.plugins import unwrap
 from airfed.core.streams import Streams
 from airfed.core.threads import usable_cores
 from airfed.links.base import Link, Memory, Round, carry, is_exhausted, plan_for
 from airfed.links.catalogue import LINKS
 from airfed.links.ideal import Ideal
 from airfed.links.swarm import SwarmLink
-from airfed.theory.task import Task
+from airfed.plugins.plugin import unwrap
+from airfed.training.task import Task
 
 __all__ = ["OverLink", "stable_id"]
 

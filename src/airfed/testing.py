@@ -13,21 +13,21 @@ import cloudpickle
 import numpy as np
 import torch
 
-from airfed.core.plugins import unwrap
 from airfed.core.streams import Streams
-from airfed.learning.federation import Federation
-from airfed.learning.models import MODELS
-from airfed.learning.partitions import PARTITIONS, deal
-from airfed.learning.training import Training
+from airfed.data.partitions import PARTITIONS, deal
+from airfed.experiments.experiment import DATA
 from airfed.links.base import Round, carry, on_host, plan_for
 from airfed.links.catalogue import LINKS
 from airfed.links.radio import RadioLink
+from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import CHANNELS, draw_checked
 from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, choose_checked
-from airfed.runs.experiment import DATA
-from airfed.theory.task import Task
+from airfed.training.federation import Federation
+from airfed.training.models import MODELS
+from airfed.training.settings import Training
+from airfed.training.task import Task
 
 __all__ = ["check_channel", "check_data", "check_link", "check_model", "check_partition", "check_port_rule"]
 

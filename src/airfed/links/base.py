@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from airfed.core.plugins import Plugin
 from airfed.core.streams import Streams
-from airfed.theory.task import Task
+from airfed.plugins.plugin import Plugin
+from airfed.training.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,7 +1,6 @@
 """The built-in links."""
 
 from airfed.core.component import Kinds
-from airfed.core.plugins import with_method
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
@@ -12,6 +11,7 @@ from airfed.links.optimal_power import OptimalPower
 from airfed.links.over_the_air import OverTheAir
 from airfed.links.swarm import SwarmLink
 from airfed.links.tight_scaling import TightScaling
+from airfed.plugins.plugin import with_method
 
 LINKS = Kinds(
     "link",

@@ -13,7 +13,7 @@ from airfed.radio.fading import MAX_PORTS, ReferencePort
 from airfed.radio.measured import Measured
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Strongest
-from airfed.theory.task import Task
+from airfed.training.task import Task
 
 MAX_GAINS_IN_A_SYMBOL = 2**24
 

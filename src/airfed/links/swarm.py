@@ -18,7 +18,7 @@ from airfed.swarm.channel import transmission_delay
 from airfed.swarm.problem import Allocation, Problem, assess
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
-from airfed.theory.task import Task
+from airfed.training.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import InputError, suggest
-from airfed.runs.sweep import Point, expand, read_toml
+from airfed.experiments.sweep import Point, expand, read_toml
 
 FOLDER = Path(__file__).parent / "experiments"
 

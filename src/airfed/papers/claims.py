@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from airfed.analysis.series import mean_and_margin
 from airfed.report.designs import Design
 from airfed.report.results import Results
-from airfed.report.series import mean_and_margin
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from airfed.analysis.series import pool
 from airfed.papers.claims import Claim, Difference, Findings, Lab, Verdict, all_of, verdict_of
 from airfed.report.results import Results
-from airfed.report.series import pool
-from airfed.runs.store import Run
+from airfed.store.folder import Run
 
 CHANCE = 10.0
 # What the paper's words are taken to mean.

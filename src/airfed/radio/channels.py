@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from airfed.core.component import Kinds
-from airfed.core.plugins import with_method
+from airfed.plugins.plugin import with_method
 from airfed.radio.fading import Blocks, Fading, IndependentPorts, Jakes, ReferencePort
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.measured import Measured

@@ -10,9 +10,9 @@ from jaxtyping import Complex
 from pydantic import PrivateAttr, StrictBool, computed_field, model_validator
 
 from airfed.core.component import Component, InputPath
+from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError, suggest
 from airfed.core.files import stamp
-from airfed.core.fingerprints import digest_of
 from airfed.radio.fading import MAX_PORTS, Ports
 from airfed.radio.gains import Chunk, Gains
 

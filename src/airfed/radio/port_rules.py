@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from airfed.core.component import Component, Kinds, Positive
-from airfed.core.plugins import with_method
+from airfed.plugins.plugin import with_method
 from airfed.radio.gains import Chunk, Gains, namespace
 
 

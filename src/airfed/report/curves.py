@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from airfed.analysis.series import POOLED, Series
 from airfed.report import style
-from airfed.report.series import POOLED, Series
 
 MAX_PANELS = 24
 

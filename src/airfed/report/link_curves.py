@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from airfed.analysis.series import as_text, leaves
 from airfed.core.errors import InputError, suggest
 from airfed.report import style
-from airfed.report.series import as_text, leaves
 
 _PANELS = {"aggregation_error": "Aggregation error (relative MSE)", "outage": "Outage"}
 _NUMBER_AND_UNIT = re.compile(r"\s*([+-]?[\d.]+(?:[eE][+-]?\d+)?)\s*(\S*)\s*")

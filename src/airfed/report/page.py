@@ -10,11 +10,11 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from airfed.analysis.series import CUMULATIVE, Series, as_number, as_text, leaves
 from airfed.core.files import replace_file
 from airfed.report import curves, style, tables
 from airfed.report.designs import Design, overview
-from airfed.report.series import CUMULATIVE, Series, as_number, as_text, leaves
-from airfed.runs.store import Run
+from airfed.store.folder import Run
 
 MAX_MAPS = 8
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from airfed.analysis.series import Series, metrics_frame, pool
 from airfed.core.errors import InputError, suggest
 from airfed.report import tables
-from airfed.report.series import Series, metrics_frame, pool
-from airfed.runs.store import Run
+from airfed.store.folder import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.report.series import Series, as_number, as_text, mean_and_margin
-from airfed.runs.store import Run
+from airfed.analysis.series import Series, as_number, as_text, mean_and_margin
+from airfed.store.folder import Run
 
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
 

@@ -15,7 +15,7 @@ from airfed.swarm.quadrature import EXACT, FollowerLinks, leader_nodes
 from airfed.swarm.settings import Swarm
 from airfed.theory.arrivals import Arrivals
 from airfed.theory.least_squares import theorem_rounds
-from airfed.theory.task import Task
+from airfed.training.task import Task
 
 _BITS_IN_A_NUMBER = 32
 

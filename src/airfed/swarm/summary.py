@@ -9,7 +9,7 @@ from airfed.swarm.aggregation import Aggregation, weight_moments
 from airfed.swarm.problem import Assessment
 from airfed.swarm.violations import violations
 from airfed.theory.least_squares import Prediction, predict
-from airfed.theory.task import Descent, Task
+from airfed.training.task import Descent, Task
 
 
 def summarise(checked: Assessment, aggregation: Aggregation, task: Task) -> dict[str, Any]:

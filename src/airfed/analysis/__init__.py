@@ -1,0 +1,1 @@
+"""Pooling, intervals and comparisons. Nothing here draws."""

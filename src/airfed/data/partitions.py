@@ -1,0 +1,93 @@
+"""Ways to deal the training samples out to the devices. Each sample is used once, and no device is empty."""
+
+from typing import Annotated, Literal, Protocol
+
+import numpy as np
+from pydantic import Field
+
+from airfed.core.component import Component, Count, Kinds, Number
+from airfed.core.errors import SettingError
+from airfed.core.streams import Streams
+from airfed.data.dataset import Shares
+from airfed.plugins.plugin import blaming, with_method
+
+
+class Partition(Protocol):
+    def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares: ...
+
+
+class Iid(Component):
+    """Equal shares, drawn at random."""
+
+    kind: Literal["iid"] = "iid"
+
+    def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares:
+        return np.array_split(generator.permutation(len(labels)), devices)
+
+
+class Dirichlet(Component):
+    """Each class is spread over the devices in proportions drawn from a Dirichlet distribution."""
+
+    kind: Literal["dirichlet"] = "dirichlet"
+    alpha: Annotated[Number, Field(ge=1e-6, le=1e6)] = 0.5
+    """The concentration: the smaller, the fewer classes on a device."""
+
+    def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares:
+        owners = np.empty(len(labels), int)
+        for label in np.unique(labels):
+            members = generator.permutation(np.flatnonzero(labels == label))
+            ends = np.cumsum(generator.dirichlet(np.full(devices, self.alpha))) * len(members)
+            owners[members] = np.searchsorted(ends[:-1], np.arange(len(members)) + 0.5)
+        counts = np.bincount(owners, minlength=devices)
+        # Redrawing until no device is empty would never end at a small alpha.
+        for empty in np.flatnonzero(counts == 0):
+            richest = counts.argmax()
+            owners[generator.choice(np.flatnonzero(owners == richest))] = empty
+            counts[[richest, empty]] += [-1, 1]
+        return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
+
+
+class Shards(Component):
+    """Samples are sorted by label and cut into shards, of which each device gets a few."""
+
+    kind: Literal["shards"] = "shards"
+    per_device: Count = 2
+    """Shards on each device."""
+
+    def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares:
+        count = devices * self.per_device
+        if count > len(labels):
+            raise SettingError(
+                "data.partition.per_device",
+                f"= {self.per_device} on {devices:,} devices makes {count:,} shards, but there are only "
+                f"{len(labels):,} training samples. Lower one of the two.",
+            )
+        shuffled = generator.permutation(len(labels))
+        shards = np.array_split(shuffled[np.argsort(labels[shuffled], kind="stable")], count)
+        hands = generator.permutation(count).reshape(devices, self.per_device)
+        return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
+
+
+PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, plugin=with_method("split", 3))
+
+
+def deal(partition: Partition, labels: np.ndarray, devices: int, streams: Streams) -> Shares:
+    if devices > len(labels):
+        raise SettingError(
+            "data.devices",
+            f"= {devices:,} is more than the {len(labels):,} training samples. Each needs at least one.",
+        )
+    with blaming("data.partition"):
+        shares = list(
+            map(np.asarray, partition.split(labels.copy(), devices, streams.generator("partition")))
+        )
+    if len(shares) != devices:
+        raise SettingError("data.partition", f"gave {len(shares)} shares for {devices} devices.")
+    for device, share in enumerate(shares):
+        indices = share.ndim == 1 and share.size and share.dtype.kind in "iu"
+        if not (indices and share.min() >= 0 and share.max() < len(labels)):
+            raise SettingError(
+                "data.partition",
+                f"must give device {device} one or more indices from 0 to {len(labels) - 1}.",
+            )
+    return shares

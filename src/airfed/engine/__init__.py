@@ -1,0 +1,1 @@
+"""The training loop, the workers and Ray."""

@@ -1,0 +1,68 @@
+"""Progress bars on stderr."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from airfed.experiments.sweep import Point, describe
+
+
+class Bars:
+    """One bar for the sweep and one for each point at work. A log file gets a line for each point."""
+
+    def __init__(self, points: Sequence[Point], *, show: bool) -> None:
+        self._points, self._show = points, show
+        self._console = Console(stderr=True)
+        self._live = self._console.is_terminal or self._console.is_jupyter
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not (show and self._live),
+        )
+        self._sweep = self._bars.add_task("Points", total=len(points))
+        self._tasks: dict[int, progress.TaskID] = {}
+        self._waiting: set[int] = set()
+        self._done = 0
+
+    def __enter__(self) -> Self:
+        if not self._bars.disable:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def advanced(self, job: int, rounds: int) -> None:
+        if job not in self._tasks:
+            total = self._points[job].experiment.rounds
+            self._tasks[job] = self._bars.add_task(self._label(job)[:60], total=total, completed=rounds)
+        self._bars.update(self._tasks[job], completed=rounds)
+
+    def waiting(self, job: int) -> None:
+        if job not in self._waiting:
+            self._waiting.add(job)
+            self._say(f"Another command is running {self._label(job)}; its result will be used.")
+
+    def finished(self, job: int) -> None:
+        if job in self._tasks:
+            self._bars.remove_task(self._tasks.pop(job))
+        self._done += 1
+        self._bars.advance(self._sweep)
+        if not self._live:
+            self._say(f"[{self._done}/{len(self._points)}] {self._label(job)}")
+
+    def _label(self, job: int) -> str:
+        return describe(self._points[job].values) or "the run"
+
+    def _say(self, line: str) -> None:
+        if self._show:
+            self._console.print(line, markup=False, highlight=False, soft_wrap=True)

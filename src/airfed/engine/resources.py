@@ -1,0 +1,52 @@
+"""How a sweep's runs share the cores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from airfed.core.errors import InputError
+from airfed.core.threads import usable_cores
+from airfed.engine.jobs import Job
+from airfed.engine.workers import LocalWorkers, Pool, ThisProcess
+
+_WORKERS_PAY_FROM = 5e10
+"""The effort of about half a minute on one core. A smaller sweep would mostly wait for workers to start."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the user asked for. None leaves the choice to us."""
+
+    workers: int | None = None
+    threads: int | None = None
+    device: str = "cpu"
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, count in (("workers", self.workers), ("threads", self.threads)):
+            if count is not None:
+                check_count(name, count, 1_024)
+        if self.device not in ("cpu", "cuda"):
+            raise InputError(f'device = "{self.device}" must be "cpu" or "cuda".')
+        if self.device == "cuda" and self.ray in (None, "local"):
+            import torch
+
+            if not torch.cuda.is_available():
+                raise InputError('device = "cuda" needs a GPU, and PyTorch finds none. Use "cpu".')
+
+    def open_pool(self, jobs: Sequence[Job]) -> Pool:
+        if self.ray:
+            from airfed.engine.cluster import RayWorkers
+
+            return RayWorkers(self.ray, workers=self.workers, threads=self.threads or 1, device=self.device)
+        worthwhile = self.device == "cpu" and sum(job.effort for job in jobs) > _WORKERS_PAY_FROM
+        count = self.workers or (usable_cores() // (self.threads or 1) if worthwhile else 1)
+        return LocalWorkers(count) if min(count, len(jobs)) > 1 else ThisProcess()
+
+    def threads_each(self, runs: int) -> int:
+        """The last runs of a sweep take over the idle cores. Threads do not change a run's numbers."""
+        return self.threads or (1 if self.ray else max(1, usable_cores() // runs))
+
+
+def check_count(name: str, value: int, limit: int) -> None:
+    if not isinstance(value, int) or not 1 <= value <= limit:
+        raise InputError(f"{name} = {value!r} must be a whole number from 1 to the limit of {limit:,}.")

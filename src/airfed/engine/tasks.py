@@ -1,0 +1,114 @@
+"""An experiment joined with its data: the split, the step size and what a link may know of them."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from airfed.core.errors import SettingError
+from airfed.core.streams import Streams
+from airfed.data.dataset import Dataset, Shares
+from airfed.experiments.experiment import Experiment
+from airfed.theory.least_squares import LeastSquares
+from airfed.training.models import Linear, Model
+from airfed.training.settings import Training
+from airfed.training.task import Descent, Task
+
+MAX_UPDATE_VALUES = 2**30
+MAX_LEAST_SQUARES_PARAMETERS = 2_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that the loop needs beside the link and the samples. It travels to the workers."""
+
+    seed: int
+    rounds: int
+    evaluate_every: int
+    model: Model
+    shares: Shares
+    training: Training
+    """With the learning rate as a number."""
+    least_squares: LeastSquares | None
+
+
+def least_squares(experiment: Experiment, dataset: Dataset) -> LeastSquares | None:
+    model = experiment.model
+    return (
+        _least_squares(dataset, model.intercept)
+        if isinstance(model, Linear) and not dataset.classes
+        else None
+    )
+
+
+def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
+    training, problem = experiment.training, least_squares(experiment, dataset)
+    if problem is None and (training.target_gap or training.learning_rate == "1/smoothness"):
+        key = "target_gap" if training.target_gap else 'learning_rate = "1/smoothness"'
+        raise SettingError(
+            f"training.{key}", "is known only for the linear model on a regression task. Remove it."
+        )
+    if problem and training.learning_rate == "1/smoothness":
+        if not problem.curvature[1] > 0:
+            raise SettingError(
+                "training.learning_rate", '= "1/smoothness" is infinite, since every feature is zero.'
+            )
+        training = training.model_copy(update={"learning_rate": 1 / problem.curvature[1]})
+    shares = experiment.data.split(dataset, Streams(experiment.seed))
+    return Setup(
+        experiment.seed,
+        experiment.rounds,
+        experiment.evaluate_every,
+        experiment.model,
+        shares,
+        training,
+        problem,
+    )
+
+
+def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
+    """Refuse whatever would stop the training, and return what a link may know of it."""
+    parameters, setup = experiment.model.count_parameters(dataset), set_up(experiment, dataset)
+    samples, training = tuple(map(len, setup.shares)), setup.training
+    if len(samples) * parameters > MAX_UPDATE_VALUES:
+        raise SettingError(
+            "data.devices",
+            f"= {len(samples):,} with {parameters:,} parameters is past the limit of {MAX_UPDATE_VALUES:,} "
+            "values in a round's updates. Lower one of the two.",
+        )
+    descent = None
+    if setup.least_squares and training.is_plain_descent(max(samples)):
+        shares = tuple(share.astype(np.int64).tobytes() for share in setup.shares)
+        descent = _descent(setup.least_squares, shares, float(training.learning_rate), training.local_steps)
+    processed = tuple(map(training.samples_processed, samples))
+    features = math.prod(dataset.input_shape)
+    return Task(
+        samples,
+        processed,
+        features,
+        parameters,
+        experiment.rounds,
+        experiment.seed,
+        training.target_gap,
+        descent,
+        training.participation,
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _least_squares(dataset: Dataset, intercept: bool) -> LeastSquares:
+    inputs = dataset.train.inputs.reshape(len(dataset.train), -1).astype(float)
+    if inputs.shape[1] > MAX_LEAST_SQUARES_PARAMETERS:
+        raise SettingError(
+            "model.kind", f'= "linear" is limited to {MAX_LEAST_SQUARES_PARAMETERS:,} features in regression.'
+        )
+    return LeastSquares(
+        np.c_[inputs, np.ones(len(inputs))] if intercept else inputs, dataset.train.targets.astype(float)
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _descent(problem: LeastSquares, shares: tuple[bytes, ...], rate: float, steps: int) -> Descent:
+    """Return one object for equal splits, so that the seeds of a sweep share one prediction."""
+    return Descent(problem, [np.frombuffer(share, np.int64) for share in shares], rate, steps)

@@ -1,0 +1,1 @@
+"""Experiment files, overrides and sweeps, and what names a run."""

@@ -1,0 +1,52 @@
+"""The settings of one run."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from airfed.core.component import Component, Count, Kinds
+from airfed.data.arrays import Arrays, Npz, user_data
+from airfed.data.dataset import Data
+from airfed.data.images import Cifar10, FashionMnist, Mnist, Mnist5k
+from airfed.data.tables import Table
+from airfed.links.base import Link, Planner
+from airfed.links.catalogue import LINKS
+from airfed.links.radio import RadioLink
+from airfed.plugins.plugin import unwrap
+from airfed.training.models import MODELS, LeNet, Model
+from airfed.training.settings import Training
+
+DATA = Kinds("data set", Mnist, Mnist5k, FashionMnist, Cifar10, Table, Npz, Arrays, plugin=user_data)
+
+
+class Experiment(Component):
+    """One model, trained on one data set over one link."""
+
+    rounds: Annotated[Count, Field(le=1_000_000)] = 100
+    """Rounds T of training. Raising it continues a stored run."""
+    seed: Annotated[int, Field(strict=True, ge=0, le=2**63 - 1)] = 0
+    """Sets the partition, the initial weights, the batches, the channel and the noise."""
+    evaluate_every: Count = 1
+    """Rounds between evaluations. The last round is always evaluated."""
+    data: Annotated[Data, DATA]
+    """The data set, and how the devices share it."""
+    model: Annotated[Model, MODELS] = LeNet()
+    """The model that is trained."""
+    training: Training = Training()
+    """What each device does in a round."""
+    link: Annotated[Link | Planner, LINKS]
+    """What carries the updates to the server."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if isinstance(link := unwrap(self.link), RadioLink) and self.data.devices:
+            link.check(self.data.devices)
+        return self
+
+    def run_identity(self, data_digest: str) -> dict[str, Any]:
+        """Return what decides a run's numbers, and so names its folder. Data count by content, not path."""
+        identity = self.identity()
+        identity.pop("rounds", None)
+        identity["data"].pop("path", None)
+        identity["data"]["digest"] = data_digest
+        return identity

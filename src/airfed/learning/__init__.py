@@ -1,1 +1,0 @@
-"""Data, partitions, models and local training."""

@@ -1,0 +1,1 @@
+"""Find, name and ship the user's code."""

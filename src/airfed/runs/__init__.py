@@ -1,1 +1,0 @@
-"""The experiment, the training loop, the run store and sweeps."""

@@ -1,0 +1,1 @@
+"""Models, trainers and the settings of local training."""

@@ -1,0 +1,110 @@
+"""Local training of a sequential network, for groups of devices at once."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from airfed.core.streams import Streams
+from airfed.training import compiled
+from airfed.training.grouped import GroupedNetwork
+from airfed.training.settings import Training
+from airfed.training.steps import Feed, Sgd, side_by_side, to_device
+
+GROUP_ACTIVATIONS = 1_200_000
+"""Activations in a group's widest layer: enough to fill the vector lanes, few enough for the cache."""
+_PASS_ACTIVATIONS = 2**21
+"""Activations in one pass. Larger batches are cut up, which bounds the memory."""
+_GPU_ROOM = 64
+"""How many times more of both a GPU takes."""
+
+
+class Together:
+    """Each group runs on one thread. The groups do not depend on the threads, so neither does the result."""
+
+    def __init__(
+        self, network: GroupedNetwork, names: list[str], feed: Feed, training: Training, threads: int
+    ) -> None:
+        self.network, self.names, self.feed, self.training, self.threads = (
+            network,
+            names,
+            feed,
+            training,
+            threads,
+        )
+        self._room = 1 if feed.device.type == "cpu" else _GPU_ROOM
+
+    def train(
+        self, params: Tensor, batches: Sequence[list[np.ndarray]], rate: float, _streams: Sequence[Streams]
+    ) -> tuple[Float[Tensor, "device param"], Float[Tensor, " device"]]:
+        largest = max(len(own[0]) for own in batches)
+        size = max(1, self._room * GROUP_ACTIVATIONS // (largest * self.network.widest))
+        updates = params.new_empty(len(batches), len(params))
+
+        def train_group(start: int) -> Tensor:
+            return self._train(params, batches[start : start + size], rate, updates[start : start + size])
+
+        return updates, torch.cat(side_by_side(train_group, range(0, len(batches), size), self.threads))
+
+    def _train(self, params: Tensor, batches: Sequence[list[np.ndarray]], rate: float, out: Tensor) -> Tensor:
+        weights = [weight.requires_grad_() for weight in self.network.replicate(params, len(batches))]
+        sgd, total = Sgd(weights, self.training, rate), params.new_zeros(len(batches), dtype=torch.float64)
+        stride = max(1, self._room * _PASS_ACTIVATIONS // (len(batches) * self.network.widest))
+        for step in itertools.zip_longest(*batches, fillvalue=np.empty(0, int)):
+            # A smaller batch is padded with samples of weight zero.
+            counts = np.array([len(batch) for batch in step])[:, None]
+            used = np.arange(counts.max()) < counts
+            samples: np.ndarray = np.zeros(used.shape, int)
+            samples[used] = np.concatenate(step)
+            shares = to_device(used / np.maximum(counts, 1), params.device).to(params.dtype)
+            gradients: Sequence[Tensor] = ()
+            for start in range(0, samples.shape[1], stride):
+                part = slice(start, start + stride)
+                losses, more = self._gradients(weights, samples[:, part], shares[:, part])
+                gradients = [a + b for a, b in zip(gradients, more, strict=True)] if gradients else more
+                total += losses
+            sgd.step(gradients, None if counts.all() else shares[:, 0].sign())
+        torch.cat([weight.detach().flatten(1) for weight in weights], dim=1, out=out).sub_(params)
+        return total / to_device(np.array([len(own) for own in batches]), params.device)
+
+    def _gradients(
+        self, weights: list[Tensor], samples: np.ndarray, shares: Tensor
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        network, (inputs, targets) = self.network, self.feed.take(samples)
+        if (
+            network.compiled
+            and network.compiled_whole
+            and self.feed.dataset.classes
+            and len(samples[0]) in compiled.BATCHES
+        ):
+            arrays = [weight.detach().numpy() for weight in weights]
+            sums, found = compiled.gradients(
+                network.paddings, arrays, inputs.numpy(), targets.numpy(), shares.numpy()
+            )
+            return torch.from_numpy(sums), list(map(torch.from_numpy, found))
+        with torch.enable_grad():
+            losses = self.feed.losses(network.forward(weights, inputs), targets)
+            return (losses.detach() * shares).sum(dim=1), torch.autograd.grad(losses, weights, shares)
+
+    def merge_buffers(self, shares: Float[Tensor, " device"]) -> None:
+        """Such a network has none."""
+
+    def predict(self, params: Tensor) -> Float[Tensor, "sample output"]:
+        weights, count = self.network.replicate(params, 1), len(self.feed.samples(test=True))
+        stride = max(1, self._room * _PASS_ACTIVATIONS // self.network.widest)
+
+        def predict_part(start: int) -> Tensor:
+            inputs, _ = self.feed.take(np.arange(start, min(start + stride, count)), test=True)
+            return self.network.forward(weights, inputs[None])[0]
+
+        return torch.cat(side_by_side(predict_part, range(0, count, stride), self.threads))
+
+    def state(self, params: Tensor) -> dict[str, Tensor]:
+        weights = self.network.replicate(params, 1)
+        return {name: weight[0] for name, weight in zip(self.names, weights, strict=True)}
+
+    def restore(self, state: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([state[name].flatten() for name in self.names])

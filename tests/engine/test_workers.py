@@ -1,0 +1,226 @@
+"""Sweeps on several workers and on Ray, and what a kill, a lost node or a full disk does to them."""
+
+import errno
+import gc
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from support import TINY, numbers
+
+import airfed
+from airfed.engine import cluster, driver
+from airfed.training.federation import Federation
+
+SWEEP = {"sweep.seed": [0, 1, 2, 3], "link.port_rule": "rule:choose", "rounds": 6}
+RULE = """
+import os, time
+
+def choose(candidates):
+    from helper import cheapest
+    time.sleep(float(os.environ.get("SLOW", 0)))
+    return cheapest(candidates)
+"""
+HELPER = "def cheapest(candidates):\n    return candidates.cost.argmin(axis=2)\n"
+FATES = """
+import os, pathlib
+
+def choose(candidates, fate):
+    if fate == "raises":
+        raise KeyError("my mistake")
+    if fate == "dies" or (fate == "dies once" and not os.path.exists(fate)):
+        pathlib.Path(fate).touch()
+        os._exit(9)
+    return candidates.cost.argmin(axis=2)
+"""
+COMMAND = """
+import signal, sys
+from airfed.cli.main import app
+from airfed.engine import driver
+# Tests that run as a background job would hand down an ignored Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+driver.CHECKPOINT_SECONDS = 0
+app(sys.argv[1:])
+"""
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """An experiment with a plug-in of two files, and its numbers from one process."""
+    folder = tmp_path_factory.mktemp("sweep")
+    for name, text in {"tiny.toml": TINY, "rule.py": RULE, "helper.py": HELPER}.items():
+        (folder / name).write_text(text)
+    return folder / "tiny.toml", all_numbers(run(folder / "tiny.toml", out=folder / "out", workers=1))
+
+
+def run(path, overrides=SWEEP, out="out", **options):
+    return airfed.run(path, overrides, out=out, threads=1, progress=False, **options)
+
+
+def all_numbers(results):
+    return [numbers(one) for one in results.runs]
+
+
+def start(path, *options, slow=0.03):
+    sets = [f"--set={key}={value}" for key, value in SWEEP.items()]
+    return subprocess.Popen(
+        [
+            sys.executable,
+            "-c",
+            COMMAND,
+            "run",
+            str(path),
+            "--out=out",
+            "--threads=1",
+            "--json",
+            *sets,
+            *options,
+        ],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        env=os.environ | {"SLOW": str(slow)},
+    )
+
+
+def stored_rounds():
+    return sum(json.loads(file.read_text())["rounds"] for file in Path("out/runs").glob("*/manifest.json"))
+
+
+def wait_for_rounds(count, process):
+    while stored_rounds() < count:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
+
+
+def test_two_workers_give_the_bits_of_one(sweep, monkeypatch):
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+
+    assert all_numbers(run(sweep[0], workers=2)) == sweep[1]
+
+
+def test_a_sweep_killed_at_random_moments_resumes_to_the_same_bits(sweep):
+    moments = random.Random(0)
+    for workers in (2, 1, 1):
+        process = start(sweep[0], f"--workers={workers}")
+        wait_for_rounds(stored_rounds() + moments.randint(1, 4), process)
+        time.sleep(moments.uniform(0, 0.08))
+        process.kill()
+        process.communicate(timeout=60)  # The pipes close only when the orphaned workers have ended too.
+
+    assert 0 < stored_rounds() < 24
+    assert all_numbers(run(sweep[0])) == sweep[1]
+
+
+def test_ctrl_c_stops_cleanly_and_the_sweep_goes_on(sweep):
+    process = start(sweep[0], "--workers=2", slow=0.2)
+    wait_for_rounds(1, process)
+
+    os.killpg(process.pid, signal.SIGINT)
+    _, errors = process.communicate(timeout=60)
+
+    assert process.returncode == 130
+    assert "Stopped" in errors and "Traceback" not in errors
+    assert all_numbers(run(sweep[0])) == sweep[1]
+
+
+def test_two_commands_on_one_folder_share_the_work(sweep):
+    processes = [start(sweep[0], "--workers=1") for _ in range(2)]
+
+    outputs = [json.loads(process.communicate(timeout=120)[0]) for process in processes]
+
+    assert outputs[0] == outputs[1]
+    assert stored_rounds() == 24
+    assert all_numbers(run(sweep[0])) == sweep[1]
+
+
+def test_a_failed_run_or_a_dead_worker_does_not_stop_the_rest(tiny):
+    Path("fates.py").write_text(FATES)
+    fates = {
+        "link.port_rule": "fates:choose",
+        "sweep.link.port_rule.fate": ["dies", "raises", "dies once", "ok"],
+    }
+
+    dies, raises, once, fine = run(tiny, fates, workers=2).runs
+
+    assert (dies.status, raises.status) == ("failed", "failed")
+    assert "worker died" in dies.error
+    assert "fates.py" in raises.error and 'raise KeyError("my mistake")' in raises.error
+    assert numbers(once) == numbers(fine) and fine.status == "completed"
+
+
+def test_a_full_disk_gets_a_message_and_loses_no_finished_run(tiny, cli, monkeypatch):
+    arguments = "run", tiny, "--out", "out", "--set", "sweep.seed=[0, 1]"
+    expected, fsync = all_numbers(run(tiny, {"sweep.seed": [0, 1]}, "direct")), os.fsync
+
+    def full_after_one_run(file):
+        if stored_rounds() >= 4 and len(list(Path("out/runs").glob("*/manifest.json"))) == 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_after_one_run)
+        result = cli(*arguments)
+
+    assert result.exit_code == 1 and "No space left" in result.stderr
+    assert sorted(one.status for one in airfed.load_results("out").runs) == ["completed", "unfinished"]
+    assert all_numbers(run(tiny, {"sweep.seed": [0, 1]})) == expected
+
+
+def test_runs_leave_no_models_or_updates_behind(tiny):
+    def held():
+        gc.collect()
+        return sum(type(thing) in (Federation, torch.Tensor, driver.Work) for thing in gc.get_objects())
+
+    run(tiny, {"rounds": 1})
+    before = held()
+    run(tiny, {"rounds": 1, "sweep.seed": range(20)}, workers=1)
+
+    assert held() == before
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "127.0.0.1"])
+def test_a_cluster_that_is_not_there_is_refused(tiny, cli, address):
+    pytest.importorskip("ray")
+
+    result = cli("run", tiny, "--ray", address)
+
+    assert result.exit_code == 2 and "not a running cluster" in result.stderr
+
+
+def test_a_local_ray_cluster_gives_the_same_bits(sweep):
+    pytest.importorskip("ray")
+
+    assert all_numbers(run(sweep[0], ray="local")) == sweep[1]
+
+
+def test_a_ray_cluster_that_loses_a_node_gives_the_same_bits(sweep, monkeypatch):
+    ray = pytest.importorskip("ray")
+    from ray.cluster_utils import Cluster
+
+    monkeypatch.setenv("SLOW", "0.05")
+    with cluster.no_cloud_lookup():
+        nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+        doomed = nodes.add_node(num_cpus=1)
+    try:
+        process = start(sweep[0], f"--ray={nodes.address}")
+        while sum(bool(file.stat().st_size) for file in Path("out/runs").glob("*/metrics.jsonl")) < 2:
+            wait_for_rounds(1, process)
+        before = stored_rounds()
+        nodes.remove_node(doomed, allow_graceful=False)
+        _, errors = process.communicate(timeout=240)
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
+
+    assert process.returncode == 0, errors
+    assert before < 24 == stored_rounds()
+    assert all_numbers(run(sweep[0])) == sweep[1]

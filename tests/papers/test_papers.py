@@ -1,0 +1,133 @@
+"""FAir-FL's bounds, the rules behind the verdicts, and the reproductions."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import j0
+from support import write_idx
+
+import airfed
+from airfed import bounds
+from airfed.papers import fair_fl, fair_fl_bounds
+from airfed.papers.claims import Claim, Difference, Lab
+
+KNOWN = fair_fl_bounds.KNOWN
+
+
+@pytest.mark.parametrize("true_pass", [False, True])
+def test_the_bounds_equal_the_printed_formulas(true_pass):
+    c = replace(KNOWN, smoothness=1.7, gradient_variance=0.6, noise_power=1e-5)
+    k, s2, d2, lam, M, E, T, F, N, U = 1.7, 0.6, 0.25, 1e-3, 4, 2, 1000, 16, 2, 5
+    P, N0, tau, gap, inverse = 1e-3, 1e-5, 0.5, 50, 321.0
+    p = math.exp(-(tau**2) if true_pass else -tau)
+    mu = min(j0(2 * math.pi * 0.5 * u / (U - 1)) for u in range(U))
+    omega = 2 - (1 - math.exp(-(tau**2) / (2 * (1 - mu**2)))) ** (F * M * U)
+    c1, c2, c3 = 32 * lam * k * M * E * s2, 32 * lam * k * M**2 * E * d2, lam * k * E + 1 / p
+
+    one, lemma = bounds.theorem_1(c, inverse, true_pass=true_pass), bounds.lemma_1(c, 3.0)
+    two = bounds.theorem_2(c, true_pass=true_pass)
+
+    noise = 4 * k * N0 * F / (lam * p * E * T) * T * inverse
+    assert one.value == pytest.approx(8 * gap / (lam * p * E * T) + (c1 + c2) * c3 + noise)
+    assert lemma.value == pytest.approx(8 * lam**2 * M * E**2 * F * omega / (P * tau**2) * (s2 + M * d2 + 3))
+    wide = c3 + N0 * F**2 * N * omega / (p * P * tau**2)
+    assert two.value == pytest.approx(16 * gap / (lam * p * E * T) + 2 * (c1 + c2) * wide)
+    assert one.step_limit == pytest.approx(p / (32 * k * M * E))
+    assert lemma.step_limit == pytest.approx(1 / (2 * math.sqrt(2) * k * E))
+    assert two.step_limit == pytest.approx(P * tau**2 * p / (64 * k * N0 * M * E * F**2 * N * omega))
+    assert (one.applies, lemma.applies, two.applies) == (True, True, False)
+
+
+def test_the_bounds_hold_on_a_problem_with_known_constants():
+    course = fair_fl_bounds.simulate(KNOWN, seeds=1)
+
+    # Without noise, the gradient shrinks by 1 - λκE times the chance to pass, in each round.
+    decay = np.log(course.squared_gradients[300] / course.squared_gradients[0]) / (-2 * 300 * 2e-3)
+    assert course.squared_gradients[0] == pytest.approx(100) and math.exp(-0.25) < decay < 1
+    for bound in fair_fl_bounds.theorems(KNOWN, course).values():
+        assert bound.applies and bound.value > course.squared_gradients.mean()
+    assert all(bounds.lemma_1(KNOWN, g).value > x for g, x in zip(*vars(course).values(), strict=True))
+
+
+def test_constants_that_mean_nothing_are_refused():
+    with pytest.raises(airfed.InputError, match="smoothness"):
+        replace(KNOWN, smoothness=0)
+
+
+@pytest.mark.parametrize(
+    ("differences", "gain", "level"),
+    [
+        ([5, 5.1, 5.2], "holds", "fails"),
+        ([0, 0.01, -0.01], "fails", "holds"),
+        ([2, -1, 0.5], "inconclusive", "inconclusive"),
+        ([1.5], "inconclusive", "inconclusive"),
+        ([-4], "fails", "fails"),
+    ],
+)
+def test_verdicts_follow_the_interval(differences, gain, level):
+    difference = Difference.between(np.array(differences), 0)
+
+    assert (difference.is_gain()[0], difference.is_within(1)[0]) == (gain, level)
+
+
+def test_a_claim_about_all_cases_fails_with_one():
+    cases = [("a", ("holds", "1")), ("b", ("inconclusive", "2")), ("c", ("fails", "3"))]
+
+    verdicts = [Claim.of_cases("", "", dict(cases[:count])).verdict for count in (1, 2, 3)]
+
+    assert verdicts == ["holds", "inconclusive", "fails"]
+
+
+def test_figures_share_their_runs_and_judge_what_was_measured(cli_json):
+    small = ["--quick", "--set=rounds=1", "--set=data.devices=2", "--set=training.local_steps=1"]
+
+    third, fourth = (cli_json("reproduce", f"fair-fl-{number}", *small) for number in (3, 4))
+
+    assert len(list(Path("results/papers/runs").glob("*/manifest.json"))) == 16
+    assert "quick" in third["title"] and "rounds = 1" in third["title"] and Path(fourth["figure"]).exists()
+    verdicts = {claim["claim"]: claim["verdict"] for claim in third["claims"] + fourth["claims"]}
+    assert verdicts["A fluid antenna reaches a high accuracy at every power"] == "fails"
+    assert verdicts["More power means less noise"] == "holds"
+
+
+def test_a_quick_cifar_figure_gives_no_verdict_on_accuracy(tmp_path):
+    stand_in = {"data": {"kind": "mnist", "path": write_idx(tmp_path / "d"), "devices": 2}, "model": "linear"}
+
+    def run(name, overrides):
+        return airfed.run(name, {**overrides, **stand_in, "rounds": 1}, progress=False)
+
+    findings = [
+        figure(Lab(run, airfed.design, quick=True)) for figure in (fair_fl.figure_5, fair_fl.figure_6)
+    ]
+
+    claims = {claim.claim: claim.verdict for one in findings for claim in one.claims}
+    assert claims["The fixed antenna fails to learn at -2 dBm"] == "inconclusive"
+    assert claims["At low power, devices pick the ports with the least noise"] == "holds"
+
+
+@pytest.mark.parametrize(
+    ("figure", "verdicts"),
+    [
+        ("swarm-2", ["fails", "holds"]),
+        ("swarm-3", ["holds", "holds"]),
+        ("swarm-4", ["fails", "holds", "holds"]),
+    ],
+)
+def test_the_swarm_figures(figure, verdicts):
+    done = airfed.reproduce(figure, quick=True)
+
+    assert list(done.claims["verdict"][: len(verdicts)]) == verdicts
+    assert done.path.with_suffix(".pdf").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["fair-fl-7"], "not a figure"), (["fair-fl-3", "--set=link.max_power=1 W"], "claims rest on it")],
+)
+def test_a_bad_request_is_refused(cli, arguments, cause):
+    result = cli("reproduce", *arguments)
+
+    assert result.exit_code == 2 and cause in result.stderr
