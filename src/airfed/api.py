@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from airfed.core.errors import AirfedWarning, InputError, RunError, suggest
+from airfed.core.text import finite
 from airfed.data.partitions import PARTITIONS
 from airfed.engine import link_statistics
 from airfed.engine.driver import run_jobs
@@ -30,7 +31,7 @@ from airfed.radio.spectra import SPECTRA
 from airfed.report.designs import Design as Design
 from airfed.report.results import Results
 from airfed.store.folder import Run as Run
-from airfed.store.folder import finite, read_runs
+from airfed.store.folder import read_runs
 from airfed.swarm.allocations import ALLOCATIONS
 from airfed.training.models import MODELS
 from airfed.training.settings import SCHEDULES

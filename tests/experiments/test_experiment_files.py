@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support import CASES
 
-from airfed.analysis.series import leaves
+from airfed.core.text import leaves
 from airfed.experiments.sweep import expand, parse_override, read_toml
 from airfed.store.folder import run_name
 

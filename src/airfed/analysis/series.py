@@ -4,14 +4,14 @@ import collections
 import functools
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from airfed.core.component import as_toml
+from airfed.core.text import as_text, leaves
 from airfed.store.folder import Run
 
 POOLED = ("completed", "exhausted")
@@ -76,25 +76,6 @@ def _t_quantile(count: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, 0.975))
-
-
-def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the dotted key and value of each setting. Lists of tables are opened, and other lists are not."""
-    if isinstance(value, list) and value and isinstance(value[0], Mapping):
-        value = dict(enumerate(value))
-    if not isinstance(value, Mapping):
-        yield key, value
-        return
-    for name, entry in value.items():
-        yield from leaves(entry, f"{key}.{name}" if key else name)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else as_toml(value)
-
-
-def as_number(value: float | None, form: str = ".4g") -> str:
-    return "-" if value is None or math.isnan(value) else format(value, form)
 
 
 def pool(runs: Sequence[Run]) -> list[Series]:

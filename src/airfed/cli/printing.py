@@ -65,7 +65,7 @@ def say(message: str) -> None:
 
 
 def print_json(document: Any) -> None:
-    from airfed.store.folder import finite
+    from airfed.core.text import finite
 
     print(json.dumps(finite(document), indent=1, allow_nan=False))
 
@@ -76,7 +76,7 @@ def print_table(frame: pd.DataFrame) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from airfed.analysis.series import as_number, as_text
+    from airfed.core.text import as_number, as_text
 
     table = Table(
         *(Column(Text(name), overflow="fold") for name in frame), box=box.SIMPLE_HEAD, pad_edge=False
@@ -89,7 +89,7 @@ def print_table(frame: pd.DataFrame) -> None:
 
 
 def print_designs(designs: list[Design], *, tables: bool) -> None:
-    from airfed.experiments.sweep import describe
+    from airfed.core.text import describe
     from airfed.report.designs import compare
 
     labels = [describe(one["point"]) for one in designs]

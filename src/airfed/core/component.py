@@ -1,25 +1,15 @@
-"""Settings classes, and the lookup that turns a `kind` into one."""
+"""Settings classes that carry their own behaviour."""
 
-import datetime
-import json
-import textwrap
-from collections.abc import Callable, Mapping
+import abc
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
-from pydantic_core import ErrorDetails, core_schema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
-from airfed.core.errors import InputError, SettingError, suggest
+from airfed.core.errors import UnknownSetting, suggest
 from airfed.core.units import Quantity
 
 # Strict, so that `true` and "5" are refused where a number belongs.
@@ -29,13 +19,44 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What the points of one sweep share while they are validated. It is pydantic's context."""
+
+    folder: Path = field(default_factory=Path.cwd)
+    """To which paths are relative."""
+    datasets: dict[Any, Any] = field(default_factory=dict)
+    """Those that are loaded already. A later command reads anew, since they may have changed."""
+    read_on_import: list[str] = field(default_factory=list)
+    """The files that plug-ins opened while they were imported."""
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """No other command has it."""
+
+    @classmethod
+    def of(cls, context: object) -> Self:
+        return context if isinstance(context, cls) else cls()
+
+
 def _beside_experiment(path: Path, info: ValidationInfo) -> Path:
-    folder = (info.context or {}).get("folder", Path())
-    return (folder / path.expanduser()).resolve()
+    return (Surroundings.of(info.context).folder / path.expanduser()).resolve()
 
 
 InputPath = Annotated[Path, AfterValidator(_beside_experiment)]
 """A path, relative to the experiment file."""
+
+
+class StandIn(abc.ABC):
+    """Fills a component's place without being one, as a plug-in does."""
+
+    @abc.abstractmethod
+    def identity(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def former_identity(self) -> dict[str, Any]:
+        """Return the identity that release 0.1.0 gave it."""
+
+    @abc.abstractmethod
+    def model_dump(self, **options: Any) -> dict[str, Any]: ...
 
 
 class Component(BaseModel):
@@ -43,18 +64,33 @@ class Component(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
 
+    revision: ClassVar[int] = 0
+    """Raised when a correction changes a built-in component's numbers. Older runs are then not reused."""
+
+    @classmethod
+    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
+        """Return the revision that counts at these settings, since a correction may touch only some."""
+        return cls.revision
+
     @model_validator(mode="before")
     @classmethod
     def _offer_nearest_key(cls, table: Any) -> Any:
-        for key in table if isinstance(table, Mapping) else ():
+        if not isinstance(table, Mapping):
+            return table
+        for key in table:
             if key not in cls.model_fields:
                 owner = f' of "{table["kind"]}"' if "kind" in cls.model_fields and "kind" in table else ""
-                valid = cls.model_fields.keys() - {"kind"}
-                for name, field in cls.model_fields.items():
-                    if isinstance(field.default, Component) and key in type(field.default).model_fields:
-                        valid = {f"{name}.{key}"}
-                raise SettingError(str(key), f"is not a setting{owner}. {suggest(str(key), valid)}")
+                advice = suggest(str(key), cls._keys_to_offer(key))
+                raise UnknownSetting(str(key), f"is not a setting{owner}. {advice}")
         return table
+
+    @classmethod
+    def _keys_to_offer(cls, unknown: str) -> set[str]:
+        """A key that belongs one table further down is offered with its table."""
+        for name, setting in reversed(cls.model_fields.items()):
+            if isinstance(setting.default, Component) and unknown in type(setting.default).model_fields:
+                return {f"{name}.{unknown}"}
+        return cls.model_fields.keys() - {"kind"}
 
     @model_validator(mode="before")
     @classmethod
@@ -62,17 +98,19 @@ class Component(BaseModel):
         """Let `channel.ports = 5` change the default channel, without naming it."""
         if not isinstance(table, Mapping):
             return table
-        kinds = {name: getattr(field.default, "kind", None) for name, field in cls.model_fields.items()}
-        return {
-            key: {"kind": kinds[key], **value} if kinds.get(key) and isinstance(value, Mapping) else value
-            for key, value in table.items()
-        }
+        completed = dict(table)
+        for name, setting in cls.model_fields.items():
+            default_kind = getattr(setting.default, "kind", None)
+            if default_kind and isinstance(table.get(name), Mapping):
+                completed[name] = {"kind": default_kind, **table[name]}
+        return completed
 
     def is_default(self, name: str) -> bool:
-        field, value = type(self).model_fields[name], getattr(self, name)
-        if isinstance(value, Quantity) and isinstance(field.default, str):
-            return value == value.units.parse(field.default)
-        return bool(value == field.default)
+        value = getattr(self, name)
+        default = type(self).model_fields[name].default
+        if isinstance(value, Quantity) and isinstance(default, str):
+            return value == value.units.parse(default)
+        return bool(value == default)
 
     def identity(self) -> dict[str, Any]:
         """Return the settings in SI, without those at their default, so that a new one renames no run."""
@@ -82,106 +120,10 @@ class Component(BaseModel):
 def _identity(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_identity(entry) for entry in value]
-    if hasattr(value, "identity"):
+    if isinstance(value, Component | StandIn):
         return value.identity()
-    if isinstance(value, float | Path):
-        return float(value) if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, Path):
+        return str(value)
     return value
-
-
-def name_of(value: object) -> str:
-    """Return the name of a function, a class or an object's class."""
-    return str(value) if isinstance(value, Path) else getattr(value, "__name__", type(value).__name__)
-
-
-class Kinds:
-    """The components that can fill one role. As a field's annotation, it picks one by `kind`."""
-
-    def __init__(
-        self,
-        role: str,
-        *classes: type[Component],
-        plugin: Callable[[Any, Mapping[str, Any], Any], Any] | None = None,
-    ) -> None:
-        """`plugin` makes a component of the user's `kind`, the table's other keys and the context."""
-        self.role, self.plugin = role, plugin
-        self.classes = {cls.model_fields["kind"].default: cls for cls in classes}
-
-    def build(self, typed: object, info: core_schema.ValidationInfo) -> Any:
-        if type(typed) in self.classes.values() or hasattr(type(typed), "check_settings"):
-            return typed
-        table = dict(typed) if isinstance(typed, Mapping) else {"kind": typed}
-        if "kind" not in table:
-            raise SettingError("kind", f"is missing. {suggest('', self.classes)}")
-        kind = table["kind"]
-        if isinstance(kind, str) and kind in self.classes:
-            return self.classes[kind].model_validate(table, context=info.context)
-        plain = kind is None or isinstance(kind, int | float | list | dict)
-        if self.plugin and (":" in kind if isinstance(kind, str) else not plain):
-            return self.plugin(table.pop("kind"), table, info.context)
-        if not isinstance(typed, str | Mapping):
-            raise ValueError(f"must be a name or a table with a `kind`. {suggest('', self.classes)}")
-        reason = f"is not a known {self.role}. {suggest(str(kind), self.classes)}"
-        if isinstance(typed, str):
-            raise ValueError(reason)
-        raise SettingError("kind", f"= {as_toml(kind)} {reason}")
-
-    def make(self, given: object) -> Any:
-        """Return the component that `given` would be in an experiment in the working folder."""
-        try:
-            return TypeAdapter(Annotated[Any, self]).validate_python(given, context={"folder": Path.cwd()})
-        except ValidationError as error:
-            raise InputError(
-                "\n".join(f"{self.role}: {fault.strip()}" for fault in explain(error))
-            ) from error
-
-    def __get_pydantic_core_schema__(self, _source: Any, _handler: Any) -> core_schema.CoreSchema:
-        return core_schema.with_info_plain_validator_function(
-            self.build,
-            serialization=core_schema.plain_serializer_function_ser_schema(_dump, info_arg=True),
-        )
-
-
-def _dump(component: Any, info: core_schema.SerializationInfo) -> dict[str, Any]:
-    return component.model_dump(mode=info.mode, context=info.context)
-
-
-def as_toml(value: object) -> str:
-    """Return `value` much as it is typed in an experiment file."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key} = {as_toml(entry)}" for key, entry in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(as_toml, value)) + "]"
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False, default=_shown)
-
-
-def _shown(value: object) -> str:
-    return str(value) if isinstance(value, datetime.date | datetime.time) else name_of(value)
-
-
-def explain(error: ValidationError) -> list[str]:
-    """Return one sentence for each fault: the key, the value and what to write instead."""
-    return [_explain(detail) for detail in error.errors()]
-
-
-def _explain(detail: ErrorDetails) -> str:
-    path = [str(part) for part in detail["loc"]]
-    cause = detail.get("ctx", {}).get("error")
-    if isinstance(cause, SettingError):
-        return f"{'.'.join([*path, cause.key])} {cause.reason}"
-    key = ".".join(path)
-    if detail["type"] == "missing":
-        return f"{key} is missing, and has no default."
-    if cause is not None:
-        reason = str(cause)
-    elif detail["type"] == "less_than_equal":
-        reason = f"is past the limit of {detail['ctx']['le']:,}."
-    elif detail["type"] == "too_long":
-        reason = f"is past the limit of {detail['ctx']['max_length']:,} entries."
-    elif detail["type"] == "tuple_type":
-        reason = "must be a list, in square brackets."
-    elif detail["type"] == "model_type":
-        reason = "must be a table."
-    else:
-        reason = detail["msg"].replace("Input should", "must").replace("a valid ", "of the type ") + "."
-    return f"{key} = {textwrap.shorten(as_toml(detail['input']), 100, placeholder=' ...')} {reason}"

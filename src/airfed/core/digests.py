@@ -1,8 +1,12 @@
 """Short names for content."""
 
 import hashlib
+import json
+from typing import Any
 
 import numpy as np
+
+_LENGTH = 16
 
 
 def digest_of(*arrays: np.ndarray) -> str:
@@ -10,4 +14,8 @@ def digest_of(*arrays: np.ndarray) -> str:
     for array in arrays:
         digest.update(repr(array.shape).encode())
         digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:_LENGTH]
+
+
+def digest_of_json(document: Any) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:_LENGTH]

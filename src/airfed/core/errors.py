@@ -20,6 +20,10 @@ class SettingError(InputError):
         return f"{self.key} {self.reason}"
 
 
+class UnknownSetting(SettingError):
+    """A table holds a key that it does not take."""
+
+
 class RunError(Exception):
     """A plug-in raised an error while it was set up, or a needed run failed. Holds the traceback."""
 
@@ -31,9 +35,9 @@ class AirfedWarning(UserWarning):
 def suggest(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid word, or else all of them."""
     options = sorted(valid)
-    nearest = difflib.get_close_matches(word.lower(), options, n=1) or [
-        option for option in options if len(word) > 2 and word.lower() in option
-    ]
+    nearest = difflib.get_close_matches(word.lower(), options, n=1)
+    if not nearest and len(word) > 2:
+        nearest = [option for option in options if word.lower() in option]
     if len(nearest) == 1:
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(options)}." if options else "Remove it."

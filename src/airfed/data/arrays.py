@@ -9,13 +9,15 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from airfed.core.component import Component, InputPath
+from airfed.core.component import Component, InputPath, Surroundings
 from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Devices, Samples, Shares, TestShare, hold_out, strata
 from airfed.data.partitions import PARTITIONS, Iid, Partition, deal
-from airfed.plugins.plugin import Plugin, blaming, folder_of
+from airfed.plugins.blame import blaming
+from airfed.plugins.building import Draft, call
+from airfed.plugins.plugin import Plugin
 
 MAX_VALUES = 2**30
 _KEYS = (("x_train", "y_train"), ("x_test", "y_test"))
@@ -33,8 +35,7 @@ class _InMemory(Component):
     _loaded: dict[Any, Dataset] = PrivateAttr(default_factory=dict)
 
     def model_post_init(self, context: Any) -> None:
-        # The points of one sweep share one data set. A later call reads anew, since it may have changed.
-        self._loaded = (context or {}).get("loaded", {})
+        self._loaded = Surroundings.of(context).datasets
 
     def origin(self) -> Any:
         """Return a key that is equal for equal samples."""
@@ -96,27 +97,45 @@ class Npz(_InMemory):
 
 
 class _Made(_InMemory):
-    _plugin: Plugin
+    _maker: Plugin
 
     def origin(self) -> Any:
-        return self._plugin
+        return self._maker
 
     def read(self) -> Any:
+        maker = self._maker
+        if not callable(maker.target):
+            return maker.target
         with seeded(0):
-            return self._plugin.call() if callable(self._plugin.target) else self._plugin.target
+            return call(maker.kind, maker.target, maker.settings, maker.folder)
 
 
-def user_data(kind: Any, table: Mapping[str, Any], context: Any) -> Plugin:
-    """Make a data set of the user's function, which gets the keys about the split only if it asks."""
-    shared = {key: value for key, value in table.items() if key in _InMemory.model_fields}
-    plugin = Plugin.find(kind, {key: table[key] for key in table if key not in shared}, folder_of(context))
-    made = _Made.model_validate(shared, context=context)
-    if callable(plugin.target):
-        asked = shared.keys() & inspect.signature(plugin.target).parameters.keys()
-        plugin = replace(plugin, settings=plugin.settings | {key: shared[key] for key in sorted(asked)})
-        plugin.check_settings()
-    made._plugin = plugin
-    return replace(plugin, target=made)
+class UserData(Plugin):
+    """The user's function or `Dataset`. Its samples count by their content, so its code names no run."""
+
+    @classmethod
+    def make(cls, kind: Any, table: Mapping[str, Any], surroundings: Surroundings) -> "UserData":
+        """The function gets the keys about the split only if it asks for them."""
+        shared = {key: value for key, value in table.items() if key in _InMemory.model_fields}
+        draft = Draft(kind, {key: table[key] for key in table if key not in shared}, surroundings)
+        made = _Made.model_validate(shared, context=surroundings)
+        if callable(draft.given):
+            asked = shared.keys() & inspect.signature(draft.given).parameters.keys()
+            draft.settings |= {key: shared[key] for key in sorted(asked)}
+            draft.check_settings()
+        made._maker = draft.finish(Plugin, draft.given)
+        former_name = replace(made._maker.former_name, is_sound=True)
+        return cls(**vars(made._maker) | {"target": made, "former_name": former_name})
+
+    def identity(self) -> dict[str, Any]:
+        return self.target.identity() | {"kind": self.kind}
+
+    def model_dump(self, **options: Any) -> dict[str, Any]:
+        return {key: value for key, value in super().model_dump(**options).items() if key != "source"}
+
+    @property
+    def unseen(self) -> None:
+        return None
 
 
 def _parts(given: Any) -> tuple[Any, Any]:

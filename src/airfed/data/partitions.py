@@ -5,11 +5,13 @@ from typing import Annotated, Literal, Protocol
 import numpy as np
 from pydantic import Field
 
-from airfed.core.component import Component, Count, Kinds, Number
+from airfed.core.component import Component, Count, Number
 from airfed.core.errors import SettingError
+from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
 from airfed.data.dataset import Shares
-from airfed.plugins.plugin import blaming, with_method
+from airfed.plugins.blame import blaming
+from airfed.plugins.building import WithMethod
 
 
 class Partition(Protocol):
@@ -68,7 +70,7 @@ class Shards(Component):
         return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
 
 
-PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, plugin=with_method("split", 3))
+PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, plugin=WithMethod("split", 3))
 
 
 def deal(partition: Partition, labels: np.ndarray, devices: int, streams: Streams) -> Shares:

@@ -10,10 +10,11 @@ from typing import Any
 from filelock import FileLock
 
 from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.text import finite
 from airfed.engine.tasks import describe_task
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for
-from airfed.store.folder import RESULTS, DamagedRun, Run, RunFolder, finite, run_name
+from airfed.store.folder import RESULTS, DamagedRun, Run, RunFolder, run_name
 from airfed.store.state import Checkpoint
 from airfed.training.settings import Cosine
 

@@ -12,7 +12,8 @@ from airfed.core.streams import Streams
 from airfed.experiments.sweep import Point
 from airfed.links.base import Round, carry
 from airfed.links.radio import RadioLink
-from airfed.plugins.plugin import blaming, unwrap
+from airfed.plugins.blame import blaming
+from airfed.plugins.plugin import unwrap
 
 MAX_SYMBOLS = 10_000_000
 _BLOCK_VALUES = 2**22

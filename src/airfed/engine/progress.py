@@ -6,7 +6,8 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from airfed.experiments.sweep import Point, describe
+from airfed.core.text import describe
+from airfed.experiments.sweep import Point
 
 
 class Bars:

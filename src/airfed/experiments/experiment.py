@@ -4,8 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from airfed.core.component import Component, Count, Kinds
-from airfed.data.arrays import Arrays, Npz, user_data
+from airfed.core.component import Component, Count
+from airfed.core.kinds import Kinds
+from airfed.data.arrays import Arrays, Npz, UserData
 from airfed.data.dataset import Data
 from airfed.data.images import Cifar10, FashionMnist, Mnist, Mnist5k
 from airfed.data.tables import Table
@@ -16,7 +17,7 @@ from airfed.plugins.plugin import unwrap
 from airfed.training.models import MODELS, LeNet, Model
 from airfed.training.settings import Training
 
-DATA = Kinds("data set", Mnist, Mnist5k, FashionMnist, Cifar10, Table, Npz, Arrays, plugin=user_data)
+DATA = Kinds("data set", Mnist, Mnist5k, FashionMnist, Cifar10, Table, Npz, Arrays, plugin=UserData.make)
 
 
 class Experiment(Component):

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from airfed.core.component import as_toml, explain
+from airfed.core.component import Surroundings
 from airfed.core.errors import InputError
+from airfed.core.faults import Fault, Mistake, faults
+from airfed.core.text import as_data, as_toml, describe
 from airfed.experiments.experiment import Experiment
 from airfed.plugins import sources
-from airfed.plugins.plugin import as_data
 
 MAX_POINTS = 10_000
 _SAMPLES = ("train", "test")
@@ -72,7 +73,7 @@ def expand(table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, 
         _check_axes(axes)
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
-    points, context = [], {"folder": folder, "loaded": {}}
+    points, context = [], Surroundings(folder)
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
         where = f"{source} (at {describe(values)})" if values else source
@@ -84,25 +85,21 @@ def expand(table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, 
             points.append(Point(as_data(values), Experiment.model_validate(settings, context=context), where))
         except ValidationError as error:
             raise InputError(
-                "\n".join(f"{where}: {_advise(fault, values)}" for fault in explain(error))
+                "\n".join(f"{where}: {_advise(fault, values)}" for fault in faults(error))
             ) from error
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
     return points
 
 
-def _advise(fault: str, swept: Mapping[str, Any]) -> str:
+def _advise(fault: Fault, swept: Mapping[str, Any]) -> str:
     """Add the cure for faults that come from mixing up settings and sweeps."""
-    key, _, rest = fault.partition(" ")
-    if rest.startswith("is not a setting") and any(axis == key or _inside(axis, key) for axis in swept):
+    key = fault.key
+    if fault.mistake is Mistake.UNKNOWN_KEY and any(axis == key or _inside(axis, key) for axis in swept):
         return f"{fault} The sweep sets it; --set 'sweep={{}}' removes the sweep."
-    if rest.startswith("= [") and "list" not in rest and key not in swept:
+    if fault.mistake is Mistake.LIST_FOR_ONE_VALUE and key not in swept:
         return f'{fault} To try several values, put them under [sweep], or write --set "sweep.{key}=[...]".'
-    return fault
-
-
-def describe(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} = {as_toml(value)}" for key, value in values.items())
+    return str(fault)
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,8 @@
 """The built-in links."""
 
-from airfed.core.component import Kinds
+from collections.abc import Set
+
+from airfed.core.kinds import Kinds
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
@@ -9,9 +11,16 @@ from airfed.links.ideal import Ideal
 from airfed.links.one_bit import OneBit
 from airfed.links.optimal_power import OptimalPower
 from airfed.links.over_the_air import OverTheAir
+from airfed.links.radio import STEP_STREAMS, RadioLink
 from airfed.links.swarm import SwarmLink
 from airfed.links.tight_scaling import TightScaling
-from airfed.plugins.plugin import with_method
+from airfed.plugins.building import WithMethod
+
+
+def _drew_from_the_steps_streams(link: object, words: Set[str]) -> bool:
+    """In release 0.1.0, a scheme that asked for one of these streams got the receiver's own numbers."""
+    return isinstance(link, RadioLink) and "streams" in words and bool(words & set(STEP_STREAMS))
+
 
 LINKS = Kinds(
     "link",
@@ -25,5 +34,5 @@ LINKS = Kinds(
     OneBit,
     Digital,
     SwarmLink,
-    plugin=with_method("aggregate", 3),
+    plugin=WithMethod("aggregate", 3, _drew_from_the_steps_streams),
 )

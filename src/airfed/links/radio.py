@@ -16,6 +16,8 @@ from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Strongest
 from airfed.training.task import Task
 
 MAX_GAINS_IN_A_SYMBOL = 2**24
+STEP_STREAMS = ("fading", "noise", "rounding")
+"""The addresses below a round's streams from which the built-in steps draw."""
 
 Threshold = Annotated[Number, Field(ge=1e-9, le=100)]
 Rule = Annotated[PortRule, PORT_RULES]

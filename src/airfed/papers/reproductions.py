@@ -12,7 +12,7 @@ import pandas as pd
 
 from airfed.core.errors import InputError, suggest
 from airfed.core.files import replace_file
-from airfed.experiments.sweep import describe
+from airfed.core.text import describe
 from airfed.papers import fair_fl, fair_fl_bounds, swarm
 from airfed.papers.claims import Findings, Lab
 from airfed.report.tables import as_csv

@@ -1,24 +1,22 @@
-"""The user's modules beside an experiment: found once, then imported from memory in any process.
+"""The user's modules: found once, then imported from memory in any process.
 
 So a worker runs the very source that named the run, without a shared disk and whatever is edited meanwhile.
 """
 
 import ast
-import functools
 import importlib.abc
 import importlib.util
-import site
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 
 @dataclass(frozen=True)
-class Source(importlib.abc.SourceLoader):
+class SourceFile(importlib.abc.SourceLoader):
     module: str
     path: str
     text: bytes
@@ -30,45 +28,37 @@ class Source(importlib.abc.SourceLoader):
         return self.text if path == self.path else Path(path).read_bytes()
 
 
-def is_library(module: str) -> bool:
-    """Tell whether a name belongs to Python, to airfed or to an installed package that is imported."""
-    top = module.partition(".")[0]
-    if top == "__main__":
-        return False
-    if top == "airfed" or top in sys.stdlib_module_names:
-        return True
-    file = getattr(sys.modules.get(top), "__file__", None)
-    return bool(file) and any(Path(str(file)).is_relative_to(folder) for folder in _library_folders())
-
-
-@functools.cache
-def _library_folders() -> list[str]:
-    return [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+SourceFiles = tuple[SourceFile, ...]
 
 
 def file_of(module: str, folder: Path) -> Path | None:
     base = folder.joinpath(*module.split("."))
-    return next((file for file in (base / "__init__.py", base.with_suffix(".py")) if file.is_file()), None)
+    for file in (base / "__init__.py", base.with_suffix(".py")):
+        if file.is_file():
+            return file
+    return None
 
 
-def gather(module: str, folder: Path) -> tuple[Source, ...]:
+def gather(module: str, folder: Path, is_foreign: Callable[[str], bool]) -> SourceFiles:
     """Return a module of `folder`, and all others there that it imports, even inside functions."""
-    found: dict[str, Source] = {}
+    found: dict[str, SourceFile] = {}
     wanted = [module]
     while wanted:
         name = wanted.pop()
-        if not name or name in found or is_library(name):
+        if not name or name in found or is_foreign(name):
             continue
         if file := file_of(name, folder):
-            found[name] = Source(name, str(file), file.read_bytes())
+            found[name] = SourceFile(name, str(file), file.read_bytes())
             wanted += _imports(found[name])
         elif any(other.startswith(f"{name}.") for other in found):
-            found[name] = Source(name, str(folder.joinpath(*name.split("."), "__init__.py")), b"")
-        wanted.append(name.rpartition(".")[0])
+            # A folder without an __init__.py is a package too.
+            found[name] = SourceFile(name, str(folder.joinpath(*name.split("."), "__init__.py")), b"")
+        parent, _, _ = name.rpartition(".")
+        wanted.append(parent)
     return tuple(found[name] for name in sorted(found))
 
 
-def _imports(source: Source) -> Iterator[str]:
+def _imports(source: SourceFile) -> Iterator[str]:
     package = source.module if source.is_package(source.module) else source.module.rpartition(".")[0]
     for node in ast.walk(ast.parse(source.text, source.path)):
         if isinstance(node, ast.Import):
@@ -80,9 +70,11 @@ def _imports(source: Source) -> Iterator[str]:
 
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, SourceFile] = {}
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, fullname: str, path: Any = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         source = self.sources.get(fullname)
         return importlib.util.spec_from_loader(fullname, source) if source else None
 
@@ -90,7 +82,7 @@ class _Finder(importlib.abc.MetaPathFinder):
 _FINDER = _Finder()
 
 
-def activate(sources: tuple[Source, ...]) -> None:
+def activate(sources: SourceFiles) -> None:
     """Make imports of these modules run exactly these sources."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
@@ -110,8 +102,8 @@ def forget(module: str) -> None:
 
 
 def _forget_all() -> None:
-    while _FINDER.sources:
-        sys.modules.pop(_FINDER.sources.popitem()[0], None)
+    reimport()
+    _FINDER.sources.clear()
 
 
 def reimport() -> None:

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from airfed.core.component import Kinds
-from airfed.plugins.plugin import with_method
+from airfed.core.kinds import Kinds
+from airfed.plugins.building import WithMethod
 from airfed.radio.fading import Blocks, Fading, IndependentPorts, Jakes, ReferencePort
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.measured import Measured
@@ -28,7 +28,7 @@ CHANNELS = Kinds(
     IndependentPorts,
     Measured,
     SionnaTdl,
-    plugin=with_method("draw", None),
+    plugin=WithMethod("draw"),
 )
 
 

@@ -1,13 +1,15 @@
 """Rules by which each device picks one port for an OFDM symbol."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from airfed.core.component import Component, Kinds, Positive
-from airfed.plugins.plugin import with_method
+from airfed.core.component import Component, Positive
+from airfed.core.kinds import Kinds
+from airfed.plugins.building import WithMethod
 from airfed.radio.gains import Chunk, Gains, namespace
 
 
@@ -153,7 +155,15 @@ class Random(Component):
 
 _ROBUST, _ACCURACY = Robust(), Accuracy()
 
-PORT_RULES = Kinds("port rule", Robust, Accuracy, Hybrid, Strongest, Random, plugin=with_method("choose", 1))
+
+def _may_draw(_rule: object, words: Set[str]) -> bool:
+    """In release 0.1.0, a rule got the channel's own random numbers from its chunk."""
+    return "chunk" in words
+
+
+PORT_RULES = Kinds(
+    "port rule", Robust, Accuracy, Hybrid, Strongest, Random, plugin=WithMethod("choose", 1, _may_draw)
+)
 
 
 def choose_checked(rule: PortRule, candidates: Candidates) -> Choice:

@@ -7,8 +7,9 @@ from jaxtyping import Complex, Float
 from pydantic import Field, model_validator
 
 from airfed.core import units
-from airfed.core.component import Component, Count, Kinds
+from airfed.core.component import Component, Count
 from airfed.core.errors import SettingError
+from airfed.core.kinds import Kinds
 
 MAX_TAPS = 128
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from airfed.analysis.series import as_number
+from airfed.core.text import as_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

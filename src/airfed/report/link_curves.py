@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from airfed.analysis.series import as_text, leaves
 from airfed.core.errors import InputError, suggest
+from airfed.core.text import as_text, leaves
 from airfed.report import style
 
 _PANELS = {"aggregation_error": "Aggregation error (relative MSE)", "outage": "Outage"}

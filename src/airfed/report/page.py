@@ -10,8 +10,9 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from airfed.analysis.series import CUMULATIVE, Series, as_number, as_text, leaves
+from airfed.analysis.series import CUMULATIVE, Series
 from airfed.core.files import replace_file
+from airfed.core.text import as_number, as_text, leaves
 from airfed.report import curves, style, tables
 from airfed.report.designs import Design, overview
 from airfed.store.folder import Run

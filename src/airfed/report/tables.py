@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.series import Series, as_number, as_text, mean_and_margin
+from airfed.analysis.series import Series, mean_and_margin
+from airfed.core.text import as_number, as_text
 from airfed.store.folder import Run
 
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")

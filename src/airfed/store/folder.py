@@ -8,7 +8,6 @@ import functools
 import hashlib
 import itertools
 import json
-import math
 import os
 import platform
 import statistics
@@ -25,6 +24,7 @@ from safetensors import SafetensorError
 
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
+from airfed.core.text import finite
 from airfed.store.state import Checkpoint, Segment, Status
 
 FORMAT = 1
@@ -97,15 +97,6 @@ def read_runs(out: Path) -> list[Run]:
     if not runs:
         raise InputError(f"{out} holds no runs. Name the folder that `airfed run` wrote to.")
     return [run for run in runs if run]
-
-
-def finite(value: Any) -> Any:
-    """Return `value` as strict JSON can hold it, with None for each number that is not finite."""
-    if isinstance(value, Mapping):
-        return {key: finite(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [finite(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @functools.cache

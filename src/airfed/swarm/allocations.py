@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from airfed.core import units
-from airfed.core.component import Component, Count, Kinds, Number
+from airfed.core.component import Component, Count, Number
 from airfed.core.errors import SettingError
+from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
 from airfed.swarm.problem import Allocation, Problem
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic import StrictBool
 
-from airfed.core.component import Component, Kinds
+from airfed.core.component import Component, Surroundings
 from airfed.core.errors import SettingError
+from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
 from airfed.data.dataset import Dataset
-from airfed.plugins.former_fingerprint import Fingerprint
-from airfed.plugins.plugin import Plugin, blaming, folder_of
+from airfed.plugins.blame import blaming
+from airfed.plugins.building import Draft, call
+from airfed.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
     import torch
@@ -96,34 +97,32 @@ class UserModel(Plugin):
     """Any `nn.Module`, or a class or function that makes one from the table's other keys."""
 
     @classmethod
-    def make(cls, kind: Any, settings: Mapping[str, Any], context: Any) -> UserModel:
+    def make(cls, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> UserModel:
         from torch import nn
 
-        model = cls.find(kind, settings, folder_of(context))
-        if not callable(model.target):
-            raise SettingError(
-                "kind", f'= "{model.kind}" must be an nn.Module, or a function that makes one.'
-            )
-        if not isinstance(model.target, nn.Module):
-            model.check_settings()
-            with seeded(0):
-                built = model.call()
-            # The weights may come from a file.
-            weights = built.state_dict() if isinstance(built, nn.Module) else None
-            return replace(model, source=Fingerprint(model.source, weights).digest)
-        if settings:
-            raise SettingError(next(iter(settings)), f'has no effect, since "{model.kind}" is built already.')
-        if any(weight._backward_hooks for weight in model.target.parameters()):
-            raise SettingError(
-                "kind", "has gradient hooks, which a copy loses. Give a function that builds it."
-            )
-        return model
+        draft = Draft(kind, settings, surroundings)
+        given = draft.given
+        if isinstance(given, nn.Module):
+            draft.refuse_settings()
+            if any(weight._backward_hooks for weight in given.parameters()):
+                raise draft.refusal("has gradient hooks, which a copy loses. Give a function that builds it.")
+            return draft.finish(cls, given)
+        if not callable(given):
+            raise draft.refusal("must be an nn.Module, or a function that makes one.")
+        # Its layers and weights may come from a file, so the network that it builds is named too.
+        built = draft.construct()
+        weights = built.state_dict() if isinstance(built, nn.Module) else None
+        draft.former_name = draft.former_name.with_state(weights)
+        return draft.finish(cls, given, built, formerly_seen=False)
 
     def build(self, dataset: Dataset) -> nn.Module:
         import torch
         from torch import nn
 
-        network = copy.deepcopy(self.target) if isinstance(self.target, nn.Module) else self.call()
+        if isinstance(self.target, nn.Module):
+            network = copy.deepcopy(self.target)
+        else:
+            network = call(self.kind, self.target, self.settings, self.folder)
         if not isinstance(network, nn.Module):
             raise self._refusal(f"must return an nn.Module, not a {type(network).__name__}.")
         if {weight.dtype for weight in network.parameters()} - {torch.float32, torch.float64}:

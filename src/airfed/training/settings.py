@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from airfed.core.component import Component, Count, Kinds, NonNegative, Positive
+from airfed.core.component import Component, Count, NonNegative, Positive
 from airfed.core.errors import SettingError
+from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
 
 

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from airfed.runs import driver, store
 
 import airfed
-from airfed.runs import driver, store
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))

@@ -1,27 +1,34 @@
-"""Digests of arrays, and of Python objects with the user's code behind them, the same in every process.
+"""The names that release 0.1.0 gave to plug-ins, under which its stored runs are still found.
 
-A pickle will not do: it holds addresses, file names and line numbers, and a notebook has no source file.
+The digest is frozen, faults and all. `plugins.naming` decides when it can be trusted.
 """
 
 import contextlib
 import dis
+import functools
 import hashlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from airfed.plugins.sources import is_library
+from airfed.core.component import StandIn
+from airfed.plugins.libraries import is_library, lies_among_libraries
 
 _BOOKKEEPING = ("__pydantic", "__dataclass", "_abc_", "__annotat", "__firstlineno", "__slotnames", "__signat")
 
 
-class Fingerprint:
+_LATER_CLASS_VARIABLES = {"revision"}
+
+
+class FormerDigest:
     def __init__(self, *values: Any) -> None:
-        self.modules: set[str] = set()
-        """The user's modules that were met."""
+        self.blind = False
+        """Whether it met an object that it cannot tell from others of its type."""
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, Any]] = {}
         self._add(values)
@@ -55,7 +62,7 @@ class Fingerprint:
         elif isinstance(value, list | tuple):
             yield from value
         elif isinstance(value, set | frozenset):
-            yield from sorted(Fingerprint(entry).digest for entry in value)
+            yield from sorted(FormerDigest(entry).digest for entry in value)
         elif isinstance(value, Mapping):
             # PyTorch keys its hooks by a counter of the process.
             yield from (
@@ -71,19 +78,24 @@ class Fingerprint:
             yield value.fget
         elif inner := getattr(value, "__wrapped__", None):
             yield inner
-        elif hasattr(type(value), "check_settings"):
-            yield value.identity()
+        elif isinstance(value, StandIn):
+            yield value.former_identity()
         else:
             yield type(value)
-            # What cannot be pickled, such as a lock or an open file, decides no result.
-            with contextlib.suppress(Exception):
-                reduced = value.__reduce_ex__(4)
-                yield from (list(part) if isinstance(part, Iterator) else part for part in reduced[1:])
+            yield from self._pickled(value)
+
+    def _pickled(self, value: object) -> list[Any]:
+        try:
+            reduced = value.__reduce_ex__(4)
+        except Exception:
+            self.blind = True
+            return []
+        self.blind |= isinstance(reduced, str)
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
 
     def _module(self, module: ModuleType) -> Iterator[Any]:
         yield module.__name__
         if not is_library(module.__name__) and getattr(module, "__file__", None):
-            self.modules.add(module.__name__)
             yield {name: value for name, value in vars(module).items() if not name.startswith("__")}
 
     def _definition(self, value: Any) -> Iterator[Any]:
@@ -93,10 +105,12 @@ class Fingerprint:
             # A library's decorator may stand in front of the user's function.
             yield getattr(value, "__wrapped__", None)
             return
-        self.modules.add(module)
         if isinstance(value, type):
             yield value.__bases__
-            yield {name: v for name, v in vars(value).items() if not name.startswith(_BOOKKEEPING)}
+            members = {name: v for name, v in vars(value).items() if not name.startswith(_BOOKKEEPING)}
+            if "__class_vars__" in members:
+                members["__class_vars__"] = members["__class_vars__"] - _LATER_CLASS_VARIABLES
+            yield members
             return
         yield value.__code__, value.__defaults__, value.__kwdefaults__
         yield [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
@@ -116,3 +130,31 @@ def _is_filled(cell: CellType) -> bool:
     except ValueError:
         return False
     return True
+
+
+_watchers: list[list[str]] = []
+
+
+@contextlib.contextmanager
+def watching_files(opened: list[str]) -> Iterator[None]:
+    """Add to `opened` the user's files, other than code, that are opened in here."""
+    _listen()
+    _watchers.append(opened)
+    try:
+        yield
+    finally:
+        _watchers.pop()
+
+
+@functools.cache
+def _listen() -> None:
+    """Python never removes such a hook, so one serves all."""
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if _watchers and event == "open" and not isinstance(arguments[0], int):
+            path = Path(os.fsdecode(arguments[0]))
+            is_code = path.suffix == ".py" or "__pycache__" in path.parts
+            if not (is_code or lies_among_libraries(path)):
+                _watchers[-1].append(str(path))
+
+    sys.addaudithook(hear)

@@ -1,0 +1,132 @@
+"""From what the user gave to a named plug-in."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from airfed.core.component import Component, Surroundings
+from airfed.core.errors import SettingError, UnknownSetting, suggest
+from airfed.core.streams import seeded
+from airfed.plugins.blame import blaming
+from airfed.plugins.finding import find
+from airfed.plugins.former_names import watching_files
+from airfed.plugins.naming import FormerName, name_plugin, took_outside_input
+from airfed.plugins.plugin import Plugin
+
+SomePlugin = TypeVar("SomePlugin", bound=Plugin)
+
+
+def call(kind: str, function: Callable[..., Any], settings: Mapping[str, Any], folder: Path) -> Any:
+    """Call the user's function in the experiment's folder, if this machine has it."""
+    with blaming(kind), contextlib.chdir(folder if folder.is_dir() else "."):
+        return function(**settings)
+
+
+class Draft:
+    """A plug-in in the making."""
+
+    def __init__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> None:
+        self._found = find(kind, surroundings)
+        self._surroundings = surroundings
+        self._read_in_building: list[str] = []
+        self.kind = self._found.kind
+        self.given = self._found.given
+        self.settings = dict(settings)
+        self.former_name = FormerName.before_building(self._found, settings)
+
+    def check_settings(self, arguments: int = 0) -> None:
+        """Refuse missing keys, and those that the function does not take after its `arguments`."""
+        signature = inspect.signature(self.given)
+        parameters = list(signature.parameters.values())[arguments:]
+        names = [parameter.name for parameter in parameters]
+        takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
+        for key in self.settings:
+            if key not in names and not takes_any:
+                raise UnknownSetting(key, f'is not a setting of "{self.kind}". {suggest(key, names)}')
+        try:
+            signature.bind(*range(arguments), **self.settings)
+        except TypeError as error:
+            raise self.refusal(f"cannot be called with the other keys of its table: {error}.") from error
+
+    def refuse_settings(self) -> None:
+        for key in self.settings:
+            raise SettingError(key, f'has no effect, since "{self.kind}" is an object and is built already.')
+
+    def refusal(self, reason: str) -> SettingError:
+        return SettingError("kind", f'= "{self.kind}" {reason}')
+
+    def construct(self) -> Any:
+        """Return what the user's class or function makes of the settings."""
+        # What a constructor draws must be the same each time, or its runs would never be resumed.
+        with seeded(0), watching_files(self._read_in_building):
+            if isinstance(self.given, type) and issubclass(self.given, Component):
+                return self.given.model_validate(self.settings, context=self._surroundings)
+            self.check_settings()
+            return call(self.kind, self.given, self.settings, self._surroundings.folder)
+
+    def finish(
+        self, cls: type[SomePlugin], target: object, built: object = None, *, formerly_seen: bool = True
+    ) -> SomePlugin:
+        """Return the plug-in around `target`, named with all that was `built`.
+
+        `formerly_seen` tells whether release 0.1.0 looked at the whole of `built` too.
+        """
+        name = name_plugin(self._found, self.settings, built, self._surroundings)
+        former = self.former_name
+        # The source explains whatever 0.1.0 overlooked, unless that came from elsewhere.
+        overlooked = not formerly_seen and took_outside_input(name, self._read_in_building)
+        if former.blind:
+            overlooked |= took_outside_input(name, self._read_in_building + self._surroundings.read_on_import)
+        if overlooked:
+            former = replace(former, is_sound=False)
+        files = () if self._found.installed else self._found.files
+        return cls(self.kind, self.settings, target, self._surroundings.folder, files, name, former)
+
+
+@dataclass(frozen=True)
+class WithMethod:
+    """Makes plug-ins of objects that have `method`."""
+
+    method: str
+    arguments: int | None = None
+    """If given, a function of so many arguments may stand for the method."""
+    draws_anew: Callable[[object, Set[str]], bool] = lambda target, words: False
+    """Tells from the words of its code whether a plug-in gets other random numbers than in release 0.1.0."""
+
+    def __call__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> Plugin:
+        draft = Draft(kind, settings, surroundings)
+        given = draft.given
+        if self._is_ready(given):
+            draft.refuse_settings()
+            target = built = given
+        elif self.arguments and _open_arguments(given, settings) == self.arguments:
+            draft.check_settings(self.arguments)
+            target = SimpleNamespace(**{self.method: functools.partial(given, **settings)})
+            built = None
+        else:
+            target = built = draft.construct() if callable(given) else given
+        if not self._is_ready(target):
+            raise draft.refusal(f"must give an object with a method `{self.method}`.")
+        former_state = target.__pydantic_private__ if isinstance(target, Component) else target
+        draft.former_name = draft.former_name.with_state(former_state)
+        plugin = draft.finish(Plugin, target, built)
+        if self.draws_anew(target, plugin.todays_name.words):
+            return replace(plugin, former_name=replace(plugin.former_name, is_sound=False))
+        return plugin
+
+    def _is_ready(self, candidate: object) -> bool:
+        return not isinstance(candidate, type) and callable(getattr(candidate, self.method, None))
+
+
+def _open_arguments(given: object, settings: Mapping[str, Any]) -> int:
+    """Count the positional arguments of a function that the settings leave open."""
+    if isinstance(given, type) or not callable(given):
+        return 0
+    parameters = inspect.signature(given).parameters.values()
+    positional = [one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    return sum(one.default is one.empty and one.name not in settings for one in positional)

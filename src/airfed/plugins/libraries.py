@@ -1,0 +1,64 @@
+"""Which modules are the user's own, and which belong to a library."""
+
+import functools
+import hashlib
+import importlib.util
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+_FOUNDATIONS = {"airfed", "numba", "numpy", "scipy", "torch"}
+_FOUNDATIONS |= {"annotated_types", "jaxtyping", "pydantic", "pydantic_core", "typing_extensions"}
+
+
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def is_foundation(module: str) -> bool:
+    """Tell whether airfed itself stands on a module. Its version is recorded with a run, and names none."""
+    package = package_of(module)
+    return package in _FOUNDATIONS or (package in sys.stdlib_module_names and package != "__main__")
+
+
+def is_library(module: str) -> bool:
+    """Tell whether a name belongs to Python, to airfed or to an installed package that is imported."""
+    package = package_of(module)
+    if package == "__main__":
+        return False
+    if package == "airfed" or package in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is not None and lies_among_libraries(Path(file))
+
+
+def lies_among_libraries(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in _library_folders())
+
+
+@functools.cache
+def _library_folders() -> list[str]:
+    return [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+
+
+@functools.cache
+def installed_digest(package: str) -> str | None:
+    """Return a digest of an installed package's source files, or None if there is no such package.
+
+    Unlike a version, it shows an edit too. It is cached, since a process imports a package once.
+    """
+    try:
+        spec = importlib.util.find_spec(package)
+    except ValueError:  # A module that was made in memory, as a notebook's is.
+        return None
+    if spec is None:
+        return None
+    places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
+    if not all(map(lies_among_libraries, places)):
+        return None
+    digest = hashlib.sha256()
+    for place in places:
+        for file in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
+            digest.update(hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()
