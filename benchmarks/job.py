@@ -52,8 +52,8 @@ class Job:
         steps = train(federation, link or self.experiment.link, federation.initial_params, {}, range(rounds))
         for _ in range(rounds):
             with one_torch_thread():
-                step = next(steps)
-            yield step
+                trained = next(steps)
+            yield trained
 
 
 class Laps:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+import airfed
 from airfed.core.streams import Streams
 from airfed.data.image_files import IDX_FILES
 from airfed.links.base import Round
@@ -26,6 +27,26 @@ def numbers(run):
     """Return everything of a run that must repeat bit for bit."""
     rows = [{key: value for key, value in row.items() if key != "seconds"} for row in run.rows]
     return run.status, rows, {name: array.tobytes() for name, array in run.weights().items()}
+
+
+SMALL = {
+    "rounds": 4,
+    "data": {
+        "kind": "table",
+        "path": CASES / "swarm.csv",
+        "target": "y",
+        "features": ["x1", "x2"],
+        "devices": 4,
+    },
+    "model": "linear",
+    "training": {"local_steps": 1, "batch_size": "full"},
+    "link": {"kind": "over-the-air", "max_power": "0 dBm", "subcarriers": 2},
+}
+"""An experiment whose rounds take a millisecond."""
+
+
+def run_small(changes=None, out="out", **options):
+    return airfed.run(SMALL, changes, out=out, progress=False, **options)
 
 
 TINY = """\

@@ -69,11 +69,11 @@ def test_local_training_stays_on_the_device(device):
     batches = [training.batches(share, Streams(0)) for share in shares]
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        updates, _ = there.trainer.train(there.initial_params, batches, 0.1, [])
+        updates, _ = there.trainer.train_on(there.initial_params, batches, 0.1)
 
     assert updates.device.type == there.trainer.predict(there.initial_params).device.type == device
     if device == "cuda":
-        expected, _ = here.trainer.train(here.initial_params, batches, 0.1, [])
+        expected, _ = here.trainer.train_on(here.initial_params, batches, 0.1)
         assert (updates.cpu() - expected).norm() < 0.01 * expected.norm()
 
 

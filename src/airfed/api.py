@@ -30,8 +30,8 @@ from airfed.radio.port_rules import PORT_RULES
 from airfed.radio.spectra import SPECTRA
 from airfed.report.designs import Design as Design
 from airfed.report.results import Results
-from airfed.store.folder import Run as Run
-from airfed.store.folder import read_runs
+from airfed.store.reading import read_runs
+from airfed.store.run import Run as Run
 from airfed.swarm.allocations import ALLOCATIONS
 from airfed.training.models import MODELS
 from airfed.training.settings import SCHEDULES
@@ -39,12 +39,12 @@ from airfed.training.settings import SCHEDULES
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+ExperimentLike = str | os.PathLike[str] | Mapping[str, Any]
 """An experiment: a TOML file, the name of a bundled one, or a dictionary shaped like the file."""
 
 
 def run(
-    experiment: Source,
+    experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -67,7 +67,7 @@ def run(
 
 def _train(points: list[Point], folder: Path, resources: Resources, progress: bool) -> Results:
     jobs = [prepare(point) for point in points]
-    for note in dict.fromkeys(note for job in jobs if not job.plan.refusal for note in job.plan.notes):
+    for note in dict.fromkeys(note for job in jobs if not job.plan.refusal for note in job.notes):
         warnings.warn(note, AirfedWarning, stacklevel=3)
     with Bars(points, show=progress) as bars:
         return Results(run_jobs(jobs, folder, resources=resources, progress=bars), folder)
@@ -80,7 +80,7 @@ def load_results(out: str | os.PathLike[str]) -> Results:
 
 
 def measure_link(
-    experiment: Source,
+    experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
     *,
     symbols: int = 20_000,
@@ -91,12 +91,11 @@ def measure_link(
     points = _points(experiment, overrides)
     threads = Resources(threads=threads).threads_each(1)
     check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
-    for point in points:
-        link_statistics.radio_link(point)
+    probes = [link_statistics.Probe(point, symbols) for point in points]
     rows = []
     with Bars(points, show=progress) as bars:
-        for number, point in enumerate(points):
-            rows.append(link_statistics.measure(point, symbols, threads))
+        for number, probe in enumerate(probes):
+            rows.append(probe.measure(threads))
             bars.finished(number)
     # As objects, the swept values stay as they were typed: 1 does not become 1.0.
     return pd.DataFrame([point.values for point in points], dtype=object).join(pd.DataFrame(rows))
@@ -109,7 +108,7 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
     return link_curves.plot(statistics, x)
 
 
-def design(experiment: Source, overrides: Mapping[str, Any] | None = None) -> list[Design]:
+def design(experiment: ExperimentLike, overrides: Mapping[str, Any] | None = None) -> list[Design]:
     """Solve for a swarm's allocation, or assess a fixed one. Return one design for each point."""
     return _designs(_points(experiment, overrides))
 
@@ -171,7 +170,7 @@ def init(name: str, folder: str | os.PathLike[str] = ".") -> Path:
     return bundled.copy(name, Path(folder).expanduser())
 
 
-def _points(experiment: Source, overrides: Mapping[str, Any] | None) -> list[Point]:
+def _points(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) -> list[Point]:
     if isinstance(experiment, Mapping):
         return expand(experiment, overrides or {}, "experiment", Path.cwd())
     path, name = Path(experiment).expanduser(), os.fspath(experiment)

@@ -16,9 +16,10 @@ import torch
 from airfed.core.streams import Streams
 from airfed.data.partitions import PARTITIONS, deal
 from airfed.experiments.experiment import DATA
-from airfed.links.base import Round, carry, on_host, plan_for
+from airfed.links.base import Round, on_host, plan_for
 from airfed.links.catalogue import LINKS
-from airfed.links.radio import RadioLink
+from airfed.links.contract import carry
+from airfed.links.radio import RadioLink, round_budget
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import CHANNELS, draw_checked
 from airfed.radio.fading import ReferencePort
@@ -96,9 +97,7 @@ def check_link(link: Any, *, devices: int = 5) -> None:
                 delivery = carry(ready, scale * updates[order], weights[order] / weights[order].sum(), round_)
             _require(delivery.update.isfinite().all(), "A link must give a finite update.")
             if isinstance(radio := unwrap(made), RadioLink):
-                budget = (
-                    len(order) * radio.max_power * -(-size // radio.subcarriers) / radio.subcarrier_spacing
-                )
+                budget = len(order) * round_budget(radio, size)
                 spent = np.asarray(delivery.metrics.get("energy_j", 0)) / budget
                 _require(spent <= 1.1, f"A link must keep to P on average, but spent {spent:.3g} times that.")
             memory = {name: on_host(value).copy() for name, value in delivery.memory.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import CASES
+from surface import halving
 
 import airfed
 
@@ -88,7 +89,7 @@ def test_an_interrupted_run_goes_on_from_its_checkpoint(threshold, rounds, done)
     assert_same_course(resumed, run("shorter", "fresh", **changes).runs[0])
 
 
-@pytest.mark.parametrize("command", ["memory", "swarm", PLUGINS])
+@pytest.mark.parametrize("command", ["memory", "channel file", "swarm", PLUGINS])
 def test_a_new_seed_joins_the_stored_ones(command):
     series = len(airfed.load_results("store").table())
 
@@ -96,3 +97,57 @@ def test_a_new_seed_joins_the_stored_ones(command):
 
     table = airfed.load_results("store").table()
     assert len(table) == series and list(table["seeds"]).count(3) == 1
+
+
+CORRECTED = ["random rule", "no noise", "shared band"]
+UNSOUND = ["drawing rule", "drawing link", "configured model"]
+
+
+def older_folders():
+    return {one.folder.name for one in airfed.load_results("store").runs if one.older}
+
+
+def test_the_runs_that_a_correction_outdates_are_marked():
+    assert older_folders() == {name for command in [*CORRECTED, "object"] for name in FOLDERS[command]}
+
+
+@pytest.mark.parametrize("command", CORRECTED + [pytest.param(name, marks=same_bytecode) for name in UNSOUND])
+def test_an_outdated_run_is_neither_reused_nor_pooled(command):
+    before = stored_files()
+    series = len(airfed.load_results("store").table())
+
+    again = run(command, **{"sweep.seed": [0, 1]}).runs
+
+    assert again[0].folder.name not in FOLDERS[command] and again[0].status == "completed"
+    assert set(FOLDERS[command]) <= older_folders()
+    assert len(airfed.load_results("store").table()) == series + 1
+    assert before.items() <= stored_files().items()
+
+
+def test_the_run_of_an_object_is_trained_anew():
+    again = airfed.run("radio.toml", {"link": halving}, out="store", progress=False).runs[0]
+
+    assert again.folder.name not in FOLDERS["object"]
+    assert again.final == pytest.approx(STORED[FOLDERS["object"][0]]["final"])
+
+
+@same_bytecode
+def test_a_plugin_that_has_found_its_old_runs_keeps_them_through_a_comment_and_not_through_an_edit():
+    first = run("plug-ins").runs[0]
+    source = Path("mine.py").read_text()
+
+    Path("mine.py").write_text("# Reviewed.\n" + source)
+    assert run("plug-ins").runs[0].rows == first.rows
+    Path("mine.py").write_text(source.replace("argmin", "argmax"))
+    assert run("plug-ins").runs[0].final != first.final
+
+
+def test_a_doubled_line_is_noticed_without_a_checksum():
+    metrics = Path("store/runs", FOLDERS["memory"][0], "metrics.jsonl")
+    lines = metrics.read_bytes().splitlines(keepends=True)
+    metrics.write_bytes(b"".join(lines[:2] + lines[1:]))
+
+    with pytest.warns(airfed.AirfedWarning, match="not in order"):
+        again = run("memory").runs[0]
+
+    assert [row["round"] for row in again.rows] == [1, 2, 3, 4, 5, 6]

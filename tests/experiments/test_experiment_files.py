@@ -5,8 +5,9 @@ import pytest
 from support import CASES
 
 from airfed.core.text import leaves
+from airfed.experiments.identity import Identity
 from airfed.experiments.sweep import expand, parse_override, read_toml
-from airfed.store.folder import run_name
+from airfed.links.base import Plan
 
 
 def points(path, *overrides):
@@ -14,7 +15,7 @@ def points(path, *overrides):
 
 
 def name(path, *overrides):
-    return run_name(points(path, *overrides)[0].experiment.run_identity("data"))
+    return Identity.of(points(path, *overrides)[0].experiment, "data", Plan(None)).name
 
 
 @pytest.mark.parametrize(

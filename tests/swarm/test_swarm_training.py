@@ -10,6 +10,7 @@ from airfed.engine import driver
 from airfed.engine.loop import federate
 from airfed.engine.tasks import set_up
 from airfed.papers import bundled
+from airfed.training import choice
 from airfed.training.federation import Federation
 
 SWARM = CASES / "swarm.toml"
@@ -45,14 +46,15 @@ def test_training_follows_equations_7_and_9():
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-def test_the_gram_matrix_path_equals_autograd(intercept):
+def test_the_gram_matrix_path_equals_autograd(intercept, monkeypatch):
     changes = {"model.intercept": intercept, "training.local_steps": 3, "training.learning_rate": 0.2}
     experiment = bundled.points("swarm", changes)[0].experiment
     quick = federate(set_up(experiment, experiment.data.load()), experiment.data.load(), 1)
+    monkeypatch.setattr(choice, "_MOST_GRAM_VALUES", 0)
     plain = Federation(quick.dataset, quick.shares, experiment.model, quick.training, Streams(0), 1)
     params = torch.linspace(-1, 1, 5 + intercept, dtype=torch.float64)
 
-    assert type(quick) is not Federation
+    assert (quick.trainer.name, plain.trainer.name) == ("least-squares", "grouped")
     torch.testing.assert_close(*(one.local_updates(params, 0, np.arange(5)) for one in (quick, plain)))
     torch.testing.assert_close(quick.state(params), plain.state(params))
     assert quick.evaluate(params) == pytest.approx(plain.evaluate(params))

@@ -150,7 +150,7 @@ def test_a_pooled_convolution_of_any_shape_equals_pytorchs(seed, compiled):
         ),
     ).double()
     inputs = torch.randn(2, batch, channels, 13 + seed, 15, dtype=torch.float64)
-    grouped = GroupedNetwork(network, inputs[0, :1])
+    grouped = GroupedNetwork(network, inputs[0, :1], may_compile=True)
     assert grouped.compiled
     grouped.compiled = compiled
     weights = [

@@ -50,6 +50,11 @@ def plain_messages() -> Iterator[set[str]]:
                 "runs are safe. Once that is mended, the same command goes on from what is stored."
             )
             raise typer.Exit(FAILED) from None
+        except MemoryError as error:
+            say(
+                f"The memory ran out. {error} Finished runs are safe. Use smaller settings, or fewer workers."
+            )
+            raise typer.Exit(FAILED) from None
         except KeyboardInterrupt:
             say("Stopped. The same command goes on from what is stored.")
             raise typer.Exit(INTERRUPTED) from None

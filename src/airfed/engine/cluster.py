@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from airfed.core.errors import InputError
 from airfed.core.threads import usable_cores
 from airfed.data.dataset import Dataset
-from airfed.engine.workers import Outcome, Stretch, Work, attempt
+from airfed.engine.stretches import Outcome, Stretch, Work, Workbench, settled
+from airfed.store.state import Failure
 
 LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Set before Ray is imported, these turn off its telemetry and keep it to this machine, on any system."""
@@ -37,8 +37,13 @@ def no_cloud_lookup() -> Iterator[dict[str, str]]:
     atexit.register(shutil.rmtree, stand_in, ignore_errors=True)
     Path(stand_in, "ray_bootstrap_config.yaml").write_text("{}")
     variables = {"HOME": stand_in, "USERPROFILE": stand_in, "PYTHONUSERBASE": site.getuserbase()}
-    with mock.patch.dict(os.environ, variables):
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
         yield {"HOME": home, "USERPROFILE": home}
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 class RayWorkers:
@@ -96,10 +101,12 @@ class RayWorkers:
         return self._limit or max(1, self._room())
 
     def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
+        if isinstance(work.parcel, Failure):
+            return settled(work.parcel)
         for owner, content in ((work, work.parcel), (work.dataset, work.dataset)):
             if owner not in self._stored:
                 self._stored[owner] = self._ray.put(content)
-        return self._task.remote(self._stored[work], self._stored[work.dataset], stretch).future()
+        return self._task.remote(work.token, self._stored[work], self._stored[work.dataset], stretch).future()
 
     def close(self) -> None:
         if self._ours:
@@ -107,11 +114,12 @@ class RayWorkers:
 
 
 _held: dict[tuple[str, int, int], Dataset] = {}
+_bench = Workbench()
 
 
-def _serve(parcel: bytes, dataset: Dataset, stretch: Stretch) -> Outcome:
+def _serve(token: str, parcel: bytes, dataset: Dataset, stretch: Stretch) -> Outcome:
     # Each task unpacks a new object, and what was derived from the last one, or sent to a GPU, would be lost.
     key = dataset.digest, dataset.classes, len(dataset.train)
     if key not in _held:
         _held.clear()
-    return attempt(lambda: pickle.loads(parcel), _held.setdefault(key, dataset), stretch)
+    return _bench.attempt(token, lambda: pickle.loads(parcel), _held.setdefault(key, dataset), stretch)

@@ -4,25 +4,31 @@ import collections
 import contextlib
 import functools
 import time
+import warnings
 from collections.abc import Sequence
-from concurrent import futures
-from dataclasses import dataclass, replace
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from filelock import Timeout
 
-from airfed.core.errors import InputError
-from airfed.engine.jobs import Claim, Job, claim
+from airfed.core.errors import AirfedWarning, InputError
+from airfed.engine.jobs import Job
 from airfed.engine.resources import Resources
+from airfed.engine.stretches import Outcome, Stretch, Work
 from airfed.engine.tasks import set_up
-from airfed.engine.workers import Outcome, Pool, Stretch, Work
-from airfed.store.folder import Run
-from airfed.store.state import Checkpoint
+from airfed.engine.workers import Pool
+from airfed.store.folder import RunFolder
+from airfed.store.run import Run, present_folder, read_run
+from airfed.store.shelf import Shelf
+from airfed.store.state import Checkpoint, Failure
+from airfed.store.versions import differences
 
 CHECKPOINT_SECONDS = 3.0
 ATTEMPTS = 3
 """Workers that may be lost in a row on one run before it counts as their cause."""
+_POLL_SECONDS = 0.2
 
 
 class Progress(Protocol):
@@ -35,50 +41,63 @@ class Progress(Protocol):
 
 
 def run_jobs(jobs: Sequence[Job], out: Path, *, resources: Resources, progress: Progress) -> list[Run]:
-    for name in () if (out / "runs").exists() else ("report.html", "metrics.csv", "figures"):
-        if (out / name).exists():
-            raise InputError(f"{out / name} is not airfed's, and would be overwritten. Name another folder.")
+    _make_output_folder(out)
+    for job in jobs:
+        # A run that is stored needs no memory, wherever it was trained.
+        if not Shelf(out, job.identity).has_result(job.rounds):
+            resources.require_memory_for(job)
+    with contextlib.ExitStack() as cleanup:
+        runs = _Driver(jobs, out, resources, progress, cleanup).run()
+    # In a sweep over the rounds, the shorter runs have moved aside.
+    return [replace(run, folder=present_folder(run)) for run in runs]
+
+
+def _make_output_folder(out: Path) -> None:
+    if not (out / "runs").exists():
+        for name in ("report.html", "metrics.csv", "figures"):
+            if (out / name).exists():
+                raise InputError(
+                    f"{out / name} is not airfed's, and would be overwritten. Name another folder."
+                )
     try:
         (out / "runs" / ".locks").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(
             f"The output folder {out} cannot be made: {error.strerror}. Name another."
         ) from error
-    with contextlib.ExitStack() as cleanup:
-        return _Driver(jobs, out, resources, progress, cleanup).run()
+
+
+@dataclass(frozen=True)
+class _Lease:
+    """A job whose folder this command has locked."""
+
+    number: int
+    folder: RunFolder
+    lock: contextlib.ExitStack
 
 
 @dataclass
 class _Active:
-    number: int
-    claim: Claim
-    lock: contextlib.ExitStack
+    """A job that a worker is training."""
+
+    lease: _Lease
     work: Work
     checkpoint: Checkpoint | None
-    losses: int = 0
+    lost_workers: int = 0
 
 
+@dataclass
 class _Driver:
-    """Holds the locks and does all the writing. The pool only trains."""
+    """Holds the locks and does all the writing. The pool only trains. Jobs go by their number."""
 
-    def __init__(
-        self,
-        jobs: Sequence[Job],
-        out: Path,
-        resources: Resources,
-        progress: Progress,
-        cleanup: contextlib.ExitStack,
-    ) -> None:
-        self.jobs, self.out, self.resources, self.progress, self.cleanup = (
-            jobs,
-            out,
-            resources,
-            progress,
-            cleanup,
-        )
-        self.queue = collections.deque(range(len(jobs)))
-        self.active: dict[futures.Future[Outcome], _Active] = {}
-        self.runs: dict[int, Run] = {}
+    jobs: Sequence[Job]
+    out: Path
+    resources: Resources
+    progress: Progress
+    cleanup: contextlib.ExitStack
+    queue: collections.deque[int] = field(default_factory=collections.deque)
+    active: dict[Future[Outcome], _Active] = field(default_factory=dict)
+    runs: dict[int, Run] = field(default_factory=dict)
 
     @functools.cached_property
     def pool(self) -> Pool:
@@ -87,71 +106,109 @@ class _Driver:
         return self.cleanup.enter_context(contextlib.closing(self.resources.open_pool(unfinished)))
 
     def run(self) -> list[Run]:
+        numbers = range(len(self.jobs))
+        # Shorter runs go first, so that longer ones can start from them.
+        self.queue.extend(sorted(numbers, key=lambda number: self.jobs[number].rounds))
         while self.queue or self.active:
-            for _ in range(len(self.queue)):
-                if self.active and len(self.active) >= self.pool.size():
-                    break
-                self._begin(self.queue.popleft())
+            self._fill_pool()
             if self.queue and not self.active:
-                time.sleep(0.2)
-            for future in futures.wait(self.active, 1, futures.FIRST_COMPLETED).done:
-                self._collect(self.active.pop(future), future)
-        return [self.runs[number] for number in range(len(self.jobs))]
+                time.sleep(_POLL_SECONDS)
+            for future in wait(self.active, timeout=1, return_when=FIRST_COMPLETED).done:
+                self._collect(future)
+        return [self.runs[number] for number in numbers]
+
+    def _fill_pool(self) -> None:
+        """Begin jobs while there is room. One that is locked keeps its place in the queue."""
+        locked = []
+        while self.queue and not (self.active and len(self.active) >= self.pool.size()):
+            number = self.queue.popleft()
+            try:
+                self._begin(number)
+            except Timeout:
+                locked.append(number)
+                self._tell_of_waiting(number)
+        self.queue.extendleft(reversed(locked))
+
+    def _tell_of_waiting(self, number: int) -> None:
+        ours = (self.jobs[active.lease.number].identity for active in self.active.values())
+        if self.jobs[number].identity not in ours:
+            self.progress.waiting(number)
 
     def _begin(self, number: int) -> None:
-        job, lock = self.jobs[number], self.cleanup.enter_context(contextlib.ExitStack())
-        try:
-            claimed = lock.enter_context(claim(job, self.out))
-        except Timeout:
-            if all(other.claim.job.name != job.name for other in self.active.values()):
-                self.progress.waiting(number)
-            self.queue.append(number)
+        job = self.jobs[number]
+        shelf = Shelf(self.out, job.identity)
+        lock = contextlib.ExitStack()
+        lock.enter_context(shelf.locked())
+        self.cleanup.push(lock)
+
+        opened = shelf.open(job.rounds, job.describe(), inherit=not job.plan.refusal)
+        lease = _Lease(number, opened.folder, lock)
+        if opened.finished:
+            self._end(lease)
             return
-        if claimed.finished or job.plan.refusal:
-            self._end(number, claimed, lock, None if claimed.finished else job.plan.refusal)
+        if job.plan.refusal:
+            self._end(lease, Failure(job.plan.refusal))
             return
-        dataset = job.point.experiment.data.load()
+        experiment = job.point.experiment
+        dataset = experiment.data.load()
         if dataset.digest != job.data_digest:
-            self._end(number, claimed, lock, "The data changed while the sweep ran. Run it again.")
+            self._end(lease, Failure("The data changed while the sweep ran. Run it again."))
             return
-        work = Work(set_up(job.point.experiment, dataset), job.plan.link, dataset)
-        self._submit(_Active(number, claimed, lock, work, claimed.checkpoint))
+        work = Work(set_up(experiment, dataset), job.plan.link, dataset)
+        self._submit(_Active(lease, work, opened.checkpoint))
 
     def _submit(self, active: _Active) -> None:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
         threads = self.resources.threads_each(side_by_side)
         stretch = Stretch(active.checkpoint, threads, self.resources.device, CHECKPOINT_SECONDS)
-        on_round = functools.partial(self.progress.advanced, active.number)
+        on_round = functools.partial(self.progress.advanced, active.lease.number)
         self.active[self.pool.submit(active.work, stretch, on_round)] = active
 
-    def _collect(self, active: _Active, future: futures.Future[Outcome]) -> None:
-        active.losses = active.losses + 1 if future.exception() else 0
-        if 0 < active.losses < ATTEMPTS:
-            self._submit(active)
+    def _collect(self, future: Future[Outcome]) -> None:
+        active = self.active.pop(future)
+        if loss := future.exception():
+            self._replace_worker(active, loss)
             return
-        outcome = _lost(future) if active.losses else future.result()
-        if isinstance(outcome, str):
-            self._end(active.number, active.claim, active.lock, outcome)
+        outcome = future.result()
+        if isinstance(outcome, Failure):
+            self._end(active.lease, outcome)
             return
-        active.claim.folder.save(outcome, active.claim.job.rounds)
+        active.lease.folder.save(outcome)
         if outcome.status != "unfinished":
-            self._end(active.number, active.claim, active.lock, None)
+            self._end(active.lease)
             return
         active.checkpoint = outcome.checkpoint
-        self.progress.advanced(active.number, outcome.checkpoint.round)
+        active.lost_workers = 0
+        self.progress.advanced(active.lease.number, outcome.checkpoint.round)
         self._submit(active)
 
-    def _end(self, number: int, claimed: Claim, lock: contextlib.ExitStack, error: str | None) -> None:
-        with lock:
-            if error:
-                claimed.folder.fail(error)
-            run = claimed.result()
-        self.runs[number] = replace(run, status="failed", error=error) if error else run
-        self.progress.finished(number)
+    def _replace_worker(self, active: _Active, loss: BaseException) -> None:
+        active.lost_workers += 1
+        if active.lost_workers < ATTEMPTS:
+            self._submit(active)
+            return
+        reason = (
+            f"Its worker died {ATTEMPTS} times. If memory ran out, use fewer workers; if a plug-in crashed, "
+            f"--workers 1 shows where.\n{loss}"
+        )
+        self._end(active.lease, Failure(reason))
 
+    def _end(self, lease: _Lease, failure: Failure | None = None) -> None:
+        with lease.lock:
+            if failure:
+                lease.folder.fail(failure.reason)
+            run = read_run(lease.folder, self.jobs[lease.number].describe().request)
+        self.runs[lease.number] = self._with_note_on_versions(run)
+        self.progress.finished(lease.number)
 
-def _lost(future: futures.Future[Outcome]) -> str:
-    return (
-        f"Its worker died {ATTEMPTS} times. If memory ran out, use fewer workers; if a plug-in crashed, "
-        f"--workers 1 shows where.\n{future.exception()}"
-    )
+    def _with_note_on_versions(self, run: Run) -> Run:
+        """The note is not stored, since it speaks of this command."""
+        changed = differences(run.versions, self.resources.device)
+        if not (changed and run.rounds):
+            return run
+        note = (
+            f"Stored rounds were used that were trained with {changed}. Their last digits may differ from a "
+            "new run's. To train them again, name another output folder."
+        )
+        warnings.warn(note, AirfedWarning, stacklevel=1)
+        return replace(run, notes=[*run.notes, note])

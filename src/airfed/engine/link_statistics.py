@@ -1,82 +1,120 @@
 """A radio link alone, with no data and no training."""
 
+from __future__ import annotations
+
 import collections
+import math
 import time
 import warnings
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.experiments.sweep import Point
-from airfed.links.base import Round, carry
+from airfed.links.base import Delivery, OwnAggregate, Round
+from airfed.links.contract import carry
+from airfed.links.footprint import link_bytes
 from airfed.links.radio import RadioLink
 from airfed.plugins.blame import blaming
-from airfed.plugins.plugin import unwrap
+from airfed.plugins.plugin import Plugin, unwrap
+from airfed.radio.port_rules import Hybrid
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MAX_SYMBOLS = 10_000_000
+PEAK_OVER_DEVIATION = 5
+"""The largest update β over the updates' standard deviation. It is our assumption."""
+
 _BLOCK_VALUES = 2**22
-_REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_share", "outage")
+"""So many updates are sent at once, as one round."""
+_REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_share")
+
+_PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
+_NO_ROUNDS = "Without rounds, the channel is drawn for each symbol."
+_NO_MEMORY = "These are the figures of a first round: the link's memory helps only in later ones."
 
 
-def radio_link(point: Point) -> RadioLink:
-    link = unwrap(point.experiment.link)
-    if not isinstance(link, RadioLink):
-        raise InputError(
-            f'{point.source}: link.kind must be "over-the-air", or a rival, for link statistics.'
-        )
-    if point.experiment.data.devices is None:
-        raise InputError(f"{point.source}: data.devices must be given, since link statistics load no data.")
-    return link
+class Probe:
+    """Sends independent Gaussian updates with β = 1 over a point's link. Making one refuses bad input."""
 
-
-def measure(point: Point, symbols: int, threads: int) -> dict[str, float]:
-    """Return the link's means over `symbols` OFDM symbols, for independent Gaussian updates with β = 1."""
-    import torch
-
-    from airfed.training.steps import one_torch_thread
-
-    link: Any = radio_link(point)
-    devices, streams = np.arange(point.experiment.data.devices or 0), Streams(point.experiment.seed)
-    block = min(symbols, max(1, _BLOCK_VALUES // (len(devices) * link.subcarriers)))
-    notes: dict[str, None] = {}
-    if getattr(link.port_rule, "criterion", "relative") != "relative":
-        notes["This criterion depends on the largest update β, which is taken as 1 without training."] = None
-    if link.coherence == "round":
-        notes["Without rounds, the channel is drawn for each symbol."] = None
-        link = link.model_copy(update={"coherence": "symbol"})
-    drawn = streams.generator("updates").standard_normal((len(devices), block * link.subcarriers), np.float32)
-    updates, weights = (
-        torch.from_numpy(drawn / np.abs(drawn).max()),
-        torch.full((len(devices),), 1 / len(devices)),
-    )
-    wanted = link.error_free(updates, weights) if hasattr(link, "error_free") else weights @ updates
-
-    def send(index: int, count: int) -> dict[str, Any]:
-        slots, round_ = (
-            count * link.subcarriers,
-            Round(index, streams.at("link", index), devices, {}, threads),
-        )
-        delivery = carry(link, updates[:, :slots], weights, round_)
-        notes.update(dict.fromkeys(delivery.notes if count > 1 else ()))
-        if delivery.memory:
-            notes["These are the figures of a first round: the link's memory helps only in later ones."] = (
-                None
+    def __init__(self, point: Point, symbols: int) -> None:
+        radio = unwrap(point.experiment.link)
+        devices = point.experiment.data.devices
+        if not isinstance(radio, RadioLink):
+            raise InputError(
+                f'{point.source}: link.kind must be "over-the-air", or a rival, for link statistics.'
             )
-        metrics = {"outage": delivery.metrics.get("truncated_share", np.nan), **delivery.metrics}
-        error = (delivery.update - wanted[:slots]).double().square().mean() / wanted.double().square().mean()
-        return {name: metrics.get(name, np.nan) for name in _REPORTED} | {"aggregation_error": float(error)}
+        if devices is None:
+            raise InputError(
+                f"{point.source}: data.devices must be given, since link statistics load no data."
+            )
+        self._source = point.source
+        self._streams = Streams(point.experiment.seed)
+        self._devices = np.arange(devices)
+        self._symbols = symbols
+        self._width = radio.subcarriers
+        self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * radio.subcarriers)))
+        needed = link_bytes(radio, devices, self._block * radio.subcarriers)
+        require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
 
-    means: dict[str, float] = collections.defaultdict(float)
-    with one_torch_thread(), blaming("link"):
-        send(0, 1)  # Compiles, or loads the compiled kernels.
-        began = time.perf_counter()
-        for index, start in enumerate(range(0, symbols, block)):
-            count = min(block, symbols - start)
-            for name, value in send(index, count).items():
-                means[name] += value * count / symbols
-        seconds = time.perf_counter() - began
-    for note in notes:
-        warnings.warn(f"{point.source}: {note}", AirfedWarning, stacklevel=1)
-    return means | {"seconds": seconds}
+        self._notes: list[str] = []
+        if isinstance(radio.port_rule, Hybrid) and radio.port_rule.criterion != "relative":
+            self._notes.append(_PEAK_IS_ONE)
+        self._link: Any = point.experiment.link
+        if radio.coherence == "round":
+            self._notes.append(_NO_ROUNDS)
+            radio = radio.model_copy(update={"coherence": "symbol"})
+            self._link = replace(self._link, target=radio) if isinstance(self._link, Plugin) else radio
+
+    def measure(self, threads: int) -> dict[str, float]:
+        """Return the link's means over the symbols, and the seconds that they took."""
+        import torch
+
+        from airfed.training.steps import one_torch_thread
+
+        updates = torch.from_numpy(self._draw_updates())
+        weights = torch.full((len(self._devices),), 1 / len(self._devices))
+        radio = unwrap(self._link)
+        wanted = radio.error_free(updates, weights) if isinstance(radio, OwnAggregate) else weights @ updates
+
+        def send(index: int, symbols: int) -> Delivery:
+            round_ = Round(index, self._streams.at("link", index), self._devices, {}, threads)
+            return carry(self._link, updates[:, : symbols * self._width], weights, round_)
+
+        means: dict[str, float] = collections.defaultdict(float)
+        with one_torch_thread(), blaming("link"):
+            send(0, 1)  # Compiles, or loads the compiled kernels.
+            began = time.perf_counter()
+            for index, start in enumerate(range(0, self._symbols, self._block)):
+                symbols = min(self._block, self._symbols - start)
+                delivery = send(index, symbols)
+                for name, value in _statistics(delivery, wanted).items():
+                    means[name] += value * symbols / self._symbols
+                self._notes += delivery.notes
+                if delivery.memory:
+                    self._notes.append(_NO_MEMORY)
+            seconds = time.perf_counter() - began
+        for note in dict.fromkeys(self._notes):
+            warnings.warn(f"{self._source}: {note}", AirfedWarning, stacklevel=1)
+        return means | {"seconds": seconds}
+
+    def _draw_updates(self) -> np.ndarray:
+        """The peak is set, since the largest of many draws would grow with the number of symbols."""
+        shape = len(self._devices), self._block * self._width
+        updates = self._streams.generator("updates").standard_normal(shape, np.float32)
+        updates = (updates / PEAK_OVER_DEVIATION).clip(-1, 1)
+        updates[0, 0] = 1
+        return updates
+
+
+def _statistics(delivery: Delivery, wanted: Tensor) -> dict[str, Any]:
+    statistics = {name: delivery.metrics.get(name, math.nan) for name in _REPORTED}
+    statistics["outage"] = delivery.metrics.get("outage", statistics["truncated_share"])
+    error = (delivery.update - wanted[: len(delivery.update)]).double().square().mean()
+    statistics["aggregation_error"] = float(error / wanted.double().square().mean())
+    return statistics

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from airfed.core import memory
 from airfed.core.errors import InputError
 from airfed.core.threads import usable_cores
 from airfed.engine.jobs import Job
@@ -10,6 +11,10 @@ from airfed.engine.workers import LocalWorkers, Pool, ThisProcess
 
 _WORKERS_PAY_FROM = 5e10
 """The effort of about half a minute on one core. A smaller sweep would mostly wait for workers to start."""
+_WORKER_BYTES = 5e8
+"""What a worker takes with PyTorch and Numba loaded."""
+_ESTIMATE_MARGIN = 1.5
+"""On a round's memory, whose estimate errs low."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,19 @@ class Resources:
 
             return RayWorkers(self.ray, workers=self.workers, threads=self.threads or 1, device=self.device)
         worthwhile = self.device == "cpu" and sum(job.effort for job in jobs) > _WORKERS_PAY_FROM
-        count = self.workers or (usable_cores() // (self.threads or 1) if worthwhile else 1)
+        count = self.workers or (self._default_workers(jobs) if worthwhile else 1)
         return LocalWorkers(count) if min(count, len(jobs)) > 1 else ThisProcess()
+
+    def _default_workers(self, jobs: Sequence[Job]) -> int:
+        """Return as many as the cores and the memory have room for."""
+        needed = _WORKER_BYTES + _ESTIMATE_MARGIN * max(job.peak_bytes for job in jobs)
+        return min(usable_cores() // (self.threads or 1), int(memory.free_bytes() // needed))
+
+    def require_memory_for(self, job: Job) -> None:
+        """Only this machine's own memory is known."""
+        if self.device == "cpu" and self.ray in (None, "local"):
+            cure = "Use fewer devices in a round, fewer ports or local steps, or a smaller model."
+            memory.require_memory(job.peak_bytes, f"{job.point.source}: a round", cure)
 
     def threads_each(self, runs: int) -> int:
         """The last runs of a sweep take over the idle cores. Threads do not change a run's numbers."""

@@ -35,15 +35,14 @@ class Setup:
 
 def least_squares(experiment: Experiment, dataset: Dataset) -> LeastSquares | None:
     model = experiment.model
-    return (
-        _least_squares(dataset, model.intercept)
-        if isinstance(model, Linear) and not dataset.classes
-        else None
-    )
+    if isinstance(model, Linear) and not dataset.classes:
+        return _least_squares(dataset, model.intercept)
+    return None
 
 
 def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
-    training, problem = experiment.training, least_squares(experiment, dataset)
+    training = experiment.training
+    problem = least_squares(experiment, dataset)
     if problem is None and (training.target_gap or training.learning_rate == "1/smoothness"):
         key = "target_gap" if training.target_gap else 'learning_rate = "1/smoothness"'
         raise SettingError(
@@ -69,8 +68,10 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
 
 def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
     """Refuse whatever would stop the training, and return what a link may know of it."""
-    parameters, setup = experiment.model.count_parameters(dataset), set_up(experiment, dataset)
-    samples, training = tuple(map(len, setup.shares)), setup.training
+    parameters = experiment.model.count_parameters(dataset)
+    setup = set_up(experiment, dataset)
+    samples = tuple(map(len, setup.shares))
+    training = setup.training
     if len(samples) * parameters > MAX_UPDATE_VALUES:
         raise SettingError(
             "data.devices",
@@ -81,18 +82,16 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
     if setup.least_squares and training.is_plain_descent(max(samples)):
         shares = tuple(share.astype(np.int64).tobytes() for share in setup.shares)
         descent = _descent(setup.least_squares, shares, float(training.learning_rate), training.local_steps)
-    processed = tuple(map(training.samples_processed, samples))
-    features = math.prod(dataset.input_shape)
     return Task(
-        samples,
-        processed,
-        features,
-        parameters,
-        experiment.rounds,
-        experiment.seed,
-        training.target_gap,
-        descent,
-        training.participation,
+        samples=samples,
+        processed=tuple(map(training.samples_processed, samples)),
+        features=math.prod(dataset.input_shape),
+        parameters=parameters,
+        rounds=experiment.rounds,
+        seed=experiment.seed,
+        target_gap=training.target_gap,
+        descent=descent,
+        participation=training.participation,
     )
 
 

@@ -5,58 +5,22 @@ loses nothing else, and it needs no shared disk.
 """
 
 import contextlib
-import functools
 import os
 import pickle
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from airfed.core.errors import InputError
-from airfed.data.dataset import Dataset
+from airfed.engine.stretches import Outcome, Stretch, Work, Workbench, goes_on, settled
 from airfed.engine.tasks import Setup
 from airfed.links.base import Link
-from airfed.store.state import Checkpoint, Segment
+from airfed.store.state import Failure
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """Keeps the libraries' own thread pools from competing with the other workers."""
-
-Outcome = Segment | str
-"""Some rounds, or the traceback of a failure."""
-
-
-@dataclass(frozen=True, eq=False)
-class Work:
-    """What stays the same through one run."""
-
-    setup: Setup
-    link: Link
-    dataset: Dataset
-
-    @functools.cached_property
-    def parcel(self) -> bytes:
-        """All but the data, which many runs share."""
-        import cloudpickle
-
-        try:
-            return cloudpickle.dumps((self.setup, self.link))
-        except (pickle.PicklingError, TypeError) as error:
-            raise InputError(f"A plug-in cannot be sent to a worker: {error}. Use --workers 1.") from error
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """The next few seconds of a run."""
-
-    checkpoint: Checkpoint | None
-    threads: int
-    device: str
-    seconds: float
 
 
 class Pool(Protocol):
@@ -69,31 +33,21 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def attempt(
-    unpack: Callable[[], tuple[Setup, Link]],
-    dataset: Dataset,
-    stretch: Stretch,
-    on_round: Callable[[int], None] = lambda _: None,
-) -> Outcome:
-    from airfed.engine.loop import advance
-
-    try:
-        return advance(*unpack(), dataset, **vars(stretch), on_round=on_round)
-    except (Exception, SystemExit):
-        return traceback.format_exc()
-
-
 class ThisProcess:
+    def __init__(self) -> None:
+        self._bench = Workbench()
+
     def size(self) -> int:
         return 1
 
     def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        future.set_result(attempt(lambda: (work.setup, work.link), work.dataset, stretch, on_round))
-        return future
+        def unpack() -> tuple[Setup, Link]:
+            return work.setup, work.link
+
+        return settled(self._bench.attempt(work.token, unpack, work.dataset, stretch, on_round))
 
     def close(self) -> None:
-        pass
+        self._bench.clear()
 
 
 class LocalWorkers:
@@ -107,15 +61,22 @@ class LocalWorkers:
     def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
         from joblib.externals.loky import BrokenProcessPool
 
-        idle = [worker for worker in self._workers if worker.future.done()]
-        if not idle:
-            self._workers.append(_Worker())
-        worker = max(idle, key=lambda one: one.work is work) if idle else self._workers[-1]
+        if isinstance(work.parcel, Failure):
+            return settled(work.parcel)
+        worker = self._idle_worker(work)
         try:
             return worker.submit(work, stretch)
         except BrokenProcessPool:
             self._workers.remove(worker)
             return self.submit(work, stretch, on_round)
+
+    def _idle_worker(self, work: Work) -> "_Worker":
+        """Prefer the worker that holds this run's federation, and then one that holds no other run's."""
+        idle = [worker for worker in self._workers if worker.future.done()]
+        if idle:
+            return max(idle, key=lambda worker: (worker.work is work, not worker.is_amid_a_run))
+        self._workers.append(_Worker())
+        return self._workers[-1]
 
     def close(self) -> None:
         for worker in self._workers:
@@ -133,12 +94,19 @@ class _Worker:
         self.work: Work | None = None
         self.future: Future[Outcome] = Future()
 
+    @property
+    def is_amid_a_run(self) -> bool:
+        return not self.future.exception() and goes_on(self.future.result())
+
     def submit(self, work: Work, stretch: Stretch) -> Future[Outcome]:
-        news: dict[str, Any] = {} if work is self.work else {"parcel": work.parcel}
+        news: dict[str, Any] = {}
+        if work is not self.work:
+            news["parcel"] = work.parcel
         if self.work is None or self.work.dataset is not work.dataset:
             news["dataset"] = work.dataset
         with _deaf_to_interrupts():
-            self.future, self.work = self.executor.submit(_serve, news, stretch), work
+            self.future = self.executor.submit(_serve, work.token, news, stretch)
+        self.work = work
         return self.future
 
 
@@ -157,11 +125,12 @@ def _deaf_to_interrupts() -> Iterator[None]:
 
 _held: dict[str, Any] = {}
 """In a worker: what it was last sent."""
+_bench = Workbench()
 
 
-def _serve(news: dict[str, Any], stretch: Stretch) -> Outcome:
+def _serve(token: str, news: dict[str, Any], stretch: Stretch) -> Outcome:
     _held.update(news)
-    return attempt(lambda: pickle.loads(_held["parcel"]), _held["dataset"], stretch)
+    return _bench.attempt(token, lambda: pickle.loads(_held["parcel"]), _held["dataset"], stretch)
 
 
 def _start(driver: int) -> None:

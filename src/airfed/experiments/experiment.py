@@ -1,6 +1,6 @@
 """The settings of one run."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -43,11 +43,3 @@ class Experiment(Component):
         if isinstance(link := unwrap(self.link), RadioLink) and self.data.devices:
             link.check(self.data.devices)
         return self
-
-    def run_identity(self, data_digest: str) -> dict[str, Any]:
-        """Return what decides a run's numbers, and so names its folder. Data count by content, not path."""
-        identity = self.identity()
-        identity.pop("rounds", None)
-        identity["data"].pop("path", None)
-        identity["data"]["digest"] = data_digest
-        return identity

@@ -11,7 +11,8 @@ from airfed.links.ideal import Ideal
 from airfed.links.one_bit import OneBit
 from airfed.links.optimal_power import OptimalPower
 from airfed.links.over_the_air import OverTheAir
-from airfed.links.radio import STEP_STREAMS, RadioLink
+from airfed.links.radio import RadioLink
+from airfed.links.step_streams import STEP_STREAMS
 from airfed.links.swarm import SwarmLink
 from airfed.links.tight_scaling import TightScaling
 from airfed.plugins.building import WithMethod

@@ -9,18 +9,23 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from jaxtyping import Float
 from pydantic import Field
 
 from airfed.core.component import Count, Positive
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import Rival
+from airfed.links.step_streams import for_step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 _SCALE_BITS = 32
+_BLOCK_SLOTS = 2**22
+"""Rates are worked out for so many slots at a time, which bounds the memory."""
+_MOSTLY_LATE = "In some rounds most packets were late. Raise link.airtime, or lower link.bits."
 
 
 class Digital(Rival):
@@ -33,16 +38,16 @@ class Digital(Rival):
     """Each device's turn, in lengths of an analog round. A longer one spreads that round's energy."""
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        size, width = updates.shape[1], self.subcarriers
-        analog_symbols = math.ceil(size / width)
+        size = updates.shape[1]
+        analog_symbols = math.ceil(size / self.subcarriers)
         symbols = math.ceil(self.airtime * analog_symbols)
         power = self.max_power * min(1, analog_symbols / symbols)
-        ports = steps.sound(self, round_, symbols * width, float(updates.abs().max()), updates.device)
-        gain = ports.power if ports.mismatch is None else ports.power * ports.mismatch.abs().square()
-        snr = gain * ports.path_gain[:, None] * (power / width / max(self.noise_power, 1e-300))
-        carried = steps.by_symbol(snr.log1p() / math.log(2), width).cumsum(0)
-        payload = size * self.bits + _SCALE_BITS * (self.bits < 32)
-        used, arrived = ((carried < payload).sum(0) + 1).clamp_max(symbols), carried[-1] >= payload
+        slots = symbols * self.subcarriers
+        ports = steps.sound(self, round_, slots, float(updates.abs().max()), updates.device)
+        carried = self._bits_carried(ports, power)
+        payload = size * self.bits + (_SCALE_BITS if self.bits < 32 else 0)
+        arrived = carried[-1] >= payload
+        used = ((carried < payload).sum(0) + 1).clamp_max(symbols)
         shares = weights * arrived
         update = (shares / shares.sum().clamp_min(1e-30)).to(updates) @ self._quantise(updates, round_)
         metrics = {
@@ -50,19 +55,37 @@ class Digital(Rival):
             "outage": 1 - float(arrived.double().mean()),
             "peak_power_w": float(power),
             "energy_j": int(used.sum()) * power / self.subcarrier_spacing,
-            "channel_uses": int(used.sum()) * width,
+            "channel_uses": int(used.sum()) * self.subcarriers,
             "time_s": int(used.sum()) / self.subcarrier_spacing,
         }
-        late = ("In some rounds most packets were late. Raise link.airtime, or lower link.bits.",)
-        return Delivery(update, arrived.cpu().numpy(), metrics, notes=late * (metrics["outage"] > 0.5))
+        notes = (_MOSTLY_LATE,) if metrics["outage"] > 0.5 else ()
+        return Delivery(update, arrived.cpu().numpy(), metrics, notes=notes)
+
+    def _bits_carried(self, ports: steps.Ports, power: float) -> Float[Tensor, "symbol device"]:
+        """Return the bits that each device has sent by the end of each symbol, at the Shannon rate."""
+        import torch
+
+        devices, slots = ports.power.shape
+        snr_at_unit_gain = power / self.subcarriers / max(self.noise_power, 1e-300)
+        block = max(1, _BLOCK_SLOTS // slots)
+        carried = []
+        for start in range(0, devices, block):
+            rows = slice(start, start + block)
+            gain = ports.power[rows]
+            if ports.mismatch is not None:
+                gain = gain * ports.mismatch[rows].abs().square()
+            snr = gain * ports.path_gain[rows, None] * snr_at_unit_gain
+            carried.append(steps.by_symbol(snr.log1p() / math.log(2), self.subcarriers).cumsum(0))
+        return torch.cat(carried, dim=1)
 
     def _quantise(self, updates: Tensor, round_: Round) -> Tensor:
         if self.bits == 32:
             return updates
         rounded = updates.clone()
+        streams = for_step(round_.streams, "rounding")
         for row, device in zip(rounded, round_.devices, strict=True):
             peak = row.abs().max().double()
             step = (2 * peak / (2**self.bits - 1)).clamp_min(1e-300)
-            chance = steps.random_like(row, round_.streams.at("rounding", device), normal=False)
+            chance = steps.random_like(row, streams.at(device), normal=False)
             row.copy_(((row.double() + peak) / step + chance).floor() * step - peak)
         return rounded

@@ -6,8 +6,9 @@ Updates are scaled by one factor for all devices, so that the largest has a mean
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from jaxtyping import Float
 
@@ -36,10 +37,21 @@ class OptimalPower(Rival):
             ports, weighted / unit * reach.minimum(level).sqrt(), weights.new_ones(len(weights))
         )
         delivery = steps.receive(sent, float(ports.peak != 0), level.sqrt() / unit)
-        outage = float((reach < level).double().mean())
-        return replace(
-            delivery, update=delivery.update.to(updates), metrics={**delivery.metrics, "outage": outage}
-        )
+        metrics = {**delivery.metrics, "outage": self._outage(reach, level)}
+        return replace(delivery, update=delivery.update.to(updates), metrics=metrics)
+
+    def _outage(self, reach: Float[Tensor, "device slot"], level: Float[Tensor, " slot"]) -> float:
+        """Return the share that cannot invert. With any noise at all, the weakest device cannot."""
+        if not self.noise_power:
+            return float((reach == 0).double().mean())
+        is_weakest = reach == reach.amin(0)
+        return float(((reach < level) | is_weakest).double().mean())
+
+    @classmethod
+    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
+        """In revision 0, rounding decided the outage where the noise is too weak for a float to hold."""
+        noise = si_settings["noise_power"] * si_settings["subcarriers"]
+        return 1 if noise < 1e-14 * si_settings["max_power"] else 0
 
 
 def denoising_factor(reach: Float[Tensor, "device slot"], noise: float) -> Float[Tensor, " slot"]:

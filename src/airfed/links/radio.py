@@ -1,5 +1,6 @@
 """The settings that every link over a fading channel shares."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -16,8 +17,12 @@ from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Strongest
 from airfed.training.task import Task
 
 MAX_GAINS_IN_A_SYMBOL = 2**24
-STEP_STREAMS = ("fading", "noise", "rounding")
-"""The addresses below a round's streams from which the built-in steps draw."""
+BUDGET_SLACK = 2
+"""The factor on a round's budget from which a run gets a note. It is our assumption."""
+OVER_BUDGET = (
+    "In some rounds a device spent more than twice the energy that link.max_power allows. Unless the scheme "
+    "keeps that limit on average, it is not fair to compare it at an equal limit. See the metric energy_j."
+)
 
 Threshold = Annotated[Number, Field(ge=1e-9, le=100)]
 Rule = Annotated[PortRule, PORT_RULES]
@@ -69,6 +74,11 @@ class RadioLink(Component):
     def plan(self, task: Task) -> Plan:
         self.check(len(task.samples))
         return Plan(self)  # type: ignore[arg-type]
+
+
+def round_budget(link: RadioLink, slots: int) -> float:
+    """Return the energy [J] that one device may spend on so many slots."""
+    return link.max_power * math.ceil(slots / link.subcarriers) / link.subcarrier_spacing
 
 
 class Rival(RadioLink):

@@ -17,7 +17,8 @@ from jaxtyping import Bool, Complex, Float
 from airfed.core.streams import Streams, torch_generator
 from airfed.core.units import to_decibels
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import RadioLink
+from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
+from airfed.links.step_streams import for_step
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import Accuracy, Budget, Hybrid, power_floor
@@ -78,24 +79,22 @@ def sound(link: RadioLink, round_: Round, slots: int, peak: float, device: Any) 
 
     gains = link.path_loss.of(round_.devices) if link.path_loss else None
     budget = Budget(link.threshold, link.max_power, link.noise_power, peak)
-    sounding = Sounding(
-        link.channel, link.port_rule, budget, gains, link.knowledge, link.coherence == "round"
-    )
-    key, gpu = round_.streams.key("fading"), None if on_cpu(device) else device
-    found = sounding.select(
-        Chunk(key, range(0), round_.devices, link.subcarriers, link.subcarrier_spacing, gpu),
-        slots,
-        round_.threads,
-    )
+    held = link.coherence == "round"
+    sounding = Sounding(link.channel, link.port_rule, budget, gains, link.knowledge, held)
+    key = for_step(round_.streams, "fading").key()
+    gpu = None if on_cpu(device) else device
+    address = Chunk(key, range(0), round_.devices, link.subcarriers, link.subcarrier_spacing, gpu)
+    found = sounding.select(address, slots, round_.threads)
     place = functools.partial(torch.as_tensor, device=device)
     return Ports(
         link,
         round_,
         peak,
-        place(found.power),
-        place(np.ones(len(round_.devices)) if gains is None else gains),
-        None if found.mismatch is None else place(found.mismatch),
-        *(float(place(marks).double().mean()) for marks in (found.robust, found.silenced)),
+        power=place(found.power),
+        path_gain=place(np.ones(len(round_.devices)) if gains is None else gains),
+        mismatch=None if found.mismatch is None else place(found.mismatch),
+        robust_share=float(place(found.robust).double().mean()),
+        silenced_share=float(place(found.silenced).double().mean()),
     )
 
 
@@ -113,7 +112,9 @@ def superpose(
         raise ValueError(
             f"The ports are for values of the shape {tuple(ports.power.shape)}, and a weight a row."
         )
-    width, weights, values = ports.link.subcarriers, weights.double(), values.detach()
+    width = ports.link.subcarriers
+    weights = weights.double()
+    values = values.detach()
     if on_cpu(values.device):
         from airfed.kernels import fading
 
@@ -122,9 +123,12 @@ def superpose(
         signal, cost, load = map(torch.from_numpy, sums)
     else:
         keep = ports.keep
-        inverse, sent = torch.where(keep, 1 / ports.power, 0).double(), weights[:, None] * values * keep
-        signal, kept = sent.sum(0), int(keep.sum())
-        cost, load = by_symbol(inverse, width), by_symbol(sent.square() * inverse, width)
+        inverse = torch.where(keep, 1 / ports.power, 0).double()
+        sent = weights[:, None] * values * keep
+        signal = sent.sum(0)
+        kept = int(keep.sum())
+        cost = by_symbol(inverse, width)
+        load = by_symbol(sent.square() * inverse, width)
     distortion = torch.zeros_like(signal)
     if ports.mismatch is not None:
         # Only the real part meets the real updates.
@@ -181,17 +185,21 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     """
     import torch
 
-    ports, link, slots = sent.ports, sent.ports.link, len(sent.signal)
+    ports = sent.ports
+    link = ports.link
+    slots = len(sent.signal)
     scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
     # Only the real part of the noise meets the real updates.
     variance = (scaling * (link.noise_power / 2)).repeat_interleave(link.subcarriers)[:slots] * factor**2
-    signal, noise = sent.signal * factor, random_like(variance, ports.round_.streams.at("noise"), normal=True)
+    signal = sent.signal * factor
+    noise = random_like(variance, for_step(ports.round_.streams, "noise"), normal=True)
     power = torch.where(scaling[:, None] > 0, sent.load / scaling[:, None], 0)
     distortion = sent.distortion * factor
     means = [part.mean() for part in (signal.square(), distortion.square(), variance, sent.cost)]
-    figures = torch.stack([*means, power.max(), power.sum()]).tolist()
-    signal_power, distortion_power, noise_variance, cost, peak_power, total_power = figures
+    # Read in one go, since each reading makes a GPU wait.
+    figures = torch.stack([*means, power.max(), power.sum(), power.sum(0).max()]).tolist()
+    signal_power, distortion_power, noise_variance, cost, peak_power, total_power, neediest_power = figures
     disturbance = noise_variance + distortion_power
     metrics: dict[str, Any] = {
         "truncated_share": sent.truncated_share,
@@ -206,7 +214,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         "time_s": len(power) / link.subcarrier_spacing,
     }
     update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
-    return Delivery(update, np.ones(len(sent.values), bool), metrics, notes=_notes(sent))
+    notes = _notes(sent, most_energy=neediest_power / link.subcarrier_spacing)
+    return Delivery(update, np.ones(len(sent.values), bool), metrics, notes=notes)
 
 
 def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
@@ -220,8 +229,11 @@ def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
     return draw(tensor.shape, generator=generator, dtype=torch.float64, device=tensor.device)
 
 
-def _notes(sent: Superposition) -> tuple[str, ...]:
-    notes, link = [], sent.ports.link
+def _notes(sent: Superposition, most_energy: float) -> tuple[str, ...]:
+    link = sent.ports.link
+    notes = []
+    if most_energy > BUDGET_SLACK * round_budget(link, len(sent.signal)):
+        notes.append(OVER_BUDGET)
     if sent.truncated_share > 0.95:
         notes.append("Over 95% of the updates were truncated, so little was learnt. Lower link.threshold.")
     if sent.ports.silenced_share > 0.01 and sent.ports.robust_share:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from airfed.analysis.series import mean_and_margin
+from airfed.analysis.intervals import mean_and_margin
 from airfed.report.designs import Design
 from airfed.report.results import Results
 
@@ -32,10 +32,11 @@ class Claim:
     @classmethod
     def of_cases(cls, claim: str, preface: str, cases: Mapping[str, tuple[Verdict, str]]) -> Claim:
         """A claim about several cases fails with any one, and holds only with all."""
-        verdict = all_of(verdict for verdict, _ in cases.values())
-        mixed = len({verdict for verdict, _ in cases.values()}) > 1
-        parts = [f"{name}: {text}" + f" ({own})" * mixed for name, (own, text) in cases.items()]
-        return cls(claim, verdict, f"{preface}. {'; '.join(parts)}")
+        verdicts = {verdict for verdict, _ in cases.values()}
+        parts = []
+        for name, (verdict, text) in cases.items():
+            parts.append(f"{name}: {text} ({verdict})" if len(verdicts) > 1 else f"{name}: {text}")
+        return cls(claim, all_of(verdicts), f"{preface}. {'; '.join(parts)}")
 
 
 @dataclass(frozen=True)

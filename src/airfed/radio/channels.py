@@ -1,8 +1,9 @@
 """What a channel is, and the built-in ones."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from jaxtyping import Complex
 
 from airfed.core.kinds import Kinds
 from airfed.plugins.building import WithMethod
@@ -20,6 +21,21 @@ class Channel(Protocol):
         """Return the complex gains [symbol, device, port, subcarrier] that the devices know."""
 
 
+@runtime_checkable
+class OwnScattering(Protocol):
+    """A channel of which imperfect knowledge misses something other than independent Gaussians."""
+
+    def unknown(self, chunk: Chunk) -> Gains:
+        """Return fresh scattering on one port."""
+
+
+@runtime_checkable
+class LineOfSight(Protocol):
+    """A channel with a mean, which the devices know exactly."""
+
+    def line_of_sight(self, gpu: Any) -> Complex[np.ndarray, " port"]: ...
+
+
 CHANNELS = Kinds(
     "channel",
     ReferencePort,
@@ -30,6 +46,15 @@ CHANNELS = Kinds(
     SionnaTdl,
     plugin=WithMethod("draw"),
 )
+
+
+def draws_per_port(channel: Channel, subcarriers: int) -> int:
+    """Return the values that one port takes in one symbol: its subcarriers, or else its taps."""
+    profile = channel.spectrum.profile() if isinstance(channel, Fading) else None
+    if profile is None:
+        return subcarriers
+    delays, _ = profile
+    return max(subcarriers, len(delays))
 
 
 def draw_checked(channel: Channel, chunk: Chunk) -> Gains:

@@ -18,7 +18,7 @@ from airfed.radio.spectra import SPECTRA, Independent, Spectrum, responses
 
 MAX_PORTS = 2_000
 
-Ports = Annotated[Count, Field(le=MAX_PORTS)]
+PortCount = Annotated[Count, Field(le=MAX_PORTS)]
 Aperture = Annotated[NonNegative, Field(le=1_000)]
 
 
@@ -26,7 +26,7 @@ class Fading(Component):
     """What the models share. Each gives its own `mixing`, and a kernel that draws it on the CPU."""
 
     kind: str
-    ports: Ports = 1
+    ports: PortCount = 1
     """Number U of ports. One port is a fixed antenna."""
     aperture: Aperture = 0.5
     """Length W of the antenna, in wavelengths."""

@@ -13,7 +13,7 @@ from airfed.core.component import Component, InputPath
 from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError, suggest
 from airfed.core.files import stamp
-from airfed.radio.fading import MAX_PORTS, Ports
+from airfed.radio.fading import MAX_PORTS, PortCount
 from airfed.radio.gains import Chunk, Gains
 
 MAX_GAINS = 2**26
@@ -40,7 +40,7 @@ class Measured(Component):
     """What each axis of the array runs over. Without "device", each draws a snapshot of its own."""
     variable: str | None = None
     """Of a `.mat` file that holds several."""
-    use_ports: Ports | None = None
+    use_ports: PortCount | None = None
     """Take only this many of the file's ports, evenly spread."""
     normalise: StrictBool = True
     """Scale the whole array to a mean power of one."""
@@ -71,9 +71,9 @@ class Measured(Component):
         return self.use_ports or self._recording.gains.shape[2]
 
     def identity(self) -> dict[str, Any]:
-        return {key: value for key, value in super().identity().items() if key != "path"} | {
-            "digest": self.digest
-        }
+        identity = super().identity()
+        del identity["path"]
+        return identity | {"digest": self.digest}
 
     def check(self, devices: int, subcarriers: int) -> None:
         for axis, needed in (("device", devices), ("subcarrier", subcarriers)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -53,7 +53,7 @@ class Candidates:
     """The number of those subcarriers."""
     budget: Budget
     chunk: Chunk
-    """The symbols and the devices' ids. `chunk.uniforms()` is the randomness for a rule."""
+    """The symbols and the devices' ids. `chunk.uniforms()` is the rule's own randomness."""
 
     @classmethod
     def score(cls, gains: Gains, budget: Budget, chunk: Chunk, path_gains: np.ndarray | None) -> "Candidates":
@@ -147,6 +147,8 @@ class Random(Component):
     """Take any port, which gains nothing: a control."""
 
     kind: Literal["random"] = "random"
+    # Revision 0 drew the channel's own random numbers.
+    revision: ClassVar[int] = 1
 
     def choose(self, candidates: Candidates) -> Choice:
         xp, ports = namespace(candidates.cost), candidates.cost.shape[2]
@@ -170,9 +172,10 @@ def choose_checked(rule: PortRule, candidates: Candidates) -> Choice:
     """The kernels check no index, so the ports of the user's own rule are checked here."""
     given = rule.choose(candidates)
     choice = given if isinstance(given, Choice) else Choice(given)
-    if type(rule) in PORT_RULES.classes.values():
+    if PORT_RULES.is_built_in(rule):
         return choice
-    ports, (*shape, count) = np.asarray(choice.ports), candidates.cost.shape
+    ports = np.asarray(choice.ports)
+    *shape, count = candidates.cost.shape
     if list(ports.shape) != shape or ports.dtype.kind not in "iu" or ports.min() < 0 or ports.max() >= count:
         raise ValueError(
             f"A port rule must return whole numbers from 0 to {count - 1}, shaped [symbol, device], here "

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float, Int
+from jaxtyping import Bool, Complex, Float, Int, Shaped
 
 from airfed.core.threads import map_threads
-from airfed.radio.channels import Channel, draw_checked
+from airfed.plugins.plugin import unwrap
+from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_checked, draws_per_port
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk, Gains, namespace
 from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, PortRule, at_ports, choose_checked
@@ -31,6 +32,32 @@ class Selection:
     silenced: Bool[np.ndarray, "symbol device"]
     """Where the chosen port truncates everything although another would not."""
 
+    @classmethod
+    def empty(cls, address: Chunk, slots: int, *, with_mismatch: bool) -> Self:
+        devices = len(address.devices)
+        symbols = math.ceil(slots / address.subcarriers)
+        return cls(
+            power=_empty((devices, slots), "float32", address.gpu),
+            mismatch=_empty((devices, slots), "complex64", address.gpu) if with_mismatch else None,
+            robust=_empty((symbols,), "bool", address.gpu),
+            silenced=_empty((symbols, devices), "bool", address.gpu),
+        )
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Some symbols of a round, which are worked on at once."""
+
+    symbols: range
+    width: int
+    """The subcarriers in use. Only a round's last symbol may leave some idle."""
+    first_slot: int
+
+    def write(self, target: np.ndarray, values: Shaped[np.ndarray, "symbol device subcarrier"]) -> None:
+        """Put values into their slots of `target` [device, slot]. One symbol's values serve for all."""
+        slots = target[:, self.first_slot : self.first_slot + len(self.symbols) * self.width]
+        slots.reshape(len(target), len(self.symbols), self.width)[...] = values.swapaxes(0, 1)
+
 
 @dataclass(frozen=True)
 class Sounding:
@@ -47,85 +74,88 @@ class Sounding:
 
     def select(self, address: Chunk, slots: int, threads: int = 1) -> Selection:
         """Pick a port for each device and symbol. The result depends on neither chunk size nor threads."""
-        if not (isinstance(self.channel, Fading) and type(self.rule) in PORT_RULES.classes.values()):
+        if not (isinstance(self.channel, Fading) and PORT_RULES.is_built_in(self.rule)):
+            # Only our own components can work on a GPU.
             address = replace(address, gpu=None)
-        width, devices = address.subcarriers, len(address.devices)
-        full, symbols = slots // width, -(-slots // width)
-        selection = self._blank(address, slots, symbols)
+        selection = Selection.empty(address, slots, with_mismatch=self.knowledge < 1)
         path_gains = self.path_gains
-        if address.gpu is not None and path_gains is not None:
-            path_gains = namespace(selection.power).as_tensor(path_gains, device=address.gpu)
+        if address.gpu is not None:
+            threads = 1
+            if path_gains is not None:
+                path_gains = namespace(selection.power).as_tensor(path_gains, device=address.gpu)
 
-        def fill(span: range) -> None:
-            chunk = replace(address, symbols=range(1) if self.held else span)
-            self._fill(selection, chunk, span, min(width, slots - span.start * width), path_gains)
+        def fill(span: _Span) -> None:
+            chunk = replace(address, symbols=range(1) if self.held else span.symbols)
+            self._fill(selection, chunk, span, path_gains)
 
-        room = CHUNK_GAINS if address.gpu is None else GPU_CHUNK_GAINS
-        step = max(1, full if self.held else room // (devices * self.channel.ports * width))
-        spans = [range(start, min(start + step, full)) for start in range(0, full, step)]
-        map_threads(
-            fill, spans + [range(full, symbols)] * (symbols > full), threads if address.gpu is None else 1
-        )
+        map_threads(fill, self._spans(address, slots), threads)
         return selection
 
-    def _blank(self, address: Chunk, slots: int, symbols: int) -> Selection:
-        def empty(shape: tuple[int, ...], dtype: str) -> Any:
-            if address.gpu is None:
-                return np.empty(shape, dtype)
-            import torch
+    def _spans(self, address: Chunk, slots: int) -> list[_Span]:
+        width = address.subcarriers
+        full_symbols, last_width = divmod(slots, width)
+        length = max(1, full_symbols if self.held else self._symbols_in_a_chunk(address))
+        spans = []
+        for start in range(0, full_symbols, length):
+            symbols = range(start, min(start + length, full_symbols))
+            spans.append(_Span(symbols, width, start * width))
+        if last_width:
+            spans.append(_Span(range(full_symbols, full_symbols + 1), last_width, full_symbols * width))
+        return spans
 
-            return torch.empty(shape, dtype=getattr(torch, dtype), device=address.gpu)
+    def _symbols_in_a_chunk(self, address: Chunk) -> int:
+        ports = len(address.devices) * self.channel.ports
+        if address.gpu is None:
+            return CHUNK_GAINS // (ports * draws_per_port(self.channel, address.subcarriers))
+        # On a GPU the chunks decide the random numbers, so their size must stay as it is.
+        return GPU_CHUNK_GAINS // (ports * address.subcarriers)
 
-        devices = len(address.devices)
-        mismatch = empty((devices, slots), "complex64") if self.knowledge < 1 else None
-        return Selection(
-            empty((devices, slots), "float32"),
-            mismatch,
-            empty((symbols,), "bool"),
-            empty((symbols, devices), "bool"),
-        )
-
-    def _fill(
-        self, out: Selection, chunk: Chunk, span: range, width: int, path_gains: np.ndarray | None
-    ) -> None:
+    def _fill(self, out: Selection, chunk: Chunk, span: _Span, path_gains: np.ndarray | None) -> None:
         gains = draw_checked(self.channel, chunk)
-        if width < chunk.subcarriers:
+        if span.width < chunk.subcarriers:
             # The idle subcarriers of the last symbol must not sway the choice.
-            gains = gains.first_subcarriers(width)
-        candidates = Candidates.score(gains, self.budget, chunk, path_gains)
+            gains = gains.first_subcarriers(span.width)
+        candidates = Candidates.score(gains, self.budget, chunk.at("port rule"), path_gains)
         choice = choose_checked(self.rule, candidates)
-        first, symbols = span.start * chunk.subcarriers, slice(span.start, span.stop)
-        out.robust[symbols] = choice.robust
-        out.silenced[symbols] = (at_ports(candidates.kept, choice.ports) == 0) & (candidates.kept > 0).any(2)
 
-        def write(target: np.ndarray, values: np.ndarray) -> None:
-            block = target[:, first : first + len(span) * width].reshape(len(target), len(span), width)
-            block[...] = values.swapaxes(0, 1)
+        symbols = slice(span.symbols.start, span.symbols.stop)
+        keeps_nothing = at_ports(candidates.kept, choice.ports) == 0
+        out.silenced[symbols] = keeps_nothing & (candidates.kept > 0).any(2)
+        out.robust[symbols] = choice.robust
 
         if chunk.gpu is None and not self.held:
             from airfed.kernels import fading
 
-            fading.gather_power(gains.real, gains.imag, choice.ports, out.power, first)
+            fading.gather_power(gains.real, gains.imag, choice.ports, out.power, span.first_slot)
         else:
-            write(out.power, _chosen(gains, choice.ports).power)
+            span.write(out.power, _chosen(gains, choice.ports).power)
         if out.mismatch is not None:
-            write(
-                out.mismatch, self._mismatch(_chosen(gains, choice.ports).as_complex(), chunk, choice.ports)
-            )
+            known = _chosen(gains, choice.ports).as_complex()
+            span.write(out.mismatch, self._mismatch(known, chunk, choice.ports))
 
     def _mismatch(
         self, known: np.ndarray, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]
     ) -> np.ndarray:
         """Return h/ĥ for h = r ĥ + √(1 - r²) n, where the line of sight is known exactly."""
-        channel: Any = self.channel
+        channel = unwrap(self.channel)
         fresh = chunk.at("unknown")
-        unknown = channel.unknown(fresh) if hasattr(channel, "unknown") else fresh.planes(1)
+        unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
+        width = known.shape[2]
         true = self.knowledge * known
-        true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, : known.shape[2]]
-        if hasattr(channel, "line_of_sight"):
+        true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, :width]
+        if isinstance(channel, LineOfSight):
             true += (1 - self.knowledge) * channel.line_of_sight(chunk.gpu)[ports][..., None]
+        # A gain of zero is truncated anyway.
         return true / (known + (known == 0))
 
 
 def _chosen(gains: Gains, ports: Int[np.ndarray, "symbol device"]) -> Gains:
     return Gains(at_ports(gains.real, ports), at_ports(gains.imag, ports))
+
+
+def _empty(shape: tuple[int, ...], dtype: str, gpu: Any) -> Any:
+    if gpu is None:
+        return np.empty(shape, dtype)
+    import torch
+
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=gpu)

@@ -13,7 +13,7 @@ from airfed.core import units
 from airfed.core.component import Component
 from airfed.core.errors import SettingError
 from airfed.radio.correlation import jakes_factor
-from airfed.radio.fading import Aperture, Ports, spread
+from airfed.radio.fading import Aperture, PortCount, spread
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.spectra import responses
 
@@ -26,7 +26,7 @@ class SionnaTdl(Component):
     """Sionna's TDL-A, B or C, with Jakes correlation between the ports."""
 
     kind: Literal["sionna"] = "sionna"
-    ports: Ports = 1
+    ports: PortCount = 1
     aperture: Aperture = 0.5
     profile: Literal["A", "B", "C"] = "A"
     delay_spread: units.Delay = units.typed("300 ns")

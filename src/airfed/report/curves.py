@@ -5,13 +5,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from airfed.analysis.series import POOLED, Series
+from airfed.analysis.series import POOLED, Curve, Series
 from airfed.report import style
 
 MAX_PANELS = 24
@@ -40,9 +39,10 @@ def arrange(series: Sequence[Series]) -> list[Panel]:
     groups: dict[str, list[tuple[str, Series]]] = collections.defaultdict(list)
     for one in series:
         split = len(series) > style.LINES_IN_A_PANEL and len(one.parts) > 1
-        groups[", ".join(one.parts[:-1]) if split else ""].append(
-            (one.parts[-1] if split else one.label, one)
-        )
+        if split:
+            groups[", ".join(one.parts[:-1])].append((one.parts[-1], one))
+        else:
+            groups[""].append((one.label, one))
     size = style.LINES_IN_A_PANEL
     return [
         (title, lines[i : i + size]) for title, lines in groups.items() for i in range(0, len(lines), size)
@@ -66,12 +66,11 @@ def plot(panels: Sequence[Panel], y: str, x: str) -> Figure:
 def _draw_panel(ax: Axes, lines: Sequence[tuple[str, Series]], y: str, x: str) -> None:
     handles, labels = [], []
     for index, (label, series) in enumerate(lines):
-        if _draw_series(ax, series, y, x, index):
-            handles.append(Line2D([], [], **style.line(index)))
-            labels.append(style.literal(label + _caveat(series)))
+        is_shown = _draw_series(ax, series, y, x, index)
+        # The error-free link, for one, has no energy. It must not vanish without a word.
+        handles.append(Line2D([], [], visible=is_shown, **style.line(index)))
+        labels.append(style.literal(label + _caveat(series) + ("" if is_shown else " (no values here)")))
     ax.set(xlabel=style.literal(AXIS_LABELS.get(x, x)), ylabel=style.literal(AXIS_LABELS.get(y, y)))
-    if not handles:
-        return
     ax.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.4)
     if y in _LOGARITHMIC and ax.dataLim.y1 > 0:
         ax.set_yscale("log")
@@ -83,32 +82,32 @@ def _draw_panel(ax: Axes, lines: Sequence[tuple[str, Series]], y: str, x: str) -
 
 def _draw_series(ax: Axes, series: Series, y: str, x: str, index: int) -> bool:
     """Return whether the series has anything to show on these axes."""
-    look, scale = style.line(index), 100 if y == "test_accuracy" else 1
+    look = style.line(index)
+    scale = 100 if y == "test_accuracy" else 1
     mean = series.mean_curve(x, y)
     if len(mean):
-        ax.plot(mean["x"], scale * mean["y"], markevery=_marks(mean, index), **look)
-        low, high = scale * (mean["y"] - mean["margin"]), scale * (mean["y"] + mean["margin"])
-        ax.fill_between(mean["x"], low, high, color=look["color"], alpha=0.18, linewidth=0)
+        ax.plot(mean.x, scale * mean.y, markevery=_marks(mean, index), **look)
+    if len(mean) and len(series.pooled) > 1:
+        low, high = scale * (mean.y - mean.margin), scale * (mean.y + mean.margin)
+        ax.fill_between(mean.x, low, high, color=look["color"], alpha=0.18, linewidth=0)
     shown = len(mean) > 0
     for run in series.runs:
         if run.status in POOLED:
             continue
         curve = series.curve(run, x, y)
         width = 0.6 if len(series.runs) > 1 else None
-        ax.plot(curve["x"], scale * curve["y"], markevery=_marks(curve, index), linewidth=width, **look)
+        ax.plot(curve.x, scale * curve.y, markevery=_marks(curve, index), linewidth=width, **look)
         shown |= len(curve) > 0
         end = series.curve(run, x, "round")
         if run.status == "diverged" and len(end) and y in series.frames[run.settings["seed"]]:
             # On the axis, since the value at which a run diverges is not finite.
             edge = ax.get_xaxis_transform()
-            ax.plot(
-                end["x"].iloc[-1], 0, "X", color=look["color"], ms=7, transform=edge, clip_on=False, zorder=5
-            )
+            ax.plot(end.x[-1], 0, "X", color=look["color"], ms=7, transform=edge, clip_on=False, zorder=5)
             shown = True
     return shown
 
 
-def _marks(curve: pd.DataFrame, index: int) -> list[int]:
+def _marks(curve: Curve, index: int) -> list[int]:
     """Return a few points to mark, staggered so that lines on top of each other stay apart."""
     stride = max(1, math.ceil(len(curve) / 8))
     return list(range(index % stride, len(curve), stride))
@@ -125,6 +124,6 @@ def _caveat(series: Series) -> str:
 
 def _limit_to_learning(ax: Axes, series: Sequence[Series], y: str) -> None:
     """Keep a diverging run from flattening all the others."""
-    values = np.concatenate([one.mean_curve("round", y)["y"].to_numpy(float) for one in series])
+    values = np.concatenate([one.mean_curve("round", y).y for one in series])
     if (values > 0).any():
         ax.set_ylim(values[values > 0].min() / 2, min(ax.get_ylim()[1], 10 * values.max()))

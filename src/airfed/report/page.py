@@ -10,12 +10,14 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from airfed.analysis.outcomes import Goal
 from airfed.analysis.series import CUMULATIVE, Series
 from airfed.core.files import replace_file
 from airfed.core.text import as_number, as_text, leaves
 from airfed.report import curves, style, tables
 from airfed.report.designs import Design, overview
-from airfed.store.folder import Run
+from airfed.store.reading import OLDER
+from airfed.store.run import Run
 
 MAX_MAPS = 8
 
@@ -24,14 +26,14 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def write(folder: Path, series: Sequence[Series], goal: tables.Goal, metrics: pd.DataFrame) -> Path:
+def write(folder: Path, series: Sequence[Series], goal: Goal, metrics: pd.DataFrame) -> Path:
     replace_file(folder / "metrics.csv", tables.as_csv(metrics))
     figures = [
         {"name": name, "caption": caption, "png": _embed(figure, folder, name), "wide": _is_wide(figure)}
         for name, caption, figure in _figures(series, goal, metrics)
     ]
     swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
-    words = tables.as_words(tables.outcomes(series, goal), goal)
+    words = tables.as_words(series, goal)
     runs = [run for one in series for run in one.runs]
     html = _TEMPLATES.get_template("report.html").render(
         title=folder.name,
@@ -44,7 +46,7 @@ def write(folder: Path, series: Sequence[Series], goal: tables.Goal, metrics: pd
         notes=notes(series),
         failures=[(one.label, run) for one in series for run in one.runs if run.error],
         settings=_distinct([dict(leaves(run.settings)) for run in runs]),
-        versions=_distinct([run.versions for run in runs]),
+        versions=_distinct([run.versions | {"trainer": run.trainer} for run in runs]),
     )
     replace_file(folder / "report.html", html.encode())
     return folder / "report.html"
@@ -71,11 +73,13 @@ def notes(series: Sequence[Series]) -> dict[str, list[str]]:
     for one in series:
         for note in dict.fromkeys(note for run in one.runs for note in run.notes):
             labels[note].append(one.label)
+        if one.runs[0].older:
+            labels[OLDER].append(one.label)
     return labels
 
 
 def _figures(
-    series: Sequence[Series], goal: tables.Goal, metrics: pd.DataFrame
+    series: Sequence[Series], goal: Goal, metrics: pd.DataFrame
 ) -> Iterator[tuple[str, str, Figure]]:
     axes = [(goal.metric, x) for x in ("round", *(f"total_{name}" for name in CUMULATIVE))]
     for y, x in [*axes, ("train_loss", "round"), ("snr_db", "round"), ("arrivals", "round")]:

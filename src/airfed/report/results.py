@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from airfed.analysis.outcomes import Goal, outcomes
 from airfed.analysis.series import Series, metrics_frame, pool
 from airfed.core.errors import InputError, suggest
 from airfed.report import tables
-from airfed.store.folder import Run
+from airfed.store.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,13 +43,14 @@ class Results:
         """Return one row for each round of each run."""
         heads = pd.DataFrame([{"run": run.folder.name} | self._head(run) for run in self.runs])
         rounds = pd.concat({number: metrics_frame(run) for number, run in enumerate(self.runs)})
+        # A plug-in's metric may bear the name of a swept key.
+        rounds = rounds.rename(columns={name: f"{name}_metric" for name in heads})
         return heads.join(rounds.droplevel(1), how="inner").reset_index(drop=True)
 
     def table(self, target: float | None = None, *, as_text: bool = False) -> pd.DataFrame:
         """Return one row a series, with its seeds pooled. `target` is an accuracy (0 to 1) or a loss gap."""
         goal = self._goal(target)
-        table = tables.outcomes(self._series, goal)
-        return tables.as_words(table, goal) if as_text else table
+        return tables.as_words(self._series, goal) if as_text else outcomes(self._series, goal)
 
     def plot(self, y: str | None = None, x: str = "round") -> Figure:
         """Plot one column of `metrics()` against another; by default accuracy, or else the loss gap."""
@@ -76,12 +78,11 @@ class Results:
         return {run.folder: series.label for series in self._series for run in series.runs}
 
     def _head(self, run: Run) -> dict[str, Any]:
-        return {"series": self._labels.get(run.folder), **run.point, "seed": run.settings["seed"]} | {
-            "status": run.status
-        }
+        series = self._labels.get(run.folder)
+        return {"series": series, **run.point, "seed": run.settings["seed"], "status": run.status}
 
-    def _goal(self, target: float | None) -> tables.Goal:
-        goal = tables.Goal.choose(self._series, target)
+    def _goal(self, target: float | None) -> Goal:
+        goal = Goal.choose(self._series, target)
         if target is not None and not (target > 0 and (target <= 1 or goal.metric != "test_accuracy")):
             raise InputError(f"target = {target} must be a loss gap above 0, or an accuracy such as 0.9.")
         return goal

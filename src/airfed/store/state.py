@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 Status = Literal["unfinished", "completed", "diverged", "exhausted", "failed"]
+RESULTS: tuple[Status, ...] = ("completed", "diverged", "exhausted")
+"""A run with one of these is never trained further."""
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,11 @@ class Segment:
     status: Status
     notes: tuple[str, ...]
     device: str
+    trainer: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run cannot go on. The other runs of its sweep do."""
+
+    reason: str

@@ -34,7 +34,7 @@ class Constant(Component):
         return 1.0
 
 
-class Step(Component):
+class Stepwise(Component):
     """The learning rate is multiplied by `factor` after `every` rounds, again and again."""
 
     kind: Literal["step"] = "step"
@@ -54,7 +54,7 @@ class Cosine(Component):
         return (1 + math.cos(math.pi * index / rounds)) / 2
 
 
-SCHEDULES = Kinds("schedule", Constant, Step, Cosine)
+SCHEDULES = Kinds("schedule", Constant, Stepwise, Cosine)
 
 
 class Training(Component):
@@ -72,7 +72,7 @@ class Training(Component):
     """ε, the summed squared error above its minimum that counts as converged. It never stops a run."""
     local_epochs: Annotated[Count, Field(le=1_000)] | None = None
     """Passes over a device's data in a round, in place of `local_steps`."""
-    schedule: Annotated[Constant | Step | Cosine, SCHEDULES] = Constant()
+    schedule: Annotated[Constant | Stepwise | Cosine, SCHEDULES] = Constant()
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
     """As in PyTorch's SGD. It starts afresh in each round."""
     weight_decay: NonNegative = 0.0
@@ -109,12 +109,16 @@ class Training(Component):
             return [generator.choice(share, size, False) for _ in range(self.local_steps)]
         # A last batch of one sample joins the one before, since BatchNorm cannot take it.
         cuts = range(size, len(share) - (size > 1), size)
-        return [
-            part for _ in range(self.local_epochs) for part in np.split(generator.permutation(share), cuts)
-        ]
+        batches = []
+        for _ in range(self.local_epochs):
+            batches += np.split(generator.permutation(share), cuts)
+        return batches
+
+    def count_participants(self, devices: int) -> int:
+        return max(1, round(self.participation * devices))
 
     def participants(self, devices: int, streams: Streams, index: int) -> Int[np.ndarray, " device"]:
-        count = max(1, round(self.participation * devices))
+        count = self.count_participants(devices)
         if count == devices:
             return np.arange(devices)
         return np.sort(streams.generator("participants", index).choice(devices, count, replace=False))

@@ -1,7 +1,8 @@
-"""What both ways of training share: the samples as tensors, the loss, and the step of SGD."""
+"""What the trainers of networks share: the samples as tensors, the loss, and the step of SGD."""
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,11 +10,11 @@ from typing import TypeVar
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from airfed.core.threads import map_threads
-from airfed.data.dataset import Dataset, Samples
+from airfed.data.dataset import Dataset, Samples, Shares
 from airfed.training.settings import Training
 
 Item = TypeVar("Item")
@@ -25,6 +26,7 @@ class Feed:
     """A data set as the model takes it. A batch is always a copy, which the model may change."""
 
     dataset: Dataset
+    shares: Shares
     dtype: torch.dtype
     """Of the model's inputs."""
     device: torch.device
@@ -48,6 +50,25 @@ class Feed:
         flat = functional.cross_entropy(outputs.flatten(0, -2), targets.flatten(), reduction="none")
         return flat.view(targets.shape)
 
+    def scores(self, outputs: Float[Tensor, "sample output"]) -> dict[str, float]:
+        """Return the accuracy and the mean loss of the outputs for all test samples."""
+        targets = torch.tensor(self.samples(test=True).targets, device=self.device)
+        loss = float(self.losses(outputs, targets).double().mean())
+        if not self.dataset.classes:
+            return {"test_loss" if self.dataset.test else "loss": loss}
+        # The largest of several NaNs is an arbitrary class, which would pass for chance accuracy.
+        hits = float((outputs.argmax(dim=1) == targets).double().mean())
+        return {"test_accuracy": hits if math.isfinite(loss) else math.nan, "test_loss": loss}
+
+
+def trained_parameters(network: nn.Module) -> list[nn.Parameter]:
+    """Return what travels over the link: tied weights once, and frozen ones not at all."""
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+
+def as_vector(weights: Sequence[Tensor]) -> Float[Tensor, " param"]:
+    return torch.cat([weight.detach().flatten() for weight in weights])
+
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
@@ -62,7 +83,9 @@ class Sgd:
     """PyTorch's SGD with FedProx's pull, on one device's weights or on a group's, shaped [device, ...]."""
 
     def __init__(self, weights: Sequence[Tensor], training: Training, rate: float) -> None:
-        self.weights, self.training, self.rate = weights, training, rate
+        self.weights = weights
+        self.training = training
+        self.rate = rate
         self.anchors = [weight.detach().clone() for weight in weights] if training.proximal else []
         self.velocities: dict[int, Tensor] = {}
 

@@ -1,0 +1,92 @@
+"""The fewest words that tell series apart."""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from airfed.core.text import as_text, leaves
+from airfed.store.run import Run
+
+_FEW_DIFFERENCES = 4
+
+Settings = dict[str, Any]
+"""One series' settings in SI units, by dotted key."""
+
+
+def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[tuple[str, ...], list[Run]]]:
+    """Return each group with a phrase for each setting that tells it from the others, in their order."""
+    tables = [_settings(group[0]) for group in groups]
+    keys = _telling_keys(tables, swept)
+    names = _short_names(keys)
+    labelled = []
+    for number in sorted(range(len(groups)), key=lambda number: _rank(tables[number], keys)):
+        own, first = tables[number], groups[number][0]
+        typed = own | dict(leaves(first.settings))
+        told = [
+            key for key in keys if key in own and key != "older" and not _comes_with_scheme(key, own, tables)
+        ]
+        parts = [_phrase(names[key], typed[key]) for key in told]
+        if first.older:
+            last = parts.pop() if parts else own["link.kind"]
+            parts.append(f"{last} (older)")
+        labelled.append((tuple(parts), groups[number]))
+    return labelled
+
+
+def _settings(run: Run) -> Settings:
+    return {"older": run.older} | dict(leaves(run.si_settings | {"seed": None}))
+
+
+def _comes_with_scheme(key: str, own: Settings, tables: list[Settings]) -> bool:
+    """Each scheme has its own threshold and rule, which are named only where one scheme has several."""
+    if not key.startswith(("link.threshold", "link.port_rule.")):
+        return False
+    return all(other.get(key) == own[key] for other in tables if other["link.kind"] == own["link.kind"])
+
+
+def _telling_keys(tables: list[Settings], swept: Sequence[str]) -> list[str]:
+    """Return keys that together tell all series apart: swept ones first, and none that adds nothing."""
+    axes = list(dict.fromkeys(swept))
+
+    def priority(key: str) -> tuple[int, bool, int]:
+        ranks = (rank for rank, axis in enumerate(axes) if f"{key}.".startswith(f"{axis}."))
+        return next(ranks, len(axes)), not key.endswith("kind"), key.count(".")
+
+    def differs(key: str) -> bool:
+        return len({repr(table[key]) for table in tables if key in table}) > 1
+
+    candidates = sorted(dict.fromkeys(key for table in tables for key in table), key=priority)
+    # A plug-in's digest says little to a reader, so it comes last.
+    candidates.sort(key=lambda key: key.endswith(".source"))
+    differing = [key for key in candidates if differs(key) and not key.endswith(".source")]
+    # A few differences are all named. Of many, as between two whole swarms, only the needed ones are.
+    keys = list(differing) if len(differing) <= _FEW_DIFFERENCES else []
+    told_apart = _count_distinct(tables, keys)
+    for key in differing + candidates:
+        if told_apart < len(tables) and (more := _count_distinct(tables, [*keys, key])) > told_apart:
+            keys.append(key)
+            told_apart = more
+    return keys
+
+
+def _count_distinct(tables: list[Settings], keys: list[str]) -> int:
+    return len({repr([table.get(key) for key in keys]) for table in tables})
+
+
+def _short_names(keys: list[str]) -> dict[str, str]:
+    """Return each key's last part, or the whole key where that would be unclear."""
+    last = {key: key.rpartition(".")[2] for key in keys}
+    counts = collections.Counter(last.values())
+    unclear = {name for name, count in counts.items() if count > 1 and name != "kind"} | {"digest"}
+    return {key: key if name in unclear else name for key, name in last.items()}
+
+
+def _phrase(name: str, value: Any) -> str:
+    return as_text(value) if name == "kind" else f"{name} = {as_text(value)}"
+
+
+def _rank(table: Settings, keys: list[str]) -> list[tuple[float, str]]:
+    """Texts sort before numbers."""
+    values = (table.get(key, "") for key in keys)
+    return [(value, "") if isinstance(value, int | float) else (-math.inf, str(value)) for value in values]

@@ -1,0 +1,108 @@
+"""How each series ended, and how fast it reached a target."""
+
+import collections
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from airfed.analysis.intervals import mean_and_margin
+from airfed.analysis.series import Series
+from airfed.store.run import Run
+
+_LEARNT_ABOVE = 0.2
+"""An accuracy below this gives no default target."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The metric that measures learning, and the value that counts as reached."""
+
+    metric: str
+    target: float | None
+
+    @classmethod
+    def choose(cls, series: Sequence[Series], target: float | None) -> "Goal":
+        """Without a target, take the experiment's gap, or 95% of the best accuracy rounded down to 5%."""
+        runs = [run for one in series for run in one.runs]
+        measured = {metric for run in runs for metric in run.final}
+        if "loss_gap" in measured:
+            gaps = (run.settings["training"].get("target_gap") for run in runs)
+            return cls("loss_gap", target or next(filter(None, gaps), None))
+        if measured and "test_accuracy" not in measured:
+            return cls("test_loss" if "test_loss" in measured else "loss", target)
+        best = max((run.final.get("test_accuracy") or 0 for run in runs), default=0)
+        if target is None and best > _LEARNT_ABOVE:
+            target = math.floor(0.95 * best * 20) / 20
+        return cls("test_accuracy", target)
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.metric == "test_accuracy"
+
+    def first_round(self, run: Run) -> int | None:
+        """Return the first evaluated round at which a run meets the target."""
+        return next((row["round"] for row in run.rows if self._is_met(row.get(self.metric))), None)
+
+    def _is_met(self, value: float | None) -> bool:
+        if value is None or self.target is None:
+            return False
+        return value >= self.target if self.is_accuracy else value <= self.target
+
+
+def outcomes(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
+    return pd.DataFrame([_outcome(one, goal) for one in series])
+
+
+def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
+    finals = [run.final.get(goal.metric) for run in series.pooled]
+    diverged = sum(run.status == "diverged" for run in series.runs)
+    row: dict[str, Any] = {
+        "series": series.label,
+        "seeds": len(series.runs),
+        "pooled": len(series.pooled),
+        "diverged": diverged,
+        "outcome": _statuses(series),
+    }
+    row[goal.metric], row["margin"] = mean_and_margin(finals)
+    if goal.is_accuracy:
+        row["accuracy_with_diverged_as_zero"], _ = mean_and_margin(finals + [0.0] * diverged)
+    row |= _speed(series, goal)
+    # The SNR tells why a series diverged, but must not mix with that of seeds which did not.
+    lines = (line for run in series.pooled or series.runs for line in run.rows)
+    row["snr_db"] = _median([line.get("snr_db") for line in lines])
+    row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
+    return row
+
+
+def _speed(series: Series, goal: Goal) -> dict[str, Any]:
+    first_rounds = [goal.first_round(run) for run in series.pooled]
+    speed: dict[str, Any] = {"target": goal.target, "reached_target": sum(map(bool, first_rounds))}
+    # The mean of only those seeds that get there would flatter a series. A single miss makes it NaN.
+    speed["rounds_to_target"], speed["rounds_margin"] = mean_and_margin(first_rounds)
+    if goal.metric == "loss_gap" and goal.target and len(series.pooled) > 1:
+        # The predictor speaks of the round at which the mean gap crosses, not of the mean of those rounds.
+        mean = series.mean_curve("round", goal.metric)
+        speed["mean_reaches_target"] = min(mean.x[mean.y <= goal.target], default=math.nan)
+    return speed
+
+
+def _median(values: list[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return float(np.median(known)) if known else math.nan
+
+
+def _statuses(series: Series) -> str:
+    ends = collections.defaultdict(list)
+    for run in series.runs:
+        ends[run.status].append(run.rounds)
+    phrases = []
+    for status, rounds in sorted(ends.items()):
+        count = f"{len(rounds)} " if len(series.runs) > 1 else ""
+        span = str(min(rounds)) if min(rounds) == max(rounds) else f"{min(rounds)}-{max(rounds)}"
+        when = f"{span} rounds" if status == "completed" else f"at round {span}"
+        phrases.append(f"{count}{status} {when}")
+    return "; ".join(phrases)

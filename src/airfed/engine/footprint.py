@@ -1,0 +1,35 @@
+"""The memory that a round takes. The estimate errs low, so that what would fit is not refused."""
+
+import math
+
+from airfed.data.dataset import Dataset
+from airfed.experiments.experiment import Experiment
+from airfed.links.footprint import link_bytes
+from airfed.plugins.plugin import unwrap
+from airfed.training.settings import Training
+from airfed.training.task import Task
+
+_FLOAT_BYTES = 4
+_INDEX_BYTES = 8
+_ARRAY_BYTES = 112
+"""What NumPy takes for an array beside its values."""
+
+
+def peak_bytes(experiment: Experiment, dataset: Dataset, task: Task) -> float:
+    training = experiment.training
+    devices = training.count_participants(len(task.samples))
+    updates = _FLOAT_BYTES * devices * task.parameters
+    batches = sum(_batch_bytes(training, held) for held in task.samples) * devices / len(task.samples)
+    link = link_bytes(unwrap(experiment.link), devices, task.parameters)
+    # The scores of all test samples, and their logarithms.
+    evaluation = 2 * _FLOAT_BYTES * len(dataset.test) * dataset.classes
+    return max(updates + batches, updates + link, evaluation)
+
+
+def _batch_bytes(training: Training, held: int) -> float:
+    """A device draws the samples of all its steps at once."""
+    size = training.batch(held)
+    if size == held:
+        return 0
+    processed = training.samples_processed(held)
+    return _INDEX_BYTES * processed + _ARRAY_BYTES * math.ceil(processed / size)

@@ -1,0 +1,97 @@
+"""What the driver asks of a worker, and what a worker keeps from one request to the next."""
+
+from __future__ import annotations
+
+import functools
+import traceback
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from airfed.data.dataset import Dataset
+from airfed.engine.tasks import Setup
+from airfed.links.base import Link
+from airfed.store.state import Checkpoint, Failure, Segment
+
+if TYPE_CHECKING:
+    from airfed.engine.loop import Loop
+
+Outcome = Segment | Failure
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """What stays the same through one run."""
+
+    setup: Setup
+    link: Link
+    dataset: Dataset
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """By which a worker knows the run again."""
+
+    @functools.cached_property
+    def parcel(self) -> bytes | Failure:
+        """All but the data, which many runs share."""
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps((self.setup, self.link))
+        except Exception as error:  # Pickling has no one error for what it cannot take.
+            return Failure(f"A plug-in cannot be sent to a worker: {error}. Use --workers 1.")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The next few seconds of a run."""
+
+    checkpoint: Checkpoint | None
+    threads: int
+    device: str
+    seconds: float
+
+
+class Workbench:
+    """Keeps a run's loop, with its federation, from one checkpoint to the next."""
+
+    def __init__(self) -> None:
+        self._token: str | None = None
+        self._loop: Loop | None = None
+
+    def attempt(
+        self,
+        token: str,
+        unpack: Callable[[], tuple[Setup, Link]],
+        dataset: Dataset,
+        stretch: Stretch,
+        on_round: Callable[[int], None] = lambda _: None,
+    ) -> Outcome:
+        from airfed.engine.loop import Loop
+
+        if self._loop and (token, stretch.threads) != (self._token, self._loop.federation.threads):
+            self.clear()
+        outcome: Outcome
+        try:
+            if self._loop is None:
+                self._token = token
+                self._loop = Loop(*unpack(), dataset, stretch.threads, stretch.device)
+            outcome = self._loop.advance(stretch.checkpoint, stretch.seconds, on_round)
+        except (Exception, SystemExit):
+            outcome = Failure(traceback.format_exc())
+        if not goes_on(outcome):
+            self.clear()
+        return outcome
+
+    def clear(self) -> None:
+        self._loop = None
+
+
+def goes_on(outcome: Outcome) -> bool:
+    return isinstance(outcome, Segment) and outcome.status == "unfinished"
+
+
+def settled(outcome: Outcome) -> Future[Outcome]:
+    future: Future[Outcome] = Future()
+    future.set_result(outcome)
+    return future

@@ -1,0 +1,49 @@
+"""Which corrections have changed the numbers that some settings give."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from airfed.data.partitions import PARTITIONS
+from airfed.experiments.experiment import DATA
+from airfed.links.catalogue import LINKS
+from airfed.radio.channels import CHANNELS
+from airfed.radio.port_rules import PORT_RULES
+from airfed.radio.spectra import SPECTRA
+from airfed.swarm.allocations import ALLOCATIONS
+from airfed.training.models import MODELS
+from airfed.training.settings import SCHEDULES
+
+ROLES = {
+    "data": DATA,
+    "partition": PARTITIONS,
+    "model": MODELS,
+    "schedule": SCHEDULES,
+    "link": LINKS,
+    "channel": CHANNELS,
+    "spectrum": SPECTRA,
+    "port_rule": PORT_RULES,
+    "allocation": ALLOCATIONS,
+}
+"""The components that each key can hold."""
+
+
+def revisions_of(si_settings: Mapping[str, Any]) -> dict[str, int]:
+    """Return today's revision of each component whose revision is not 0, by its dotted key.
+
+    It takes plain settings, so that a stored run can be judged without its data and plug-ins.
+    """
+    revisions = {}
+    for key, table in tables_in(si_settings):
+        kinds = ROLES.get(key.rpartition(".")[2])
+        component = kinds.classes.get(str(table.get("kind"))) if kinds else None
+        if component and (revision := component.revision_for(table)):
+            revisions[key] = revision
+    return revisions
+
+
+def tables_in(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield each table below `settings`, with its dotted key."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield prefix + name, value
+            yield from tables_in(value, f"{prefix}{name}.")

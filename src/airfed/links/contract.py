@@ -1,0 +1,114 @@
+"""Holding the user's own link to what the loop, the store and the report rely on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from airfed.links.base import Delivery, Link, Round, on_host
+from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
+from airfed.links.step_streams import SAME_NOISE, SchemeStreams
+from airfed.plugins.plugin import Plugin
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "loss", "loss_gap"}
+_RESERVED |= {"run", "series", "seed", "status"}
+_ONE_NUMBER = {"channel_uses", "time_s", "energy_j", "snr_db", "arrivals"}
+"""Metrics that the report adds up or plots."""
+
+
+def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+    """Aggregate over a link. The user's own may return just the update, and is held to the contract."""
+    if not isinstance(link, Plugin):
+        return link.aggregate(updates, weights, round_)
+    weights = weights.to(updates.dtype)
+    if isinstance(link.target, RadioLink):
+        return _over_radio(link, updates, weights, round_)
+    return _checked(link.aggregate(updates, weights, round_), updates)
+
+
+def _over_radio(link: Plugin, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+    """Give a scheme randomness of its own, and note where it is unfair to its rivals or to itself."""
+    streams = SchemeStreams(round_.streams.seed, round_.streams.address)
+    delivery = _checked(link.aggregate(updates, weights, replace(round_, streams=streams)), updates)
+    notes = list(delivery.notes)
+    if streams.step_draws["noise"] > 1:
+        notes.append(SAME_NOISE)
+    devices, parameters = updates.shape
+    metrics: Mapping[str, Any] = delivery.metrics
+    # A scheme may take more symbols than one pass over the parameters does.
+    budget = devices * round_budget(link.target, max(parameters, metrics.get("channel_uses", 0)))
+    if metrics.get("energy_j", 0) > BUDGET_SLACK * budget:
+        notes.append(OVER_BUDGET)
+    return replace(delivery, notes=tuple(notes))
+
+
+def _checked(given: Any, updates: Tensor) -> Delivery:
+    import torch
+
+    delivery = given if isinstance(given, Delivery) else Delivery(given, np.ones(len(updates), bool))
+    update = torch.as_tensor(delivery.update)
+    if update.is_complex():
+        raise ValueError("A link must return a real update. Take the real part of what the server receives.")
+    arrived = on_host(delivery.arrived)
+    if update.shape != updates.shape[1:] or arrived.shape != updates.shape[:1] or arrived.dtype != bool:
+        raise ValueError(
+            f"A link must return an update of shape {tuple(updates.shape[1:])}, and a boolean for each of "
+            f"the {len(updates)} devices as `arrived`. These have the shapes {tuple(update.shape)} and "
+            f"{arrived.shape}."
+        )
+    return Delivery(
+        update.to(updates).detach(),
+        arrived,
+        _checked_metrics(delivery.metrics),
+        _checked_memory(delivery.memory),
+        _checked_notes(delivery.notes),
+    )
+
+
+def _checked_metrics(given: Mapping[str, Any]) -> dict[str, Any]:
+    metrics = {}
+    for name, value in given.items():
+        if not isinstance(name, str):
+            raise ValueError(f"A link's metrics must be named by text, which {name!r} is not.")
+        if name in _RESERVED:
+            raise ValueError(f"A link's metrics cannot be named {name}.")
+        metrics[name] = on_host(value).tolist()
+        if not _is_storable(metrics[name]):
+            raise ValueError(f"The metric {name} must be a real number, a text or a list of them: {value!r}.")
+        if name in _ONE_NUMBER and not isinstance(metrics[name], int | float):
+            raise ValueError(f"The metric {name} must be one number for all devices.")
+    return metrics
+
+
+def _is_storable(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str | int) and _is_storable(entry) for key, entry in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_storable, value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def _checked_notes(given: Any) -> tuple[str, ...]:
+    notes = (given,) if isinstance(given, str) else tuple(given)
+    if not all(isinstance(note, str) for note in notes):
+        raise ValueError("A link's notes must be texts.")
+    return notes
+
+
+def _checked_memory(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Always NumPy and named by text, or a resumed run would meet another memory than a fresh one."""
+    memory = {}
+    for name, value in given.items():
+        if not isinstance(name, str):
+            raise ValueError(f"A link's memory must be named by text, which {name!r} is not.")
+        memory[name] = on_host(value)
+        dtype = memory[name].dtype
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            raise ValueError(f"A link's memory must be arrays of real numbers, which {name!r} is not.")
+    return memory

@@ -1,0 +1,112 @@
+"""A stored run, as users meet it."""
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from airfed.core.errors import InputError
+from airfed.experiments.identity import Identity
+from airfed.store.folder import DamagedRun, RunFolder
+from airfed.store.records import Request
+from airfed.store.state import Status
+
+EVALUATION = ("test_accuracy", "test_loss", "loss", "loss_gap")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One stored run."""
+
+    folder: Path
+    point: dict[str, Any]
+    """The swept values, as typed."""
+    status: Status
+    rounds: int
+    """Rounds done."""
+    settings: dict[str, Any] = field(repr=False)
+    """Every setting, with its unit."""
+    si_settings: dict[str, Any] = field(repr=False)
+    """The same in SI units, with the data's digest in place of their path."""
+    rows: list[dict[str, Any]] = field(repr=False)
+    """The metrics of each round."""
+    versions: dict[str, str] = field(repr=False)
+    notes: list[str] = field(repr=False)
+    error: str | None = field(repr=False)
+    design: dict[str, Any] | None = field(repr=False)
+    """A swarm's allocation and predictions, as `airfed design` gives them."""
+    trainer: str | None = field(default=None, repr=False)
+    """How the devices were trained: "least-squares", "grouped" or "one-by-one". Release 0.1.0 kept none."""
+    older: bool = field(default=False, repr=False)
+    """Whether a correction has outdated its numbers or its name. It is then neither reused nor pooled."""
+    _identity: Identity | None = field(default=None, repr=False)
+
+    @property
+    def final(self) -> dict[str, float | None]:
+        """The last evaluation, with None for a value that is not finite."""
+        for row in reversed(self.rows):
+            if evaluation := {key: row[key] for key in EVALUATION if key in row}:
+                return evaluation
+        return {}
+
+    @property
+    def seconds_per_round(self) -> float | None:
+        return statistics.median(row["seconds"] for row in self.rows) if self.rows else None
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Return the trained model, named as in its PyTorch state dictionary."""
+        if not self.rounds:
+            raise InputError(f"The run in {self.folder} has trained no round. {self.error or ''}".strip())
+        folder = RunFolder(present_folder(self))
+        try:
+            return folder.checkpoint(folder.manifest(), self.rounds).model
+        except DamagedRun as damage:
+            raise DamagedRun(
+                f"{damage} To get the model back, remove its folder and run it again."
+            ) from damage
+
+
+def present_folder(run: Run) -> Path:
+    """Return where a run lies now. It moves aside when a longer one of the same settings begins."""
+    aside = run.folder.with_name(f"{run.folder.name}-{run.settings['rounds']}")
+    return aside if aside.exists() else run.folder
+
+
+def read_run(folder: RunFolder, request: Request | None = None) -> Run:
+    """Return a run in the words of `request`, or else in those of all commands that asked for it."""
+    manifest = folder.manifest()
+    description = folder.description(manifest)
+    request = request or _merged([description.request, *manifest.later_requests])
+    rows = folder.rows(manifest)[: manifest.rounds]
+    # A continued run was also evaluated where it once ended. A fresh one would not have been.
+    for row in rows[:-1]:
+        if row["round"] % request.settings["evaluate_every"]:
+            for key in EVALUATION:
+                row.pop(key, None)
+    return Run(
+        folder=folder.path,
+        point=request.point,
+        status=manifest.status,
+        rounds=manifest.rounds,
+        settings=request.settings | {"rounds": manifest.target_rounds},
+        si_settings=request.si_settings | {"rounds": manifest.target_rounds},
+        rows=rows,
+        versions=manifest.versions,
+        notes=list(dict.fromkeys([*description.notes, *manifest.notes])),
+        error=manifest.error,
+        design=description.design,
+        trainer=manifest.trainer,
+        _identity=manifest.identity,
+    )
+
+
+def _merged(requests: list[Request]) -> Request:
+    """Return one of the requests with the swept values of all, whatever order they came in."""
+    requests = sorted(requests, key=lambda request: request.text)
+    point: dict[str, Any] = {}
+    for request in requests:
+        for key, value in request.point.items():
+            point.setdefault(key, value)
+    return requests[0].changed(point=point)

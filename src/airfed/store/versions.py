@@ -1,0 +1,22 @@
+"""The software and the device that trained a run."""
+
+import functools
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("airfed", "torch", "numpy", "numba", "scipy")}
+    return libraries | {"python": platform.python_version(), "machine": platform.machine()}
+
+
+def differences(stored: Mapping[str, str], device: str) -> str:
+    """Name what a run was trained with that is not used now, or return "".
+
+    Our own version does not count, since revisions tell when it changes any number.
+    """
+    now = versions() | {"device": device}
+    changed = [name for name in now if name != "airfed" and stored.get(name, now[name]) != now[name]]
+    return ", ".join(f"{name} {stored[name]} (now {now[name]})" for name in changed)

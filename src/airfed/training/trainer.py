@@ -1,0 +1,53 @@
+"""What every way of local training offers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from airfed.core.streams import Streams
+from airfed.data.dataset import Shares
+from airfed.training.settings import Training
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What the devices are to do in one round."""
+
+    devices: Int[np.ndarray, " device"]
+    """Stable ids."""
+    weights: Float[Tensor, " device"]
+    """Each one's share of their data."""
+    rate: float
+    streams: Streams
+    """The round's. Each device has its own below them."""
+
+    def batches(self, shares: Shares, training: Training) -> list[list[Int[np.ndarray, " sample"]]]:
+        """Return each device's samples for each of its steps."""
+        return [training.batches(shares[device], self.streams.at(device)) for device in self.devices]
+
+
+class Trainer(Protocol):
+    name: str
+    """Recorded with the run."""
+    initial_params: Float[Tensor, " param"]
+
+    def train(
+        self, params: Float[Tensor, " param"], assignment: Assignment
+    ) -> tuple[Float[Tensor, "device param"], float]:
+        """Return the updates Δ_m, and the mean of the devices' losses."""
+
+    def merge_buffers(self, sizes: Int[np.ndarray, " device"]) -> None:
+        """Average what is not trained, such as BatchNorm's statistics. A device that was lost has size 0."""
+
+    def evaluate(self, params: Float[Tensor, " param"]) -> dict[str, float]:
+        """Return the accuracy and mean loss on the test set, or without one the training set's `loss`."""
+
+    def state(self, params: Float[Tensor, " param"]) -> dict[str, Tensor]:
+        """Return the network's state dictionary."""
+
+    def restore(self, state: Mapping[str, Tensor]) -> Float[Tensor, " param"]:
+        """Take up a state dictionary, and return its trained parameters."""

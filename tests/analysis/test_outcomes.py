@@ -1,0 +1,70 @@
+"""No statistic flatters a series."""
+
+import math
+from pathlib import Path
+
+import pytest
+from support import run_small
+
+import airfed
+
+
+def results_of(*courses, status=()):
+    """Each course is one seed's accuracy by round."""
+    runs = []
+    for seed, course in enumerate(courses):
+        settings = {"seed": seed, "rounds": len(courses[0]), "link": {"kind": "ideal"}, "training": {}}
+        own_status = dict(status).get(seed, "completed")
+        snr = 10.0 if own_status == "completed" else -90.0
+        rows = [
+            {"round": number, "test_accuracy": accuracy, "snr_db": snr, "seconds": 1.0}
+            for number, accuracy in enumerate(course, 1)
+        ]
+        runs.append(
+            airfed.Run(
+                Path(str(seed)), {}, own_status, len(rows), settings, settings, rows, {}, [], None, None
+            )
+        )
+    return airfed.Results(runs, Path())
+
+
+def reaching(at, rounds=20):
+    return [0.5] * (at - 1) + [0.9] * (rounds - at + 1)
+
+
+@pytest.mark.parametrize("status", ["diverged", "failed", "unfinished"])
+def test_a_seed_that_stays_out_of_the_mean_stays_out_of_every_column(status):
+    results = results_of(reaching(10), reaching(10), [0.9] * 15, [0.9] * 15, status={2: status, 3: status})
+
+    row = results.table(0.9).iloc[0]
+
+    assert (row["rounds_to_target"], row["reached_target"], row["snr_db"]) == (10, 2, 10)
+    assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "10.0 ± 0.0 (2 of 4)"
+
+
+def test_rounds_to_the_target_have_no_mean_if_a_seed_never_gets_there():
+    results = results_of(reaching(16), [0.5] * 20, [0.5] * 20)
+
+    assert math.isnan(results.table(0.9).iloc[0]["rounds_to_target"])
+    assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "reached by only 1 of 3"
+
+
+def test_an_interval_stays_within_the_possible_values():
+    results = results_of(reaching(16), [*[0.5] * 19, 0.99])
+
+    words = results.table(0.9, as_text=True).iloc[0]
+
+    # Student's t with one degree of freedom has the quantile tan(0.475 π).
+    assert results.table(0.9).iloc[0]["rounds_margin"] == pytest.approx(2 * math.tan(0.475 * math.pi))
+    assert (words["Rounds to 90%"], words["Accuracy (%)"]) == ("18.0 [1.0, 20.0]", "94.5 [37.3, 100.0]")
+
+
+def test_a_series_without_energy_stays_in_the_legend_of_that_plot():
+    results = run_small({"sweep.link": ["ideal", {"kind": "over-the-air", "max_power": "0 dBm"}]})
+
+    [ax] = results.plot(x="total_energy_j").axes
+
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [
+        "ideal (no values here)",
+        "over-the-air",
+    ]
