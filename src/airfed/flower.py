@@ -14,9 +14,11 @@ from flwr.serverapp import strategy as strategies
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.streams import Streams
 from airfed.core.threads import usable_cores
-from airfed.links.base import Link, Memory, Round, carry, is_exhausted, plan_for
+from airfed.links.base import Link, Memory, Round, is_exhausted, plan_for
 from airfed.links.catalogue import LINKS
+from airfed.links.contract import carry
 from airfed.links.ideal import Ideal
+from airfed.links.radio import RadioLink
 from airfed.links.swarm import SwarmLink
 from airfed.plugins.plugin import unwrap
 from airfed.training.task import Task
@@ -24,8 +26,24 @@ from airfed.training.task import Task
 __all__ = ["OverLink", "stable_id"]
 
 _BUFFERS = ("*running_mean", "*running_var", "*num_batches_tracked")
-_ONLY_MEAN = ("FedAvg", "FedAvgM", "FedAdam", "FedAdagrad", "FedYogi")
-_SINGLE_UPDATES = ("FedMedian", "FedTrimmedAvg", "MultiKrum", "Bulyan", "QFedAvg", "FedXgb*", "*ServerSide*")
+_ONLY_MEAN = (
+    strategies.FedAvg,
+    strategies.FedAvgM,
+    strategies.FedAdam,
+    strategies.FedAdagrad,
+    strategies.FedYogi,
+)
+_SINGLE_UPDATES = (
+    strategies.Bulyan,
+    strategies.DifferentialPrivacyServerSideAdaptiveClipping,
+    strategies.DifferentialPrivacyServerSideFixedClipping,
+    strategies.FedMedian,
+    strategies.FedTrimmedAvg,
+    strategies.FedXgbBagging,
+    strategies.FedXgbCyclic,
+    strategies.MultiKrum,
+    strategies.QFedAvg,
+)
 
 
 def stable_id(
@@ -145,7 +163,8 @@ class OverLink(strategies.Strategy):
                 raise InputError("Each node needs a partition-id of its own, counted from 0.")
             return tagged
         cure = "Write ClientApp(mods=[airfed.flower.stable_id])."
-        if isinstance(self.link, SwarmLink) or getattr(unwrap(self.link), "path_loss", None):
+        link = unwrap(self.link)
+        if isinstance(link, SwarmLink) or (isinstance(link, RadioLink) and link.path_loss):
             raise InputError(
                 f"This link gives each device a position, but Flower's node ids are random. {cure}"
             )
@@ -191,11 +210,10 @@ class OverLink(strategies.Strategy):
 
 
 def _needs_only_mean(strategy: Any, declared: bool) -> bool:
-    flowers = [cls for cls in type(strategy).__mro__ if cls.__module__.startswith("flwr.")]
-    if any(fnmatch.fnmatch(cls.__name__, pattern) for cls in flowers for pattern in _SINGLE_UPDATES):
+    if isinstance(strategy, _SINGLE_UPDATES):
         return False
     author = next(cls for cls in type(strategy).__mro__ if "aggregate_train" in vars(cls))
-    return declared or (author in flowers and author.__name__ in _ONLY_MEAN)
+    return declared or author in _ONLY_MEAN
 
 
 def _wide(array: np.ndarray) -> np.ndarray:
