@@ -1,28 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.installed
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# The demo needs airfed alone. The tests also need Ray, Flower, Sionna and the linters.
+BASE := .venv/.base
+DEV := .venv/.dev
 
 .PHONY: demo test lint bench install
 
-demo: $(READY)
+demo: $(BASE)
 	$(BIN)/airfed run quickstart --out results/quickstart
 
-test: $(READY)
+test: $(DEV)
 	$(BIN)/pytest --numprocesses 2
 
-lint: $(READY)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[bench]"
+bench: $(BASE)
+	$(INSTALL) ".[bench]"
 	for name in frameworks over_the_air scaling sweeps swarm; do $(BIN)/python benchmarks/$$name.py || exit; done
 
-install: $(READY)
+install: $(DEV)
 
-$(READY): pyproject.toml constraints.txt
+$(BASE): pyproject.toml constraints.txt src/airfed/__init__.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) .
+	touch $@
+
+$(DEV): $(BASE)
+	$(INSTALL) ".[dev]"
 	touch $@
