@@ -213,7 +213,7 @@ def _dataset(train: Any, test: Any, task: str | None, test_share: float | None) 
         )
     classify = task == "classification" or (task is None and whole)
     if test is None:
-        held = hold_out(np.zeros(len(targets)), test_share, classify=classify)
+        held = hold_out(np.zeros(len(targets), int), test_share, classify=classify)
         parts = [(inputs[~held], targets[~held]), (inputs[held], targets[held])]
     elif test_share is not None:
         raise SettingError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from pydantic import Field
 
 from airfed.core.component import Count, NonNegative
@@ -25,6 +25,13 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def divide(self, held: Bool[np.ndarray, " sample"]) -> tuple["Samples", "Samples"]:
+        """Return the training and the test set."""
+        test = Samples(self.inputs[held], self.targets[held])
+        if not len(test):
+            return self, test
+        return Samples(self.inputs[~held], self.targets[~held]), test
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +71,23 @@ def strata(dataset: Dataset) -> Int[np.ndarray, " sample"]:
     return np.searchsorted(np.quantile(first, np.linspace(0.1, 0.9, 9)), first)
 
 
-def hold_out(owners: np.ndarray, share: float | None, *, classify: bool) -> np.ndarray:
+def rows_of_each(owners: Int[np.ndarray, " row"]) -> Shares:
+    """Return the rows of device 0, of device 1 and so on."""
+    ends = np.cumsum(np.bincount(owners))
+    return np.split(np.argsort(owners, kind="stable"), ends[:-1])
+
+
+def hold_out(
+    owners: Int[np.ndarray, " row"], share: float | None, *, classify: bool
+) -> Bool[np.ndarray, " row"]:
     """Mark a share of each device's rows, rounded down so that none is left empty."""
     if share is None:
         share = 0.2 if classify else 0
-    test, generator = np.zeros(len(owners), bool), Streams(0).generator("test rows")
-    for owner in np.unique(owners):
-        rows = generator.permutation(np.flatnonzero(owners == owner))
-        test[rows[: int(share * len(rows))]] = True
-    return test
+    held = np.zeros(len(owners), bool)
+    if share == 0:
+        return held
+    generator = Streams(0).generator("test rows")
+    for rows in rows_of_each(owners):
+        count = int(share * len(rows))
+        held[generator.permutation(rows)[:count]] = True
+    return held

@@ -1,20 +1,40 @@
 """The user's own table as a data set."""
 
 import functools
-import re
 from typing import Annotated, Literal, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 from pydantic import model_validator
 
 from airfed.core.component import Component, InputPath
 from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError
 from airfed.core.files import stamp
+from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
-from airfed.data.dataset import Dataset, Devices, Samples, Shares, TestShare, hold_out, strata
+from airfed.data.dataset import (
+    MAX_DEVICES,
+    Dataset,
+    Devices,
+    Samples,
+    Shares,
+    TestShare,
+    hold_out,
+    rows_of_each,
+    strata,
+)
+from airfed.data.names import AlikeNames, number_names
 from airfed.data.partitions import PARTITIONS, Iid, Partition, deal
-from airfed.data.table_files import read_sheet
+from airfed.data.sheet import Sheet
+from airfed.data.table_files import UNNAMED, read_sheet
+
+_BYTES_A_FEATURE = 16
+"""A float as it is read, and its copy in the training or the test set."""
+_BYTES_A_ROW = 56
+"""The target and the device, their copies, and the indices of the split."""
+_FEWEST_ROWS_WITH_A_TOTAL = 6
+"""In a shorter table, the last row may be the sum of the others by chance."""
 
 
 class Table(Component):
@@ -36,6 +56,8 @@ class Table(Component):
     """Rows held out for testing, the same for all seeds. By default 0.2 to classify, and else none."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
+    alike_names: AlikeNames = None
+    """Whether names such as "Cat" and "cat", or "07" and "7", are the same class or device."""
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
@@ -50,6 +72,10 @@ class Table(Component):
         if self.task == "classification" and self.test_share == 0:
             raise SettingError("test_share", "must be above 0 to measure an accuracy.")
         return self
+
+    def is_default(self, name: str) -> bool:
+        # What it decides is in the digest. So a run that was stored without it is found again.
+        return name == "alike_names" or super().is_default(name)
 
     def load(self) -> Dataset:
         return _load(self, self.path.exists() and stamp(self.path))
@@ -68,48 +94,74 @@ class Table(Component):
 
 @functools.lru_cache(maxsize=1)
 def _load(table: Table, _stamp: object) -> Dataset:
+    samples, owners = _read(table)
+    classify = table.task == "classification"
+    held = hold_out(owners, table.test_share, classify=classify)
+    if classify and not held.any():
+        raise SettingError("data.test_share", f"leaves none of the {len(held)} rows for testing. Raise it.")
+    digest = digest_of(samples.inputs, samples.targets, owners)
+    classes = int(samples.targets.max()) + 1 if classify else 0
+    shares = rows_of_each(owners[~held]) if table.device_column else None
+    train, test = samples.divide(held)
+    return Dataset(train, test, classes, digest, shares)
+
+
+def _read(table: Table) -> tuple[Samples, Int[np.ndarray, " row"]]:
+    """Return all rows, and the device of each. Without a device column, that is zero."""
     sheet = read_sheet(table.path, table.target)
-    features = list(
-        table.features or (name for name in sheet.columns if name not in (table.target, table.device_column))
+    features = _features(table, sheet)
+    require_memory(
+        len(sheet) * (len(features) * _BYTES_A_FEATURE + _BYTES_A_ROW),
+        f"The {len(sheet):,} rows of {table.path}",
+        "Use fewer rows, or fewer columns with data.features.",
     )
+    owners = _owners(table, sheet)
+    if table.task == "classification":
+        inputs = sheet.numbers(features, table.decimal or sheet.decimal_mark(features))
+        _refuse_total(sheet, inputs)
+        return Samples(inputs, number_names(sheet, table.target, table.alike_names)), owners
+    decimal = table.decimal or sheet.decimal_mark([*features, table.target])
+    inputs = sheet.numbers(features, decimal)
+    targets = sheet.numbers([table.target], decimal)
+    _refuse_total(sheet, inputs, targets)
+    return Samples(inputs, targets[:, 0]), owners
+
+
+def _features(table: Table, sheet: Sheet) -> list[str]:
+    others = [name for name in sheet.columns if name not in (table.target, table.device_column)]
+    features = list(table.features or others)
     if not features or len(set(features)) < len(features):
         raise SettingError(
             "data.features", f"must name at least one column of {table.path}, and each only once."
         )
-    if table.features is None and (unnamed := [name for name in features if name.startswith("Unnamed: ")]):
+    unnamed = [name for name in features if name.startswith(UNNAMED)]
+    if unnamed and table.features is None:
         raise SettingError(
             "data.features",
             f"must be given, since {table.path} has a column without a name ({unnamed[0]}), such as a "
             "row index.",
         )
-    classes = 0
-    if table.task == "regression":
-        numbers = sheet.numbers([*features, table.target], table.decimal)
-        inputs, targets = numbers[:, :-1], numbers[:, -1]
-    else:
-        inputs, targets = sheet.numbers(features, table.decimal), _codes(sheet.texts(table.target))
-        classes = int(targets.max()) + 1
-    owners = _codes(sheet.texts(table.device_column)) if table.device_column else np.zeros(len(targets), int)
-    test = hold_out(owners, table.test_share, classify=bool(classes))
-    if classes and not test.any():
-        raise SettingError("data.test_share", f"leaves none of the {len(test)} rows for testing. Raise it.")
-    shares = [np.flatnonzero(owners[~test] == owner) for owner in range(owners.max() + 1)]
-    return Dataset(
-        Samples(inputs[~test], targets[~test]),
-        Samples(inputs[test], targets[test]),
-        classes,
-        digest_of(inputs, targets, owners),
-        shares if table.device_column else None,
-    )
+    return features
 
 
-def _codes(names: list[str]) -> np.ndarray:
-    """Number the distinct names in natural order, so that "uav2" comes before "uav10" and "1.0" is "1"."""
+def _owners(table: Table, sheet: Sheet) -> Int[np.ndarray, " row"]:
+    if not table.device_column:
+        return np.zeros(len(sheet), np.int64)
+    owners = number_names(sheet, table.device_column, table.alike_names)
+    devices = owners.max() + 1
+    if devices > MAX_DEVICES:
+        raise SettingError(
+            "data.device_column",
+            f'= "{table.device_column}" names {devices:,} devices, past the limit of {MAX_DEVICES:,}. Name '
+            'a column with fewer names, or write device_column = "" and set data.devices.',
+        )
+    return owners
 
-    def key(name: str) -> tuple[str | int, ...]:
-        parts = re.split(r"(\d+)", re.sub(r"^(\d+)[.,]0+$", r"\1", name).casefold())
-        return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
 
-    keys = {name: key(name) for name in set(names)}
-    ranks = {one: rank for rank, one in enumerate(sorted(set(keys.values())))}
-    return np.array([ranks[keys[name]] for name in names], np.int64)
+def _refuse_total(sheet: Sheet, *parts: Float[np.ndarray, "row column"]) -> None:
+    if len(sheet) < _FEWEST_ROWS_WITH_A_TOTAL:
+        return
+    last = np.concatenate([part[-1] for part in parts])
+    sums = np.concatenate([part[:-1].sum(axis=0) for part in parts])
+    if last.any() and np.allclose(last, sums, rtol=1e-4, atol=0):
+        raise sheet.fault(-1, "this row is the total of the others. Delete it.")
