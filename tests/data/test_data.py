@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import tarfile
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import LABELS, PIXELS, write_idx
 
 import airfed
 from airfed import InputError
+from airfed.core import memory
 from airfed.core.streams import Streams
 from airfed.data.image_files import CIFAR_ARCHIVE, CIFAR_FILES
 from airfed.data.images import Cifar10, FashionMnist, Mnist, Mnist5k
@@ -75,6 +77,35 @@ def test_a_damaged_file_is_named(tmp_path, damage, message):
 
     with pytest.raises(InputError, match=message):
         Mnist(path=tmp_path / "data").load()
+
+
+def peak_of_refusal(data, words):
+    tracemalloc.start()
+    with pytest.raises(InputError, match=words):
+        data.load()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def test_images_that_would_not_fit_are_refused_before_they_are_unpacked(tmp_path, monkeypatch):
+    write_idx(tmp_path, pixels=np.zeros((9000, 28, 28), "u1"), labels=np.tile(LABELS, 300))
+    write_cifar(tmp_path / "plain")
+    (tmp_path / "plain" / CIFAR_FILES[1]).write_bytes(bytes(3073 * 2000))
+    with tarfile.open(tmp_path / CIFAR_ARCHIVE, "w:gz") as archive:
+        archive.add(tmp_path / "plain", "cifar-10-batches-bin")
+    monkeypatch.setattr(memory, "_NEVER_REFUSED", 0)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 3 * 10**7)
+
+    for data in (Mnist(path=tmp_path), Cifar10(path=tmp_path), Cifar10(path=tmp_path / "plain")):
+        assert peak_of_refusal(data, "GB of memory") < 1e6
+
+
+def test_a_packed_file_is_not_unpacked_past_the_length_in_its_header(tmp_path):
+    path = write_idx(tmp_path) / "train-images-idx3-ubyte.gz"
+    path.write_bytes(path.read_bytes() + gzip.compress(bytes(10**7)))
+
+    assert peak_of_refusal(Mnist(path=tmp_path), "its length") < 1e6
 
 
 def test_fashion_mnist_does_not_pass_for_mnist(tmp_path):

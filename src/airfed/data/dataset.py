@@ -44,6 +44,8 @@ class Dataset:
     """Of the content, so that a run is reused when its data moved and never when they changed."""
     shares: Shares | None = None
     """The split over devices, if the data come with one."""
+    scaled_bytes: bool = False
+    """Whether the inputs came as uint8, and dividing them by 255 made fractions of them."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:

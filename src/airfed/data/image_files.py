@@ -8,10 +8,13 @@ import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import UInt8
 
 from airfed.core.errors import InputError
+from airfed.core.memory import require_memory
 
 IDX_FILES = (
     "train-images-idx3-ubyte",
@@ -23,8 +26,21 @@ CIFAR_ARCHIVE = "cifar-10-binary.tar.gz"
 CIFAR_FILES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 OFFLINE_HINT = 'The data set "mnist-5k" needs no files.'
 
-Images = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""Training pixels [sample, channel, row, column] and labels, then the same for the test set; all bytes."""
+_IDX_IMAGE = (28, 28)
+_IDX_MAGIC = 0x800
+"""Starts an IDX file of bytes, once the number of its axes is added."""
+_CIFAR_IMAGE = (3, 32, 32)
+_CIFAR_RECORD = 1 + math.prod(_CIFAR_IMAGE)
+"""[byte]. A label and its image."""
+_BYTES_A_PIXEL = 10
+"""The byte and its copy, the standardised float, and a second one on the way there."""
+
+
+class Images(NamedTuple):
+    train: UInt8[np.ndarray, "sample channel row column"]
+    train_labels: UInt8[np.ndarray, " sample"]
+    test: UInt8[np.ndarray, "test_sample channel row column"]
+    test_labels: UInt8[np.ndarray, " test_sample"]
 
 
 def download(name: str, base_url: str, checksums: Mapping[str, str]) -> Path:
@@ -59,24 +75,38 @@ def find_idx(folder: Path, torchvision_name: str) -> list[Path]:
 
 
 def read_idx(files: list[Path]) -> Images:
-    train, train_labels, test, test_labels = map(_read_idx_array, files, ((28, 28), (), (28, 28), ()))
-    _check_labels(train_labels, len(train), files[1])
-    _check_labels(test_labels, len(test), files[3])
-    return train[:, None], train_labels, test[:, None], test_labels
+    train_file, train_label_file, test_file, test_label_file = files
+    train, train_labels = _read_idx_pair(train_file, train_label_file)
+    test, test_labels = _read_idx_pair(test_file, test_label_file, pixels_before=train.size)
+    return Images(train, train_labels, test, test_labels)
 
 
-def _read_idx_array(path: Path, item: tuple[int, ...]) -> np.ndarray:
-    with _reading(path):
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        start = 8 + 4 * len(item)
-        magic, count, *shape = np.frombuffer(content[:start], ">u4").tolist()
-        if (magic, *shape) != (0x801 + len(item), *item):
+def _read_idx_pair(
+    image_file: Path, label_file: Path, pixels_before: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    images = _read_idx_array(image_file, _IDX_IMAGE, pixels_before)
+    labels = _read_idx_array(label_file, (), pixels_before)
+    _check_labels(labels, len(images), label_file)
+    return images[:, None], labels
+
+
+def _read_idx_array(path: Path, item: tuple[int, ...], pixels_before: int) -> np.ndarray:
+    axes = 1 + len(item)
+    opened = gzip.open if path.suffix == ".gz" else open
+    with _reading(path), opened(path, "rb") as file:
+        header = file.read(4 * (1 + axes))
+        magic, count, *shape = np.frombuffer(header, ">u4").tolist()
+        if magic != _IDX_MAGIC + axes or tuple(shape) != item:
             raise ValueError(
                 f"its header is not that of {'28×28 images' if item else 'labels'} in IDX format"
             )
-        if count == 0 or len(content) - start != count * math.prod(item):
+        size = count * math.prod(item)
+        _require_room(pixels_before + size, path)
+        # One byte more shows a file that is too long, without unpacking the rest of it.
+        content = file.read(size + 1)
+        if count == 0 or len(content) != size:
             raise ValueError(f"its length does not match the {count:,} items in its header")
-        return np.frombuffer(content, np.uint8, offset=start).reshape(count, *item)
+        return np.frombuffer(content, np.uint8).reshape(count, *item)
 
 
 def find_cifar(folder: Path) -> list[Path]:
@@ -93,29 +123,51 @@ def find_cifar(folder: Path) -> list[Path]:
 
 
 def read_cifar(files: list[Path]) -> Images:
-    if len(files) == 1:
-        with _reading(files[0]), tarfile.open(files[0]) as archive:
-            members = {
-                Path(member.name).name: stream.read()
-                for member in archive
-                if (stream := archive.extractfile(member))
-            }
-            batches = [_cifar_records(members[name], files[0]) for name in CIFAR_FILES]
-    else:
-        batches = []
-        for path in files:
-            with _reading(path):
-                batches.append(_cifar_records(path.read_bytes(), path))
-    train, test = np.concatenate(batches[:-1]), batches[-1]
-    return train[:, 1:].reshape(-1, 3, 32, 32), train[:, 0], test[:, 1:].reshape(-1, 3, 32, 32), test[:, 0]
+    *train_batches, test = _read_cifar_archive(files[0]) if len(files) == 1 else _read_cifar_batches(files)
+    train = np.concatenate(train_batches)
+    return Images(
+        train=train[:, 1:].reshape(-1, *_CIFAR_IMAGE),
+        train_labels=train[:, 0],
+        test=test[:, 1:].reshape(-1, *_CIFAR_IMAGE),
+        test_labels=test[:, 0],
+    )
+
+
+def _read_cifar_batches(files: list[Path]) -> list[np.ndarray]:
+    batches = []
+    size = 0
+    for path in files:
+        with _reading(path):
+            size += path.stat().st_size
+            _require_room(size, path)
+            batches.append(_cifar_records(path.read_bytes(), path))
+    return batches
+
+
+def _read_cifar_archive(path: Path) -> list[np.ndarray]:
+    batches = {}
+    size = 0
+    with _reading(path), tarfile.open(path) as archive:
+        for member in archive:
+            name = Path(member.name).name
+            if name in CIFAR_FILES and (stream := archive.extractfile(member)):
+                size += member.size
+                _require_room(size, path)
+                batches[name] = _cifar_records(stream.read(), path)
+        return [batches[name] for name in CIFAR_FILES]
 
 
 def _cifar_records(content: bytes, path: Path) -> np.ndarray:
-    if not content or len(content) % 3073:
-        raise ValueError("its length is not a whole number of 3,073-byte records")
-    records = np.frombuffer(content, np.uint8).reshape(-1, 3073)
+    if not content or len(content) % _CIFAR_RECORD:
+        raise ValueError(f"its length is not a whole number of {_CIFAR_RECORD:,}-byte records")
+    records = np.frombuffer(content, np.uint8).reshape(-1, _CIFAR_RECORD)
     _check_labels(records[:, 0], len(records), path)
     return records
+
+
+def _require_room(pixels: int, path: Path) -> None:
+    cure = f"If the file is damaged, fetch it again. {OFFLINE_HINT}"
+    require_memory(pixels * _BYTES_A_PIXEL, f"Reading {path}", cure)
 
 
 def _check_labels(labels: np.ndarray, images: int, path: Path) -> None:

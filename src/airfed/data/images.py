@@ -121,10 +121,11 @@ class Mnist5k(_ImageData):
 
 def _read_mnist_5k(files: list[Path]) -> Images:
     table = np.loadtxt(files[0], np.uint8, delimiter=",")
-    pixels, labels = table[:, :-1].reshape(-1, 1, 28, 28), table[:, -1]
+    pixels = table[:, :-1].reshape(-1, 1, 28, 28)
+    labels = table[:, -1]
     # The rows are sorted by label, so every fifth one makes a balanced test set, the same for all seeds.
     test = np.arange(len(labels)) % 5 == 4
-    return pixels[~test], labels[~test], pixels[test], labels[test]
+    return Images(pixels[~test], labels[~test], pixels[test], labels[test])
 
 
 def _load(read: Callable[[list[Path]], Images], files: list[Path]) -> Dataset:
@@ -133,21 +134,26 @@ def _load(read: Callable[[list[Path]], Images], files: list[Path]) -> Dataset:
 
 @functools.lru_cache(maxsize=1)
 def _load_once(read: Callable[[list[Path]], Images], files: tuple[Path, ...], _stamps: object) -> Dataset:
-    train, train_labels, test, test_labels = images = read(list(files))
-    levels = np.arange(256.0)
-    standardised = [np.empty(pixels.shape, np.float32) for pixels in (train, test)]
-    for channel in range(train.shape[1]):
-        # A histogram gives exact moments without a floating-point copy of the pixels.
-        counts = sum(
-            np.bincount(part.ravel(), minlength=256) for part in np.array_split(train[:, channel], 50)
-        )
-        centred = levels - np.average(levels, weights=counts)
-        table = (centred / (np.sqrt(np.average(centred**2, weights=counts)) or 1)).astype(np.float32)
-        for out, pixels in zip(standardised, (train, test), strict=True):
-            out[:, channel] = table[pixels[:, channel]]
+    images = read(list(files))
+    train = np.empty(images.train.shape, np.float32)
+    test = np.empty(images.test.shape, np.float32)
+    for channel in range(images.train.shape[1]):
+        levels = _standardised_levels(images.train[:, channel])
+        train[:, channel] = levels[images.train[:, channel]]
+        test[:, channel] = levels[images.test[:, channel]]
     return Dataset(
-        Samples(standardised[0], train_labels.astype(np.int64)),
-        Samples(standardised[1], test_labels.astype(np.int64)),
+        Samples(train, images.train_labels.astype(np.int64)),
+        Samples(test, images.test_labels.astype(np.int64)),
         classes=10,
         digest=digest_of(*images),
     )
+
+
+def _standardised_levels(pixels: np.ndarray) -> np.ndarray:
+    """Return what each of the 256 values of a pixel becomes, so that these have mean 0 and variance 1."""
+    # A histogram gives exact moments without a floating-point copy of the pixels.
+    counts = sum(np.bincount(part.ravel(), minlength=256) for part in np.array_split(pixels, 50))
+    levels = np.arange(256.0)
+    centred = levels - np.average(levels, weights=counts)
+    deviation = np.sqrt(np.average(centred**2, weights=counts))
+    return (centred / (deviation or 1)).astype(np.float32)

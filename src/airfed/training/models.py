@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 from collections.abc import Mapping
@@ -21,6 +22,9 @@ from airfed.plugins.plugin import Plugin
 if TYPE_CHECKING:
     import torch
     from torch import nn
+
+_TRIAL_SAMPLES = [0, -1, 0]
+_INPUT_SHAPES = {"lenet": (1, 28, 28), "cifar-cnn": (3, 32, 32)}
 
 
 class Model(Protocol):
@@ -78,7 +82,10 @@ class Linear(Component):
     intercept: StrictBool = True
 
     def count_parameters(self, dataset: Dataset) -> int:
-        return (math.prod(dataset.input_shape) + self.intercept) * max(1, dataset.classes)
+        features = math.prod(dataset.input_shape)
+        if self.intercept:
+            features += 1
+        return features * max(1, dataset.classes)
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         import torch
@@ -129,22 +136,39 @@ class UserModel(Plugin):
             raise self._refusal("must have float32 or float64 parameters.")
         if not all(map(torch.is_tensor, network.state_dict().values())):
             raise self._refusal("has extra state that is not a tensor. Keep it in a buffer.")
-        # One pass gives lazy layers their shapes.
-        inputs = torch.tensor(dataset.train.inputs[[0, -1, 0]]).to(input_type(network, dataset))
-        with blaming(self.kind), torch.no_grad():
-            outputs = network.cpu().eval()(inputs)
-        shape = tuple(outputs.shape[1:]) if torch.is_tensor(outputs) and outputs.shape[:1] == (3,) else None
-        if dataset.classes and not (shape and len(shape) == 1 and shape[0] >= dataset.classes):
-            raise self._refusal(
-                f"must return one tensor [batch, {dataset.classes}], with a score for each class."
-            )
-        if not dataset.classes and shape not in ((), (1,)):
-            raise self._refusal("must return one tensor [batch] or [batch, 1], since the task is regression.")
+        self._check_outputs(self._trial_pass(network, dataset), dataset)
         return network
+
+    def _trial_pass(self, network: nn.Module, dataset: Dataset) -> object:
+        """Return the outputs for a few samples. The pass also gives lazy layers their shapes."""
+        import torch
+
+        from airfed.data.scaled_bytes import RefuseAsIndices
+
+        inputs = torch.tensor(dataset.train.inputs[_TRIAL_SAMPLES]).to(input_type(network, dataset))
+        network.cpu().eval()
+        watch = RefuseAsIndices(inputs, self.kind) if dataset.scaled_bytes else contextlib.nullcontext()
+        with blaming(self.kind), torch.no_grad(), watch:
+            return network(inputs)
+
+    def _check_outputs(self, outputs: object, dataset: Dataset) -> None:
+        import torch
+
+        shape_of_one = None
+        if isinstance(outputs, torch.Tensor) and outputs.shape[:1] == (len(_TRIAL_SAMPLES),):
+            shape_of_one = tuple(outputs.shape[1:])
+        if dataset.classes:
+            if shape_of_one is None or len(shape_of_one) != 1 or shape_of_one[0] < dataset.classes:
+                raise self._refusal(
+                    f"must return one tensor [batch, {dataset.classes}], with a score for each class."
+                )
+        elif shape_of_one not in ((), (1,)):
+            raise self._refusal("must return one tensor [batch] or [batch, 1], since the task is regression.")
 
     def count_parameters(self, dataset: Dataset) -> int:
         with seeded(0):
-            count = sum(weight.numel() for weight in self.build(dataset).parameters() if weight.requires_grad)
+            network = self.build(dataset)
+        count = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
         if not count:
             raise self._refusal("has no parameters to train.")
         return count
@@ -165,8 +189,6 @@ def input_type(network: nn.Module, dataset: Dataset) -> torch.dtype:
 
 
 MODELS = Kinds("model", LeNet, CifarCnn, Linear, plugin=UserModel.make)
-
-_INPUT_SHAPES = {"lenet": (1, 28, 28), "cifar-cnn": (3, 32, 32)}
 
 
 def _require_shape(kind: str, dataset: Dataset) -> None:

@@ -1,0 +1,49 @@
+"""Reading a `.npz` file, after its headers have shown that its content fits."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from airfed.core.errors import InputError, SettingError
+from airfed.core.memory import require_memory
+from airfed.data.samples import FEWER_SAMPLES, bytes_to_convert, check_size, keys_in_order
+
+
+def read_npz(path: Path) -> list[np.ndarray]:
+    """Return the training inputs and targets, and then any test inputs and targets."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _require_room(archive, path)
+        with np.load(path) as file:
+            return [file[key] for key in keys_in_order(file.files)]
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise SettingError(
+            "data.path", f'= "{path}" is not a whole .npz file of plain arrays: {error}.'
+        ) from error
+
+
+def _require_room(archive: zipfile.ZipFile, path: Path) -> None:
+    needed = 0
+    for entry in archive.infolist():
+        with archive.open(entry) as member:
+            shape, dtype = _header(member)
+        check_size(shape)
+        needed += math.prod(shape) * dtype.itemsize
+        if entry.filename.lower().startswith("x"):
+            needed += bytes_to_convert(shape, dtype)
+    require_memory(needed, f"Unpacking {path}", FEWER_SAMPLES)
+
+
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """Return an array's shape and type."""
+    if np.lib.format.read_magic(member) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+    return shape, dtype
