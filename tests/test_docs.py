@@ -12,7 +12,8 @@ from support import ROOT
 
 import airfed
 from airfed import testing
-from airfed.experiments.sweep import expand, read_toml
+from airfed.experiments.reading import read_toml
+from airfed.experiments.sweep import expand
 from airfed.papers import bundled
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -19,7 +19,8 @@ from airfed.engine.jobs import prepare
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.experiments.experiment import DATA
-from airfed.experiments.sweep import Point, expand, read_toml
+from airfed.experiments.reading import read_toml
+from airfed.experiments.sweep import Point, expand
 from airfed.links.catalogue import LINKS
 from airfed.links.swarm import SwarmLink
 from airfed.papers import bundled, reproductions

@@ -6,7 +6,8 @@ from support import CASES
 
 from airfed.core.text import leaves
 from airfed.experiments.identity import Identity
-from airfed.experiments.sweep import expand, parse_override, read_toml
+from airfed.experiments.reading import parse_override, read_toml
+from airfed.experiments.sweep import expand
 from airfed.links.base import Plan
 
 

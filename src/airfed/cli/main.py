@@ -60,7 +60,7 @@ def _options(
 
 
 def _parse(overrides: list[str] | None) -> dict[str, Any]:
-    from airfed.experiments.sweep import parse_override
+    from airfed.experiments.reading import parse_override
 
     parsed: dict[str, Any] = {}
     for key, value in map(parse_override, overrides or ()):

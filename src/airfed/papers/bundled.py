@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import InputError, suggest
-from airfed.experiments.sweep import Point, expand, read_toml
+from airfed.experiments.reading import read_toml
+from airfed.experiments.sweep import Point, expand
 
 FOLDER = Path(__file__).parent / "experiments"
 

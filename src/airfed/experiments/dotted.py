@@ -1,0 +1,59 @@
+"""Dotted keys, such as `link.channel.ports`, in nested tables."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from airfed.core.errors import InputError
+from airfed.core.text import as_toml
+from airfed.experiments.copying import MAX_DEPTH, TOO_DEEP
+
+
+def is_inside(key: str, table: str) -> bool:
+    return key.startswith(f"{table}.")
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and the value of each leaf."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def assign(table: dict[str, Any], key: str, value: Any) -> Any:
+    """Set a dotted key, and return what stood there. A number picks an entry of a list, counted from zero."""
+    parts = key.split(".")
+    if len(parts) > MAX_DEPTH:
+        raise InputError(f"{key[:80]} {TOO_DEEP}")
+    node: Any = table
+    for depth in range(len(parts) - 1):
+        slot = _slot(node, parts, depth)
+        child = node.get(slot, {}) if isinstance(node, dict) else node[slot]
+        if isinstance(child, dict | list | int | float):
+            # A list of samples is still the caller's own.
+            node[slot] = copy.copy(child)
+        else:
+            # A component given by its name, or as an object, grows into a table.
+            node[slot] = {"kind": child}
+        node = node[slot]
+    slot = _slot(node, parts, len(parts) - 1)
+    replaced = node.get(slot) if isinstance(node, dict) else node[slot]
+    node[slot] = value
+    return replaced
+
+
+def _slot(node: Any, parts: list[str], depth: int) -> int | str:
+    """Return the key or the index that one part of a dotted key stands for in `node`."""
+    part = parts[depth]
+    if isinstance(node, dict):
+        return part
+    key = ".".join(parts)
+    parent = ".".join(parts[:depth])
+    if not isinstance(node, list):
+        raise InputError(f"{key} cannot be set: {parent} = {as_toml(node)} is not a table.")
+    # Unlike int, float takes any number of digits.
+    if not (part.isdecimal() and float(part) < len(node)):
+        raise InputError(f"{key} cannot be set: the entries of {parent} are 0 to {len(node) - 1}.")
+    return int(float(part))
