@@ -56,7 +56,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, content):
         (CLEAN + "Source: our flights\n", "line 5"),
         (CLEAN.replace("a,b", "a,a"), 'two columns named "a"'),
         (",uav,a,y\n0,1,2,3\n", "row index"),
-        (CLEAN.replace(",y", ",Y"), 'column "y"'),
+        (CLEAN.replace(",y", ",Y"), 'column "y".*data.target = "Y"'),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("uav,a,y\n", "no rows"),
         ("", "empty"),
@@ -106,6 +106,7 @@ def decomposed(name):
         (["1", "1.0", " 1 ", "1,00", "10", "2"], [0, 0, 0, 0, 2, 1]),
         (["-1", "-1.0", "1"], [1, 1, 0]),
         (["café", decomposed("café"), "cafe"], [1, 1, 0]),
+        (["1 2", "12", ".-", ".-."], [0, 1, 2, 3]),
         (["1000", "1e03", "10e2"], [2, 0, 1]),
         (["9" * 5000, "8"], [1, 0]),
     ],
@@ -131,6 +132,9 @@ def test_names_that_leave_no_doubt_need_no_setting(tmp_path, names, numbers, ali
         ("2", "2.000000e+00"),
         ("New York", "New\u00a0York"),
         ("cat", "cat\u200b"),
+        ("cat", "cat\x00"),
+        ("uav 1", "uav1"),
+        ("Landed", "Landed."),
     ],
 )
 def test_alike_names_are_refused_until_a_setting_decides(tmp_path, pair):

@@ -18,6 +18,10 @@ AlikeNames = Literal["same", "distinct"] | None
 _BYTES_A_NAME = 1_000
 _NAMES_BETWEEN_CHECKS = 1_000
 _ZERO_FRACTION = re.compile(r"([+-]?\d+)[.,]0+")
+_INVISIBLE = ("Cc", "Cf")
+"""Unicode's categories of control and format characters."""
+_IDLE_SPACE_OR_STOP = re.compile(r"(?<!\d) | (?!\d)|(?<=\w)\.$")
+"""A space that does not part two numbers, or a full stop at the end."""
 _DIGITS_WITH_MARKS = re.compile(r"\d+(?:[.,]\d+)*")
 # Programs write an exponent with its sign. Without one, 1e05 is more likely a serial number.
 _WHOLE_NAME_IS_A_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]\d{1,3})?")
@@ -64,10 +68,12 @@ def _plain(name: str) -> str:
 
 
 def _looks(name: str) -> str | Decimal:
-    """Return what is left of a name without letter case, idle zeros and what the eye cannot see."""
-    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
+    """Return what is left of a name without letter case, idle zeros and what the eye passes over."""
+    spaced = " ".join(name.split())
+    visible = "".join(letter for letter in spaced if unicodedata.category(letter) not in _INVISIBLE)
     folded = unicodedata.normalize("NFKC", visible).casefold().replace("−", "-")
-    text = " ".join(unicodedata.normalize("NFKC", folded).split())
+    # Folding may undo a normal form.
+    text = _IDLE_SPACE_OR_STOP.sub("", unicodedata.normalize("NFKC", folded))
     if _WHOLE_NAME_IS_A_NUMBER.fullmatch(text):
         return Decimal(text.replace(",", "."))
     return _DIGITS_WITH_MARKS.sub(_without_idle_zeros, text)

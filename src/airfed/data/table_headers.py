@@ -59,16 +59,21 @@ def find_header(path: Path, file: TextIO, known_column: str) -> Header:
                 return header
             widest = max(widest, names, key=len)
         above.append(line)
-    if not widest:
-        advice = "The file is empty."
-    elif all(map(is_number, widest)):
-        advice = _CURE
-    else:
-        advice = suggest(known_column, widest[:30])
     raise InputError(
         f'{path} has no header line with a column "{known_column}", between commas, semicolons or tabs. '
-        + advice
+        + _advice(known_column, widest)
     )
+
+
+def _advice(known_column: str, widest_line: list[str]) -> str:
+    if not widest_line:
+        return "The file is empty."
+    if all(map(is_number, widest_line)):
+        return _CURE
+    for name in widest_line:
+        if name.casefold() == known_column.casefold():
+            return f'Letter case matters: write data.target = "{name}".'
+    return suggest(known_column, widest_line[:30])
 
 
 def _filled_cells(line: str, separator: str) -> list[str]:
