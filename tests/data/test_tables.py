@@ -183,7 +183,10 @@ def test_the_rows_that_are_held_out_are_those_of_release_0_1_0(tmp_path):
 def test_deciding_on_alike_names_renames_no_run():
     settings = {"path": "t.csv", "target": "y", "devices": 2}
 
-    assert Table(**settings, alike_names="same").identity() == Table(**settings).identity()
+    decided = Table(**settings, alike_names="same")
+
+    assert decided.identity() == Table(**settings).identity()
+    assert "alike_names" not in decided.model_dump()
 
 
 @pytest.mark.parametrize(

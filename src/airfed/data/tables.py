@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from airfed.core.component import Component, InputPath
 from airfed.core.digests import digest_of
@@ -56,7 +56,7 @@ class Table(Component):
     """Rows held out for testing, the same for all seeds. By default 0.2 to classify, and else none."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
-    alike_names: AlikeNames = None
+    alike_names: AlikeNames = Field(None, exclude=True)
     """Whether names such as "Cat" and "cat", or "07" and "7", are the same class or device."""
 
     @model_validator(mode="after")
