@@ -131,8 +131,8 @@ def test_a_dropped_key_of_a_table_in_a_list_is_named():
 def test_no_bundled_experiment_and_no_example_warns():
     for name in bundled.experiments():
         assert bundled.points(name, {})
-    for name in ("fair-fl-mnist", "fair-fl-cifar10"):
-        assert bundled.points(name, fair_fl._QUICK_MNIST)
+    assert bundled.points("fair-fl-mnist", fair_fl._QUICK_MNIST)
+    assert bundled.points("fair-fl-cifar10", fair_fl._QUICK_CIFAR | fair_fl._HIGH_THRESHOLD)
     for path in (ROOT / "examples").rglob("*.toml"):
         assert expand(read_toml(path), {}, path.name, path.parent)
 
