@@ -1,6 +1,7 @@
 """One run's fault stops no other, too large a run is refused at once, and no work is done twice."""
 
 import collections
+import os
 import subprocess
 import sys
 import threading
@@ -13,8 +14,7 @@ from torch import nn
 
 import airfed
 from airfed.core import memory
-from airfed.engine import driver, loop, resources
-from airfed.engine.jobs import prepare
+from airfed.engine import driver, jobs, loop, resources
 from airfed.engine.workers import LocalWorkers, ThisProcess
 from airfed.extend import Delivery
 from airfed.papers import bundled
@@ -144,8 +144,7 @@ def test_a_round_that_would_not_fit_is_refused_before_any_run(tiny, tmp_path, mo
 
 def test_a_stored_run_is_reused_where_it_would_not_fit(monkeypatch):
     first = run_small().runs[0]
-    monkeypatch.setattr(memory, "_NEVER_REFUSED", 0)
-    monkeypatch.setattr(memory, "free_bytes", lambda: 0)
+    monkeypatch.setattr(jobs, "peak_bytes", lambda *_: 1e15)
 
     assert run_small().runs[0].rows == first.rows
     with pytest.raises(airfed.InputError, match="memory"):
@@ -154,11 +153,11 @@ def test_a_stored_run_is_reused_where_it_would_not_fit(monkeypatch):
 
 @pytest.mark.parametrize(("free", "pool"), [(1e10, LocalWorkers), (9e8, ThisProcess)])
 def test_no_more_workers_start_than_the_memory_holds(monkeypatch, free, pool):
-    jobs = [prepare(point) for point in bundled.points("quickstart", {"rounds": 10_000})]
+    prepared = [jobs.prepare(point) for point in bundled.points("quickstart", {"rounds": 10_000})]
     monkeypatch.setattr(resources, "usable_cores", lambda: 8)
     monkeypatch.setattr(memory, "free_bytes", lambda: free)
 
-    assert isinstance(resources.Resources().open_pool(jobs), pool)
+    assert isinstance(resources.Resources().open_pool(prepared), pool)
 
 
 FOOTPRINTS = """
@@ -185,7 +184,12 @@ for kind in LINKS.classes.keys() - {"ideal", "swarm"}:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
 def test_the_estimate_of_a_links_memory_is_a_little_below_its_peak():
-    done = subprocess.run([sys.executable, "-c", FOOTPRINTS], capture_output=True, text=True, check=True)
+    # Else the allocator would reuse what an earlier link has freed.
+    fresh_pages = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+
+    done = subprocess.run(
+        [sys.executable, "-c", FOOTPRINTS], env=fresh_pages, capture_output=True, text=True, check=True
+    )
 
     ratios = {kind: float(ratio) for kind, ratio in map(str.split, done.stdout.splitlines())}
-    assert len(ratios) == 8 and all(0.9 < ratio < 2 for ratio in ratios.values()), ratios
+    assert len(ratios) == 8 and all(0.9 < ratio < 2 for ratio in ratios.values()), done.stdout

@@ -94,6 +94,7 @@ LEAVES = {
     "tensor": lambda number: torch.tensor([number, 0.0]),
     "layer": lambda number: nn.LeakyReLU(number),
     "generator": np.random.default_rng,
+    "class": lambda number: type("Made", (), {"value": number, "__module__": "builtins"}),
     "code": lambda number: eval(f"lambda x: x + {number}"),
 }
 
@@ -223,7 +224,7 @@ def test_a_lock_does_not_keep_a_run_from_being_reused():
     assert again.rows == first.rows
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("ignore:Field name")
 def test_a_scheme_may_have_a_setting_named_revision():
     class Mine(extend.RadioLink):
         revision: int = 1

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 _SCALE_BITS = 32
-_BLOCK_SLOTS = 2**22
+_BLOCK_SLOTS = 2**20
 """Rates are worked out for so many slots at a time, which bounds the memory."""
 _MOSTLY_LATE = "In some rounds most packets were late. Raise link.airtime, or lower link.bits."
 

@@ -16,7 +16,14 @@ _SLOT_BYTES = 4
 _MISMATCH_BYTES = 8
 """More of the same, where the knowledge is imperfect."""
 _GAIN_BYTES = 8
-_SCHEME_BYTES: dict[type, int] = {Broadband: 12, Cotaf: 12, OneBit: 16, ErrorFeedback: 12, OptimalPower: 48}
+_SCHEME_BYTES: dict[type, int] = {
+    Digital: 4,
+    Broadband: 12,
+    Cotaf: 12,
+    OneBit: 16,
+    ErrorFeedback: 12,
+    OptimalPower: 48,
+}
 """For each device and parameter: what a scheme works with, beside the ports."""
 
 

@@ -15,7 +15,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import joblib
@@ -31,6 +31,8 @@ from airfed.plugins.code import Import, read_code
 _PLAIN = (type(None), bool, float, complex, str, bytes)
 _DECIDE_NOTHING = (type(threading.Lock()), type(threading.RLock()), torch.utils.hooks.RemovableHandle)
 _CACHED_FUNCTION = type(functools.cache(len))
+_HEAP_TYPE = 1 << 9
+"""CPython's flag for a class that was made as the program ran."""
 _READS_ANY_GLOBAL = {"globals", "eval", "exec"}
 _BOOKKEEPING = (
     *("__annotat", "__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"),
@@ -136,11 +138,13 @@ class Outliner:
         return [module.__name__, _variables(vars(module))]
 
     def _class_parts(self, cls: type) -> list[Any]:
-        mark = self._library_mark(cls.__module__)
+        # Cython's own classes have no text there.
+        module = cls.__module__ if isinstance(cls.__module__, str) else "builtins"
+        mark = self._library_mark(module)
         if mark and _is_importable(cls):
             return [mark, cls.__qualname__, cls.revision if issubclass(cls, Component) else 0]
-        if mark and cls.__module__ == "builtins":
-            return [cls.__qualname__]
+        if _is_compiled(cls):
+            return [mark, cls.__qualname__]
         members = {name: member for name, member in vars(cls).items() if not name.startswith(_BOOKKEEPING)}
         return [cls.__qualname__, type(cls), cls.__bases__, members, _own_defaults(cls)]
 
@@ -262,8 +266,16 @@ def _closure(function: FunctionType) -> dict[str, Any]:
     return filled
 
 
+def _is_compiled(cls: type) -> bool:
+    """Tell whether a class is static, or has members that only compiled code can define."""
+    if not cls.__flags__ & _HEAP_TYPE:
+        return True
+    members = (member for name, member in vars(cls).items() if name not in ("__dict__", "__weakref__"))
+    return any(isinstance(member, GetSetDescriptorType) for member in members)
+
+
 def _is_importable(definition: type | FunctionType) -> bool:
-    owner: Any = sys.modules.get(definition.__module__)
+    owner: Any = sys.modules.get(str(definition.__module__))
     for part in definition.__qualname__.split("."):
         owner = getattr(owner, part, None)
     # A decorator may have taken a function's place in its module.

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
+from PIL import Image
 
 from airfed.analysis.outcomes import Goal
 from airfed.analysis.series import CUMULATIVE, Series
@@ -20,6 +22,7 @@ from airfed.store.reading import OLDER
 from airfed.store.run import Run
 
 MAX_MAPS = 8
+_MOST_PIXELS = 4_000_000
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("airfed.report"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -90,7 +93,18 @@ def _figures(
 
 
 def _embed(figure: Figure, folder: Path, name: str) -> str:
-    return base64.b64encode(style.save(figure, folder / "figures", name)).decode()
+    """Save a figure, and return the page's copy of it."""
+    return base64.b64encode(_for_the_screen(style.save(figure, folder / "figures", name))).decode()
+
+
+def _for_the_screen(png: bytes) -> bytes:
+    """Halve a figure of many panels, and give it a palette. In print quality it would take megabytes."""
+    picture = Image.open(io.BytesIO(png))
+    if picture.width * picture.height <= _MOST_PIXELS:
+        return png
+    buffer = io.BytesIO()
+    picture.convert("RGB").reduce(2).quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+    return buffer.getvalue()
 
 
 def _is_wide(figure: Figure) -> bool:

@@ -96,7 +96,22 @@ def render(figure: Figure, form: str, dpi: int = 300) -> bytes:
 def save(figure: Figure, folder: Path, name: str) -> bytes:
     """Write a figure as PDF and PNG, and return the PNG."""
     folder.mkdir(parents=True, exist_ok=True)
-    replace_file(folder / f"{name}.pdf", render(figure, "pdf"))
-    picture = render(figure, "png")
+    with _laid_out_once(figure):
+        replace_file(folder / f"{name}.pdf", render(figure, "pdf"))
+        picture = render(figure, "png")
     replace_file(folder / f"{name}.png", picture)
     return picture
+
+
+@contextlib.contextmanager
+def _laid_out_once(figure: Figure) -> Iterator[None]:
+    """Else each file would cost a layout and a blank drawing of its own, which is most of the time."""
+    engine = figure.get_layout_engine()
+    with mpl.rc_context(_RC | {"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        if engine:
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+    try:
+        yield
+    finally:
+        figure.set_layout_engine(engine)
