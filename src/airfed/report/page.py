@@ -103,7 +103,7 @@ def _for_the_screen(png: bytes) -> bytes:
     if picture.width * picture.height <= _MOST_PIXELS:
         return png
     buffer = io.BytesIO()
-    picture.convert("RGB").reduce(2).quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+    picture.convert("RGB").reduce(2).quantize().save(buffer, "png")
     return buffer.getvalue()
 
 
