@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -18,6 +18,7 @@ from airfed.swarm.channel import transmission_delay
 from airfed.swarm.problem import Allocation, Problem, assess
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
+from airfed.swarm.violations import Violation, violations
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -42,29 +43,34 @@ class SwarmLink(Swarm):
         problem = Problem.of(swarm, task)
         answer = self.allocation.allocate(problem, task.seed)
         checked = assess(problem, answer.allocation)
-        design = summarise(checked, self.aggregation, task)
-        design["solver_seconds"] = answer.seconds
+        design = summarise(checked, self.aggregation, task, answer.seconds)
         flight = Flight(checked.problem, answer.allocation, boosts(self.aggregation, checked))
-        notes, refusal = design["notes"], None
-        if (
-            design["violated"]
-            and isinstance(self.allocation, Optimal)
-            and self.allocation.solver == "quadrature"
-        ):
+        broken = violations(checked)
+        notes = tuple(design["notes"])
+        refusal = None
+        if broken and self._seeks_the_optimum:
             advice = 'To fly regardless, give a fixed allocation or link.allocation = "even-split".'
             refusal = "\n".join(["No allocation is feasible.", *design["violated"], *notes, advice])
         elif flight.exhausted({}):
             refusal = f"A battery of link.limits.energy = {self.limits.energy:g} J does not last one round."
-        elif design["violated"]:
-            more = len(design["violated"]) - 1
-            notes = [
-                f"The allocation is not feasible: {design['violated'][0]}"
-                + f" ({more} more: see airfed design.)" * bool(more),
-                *notes,
-            ]
-        return Plan(
-            flight, design, tuple(notes), refusal, answer.energy_bound and problem.convergence is None
-        )
+        elif broken:
+            notes = (_warning(broken), *notes)
+        # Without Theorem 1, the batteries are planned for the experiment's rounds.
+        depends_on_rounds = answer.energy_bound and problem.convergence is None
+        return Plan(flight, design, notes, refusal, depends_on_rounds)
+
+    @property
+    def _seeks_the_optimum(self) -> bool:
+        """Whether the default solver chooses all of the allocation, so that no other would be feasible."""
+        return isinstance(self.allocation, Optimal) and self.allocation.solver == "quadrature"
+
+
+def _warning(broken: Sequence[Violation]) -> str:
+    first, *others = broken
+    warning = f"The allocation is not feasible: {first.message}"
+    if others:
+        warning += f" ({len(others)} more: see airfed design.)"
+    return warning
 
 
 @dataclass(frozen=True, eq=False)

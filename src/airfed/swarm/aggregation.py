@@ -13,7 +13,7 @@ Aggregation = Literal["renormalised", "unnormalised", "unbiased"]
 
 def boosts(aggregation: Aggregation, checked: Assessment) -> np.ndarray | None:
     """Return the factor on each arrival's weight ρ_i, or None for eq. (9), which rescales every round."""
-    joint = checked.success["joint"]
+    joint = checked.success.joint
     if aggregation == "renormalised":
         return None
     return np.ones_like(joint) if aggregation == "unnormalised" else 1 / np.maximum(joint, 1e-12)

@@ -143,19 +143,29 @@ def level_met(chance: Callable[[float], float], confidence: float, guess: float)
 
 
 @dataclass(frozen=True, eq=False)
+class Success:
+    """Each follower's chance to meet a deadline in one round."""
+
+    uplink: Float[np.ndarray, " follower"]
+    downlink: Float[np.ndarray, " follower"]
+    joint: Float[np.ndarray, " follower"]
+    """Both of those."""
+    control: Float[np.ndarray, " follower"]
+
+
+@dataclass(frozen=True, eq=False)
 class Assessment:
     """An allocation under exact probabilities."""
 
     problem: Problem
     allocation: Allocation
-    success: dict[str, np.ndarray]
-    """Each follower's chance for the `uplink`, the `downlink`, both (`joint`) and its `control` deadline."""
+    success: Success
     arrivals: Arrivals
 
     @property
     def objective(self) -> float:
         """Σ N_i P_i; eq. (18)."""
-        return float(self.success["joint"] @ self.problem.samples)
+        return float(self.success.joint @ self.problem.samples)
 
     @property
     def rounds(self) -> float:
@@ -166,7 +176,7 @@ class Assessment:
         """The least battery [J] with which each UAV meets (13) or (14), the leader's first."""
         problem, allocation = self.problem, self.allocation
         delays = np.full(len(problem.samples), math.inf)
-        for who in np.flatnonzero(self.success["uplink"] > problem.swarm.limits.energy_confidence):
+        for who in np.flatnonzero(self.success.uplink > problem.swarm.limits.energy_confidence):
             sinr = allocation.powers[who] * sure_uplink(problem, int(who), allocation.bandwidths[who])
             delays[who] = transmission_delay(
                 np.array(sinr), payload=problem.packet, bandwidth=allocation.bandwidths[who]
@@ -204,5 +214,5 @@ def assess(problem: Problem, allocation: Allocation) -> Assessment:
         )
         rows.append([links.mean(up), links.mean(down), links.mean(up * down), control])
         given_leader.append(np.minimum((up * down) @ links.own_weights, 1))
-    success = dict(zip(("uplink", "downlink", "joint", "control"), np.transpose(rows), strict=True))
+    success = Success(*np.transpose(rows))
     return Assessment(problem, allocation, success, Arrivals(leader[1], np.transpose(given_leader)))

@@ -1,7 +1,10 @@
 """Which constraint of which UAV an allocation breaks, and by how much."""
 
+import enum
+import functools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,56 +13,92 @@ from airfed.swarm.problem import Assessment
 _ROUNDING = 1 + 1e-9
 
 
-def violations(checked: Assessment) -> list[str]:
-    return [*_bounds(checked), *_control(checked), *energy_violations(checked)]
+class Constraint(enum.Enum):
+    POWER = enum.auto()
+    SPEED = enum.auto()
+    TOTAL_POWER = enum.auto()
+    TOTAL_BANDWIDTH = enum.auto()
+    CONTROL = enum.auto()
+    ENERGY = enum.auto()
+
+
+@dataclass(frozen=True)
+class Violation:
+    constraint: Constraint
+    message: str
+
+
+@functools.lru_cache(maxsize=64)
+def violations(checked: Assessment) -> tuple[Violation, ...]:
+    return (*_bounds(checked), *_control(checked), *energy_violations(checked))
 
 
 def _name(uav: int) -> str:
     return f"follower {uav}" if uav else "leader"
 
 
-def _bounds(checked: Assessment) -> Iterator[str]:
-    swarm, allocation = checked.problem.swarm, checked.allocation
+def _bounds(checked: Assessment) -> Iterator[Violation]:
+    swarm = checked.problem.swarm
+    allocation = checked.allocation
     powers = (allocation.leader_power, *allocation.powers)
-    amounts: list[tuple[str, float, float | None, str]]
-    amounts = [(f"{_name(uav)}: power (16)", power, swarm.max_power, "W") for uav, power in enumerate(powers)]
-    amounts += [
-        ("swarm: speed (17)", allocation.speed, swarm.airframe.max_speed, "m/s"),
-        ("swarm: total power", sum(powers), swarm.limits.total_power, "W"),
-        (
-            "swarm: total uplink bandwidth",
-            sum(allocation.bandwidths),
-            swarm.limits.total_uplink_bandwidth,
-            "Hz",
-        ),
-    ]
-    for what, amount, limit, unit in amounts:
-        if limit is not None and amount > limit * _ROUNDING:
-            yield f"{what} is {amount:.6g} {unit}, above the limit of {limit:.6g} {unit}."
+    for uav, power in enumerate(powers):
+        yield from _excess(Constraint.POWER, f"{_name(uav)}: power (16)", power, swarm.max_power, "W")
+    yield from _excess(
+        Constraint.SPEED, "swarm: speed (17)", allocation.speed, swarm.airframe.max_speed, "m/s"
+    )
+    yield from _excess(
+        Constraint.TOTAL_POWER, "swarm: total power", sum(powers), swarm.limits.total_power, "W"
+    )
+    yield from _excess(
+        Constraint.TOTAL_BANDWIDTH,
+        "swarm: total uplink bandwidth",
+        sum(allocation.bandwidths),
+        swarm.limits.total_uplink_bandwidth,
+        "Hz",
+    )
 
 
-def _control(checked: Assessment) -> Iterator[str]:
-    needed, chances = checked.problem.swarm.limits.control_confidence, checked.success["control"]
-    for who in np.flatnonzero(chances < needed):
-        yield (
-            f"{_name(int(who) + 1)}: control delay (15) of "
-            f"{1e3 * checked.problem.delay_limits[who]:.4g} ms is met with "
-            f"probability {math.floor(1e5 * chances[who]) / 1e5:g} at a leader's power of "
-            f"{checked.allocation.leader_power:.4g} W, and needs {needed:g}."
-        )
+def _excess(
+    constraint: Constraint, what: str, amount: float, limit: float | None, unit: str
+) -> Iterator[Violation]:
+    if limit is not None and amount > limit * _ROUNDING:
+        yield Violation(constraint, f"{what} is {amount:.6g} {unit}, above the limit of {limit:.6g} {unit}.")
 
 
-def energy_violations(checked: Assessment) -> Iterator[str]:
-    problem, battery = checked.problem, checked.problem.swarm.limits.energy
+def _control(checked: Assessment) -> Iterator[Violation]:
+    needed = checked.problem.swarm.limits.control_confidence
+    for who, chance in enumerate(checked.success.control):
+        if chance < needed:
+            milliseconds = 1e3 * checked.problem.delay_limits[who]
+            # Rounded down, so that a near miss does not read as enough.
+            shown = math.floor(1e5 * chance) / 1e5
+            yield Violation(
+                Constraint.CONTROL,
+                f"{_name(who + 1)}: control delay (15) of {milliseconds:.4g} ms is met with probability "
+                f"{shown:g} at a leader's power of {checked.allocation.leader_power:.4g} W, and needs "
+                f"{needed:g}.",
+            )
+
+
+def energy_violations(checked: Assessment) -> Iterator[Violation]:
+    problem = checked.problem
+    battery = problem.swarm.limits.energy
     if math.isinf(checked.rounds):
-        yield "swarm: energy (13) and (14) cannot be met, since nothing arrives and learning never ends."
+        yield Violation(
+            Constraint.ENERGY,
+            "swarm: energy (13) and (14) cannot be met, since nothing arrives and learning never ends.",
+        )
+        return
+    # The longest uplink settles most cases, without the quantile that the exact energy needs.
+    at_most = checked.rounds * problem.round_energy(checked.allocation, math.inf)
+    if at_most.max() <= battery:
         return
     without_radio = checked.rounds * problem.base_energy(checked.allocation.speed)
-    # The longest uplink settles most cases, without the quantile that the exact energy needs.
-    if (checked.rounds * problem.round_energy(checked.allocation, math.inf)).max() > battery:
-        for uav in np.flatnonzero(checked.energy > battery):
-            yield (
-                f"{_name(int(uav))}: energy ({14 if uav else 13}) for {checked.rounds:.6g} rounds is "
-                f"{checked.energy[uav]:.6g} J, above the battery's {battery:.6g} J. "
-                f"Flight and computing alone take {without_radio[uav]:.6g} J."
-            )
+    for uav in np.flatnonzero(checked.energy > battery):
+        equation = 14 if uav else 13
+        yield Violation(
+            Constraint.ENERGY,
+            f"{_name(int(uav))}: energy ({equation}) for {checked.rounds:.6g} rounds is "
+            f"{checked.energy[uav]:.6g} J, above the battery's {battery:.6g} J. "
+            f"Flight and computing alone take {without_radio[uav]:.6g} J.",
+        )
