@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from airfed.core.streams import Streams
 from airfed.links.base import Delivery, Plan, Round
 from airfed.swarm.aggregation import Aggregation, boosts
 from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
+from airfed.swarm.assessment import assess
 from airfed.swarm.channel import transmission_delay
-from airfed.swarm.problem import Allocation, Problem, assess
+from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
 from airfed.swarm.violations import Violation, violations
@@ -82,34 +84,41 @@ class Flight:
     boosts: np.ndarray | None
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        block, offset = divmod(round_.index, _BLOCK_ROUNDS)
-        in_time, late_control, airtime, radio = (
-            part[offset] for part in _draw_block(self, round_.streams.seed, block)
-        )
-        swarm, devices = self.problem.swarm, round_.devices
-        arrived = in_time[devices]
-        shares = weights.cpu().numpy() * arrived
-        shares = shares / (shares.sum() or 1) if self.boosts is None else shares * self.boosts[devices]
+        swarm = self.problem.swarm
+        devices = round_.devices
+        block_index, row = divmod(round_.index, _BLOCK_ROUNDS)
+        block = _draw_block(self, round_.streams.seed, block_index)
+        arrived = block.in_time[row, devices]
+        shares = self._shares(weights.cpu().numpy() * arrived, devices)
+
         # Followers that sit the round out still fly, but neither compute nor send.
-        working = np.zeros(len(radio))
+        working = np.zeros(self.problem.count + 1)
         working[0] = working[devices + 1] = 1
-        energy = self._flight_energy + working * (radio + self.problem.compute_energy)
+        radio_energy = block.radio_energy[row]
+        energy = self._flight_energy + working * (radio_energy + self.problem.compute_energy)
         spent = round_.memory.get("spent", 0) + energy
         metrics: dict[str, float | list[int]] = {
             "arrived": (devices[arrived] + 1).tolist(),
             "arrivals": int(np.count_nonzero(arrived)),
-            "control_misses": int(np.count_nonzero(late_control)),
+            "control_misses": int(np.count_nonzero(block.late_control[row])),
             "time_s": float(swarm.round_time),
-            "channel_uses": float((working[1:] * airtime) @ self.allocation.bandwidths),
+            "channel_uses": float((working[1:] * block.airtime[row]) @ self.allocation.bandwidths),
             "energy_j": float(energy.sum()),
-            "radio_energy_j": float(working @ radio),
+            "radio_energy_j": float(working @ radio_energy),
             "battery_j": float(swarm.limits.energy - spent.max()),
         }
         return Delivery(updates.new_tensor(shares) @ updates, arrived, metrics, {"spent": spent})
 
+    def _shares(self, arrived_weights: np.ndarray, devices: np.ndarray) -> np.ndarray:
+        """Return each update's share of the leader's step."""
+        if self.boosts is None:
+            return arrived_weights / (arrived_weights.sum() or 1)
+        return arrived_weights * self.boosts[devices]
+
     def exhausted(self, memory: Mapping[str, np.ndarray]) -> bool:
         """Tell whether some battery might not last another round."""
-        return bool((memory.get("spent", 0) + self._costliest_round).max() > self.problem.swarm.limits.energy)
+        at_most = memory.get("spent", 0) + self._costliest_round
+        return bool(at_most.max() > self.problem.swarm.limits.energy)
 
     @functools.cached_property
     def _flight_energy(self) -> float:
@@ -120,17 +129,34 @@ class Flight:
         return self.problem.round_energy(self.allocation, math.inf)
 
 
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """What the channel does in some rounds in a row."""
+
+    in_time: Bool[np.ndarray, "round follower"]
+    """Who meets both deadlines."""
+    late_control: Bool[np.ndarray, "round follower"]
+    airtime: Float[np.ndarray, "round follower"]
+    """Of the uplinks [s]."""
+    radio_energy: Float[np.ndarray, "round uav"]
+
+
 @functools.lru_cache(maxsize=2)
-def _draw_block(flight: Flight, seed: int, block: int) -> tuple[np.ndarray, ...]:
-    """Return who is in time, whose control message is late, uplink airtime and radio energy, by round."""
-    problem, allocation, swarm = flight.problem, flight.allocation, flight.problem.swarm
-    bands, slot = np.array(allocation.bandwidths), allocation.uplink_share * swarm.round_time
-    up, down = problem.channel.draw(
-        Streams(seed).generator("swarm", block), _BLOCK_ROUNDS, bands, swarm.downlink_bandwidth
-    )
-    up = transmission_delay(up * allocation.powers, payload=problem.packet, bandwidth=bands)
-    down = transmission_delay(
+def _draw_block(flight: Flight, seed: int, index: int) -> _Block:
+    problem = flight.problem
+    swarm = problem.swarm
+    allocation = flight.allocation
+    bands = np.array(allocation.bandwidths)
+    generator = Streams(seed).generator("swarm", index)
+    up, down = problem.channel.draw(generator, _BLOCK_ROUNDS, bands, swarm.downlink_bandwidth)
+    uplink_delay = transmission_delay(up * allocation.powers, payload=problem.packet, bandwidth=bands)
+    downlink_delay = transmission_delay(
         down * allocation.leader_power, payload=problem.packet, bandwidth=swarm.downlink_bandwidth
     )
-    in_time = (up <= slot) & (down <= swarm.round_time - slot)
-    return in_time, down > problem.delay_limits, np.minimum(up, slot), problem.radio_energy(allocation, up)
+    slot = allocation.uplink_share * swarm.round_time
+    return _Block(
+        in_time=(uplink_delay <= slot) & (downlink_delay <= swarm.round_time - slot),
+        late_control=downlink_delay > problem.delay_limits,
+        airtime=np.minimum(uplink_delay, slot),
+        radio_energy=problem.radio_energy(allocation, uplink_delay),
+    )

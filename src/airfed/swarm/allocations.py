@@ -74,21 +74,22 @@ class Fixed(Component):
     """Of each uplink, if not the link's."""
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
-        def for_each(name: str, values: tuple[float, ...]) -> tuple[float, ...]:
-            count = len(problem.samples)
-            if len(values) not in (1, count):
-                raise SettingError(
-                    f"link.allocation.{name}", f"has {len(values)} entries for {count} followers."
-                )
-            return tuple(map(float, values)) * (count // len(values))
+        allocation = Allocation(
+            powers=_for_each("powers", self.powers, problem.count),
+            leader_power=float(self.leader_power),
+            uplink_share=self.uplink_share,
+            speed=float(self.speed),
+            bandwidths=_for_each("bandwidths", self.bandwidths or problem.even_bandwidths, problem.count),
+        )
+        return Answer(allocation)
 
-        powers, bands = (
-            for_each("powers", self.powers),
-            for_each("bandwidths", self.bandwidths or problem.even_bandwidths),
-        )
-        return Answer(
-            Allocation(powers, float(self.leader_power), self.uplink_share, float(self.speed), bands)
-        )
+
+def _for_each(name: str, values: tuple[float, ...], count: int) -> tuple[float, ...]:
+    if len(values) == 1:
+        return (float(values[0]),) * count
+    if len(values) != count:
+        raise SettingError(f"link.allocation.{name}", f"has {len(values)} entries for {count} followers.")
+    return tuple(map(float, values))
 
 
 class EvenSplit(Component):
@@ -97,12 +98,9 @@ class EvenSplit(Component):
     kind: Literal["even-split"] = "even-split"
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
-        *powers, leader = _under_cap(problem, np.ones(len(problem.samples) + 1))
-        return Answer(
-            Allocation(
-                tuple(powers), leader, 0.5, problem.swarm.airframe.best_speed(), problem.even_bandwidths
-            )
-        )
+        *powers, leader_power = _under_cap(problem, np.ones(problem.count + 1))
+        speed = problem.swarm.airframe.best_speed()
+        return Answer(Allocation(tuple(powers), leader_power, 0.5, speed, problem.even_bandwidths))
 
 
 class RandomSchedule(Component):
@@ -111,7 +109,8 @@ class RandomSchedule(Component):
     kind: Literal["random-schedule"] = "random-schedule"
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
-        best, share = Optimal().allocate(problem, seed), Streams(seed).generator("schedule").uniform()
+        best = Optimal().allocate(problem, seed)
+        share = Streams(seed).generator("schedule").uniform()
         return replace(best, allocation=replace(best.allocation, uplink_share=share))
 
 
@@ -122,15 +121,16 @@ class RandomPower(Component):
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
         best = Optimal().allocate(problem, seed)
-        *powers, leader = _under_cap(
-            problem, Streams(seed).generator("powers").uniform(size=len(problem.samples) + 1)
-        )
-        return replace(best, allocation=replace(best.allocation, powers=tuple(powers), leader_power=leader))
+        drawn = Streams(seed).generator("powers").uniform(size=problem.count + 1)
+        *powers, leader_power = _under_cap(problem, drawn)
+        allocation = replace(best.allocation, powers=tuple(powers), leader_power=leader_power)
+        return replace(best, allocation=allocation)
 
 
 def _under_cap(problem: Problem, shares_of_max: np.ndarray) -> list[float]:
     powers = problem.swarm.max_power * shares_of_max
-    return (powers * min(1, (problem.swarm.limits.total_power or np.inf) / powers.sum())).tolist()
+    cap = problem.swarm.limits.total_power or np.inf
+    return (powers * min(1, cap / powers.sum())).tolist()
 
 
 ALLOCATIONS = Kinds("allocation", Optimal, Fixed, EvenSplit, RandomSchedule, RandomPower)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -14,9 +13,11 @@ from airfed.swarm.members import Interferer
 from airfed.swarm.settings import Swarm
 
 EVERYONE = slice(None)
+Values = float | np.ndarray
+"""One number, or many."""
 
 
-def transmission_delay(sinr: np.ndarray, *, payload: float, bandwidth: Any) -> np.ndarray:
+def transmission_delay(sinr: np.ndarray, *, payload: float, bandwidth: Values) -> np.ndarray:
     """Return the time [s] to send `payload` [bit] over `bandwidth` [Hz]; Zeng et al., eqs. (4) and (5)."""
     # log1p keeps its precision in deep fades, where 1 + sinr rounds to 1.
     rate = bandwidth * np.log1p(sinr) / np.log(2)
@@ -24,7 +25,7 @@ def transmission_delay(sinr: np.ndarray, *, payload: float, bandwidth: Any) -> n
         return payload / rate
 
 
-def required_sinr(deadline: Any, *, payload: float, bandwidth: Any) -> np.ndarray:
+def required_sinr(deadline: Values, *, payload: float, bandwidth: Values) -> np.ndarray:
     """Return the SINR at which `transmission_delay` equals `deadline`."""
     with np.errstate(divide="ignore"):
         return np.expm1(np.minimum(np.log(2) * payload / np.multiply(bandwidth, deadline), 200))
@@ -42,18 +43,30 @@ class Interference:
     """Of each follower's link."""
 
 
+@dataclass(frozen=True)
+class _Receiver:
+    """The receiving end of one link."""
+
+    place: complex
+    boresight: float
+    interferers: tuple[Interferer, ...]
+
+
 class SwarmChannel:
+    """A swarm's geometry as gains and angles. A place is x + jy."""
+
     def __init__(self, swarm: Swarm) -> None:
-        members = swarm.members
         self.pattern = Pattern(swarm.side_lobe_gain, swarm.antenna_steps)
-        self.fading, self._antenna = Rician(swarm.rician_factor), swarm.antenna
-        self.noise_density, self._exponent = float(swarm.noise_density), swarm.path_loss_exponent
-        leader, places = (
-            complex(*swarm.leader.position),
-            np.array([complex(*one.position) for one in members]),
-        )
-        aims = np.angle(np.append(places.mean() - leader, leader - places))
+        self.fading = Rician(swarm.rician_factor)
+        self.noise_density = float(swarm.noise_density)
+        self._antenna = swarm.antenna
+        self._exponent = swarm.path_loss_exponent
+
+        followers = swarm.members
         uavs = swarm.uavs
+        leader = complex(*swarm.leader.position)
+        places = np.array([complex(*follower.position) for follower in followers])
+        aims = np.angle(np.append(places.mean() - leader, leader - places))
         self.boresights = np.array(
             [aim if uav.boresight is None else uav.boresight for uav, aim in zip(uavs, aims, strict=True)]
         )
@@ -64,27 +77,31 @@ class SwarmChannel:
         self.path_gain = np.abs(places - leader) ** -self._exponent
         self.leader_offset = np.angle(places - leader) - self.boresights[0]
         self.own_offset = np.angle(leader - places) - self.boresights[1:]
-        at_leader = [(leader, self.boresights[0], one.interferers) for one in members]
+
+        at_leader = [_Receiver(leader, self.boresights[0], follower.interferers) for follower in followers]
         at_followers = [
-            (place, aim, swarm.downlink_interferers)
-            for place, aim in zip(places, self.boresights[1:], strict=True)
+            _Receiver(place, boresight, swarm.downlink_interferers)
+            for place, boresight in zip(places, self.boresights[1:], strict=True)
         ]
         self.uplink = self._interference(at_leader, receives=False)
         self.downlink = self._interference(at_followers, receives=True)
 
-    def _interference(
-        self, receivers: list[tuple[complex, float, tuple[Interferer, ...]]], *, receives: bool
-    ) -> Interference:
-        strength, offset = np.zeros((2, len(receivers), max(len(sources) for *_, sources in receivers)))
-        for row, (place, aim, sources) in enumerate(receivers):
-            for column, source in enumerate(sources):
-                path = place - complex(*source.position)
+    def _interference(self, receivers: list[_Receiver], *, receives: bool) -> Interference:
+        """Return what the receivers hear. `receives` says whether they are the followers."""
+        shape = (len(receivers), max(len(receiver.interferers) for receiver in receivers))
+        strength = np.zeros(shape)
+        offset = np.zeros(shape)
+        for row, receiver in enumerate(receivers):
+            for column, source in enumerate(receiver.interferers):
+                path = receiver.place - complex(*source.position)
                 gain = self.pattern.gain(np.array(np.angle(path) - source.boresight))
                 strength[row, column] = source.power * gain * abs(path) ** -self._exponent
-                offset[row, column] = np.angle(-path) - aim
+                offset[row, column] = np.angle(-path) - receiver.boresight
         if self._antenna.ports == 1:
             return Interference(strength, offset, [self.fading] * len(receivers))
-        bearings = np.c_[self.own_offset, offset * receives] + self.boresights[1:, None]
+        # A follower that sends does not meet the interferers, so their bearings do not matter.
+        offset_at_follower = offset if receives else np.zeros(shape)
+        bearings = np.c_[self.own_offset, offset_at_follower] + self.boresights[1:, None]
         fading = [
             BestPort(self.fading.factor, self._antenna, tuple(row), receives) for row in bearings.tolist()
         ]
@@ -102,21 +119,23 @@ class SwarmChannel:
         return sources.strength[who] * self.pattern.gain(sources.offset[who] + turn[..., None])
 
     def draw(
-        self, generator: np.random.Generator, rounds: int, uplink_bandwidth: Any, downlink_bandwidth: float
+        self, generator: np.random.Generator, rounds: int, uplink_bandwidth: Values, downlink_bandwidth: float
     ) -> tuple[Float[np.ndarray, "round follower"], Float[np.ndarray, "round follower"]]:
         """Return the SINR per watt sent, on the uplinks and on the downlinks."""
         turns = self.jitter * generator.standard_normal((rounds, len(self.jitter)))
-        leader, own = turns[:, :1], turns[:, 1:]
+        leader = turns[:, :1]
+        own = turns[:, 1:]
         up = self._fade(self.uplink, leader, self.noise_density * uplink_bandwidth, generator)
         down = self._fade(self.downlink, own, self.noise_density * downlink_bandwidth, generator)
         wanted = self.wanted(leader, own)
         return wanted * up, wanted * down
 
     def _fade(
-        self, sources: Interference, turn: np.ndarray, noise: Any, generator: np.random.Generator
+        self, sources: Interference, turn: np.ndarray, noise: Values, generator: np.random.Generator
     ) -> np.ndarray:
         heard = self.heard(sources, turn)
         if self._antenna.ports == 1:
             return self.fading.draw(heard, noise, generator)
-        links = zip(sources.fading, heard.swapaxes(0, 1), np.broadcast_to(noise, heard.shape[1]), strict=True)
-        return np.transpose([link.draw(means, own_noise, generator) for link, means, own_noise in links])
+        noises = np.broadcast_to(noise, len(sources.fading))
+        drawn = [link.draw(heard[:, who], noises[who], generator) for who, link in enumerate(sources.fading)]
+        return np.transpose(drawn)

@@ -34,8 +34,9 @@ class Rician:
         """Return the chance that `draw` gives at least `level`."""
         from airfed.kernels import rician
 
-        arrays = np.ascontiguousarray(level), np.ascontiguousarray(interferers)
-        return rician.beats(*arrays, float(noise), float(self.factor), _poisson_tail(self.factor))
+        level = np.ascontiguousarray(level)
+        interferers = np.ascontiguousarray(interferers)
+        return rician.beats(level, interferers, float(noise), float(self.factor), _poisson_tail(self.factor))
 
 
 @functools.lru_cache(maxsize=32)

@@ -45,7 +45,8 @@ class BestPort:
         self, interferers: Float[np.ndarray, "round interferer"], noise: float, generator: np.random.Generator
     ) -> Float[np.ndarray, " round"]:
         powers = self.powers(generator.standard_normal((len(interferers), *self.shape)))
-        return (powers[:, 0] / (np.einsum("rj,rju->ru", interferers, powers[:, 1:]) + noise)).max(axis=1)
+        interference = np.einsum("rj,rju->ru", interferers, powers[:, 1:])
+        return (powers[:, 0] / (interference + noise)).max(axis=1)
 
     def exceeds(
         self,
@@ -56,24 +57,27 @@ class BestPort:
         from airfed.kernels import rician
 
         below, part = divmod(math.log(noise) / _NOISE_STEP, 1)
-        lower, upper = (_table(self, interferers.tobytes(), len(level), below + up) for up in (0, 1))
-        return rician.look_up(np.ascontiguousarray(level), (1 - part) * lower + part * upper, _LOGITS)
+        lower = _table(self, interferers.tobytes(), len(level), below)
+        upper = _table(self, interferers.tobytes(), len(level), below + 1)
+        between = (1 - part) * lower + part * upper
+        return rician.look_up(np.ascontiguousarray(level), between, _LOGITS)
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """Of the normal numbers in one draw: sources, modes, and a real and an imaginary part."""
         return len(self.bearings), self._mixing.shape[1], 2
 
     def powers(
         self, normals: Float[np.ndarray, "draw source mode 2"]
     ) -> Float[np.ndarray, "draw source port"]:
         """Return the fading power from the leader and each interferer. The ports share each one's ray."""
-        rays = correlation.ray(
-            correlation.port_places(self.antenna.ports, self.antenna.aperture), self.bearings
-        )
+        places = correlation.port_places(self.antenna.ports, self.antenna.aperture)
+        rays = correlation.ray(places, self.bearings)
         gains = math.sqrt(self.factor) * rays + (normals @ [1, 1j]) @ self._mixing.T / math.sqrt(2)
         powers = np.abs(gains) ** 2 / (self.factor + 1)
         if self.receives:
             return powers
+        # The leader has one antenna, which hears the best port and any one draw of each interferer.
         powers[:, 0, 0] = powers[:, 0].max(axis=1)
         return powers[..., :1]
 
@@ -92,9 +96,10 @@ def _normals(shape: tuple[int, int, int]) -> np.ndarray:
     from scipy.special import ndtri
     from scipy.stats import qmc
 
+    sources, modes, parts = shape
     points = qmc.Sobol(math.prod(shape), seed=0).random(SAMPLES) + 2.0**-31
     # Sobol's first dimensions are its best, so they go to the strongest modes.
-    return ndtri(points).reshape(SAMPLES, shape[1], shape[0], 2).swapaxes(1, 2)
+    return ndtri(points).reshape(SAMPLES, modes, sources, parts).swapaxes(1, 2)
 
 
 @functools.lru_cache(maxsize=4_096)
@@ -104,10 +109,8 @@ def _table(
     """Return the logarithm of the SINR per watt that is undershot with each chance of `_LOGITS`."""
     from airfed.kernels import rician
 
-    noise, means = (
-        math.exp(noise_index * _NOISE_STEP),
-        np.frombuffer(interferers).reshape(rows, len(link.bearings) - 1),
-    )
+    noise = math.exp(noise_index * _NOISE_STEP)
+    means = np.frombuffer(interferers).reshape(rows, len(link.bearings) - 1)
     # Relative to the whole disturbance, so that float32 neither overflows nor underflows.
     total = means.sum(axis=1) + noise
     shares = (np.c_[np.full(rows, noise), means] / total[:, None]).astype(np.float32)

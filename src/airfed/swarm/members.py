@@ -67,7 +67,9 @@ class Follower(_FollowerTraits):
     """By default it points at the leader."""
 
     def delay_limit(self) -> float:
-        return self.control_gains.razumikhin_delay() if self.control_gains else self.control_delay or math.inf
+        if self.control_gains:
+            return self.control_gains.razumikhin_delay()
+        return self.control_delay or math.inf
 
 
 class Formation(_FollowerTraits):
@@ -93,4 +95,5 @@ class Formation(_FollowerTraits):
             angle = 2 * math.pi * number / self.count
             return complex(-math.cos(angle), math.sin(angle))
         abreast = math.ceil(math.sqrt(self.count))
-        return complex(-1 - number // abreast, number % abreast - (abreast - 1) / 2)
+        row, column = divmod(number, abreast)
+        return complex(-1 - row, column - (abreast - 1) / 2)

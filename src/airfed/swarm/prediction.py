@@ -3,7 +3,7 @@
 import functools
 
 from airfed.swarm.aggregation import Aggregation, weight_moments
-from airfed.swarm.problem import Assessment
+from airfed.swarm.assessment import Assessment
 from airfed.theory.least_squares import Prediction, predict
 from airfed.training.task import Descent
 

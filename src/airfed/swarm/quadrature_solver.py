@@ -13,9 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
+from airfed.swarm.assessment import assess
 from airfed.swarm.channel import transmission_delay
-from airfed.swarm.problem import Allocation, Problem, assess, level_met, sure_uplink, typical_level
-from airfed.swarm.quadrature import EXACT, ROUGH, SEARCH, FollowerLinks
+from airfed.swarm.problem import Allocation, Problem
+from airfed.swarm.quadrature import ROUGH, SEARCH, FollowerLinks
+from airfed.swarm.quantiles import control_floor, sure_uplink
 from airfed.swarm.violations import energy_violations
 
 _LEAST = 1e-6
@@ -50,23 +52,6 @@ def without_energy_limit(problem: Problem) -> Allocation:
     return max(map(search.refine, search.starts()), key=lambda result: round(result[0], 9))[1]
 
 
-@functools.lru_cache(maxsize=16)
-def _control_floor(problem: Problem) -> float:
-    """Return the least power of the leader that meets (15) for every follower."""
-    band, confidence, floor = problem.swarm.downlink_bandwidth, problem.swarm.limits.control_confidence, 0.0
-    # The farthest follower usually sets the floor, and then one evaluation clears each of the others.
-    for who in map(int, np.argsort(problem.channel.path_gain)):
-        links = FollowerLinks(problem.channel, who, EXACT)
-        if problem.control_success(links, floor, who) < confidence:
-
-            def chance(level: float, links: FollowerLinks = links) -> float:
-                return links.mean(links.downlink(level, band))
-
-            sure = level_met(chance, confidence, typical_level(problem, who, band))
-            floor = float(problem.level(problem.delay_limits[who], 1.0, band)) / sure
-    return floor
-
-
 @dataclass(frozen=True)
 class _EnergyLimit:
     rounds: float
@@ -81,7 +66,7 @@ class _Search:
         self.problem, self.count = problem, len(problem.samples)
         self.cap = problem.swarm.limits.total_power or math.inf
         self.top = min(problem.swarm.max_power, self.cap * (1 - _LEAST * self.count))
-        self.floor = min(max(_control_floor(problem), _LEAST * self.top), self.top)
+        self.floor = min(max(control_floor(problem), _LEAST * self.top), self.top)
         self.speed = problem.swarm.airframe.best_speed()
         self.even = np.array(problem.even_bandwidths)
         self.shared = problem.swarm.limits.total_uplink_bandwidth is not None
@@ -209,20 +194,24 @@ class _Search:
         wider = replace(here, bandwidths=tuple(here.bandwidths + _STEP * self.even))
         value, gradient = 0.0, np.zeros(len(x))
         for who, links in enumerate(self.links):
-            up, down = self.problem.in_time(links, here, who)
-            more_up, more_down = self.problem.in_time(links, stronger, who)
+            up, down = self._in_time(links, here, who)
+            more_up, more_down = self._in_time(links, stronger, who)
             nudged = {
                 who: more_up * down,
                 n: up * more_down,
-                n + 1: np.multiply(*self.problem.in_time(links, later, who)),
+                n + 1: np.multiply(*self._in_time(links, later, who)),
             }
             if self.shared:
-                nudged[n + 2 + who] = np.multiply(*self.problem.in_time(links, wider, who))
+                nudged[n + 2 + who] = np.multiply(*self._in_time(links, wider, who))
             joint = links.mean(up * down)
             value += self.shares[who] * joint
             for index, chance in nudged.items():
                 gradient[index] += self.shares[who] * (links.mean(chance) - joint) / _STEP
         return -scale * value, -scale * gradient
+
+    def _in_time(self, links: FollowerLinks, at: Allocation, who: int) -> tuple[np.ndarray, np.ndarray]:
+        up = self.problem.uplink_in_time(links, at.uplink_share, at.powers[who], at.bandwidths[who])
+        return up, self.problem.downlink_in_time(links, at.uplink_share, at.leader_power)
 
     def _energy_slack(self, x: np.ndarray, limit: _EnergyLimit) -> np.ndarray:
         """Return what each battery has left in a round, in units of a round's largest radio energy."""

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from typing import Annotated, Self
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +18,11 @@ from airfed.swarm.members import MAX_FOLLOWERS, Follower, Formation, Interferers
 Confidence = Annotated[Number, Field(gt=0, lt=1)]
 _CLOSEST = 0.01
 """[m]. Two UAVs that are closer are in one place."""
+
+
+class _Placed(NamedTuple):
+    name: str
+    position: tuple[float, float]
 
 
 class Limits(Component):
@@ -79,21 +85,24 @@ class Swarm(Component):
                 "followers",
                 "or a formation must be given, and not both. With a formation, write followers = [].",
             )
-        leader = ("the leader", self.leader.position)
-        followers = [(f"follower {n}", one.position) for n, one in enumerate(self.members, 1)]
-        pairs = list(itertools.combinations([leader, *followers], 2))
-        pairs += [
-            (leader, ("an uplink interferer", i.position)) for one in self.members for i in one.interferers
-        ]
-        pairs += [
-            (one, ("a downlink interferer", i.position))
-            for one in followers
-            for i in self.downlink_interferers
-        ]
-        for (first, here), (second, there) in pairs:
-            if math.dist(here, there) < _CLOSEST:
+        for one, other in self._pairs_that_must_part():
+            if math.dist(one.position, other.position) < _CLOSEST:
                 raise SettingError(
                     "formation" if self.formation else "followers",
-                    f"put {first} and {second} at the same position, {list(here)}. Move one of them.",
+                    f"put {one.name} and {other.name} at the same position, {list(one.position)}. "
+                    "Move one of them.",
                 )
         return self
+
+    def _pairs_that_must_part(self) -> Iterator[tuple[_Placed, _Placed]]:
+        """Yield all pairs of UAVs, and each interferer with the UAVs that hear it."""
+        members = self.members
+        leader = _Placed("the leader", self.leader.position)
+        followers = [_Placed(f"follower {number}", one.position) for number, one in enumerate(members, 1)]
+        yield from itertools.combinations([leader, *followers], 2)
+        for member in members:
+            for source in member.interferers:
+                yield leader, _Placed("an uplink interferer", source.position)
+        for follower in followers:
+            for source in self.downlink_interferers:
+                yield follower, _Placed("a downlink interferer", source.position)

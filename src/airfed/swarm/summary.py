@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from airfed.swarm.aggregation import Aggregation
+from airfed.swarm.assessment import Assessment
 from airfed.swarm.design import (
     ComputeEnergy,
     DesignAllocation,
@@ -20,7 +21,7 @@ from airfed.swarm.design import (
 )
 from airfed.swarm.members import Interferer
 from airfed.swarm.prediction import predict_learning
-from airfed.swarm.problem import Allocation, Assessment, Problem
+from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.violations import violations
 from airfed.theory.least_squares import Prediction
 from airfed.training.task import Task

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from airfed.swarm.problem import Assessment
+from airfed.swarm.assessment import Assessment
 
 _ROUNDING = 1 + 1e-9
 

@@ -29,16 +29,19 @@ class Arrivals:
         trapezoid rule in ln t is exact to about twelve digits here.
         """
         step = 0.3
-        mean, product = np.zeros(len(samples)), np.zeros((len(samples), len(samples)))
+        mean = np.zeros(len(samples))
+        product = np.zeros((len(samples), len(samples)))
         for t in np.exp(np.arange(np.log(1e-13 / samples.sum()), np.log(40 / samples.min()), step)):
             present = self.success * np.exp(-t * samples)
             either = np.maximum(1 - self.success + present, 1e-300)
             first, second = _moments(present / either, self.likelihood * either.prod(axis=1))
-            mean, product = mean + step * t * first, product + step * t * t * second
+            mean += step * t * first
+            product += step * t * t * second
         return WeightMoments(samples * mean, np.outer(samples, samples) * product)
 
 
 def _moments(chance: np.ndarray, likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean, product = likelihood @ chance, (chance.T * likelihood) @ chance
+    mean = likelihood @ chance
+    product = (chance.T * likelihood) @ chance
     np.fill_diagonal(product, mean)
     return mean, product

@@ -1,0 +1,79 @@
+"""The exact check of any allocation."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.swarm.channel import EVERYONE, transmission_delay
+from airfed.swarm.problem import Allocation, Problem
+from airfed.swarm.quadrature import EXACT, FollowerLinks, leader_nodes
+from airfed.swarm.quantiles import sure_uplink
+from airfed.theory.arrivals import Arrivals
+
+
+@dataclass(frozen=True, eq=False)
+class Success:
+    """Each follower's chance to meet a deadline in one round."""
+
+    uplink: Float[np.ndarray, " follower"]
+    downlink: Float[np.ndarray, " follower"]
+    joint: Float[np.ndarray, " follower"]
+    """Both of those."""
+    control: Float[np.ndarray, " follower"]
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """An allocation under exact probabilities."""
+
+    problem: Problem
+    allocation: Allocation
+    success: Success
+    arrivals: Arrivals
+
+    @property
+    def objective(self) -> float:
+        """Σ N_i P_i; eq. (18)."""
+        return float(self.success.joint @ self.problem.samples)
+
+    @property
+    def rounds(self) -> float:
+        return self.problem.planned_rounds(self.objective)
+
+    @functools.cached_property
+    def energy(self) -> Float[np.ndarray, " uav"]:
+        """The least battery [J] with which each UAV meets (13) or (14), the leader's first."""
+        delays = np.array([self._sure_delay(who) for who in range(self.problem.count)])
+        return self.rounds * self.problem.round_energy(self.allocation, delays)
+
+    def _sure_delay(self, who: int) -> float:
+        """Return the time that an uplink keeps with the energy limit's confidence, if within its deadline."""
+        if self.success.uplink[who] <= self.problem.swarm.limits.energy_confidence:
+            return math.inf
+        bandwidth = self.allocation.bandwidths[who]
+        sinr = self.allocation.powers[who] * sure_uplink(self.problem, who, bandwidth)
+        return float(transmission_delay(np.array(sinr), payload=self.problem.packet, bandwidth=bandwidth))
+
+
+@functools.lru_cache(maxsize=64)
+def assess(problem: Problem, allocation: Allocation) -> Assessment:
+    # One grid for the leader serves all followers, which are independent given its deviation.
+    leader = leader_nodes(problem.channel, EVERYONE, EXACT)
+    share = allocation.uplink_share
+    rows = []
+    given_leader = []
+    for who in range(problem.count):
+        control = problem.control_success(
+            FollowerLinks(problem.channel, who, EXACT), allocation.leader_power, who
+        )
+        links = FollowerLinks(problem.channel, who, EXACT, leader)
+        up = problem.uplink_in_time(links, share, allocation.powers[who], allocation.bandwidths[who])
+        down = problem.downlink_in_time(links, share, allocation.leader_power)
+        both = up * down
+        rows.append([links.mean(up), links.mean(down), links.mean(both), control])
+        given_leader.append(np.minimum(both @ links.own_weights, 1))
+    success = Success(*np.transpose(rows))
+    return Assessment(problem, allocation, success, Arrivals(leader.weights, np.transpose(given_leader)))
