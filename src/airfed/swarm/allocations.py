@@ -23,6 +23,8 @@ class Answer:
     """The solver's time."""
     energy_bound: bool = False
     """Whether the energy limit may have shaped the answer."""
+    revised: bool = False
+    """Whether release 0.1.0 may have chosen otherwise."""
 
 
 class Allocator(Protocol):
@@ -51,14 +53,11 @@ def _solve(optimal: Optimal, problem: Problem) -> Answer:
     problem.channel.fading.exceeds(np.ones((1, 1)), np.ones((1, 1)), 1.0)  # Loads the kernel, untimed.
     began = time.perf_counter()
     if optimal.solver == "quadrature":
-        allocation = quadrature_solver.solve(problem)
-        bound = allocation != quadrature_solver.without_energy_limit(problem)
-    else:
-        allocation, bound = (
-            dual_solver.solve(problem, optimal.solver, optimal.samples, optimal.sample_seed),
-            True,
-        )
-    return Answer(allocation, time.perf_counter() - began, bound)
+        solution = quadrature_solver.solve(problem)
+        seconds = time.perf_counter() - began
+        return Answer(solution.allocation, seconds, solution.energy_bound, solution.revised)
+    allocation = dual_solver.solve(problem, optimal.solver, optimal.samples, optimal.sample_seed)
+    return Answer(allocation, time.perf_counter() - began, energy_bound=True)
 
 
 class Fixed(Component):
