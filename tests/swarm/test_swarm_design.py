@@ -134,6 +134,30 @@ def test_neighbours_in_a_formation_keep_their_spacing(shape):
     np.testing.assert_allclose(np.sort(gaps)[:, 1], 10)
 
 
+@pytest.mark.parametrize(("rotors", "span"), [(1, 0.254), (2, 0.508), (4, 0.254 * (1 + 2**0.5)), (6, 0.762)])
+def test_uavs_closer_than_the_airframes_span_are_not_feasible(rotors, span):
+    def line(spacing):
+        formation = {"shape": "line", "count": 5, "spacing": f"{spacing} m"}
+        return design(**{"link.followers": [], "link.formation": formation, "link.airframe.rotors": rotors})
+
+    touching, overlapping = line(span), line(0.999 * span)
+
+    assert touching["feasible"] and not overlapping["feasible"]
+    assert len(overlapping["violated"]) == 5
+    assert overlapping["violated"][0].startswith("follower 1: separation from the leader")
+
+
+def test_followers_that_would_collide_still_fly_with_a_warning(cli, cli_json):
+    setting = "link.followers.2.position=[-30.1, 8]"
+
+    answer = cli_json("design", SWARM, "--set", setting, status=1)
+    flown = cli("run", SWARM, "--set", setting, "--set", "rounds=1", "--out", "out")
+
+    [violated] = answer["violated"]
+    assert violated.startswith("follower 3: separation from follower 1 is 0.1 m, below")
+    assert flown.exit_code == 0 and "separation from follower 1" in flown.stderr
+
+
 def test_singular_data_leave_the_exact_predictor_and_rule_out_the_theorem(tmp_path):
     table = pd.read_csv(CASES / "swarm.csv")
     table.assign(copy=table["x1"]).to_csv(tmp_path / "singular.csv", index=False)

@@ -20,7 +20,7 @@ from airfed.swarm.channel import transmission_delay
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
-from airfed.swarm.violations import Violation, violations
+from airfed.swarm.violations import Constraint, Violation, violations
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -48,9 +48,11 @@ class SwarmLink(Swarm):
         design = summarise(checked, self.aggregation, task, answer.seconds)
         flight = Flight(checked.problem, answer.allocation, boosts(self.aggregation, checked))
         broken = violations(checked)
+        constraints = {violation.constraint for violation in broken}
         notes = tuple(design["notes"])
         refusal = None
-        if broken and self._seeks_the_optimum:
+        # UAVs that are too close still have a best allocation, and fly it with a warning.
+        if constraints - {Constraint.SEPARATION} and self._seeks_the_optimum:
             advice = 'To fly regardless, give a fixed allocation or link.allocation = "even-split".'
             refusal = "\n".join(["No allocation is feasible.", *design["violated"], *notes, advice])
         elif flight.exhausted({}):

@@ -28,6 +28,14 @@ class Airframe(Component):
     """P0 of the blades' profile power P0 (1 + 3v²/v_tip²), which the paper leaves out."""
     tip_speed: units.PositiveSpeed = typed("120 m/s")
 
+    @property
+    def span(self) -> float:
+        """The width [m] of the airframe, if its rotors just touch on a circle. This is our assumption."""
+        if self.rotors == 1:
+            return float(self.rotor_diameter)
+        radius = self.rotor_diameter / (2 * math.sin(math.pi / self.rotors))
+        return 2 * radius + self.rotor_diameter
+
     def flight_power(self, speed: float) -> float:
         """Return the power [W] of level flight; Zeng et al., eq. (6), solved for the induced velocity."""
         thrust = self.mass * GRAVITY

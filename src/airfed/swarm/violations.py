@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from airfed.swarm.assessment import Assessment
+from airfed.swarm.settings import Swarm
 
 _ROUNDING = 1 + 1e-9
 
@@ -20,6 +21,8 @@ class Constraint(enum.Enum):
     TOTAL_BANDWIDTH = enum.auto()
     CONTROL = enum.auto()
     ENERGY = enum.auto()
+    SEPARATION = enum.auto()
+    """The positions are given, so no allocation changes this one."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,12 @@ class Violation:
 
 @functools.lru_cache(maxsize=64)
 def violations(checked: Assessment) -> tuple[Violation, ...]:
-    return (*_bounds(checked), *_control(checked), *energy_violations(checked))
+    return (
+        *_bounds(checked),
+        *_control(checked),
+        *energy_violations(checked),
+        *_separation(checked.problem.swarm),
+    )
 
 
 def _name(uav: int) -> str:
@@ -102,3 +110,19 @@ def energy_violations(checked: Assessment) -> Iterator[Violation]:
             f"{checked.energy[uav]:.6g} J, above the battery's {battery:.6g} J. "
             f"Flight and computing alone take {without_radio[uav]:.6g} J.",
         )
+
+
+def _separation(swarm: Swarm) -> Iterator[Violation]:
+    """Name each follower that touches a UAV before it, with the nearest one: all pairs could be 20,000."""
+    span = swarm.airframe.span
+    places = np.array([complex(*uav.position) for uav in swarm.uavs])
+    for uav in range(1, len(places)):
+        distances = np.abs(places[:uav] - places[uav])
+        nearest = int(distances.argmin())
+        if distances[nearest] * _ROUNDING < span:
+            neighbour = _name(nearest) if nearest else "the leader"
+            yield Violation(
+                Constraint.SEPARATION,
+                f"{_name(uav)}: separation from {neighbour} is {distances[nearest]:.6g} m, below the "
+                f"airframe's span of {span:.6g} m. Move them apart, or change link.airframe.rotor_diameter.",
+            )
