@@ -198,9 +198,10 @@ def test_without_caps_a_narrow_window_between_the_two_deadlines_is_found():
     )
     problem = Problem(swarm, (100,), 8e4, (0, 0), 60, Convergence(condition=0.05, reduction=0.01))
 
-    best = assess(problem, Optimal().allocate(problem, seed=0).allocation)
+    answer = Optimal().allocate(problem, seed=0)
 
-    assert not violations(best)
+    best = assess(problem, answer.allocation)
+    assert answer.revised and not violations(best)
     assert 0.64 < best.allocation.uplink_share < 0.66 and best.objective > 99
 
 

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 from airfed.core.streams import Streams
 from airfed.links.base import Delivery, Plan, Round
 from airfed.swarm.aggregation import Aggregation, boosts
-from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
+from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal, RandomPower, RandomSchedule
 from airfed.swarm.assessment import assess
 from airfed.swarm.channel import transmission_delay
 from airfed.swarm.problem import Allocation, Problem
@@ -39,6 +39,16 @@ class SwarmLink(Swarm):
     aggregation: Aggregation = "renormalised"
     """Eq. (9); the same without its division; or each weight over its follower's chance to arrive."""
 
+    @classmethod
+    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
+        """Return 1 where the default solver shares out a total cap, which release 0.1.0 did less well."""
+        limits = si_settings["limits"]
+        has_cap = limits["total_power"] is not None or limits["total_uplink_bandwidth"] is not None
+        allocation = ALLOCATIONS.classes[si_settings["allocation"]["kind"]]
+        if allocation is Optimal:
+            return int(has_cap and si_settings["allocation"]["solver"] == "quadrature")
+        return int(has_cap and allocation in (RandomSchedule, RandomPower))
+
     def plan(self, task: Task) -> Plan:
         """Choose the allocation, and check it with exact probabilities."""
         swarm = Swarm.model_construct(**{name: getattr(self, name) for name in Swarm.model_fields})
@@ -61,7 +71,8 @@ class SwarmLink(Swarm):
             notes = (_warning(broken), *notes)
         # Without Theorem 1, the batteries are planned for the experiment's rounds.
         depends_on_rounds = answer.energy_bound and problem.convergence is None
-        return Plan(flight, design, notes, refusal, depends_on_rounds)
+        revised = answer.revised or Constraint.SEPARATION in constraints
+        return Plan(flight, design, notes, refusal, depends_on_rounds, revision=int(revised))
 
     @property
     def _seeks_the_optimum(self) -> bool:
