@@ -23,7 +23,7 @@ FINE_SHARES = expit(np.linspace(-14, 14, 4_001))
 _SHARES = (0.005, 0.03, *np.linspace(0.1, 0.9, 9), 0.95, 0.98, 0.998)
 _EDGE_CHANCES = np.array([0.99, 0.9, 0.6, 0.2])
 _MOST_EDGES = 20
-_LEADER_POWERS = (1, 0.85, 0.7, 0.55, 0.42, 0.3, 0.2, 0.12, 0.06, 0.02, 0.004, 1e-4)
+_LEADER_POWERS = (1, 0.98, 0.93, 0.85, 0.7, 0.55, 0.42, 0.3, 0.2, 0.12, 0.06, 0.02, 0.004, 1e-4)
 """Of the most that one UAV may have."""
 
 _PORTIONS = 48
