@@ -17,6 +17,7 @@ from airfed.swarm.aggregation import Aggregation, boosts
 from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal, RandomPower, RandomSchedule
 from airfed.swarm.assessment import assess
 from airfed.swarm.channel import transmission_delay
+from airfed.swarm.prediction import require_predictor
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
@@ -53,6 +54,8 @@ class SwarmLink(Swarm):
         """Choose the allocation, and check it with exact probabilities."""
         swarm = Swarm.model_construct(**{name: getattr(self, name) for name in Swarm.model_fields})
         problem = Problem.of(swarm, task)
+        if task.descent:
+            require_predictor(task.descent)
         answer = self.allocation.allocate(problem, task.seed)
         checked = assess(problem, answer.allocation)
         design = summarise(checked, self.aggregation, task, answer.seconds)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from airfed.swarm.channel import EVERYONE, transmission_delay
+from airfed.swarm.footprint import require_assessment
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.quadrature import EXACT, FollowerLinks, leader_nodes
 from airfed.swarm.quantiles import sure_uplink
@@ -60,6 +61,7 @@ class Assessment:
 
 @functools.lru_cache(maxsize=64)
 def assess(problem: Problem, allocation: Allocation) -> Assessment:
+    require_assessment(problem)
     # One grid for the leader serves all followers, which are independent given its deviation.
     leader = leader_nodes(problem.channel, EVERYONE, EXACT)
     share = allocation.uplink_share

@@ -16,6 +16,7 @@ from scipy.special import expit
 
 from airfed.core.streams import Streams
 from airfed.swarm.channel import transmission_delay
+from airfed.swarm.footprint import require_dual_solver
 from airfed.swarm.problem import Allocation, Problem
 
 _SLOPE = 100
@@ -30,6 +31,7 @@ Oracle = Callable[[np.ndarray], np.ndarray]
 
 
 def solve(problem: Problem, method: str, samples: int, seed: int) -> Allocation:
+    require_dual_solver(problem, samples, points_at_once=len(_MOVES))
     sampled = _SampledProblem(problem, samples, seed)
     point = sampled.start()
     visited = []

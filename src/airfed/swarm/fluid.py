@@ -17,7 +17,8 @@ from airfed.core.component import Component, Count, NonNegative
 from airfed.radio import correlation
 
 SAMPLES = 2**15
-_LOGITS = np.linspace(-7.5, 7.5, 61)
+QUANTILES = 61
+_LOGITS = np.linspace(-7.5, 7.5, QUANTILES)
 _NOISE_STEP = math.log(2) / 4
 """Tables lie this far apart in log noise, so that a solver can vary the bandwidth at little cost."""
 

@@ -95,6 +95,22 @@ def leader_nodes(channel: SwarmChannel, who: int | slice, fineness: Fineness) ->
     return turn_nodes(channel.jitter[0], _leader_jumps(channel, who), fineness)
 
 
+def count_leader_nodes(channel: SwarmChannel, who: int | slice, fineness: Fineness) -> int:
+    return _count_nodes(channel.jitter[0], _leader_jumps(channel, who), fineness)
+
+
+def count_own_nodes(channel: SwarmChannel, who: int, fineness: Fineness) -> int:
+    return _count_nodes(channel.jitter[1 + who], _own_jumps(channel, who), fineness)
+
+
+def _count_nodes(deviation: float, jumps: np.ndarray, fineness: Fineness) -> int:
+    """Return how many nodes `turn_nodes` gives, without making them."""
+    if deviation == 0:
+        return 1
+    stretches = _stretches(deviation, jumps, fineness)
+    return int(stretches.panels @ stretches.order)
+
+
 class FollowerLinks:
     """One follower's two links, on a grid [leader's deviation, own deviation]."""
 

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from airfed.swarm import full_power
 from airfed.swarm.assessment import assess
 from airfed.swarm.budgets import Budgets
+from airfed.swarm.footprint import require_default_solver
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.refinement import refine
 from airfed.swarm.search import find_starts
-from airfed.swarm.tables import ChanceTable
+from airfed.swarm.tables import GRIDS_AT_ONCE, ChanceTable
 from airfed.swarm.violations import energy_violations
 
 
@@ -34,6 +35,7 @@ def solve(problem: Problem) -> Solution:
     If no battery lasts, it is the best without batteries. If (15) cannot be met, it is the best of those that
     come closest.
     """
+    require_default_solver(problem, GRIDS_AT_ONCE)
     budgets = Budgets.without_batteries(problem)
     tables = [ChanceTable(problem, who) for who in range(problem.count)]
     relaxed = _without_batteries(budgets, tables)

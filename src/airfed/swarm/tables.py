@@ -15,8 +15,10 @@ from airfed.swarm.channel import Values
 from airfed.swarm.problem import Problem
 from airfed.swarm.quadrature import ROUGH, FollowerLinks, Grid
 
-KNOTS = 36
+_KNOTS = 36
 """Levels on each of the two links."""
+GRIDS_AT_ONCE = 4 * _KNOTS + 8
+"""What making a table holds in memory."""
 _FIRST_KNOTS = (-60.0, -12.0, -4.0, 0.0, 4.0, 12.0, 60.0)
 _BANDS = 5
 _NARROWEST_BAND = 1 / 16
@@ -99,7 +101,7 @@ def _where_it_falls(link: Callable[[float], Grid], links: FollowerLinks) -> tupl
     knots = list(_FIRST_KNOTS)
     grids = [link(knot) for knot in knots]
     heights = [_stretched(links.mean(grid)) for grid in grids]
-    while len(knots) < KNOTS:
+    while len(knots) < _KNOTS:
         after = 1 + int(np.argmin(np.diff(heights)))
         knots.insert(after, (knots[after - 1] + knots[after]) / 2)
         grids.insert(after, link(knots[after]))
