@@ -6,7 +6,8 @@ import time
 
 import airfed
 
-CAP = {"link.limits.total_power": "1 W"}
+POWER = "link.limits.total_power"
+BAND = "link.limits.total_uplink_bandwidth"
 FIFTY = {
     "data.device_column": "",
     "data.devices": 50,
@@ -22,11 +23,15 @@ FIFTY = {
 }
 CASES = {
     "The paper's": {},
-    "1 W cap": CAP,
-    "5 MHz shared": {"link.limits.total_uplink_bandwidth": "5 MHz"},
+    "1 W cap": {POWER: "1 W"},
+    "5 MHz shared": {BAND: "5 MHz"},
+    "1 MHz shared": {BAND: "1 MHz"},
+    "1 W cap, 5 MHz shared": {POWER: "1 W", BAND: "5 MHz"},
     "50 followers": FIFTY,
-    "50 followers, 5 W cap": FIFTY | {"link.limits.total_power": "5 W"},
+    "50 followers, 5 W cap": FIFTY | {POWER: "5 W"},
+    "50 followers, 5 W cap, 10 MHz shared": FIFTY | {POWER: "5 W", BAND: "10 MHz"},
 }
+DUAL_CASES = ("The paper's", "1 W cap", "5 MHz shared")
 SAMPLE_SEEDS = 6
 
 
@@ -57,6 +62,7 @@ if __name__ == "__main__":
     print("| Case | Solver | Seconds | Median objective | Best feasible | Infeasible |")
     for name in CASES:
         solve(name, "quadrature", 1)
-        for method in () if name.startswith("50") else ("dual-subgradient", "dual-ellipsoid"):
-            solve(name, method, SAMPLE_SEEDS)
+        if name in DUAL_CASES:
+            solve(name, "dual-subgradient", SAMPLE_SEEDS)
+            solve(name, "dual-ellipsoid", SAMPLE_SEEDS)
     many_seeds()
