@@ -16,6 +16,8 @@ from airfed.training.task import Task
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.swarm.design import SwarmDesign
+
 
 Memory = Mapping[str, Any]
 """Named arrays. A built-in link may keep them as tensors on the GPU."""
@@ -59,7 +61,7 @@ class Plan:
     """A link that is ready for one learning job."""
 
     link: Link
-    design: Mapping[str, Any] | None = None
+    design: SwarmDesign | None = None
     """What was decided, as plain data that is stored with the run."""
     notes: tuple[str, ...] = ()
     """What the user is told before the run."""

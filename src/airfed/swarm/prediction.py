@@ -7,11 +7,9 @@ import numpy as np
 from airfed.core.memory import require_memory
 from airfed.swarm.aggregation import Aggregation, weight_moments
 from airfed.swarm.assessment import Assessment
-from airfed.theory.least_squares import Prediction, predict
+from airfed.theory.least_squares import MAX_OPERATIONS, Prediction, predict
 from airfed.training.task import Descent
 
-_MOST_OPERATIONS = 2e10
-"""The predictor follows no round that takes more. Its maps, up to 6 GB, are then not worth building."""
 _COPIES_OF_THE_MAPS = 4
 
 
@@ -41,7 +39,7 @@ def _states(descent: Descent) -> int:
 
 
 def _can_follow_a_round(descent: Descent) -> bool:
-    return len(descent.shares) * _states(descent) ** 3 <= _MOST_OPERATIONS
+    return len(descent.shares) * _states(descent) ** 3 <= MAX_OPERATIONS
 
 
 def _before_any_round(descent: Descent, target: float | None) -> Prediction:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 MAX_ROUNDS = 100_000
-_MAX_OPERATIONS = 2e10
+MAX_OPERATIONS = 2e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class Prediction:
 def predict(
     problem: LeastSquares, maps: np.ndarray, weights: WeightMoments, target: float | None
 ) -> Prediction:
-    limit = min(MAX_ROUNDS, int(_MAX_OPERATIONS / (maps.size * maps.shape[1])))
+    limit = min(MAX_ROUNDS, int(MAX_OPERATIONS / (maps.size * maps.shape[1])))
     reached, previous, scale = None, math.inf, problem.gap(np.zeros(len(problem.solution)))
     for index, gap in zip(range(limit + 1), expected_gaps(problem, maps, weights), strict=False):
         if reached is None and target is not None and gap <= target:
