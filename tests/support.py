@@ -1,9 +1,11 @@
 """What several test files share."""
 
 import gzip
+import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -28,6 +30,16 @@ def numbers(run):
     rows = [{key: value for key, value in row.items() if key != "seconds"} for row in run.rows]
     return run.status, rows, {name: array.tobytes() for name, array in run.weights().items()}
 
+
+def assert_same_course(one, other):
+    """Another processor rounds in another way than the one that wrote a store."""
+    assert (one.status, one.rounds) == (other.status, other.rounds)
+    for row, expected in zip(one.rows, other.rows, strict=True):
+        assert row.keys() == expected.keys()
+        assert all(row[key] == pytest.approx(expected[key], rel=1e-4) for key in row.keys() - {"seconds"})
+
+
+same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the stores were written by 3.11")
 
 SMALL = {
     "rounds": 4,
