@@ -2,11 +2,10 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from support import CASES
+from support import CASES, assert_same_course, same_bytecode
 from surface import halving
 
 import airfed
@@ -16,7 +15,6 @@ COMMANDS = json.loads((RELEASE / "commands.json").read_text())
 FOLDERS = json.loads((RELEASE / "folders.json").read_text())
 STORED = json.loads((RELEASE / "stored-runs.json").read_text())
 
-same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the store was written by 3.11")
 PLUGINS = pytest.param("plug-ins", marks=same_bytecode)
 
 
@@ -33,13 +31,6 @@ def run(command, out="store", **changes):
 
 def stored_files():
     return {path: path.read_bytes() for path in Path("store/runs").glob("[!.]*/*")}
-
-
-def assert_same_course(one, other):
-    assert (one.status, one.rounds) == (other.status, other.rounds)
-    for row, expected in zip(one.rows, other.rows, strict=True):
-        assert row.keys() == expected.keys()
-        assert all(row[key] == pytest.approx(expected[key], rel=1e-4) for key in row.keys() - {"seconds"})
 
 
 def test_every_run_opens_whole_and_nothing_is_written():
@@ -151,3 +142,14 @@ def test_a_doubled_line_is_noticed_without_a_checksum():
         again = run("memory").runs[0]
 
     assert [row["round"] for row in again.rows] == [1, 2, 3, 4, 5, 6]
+
+
+@same_bytecode
+@pytest.mark.parametrize("content", ["", "..", FOLDERS["memory"][0]])
+def test_a_damaged_pointer_to_a_former_name_does_no_harm(content):
+    first = run("plug-ins").runs[0]
+    for pointer in Path("store/runs/.former-names").iterdir():
+        pointer.write_text(content)
+
+    assert run("plug-ins").runs[0].rows == first.rows
+    assert len(airfed.load_results("store").runs) == len(STORED)

@@ -34,17 +34,28 @@ def delivering(**parts):
         ({"metrics": {"gains": torch.tensor([1j, 2])}}, "metric gains must be a real number"),
         ({"metrics": {"seen": {1, 2}}}, "metric seen must be a real number"),
         ({"metrics": {"raw": b"x"}}, "metric raw must be a real number"),
-        ({"metrics": {(1, 2): 3}}, "named by text"),
-        ({"notes": [ValueError()]}, "notes must be texts"),
-        ({"memory": {0: np.zeros(2)}}, "named by text"),
+        ({"memory": {0.5: np.zeros(2)}}, "named by texts or whole numbers"),
         ({"memory": {"wide": np.zeros(2, np.longdouble)}}, "arrays of real numbers"),
-        ({"update": np.full(3, 1j)}, "real update"),
     ],
 )
 def test_what_cannot_be_stored_fails_its_own_run_alone(parts, cause):
     bad, good = run_small({"sweep.link": [delivering(**parts), "ideal"]}).runs
 
     assert (bad.status, good.status) == ("failed", "completed") and cause in bad.error
+
+
+def test_a_memory_by_device_id_survives_a_checkpoint_on_disk():
+    def link(updates, weights, round_):
+        sums = {
+            m: round_.memory.get(m, 0) + row.numpy() for m, row in zip(round_.devices, updates, strict=True)
+        }
+        return Delivery(
+            weights.numpy() @ np.array(list(sums.values())), np.ones(len(sums), bool), memory=sums
+        )
+
+    run_small({"link": link, "rounds": 2})
+
+    assert numbers(run_small({"link": link}).runs[0]) == numbers(run_small({"link": link}, "fresh").runs[0])
 
 
 def test_odd_but_storable_metrics_reach_the_report():

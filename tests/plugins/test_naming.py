@@ -1,10 +1,12 @@
 """Unlike plug-ins never share a run, and like ones always do."""
 
 import functools
+import importlib
 import json
 import operator
 import sys
 import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +97,8 @@ LEAVES = {
     "layer": lambda number: nn.LeakyReLU(number),
     "generator": np.random.default_rng,
     "class": lambda number: type("Made", (), {"value": number, "__module__": "builtins"}),
+    "configured class": lambda number: type("Made", (), {"model_config": number}),
+    "library's wrapper": lambda number: torch.vmap(torch.norm, in_dims=number),
     "code": lambda number: eval(f"lambda x: x + {number}"),
 }
 
@@ -237,3 +241,60 @@ def test_a_scheme_may_have_a_setting_named_revision():
     first, second = run_small({"link": link, "sweep.link.revision": [1, 2]}).runs
 
     assert first.final != second.final and second.settings["link"]["revision"] == 2
+
+
+def test_a_helper_that_hides_one_of_pythons_modules_counts_by_its_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.delitem(sys.modules, "trace", raising=False)
+
+    def name_with(source):
+        Path("trace.py").write_text(source)
+        try:
+            return name_of(importlib.import_module("trace").link)
+        finally:
+            del sys.modules["trace"]
+
+    assert name_with(LINK) != name_with(LINK.replace("0.5", "0.25"))
+
+
+def test_a_function_that_looks_a_name_up_in_its_own_module_counts_with_all_of_it(monkeypatch):
+    def name_with(gain):
+        module = types.ModuleType("notebook")
+        monkeypatch.setitem(sys.modules, "notebook", module)
+        exec(f"import sys\nGAIN = {gain}\nf = lambda: getattr(sys.modules[__name__], 'GAIN')", vars(module))
+        return name_of(module.f)
+
+    assert name_with(1) != name_with(2)
+
+
+def test_a_ufunc_made_at_run_time_is_never_taken_for_another():
+    assert LINKS.make(link_holding(np.frompyfunc(lambda x: 2 * x, 1, 1))).unseen == "ufunc"
+
+
+class Momentum:
+    def __init__(self):
+        self.velocity = 0
+
+    def aggregate(self, updates, weights, round_):
+        self.velocity = 0.5 * self.velocity + weights @ updates
+        return self.velocity
+
+
+def drawing_rule():
+    generator = np.random.default_rng(0)
+    return lambda candidates: generator.integers(1, size=candidates.cost.shape[:2]) * int(generator.random())
+
+
+@pytest.mark.parametrize(
+    ("changes", "noted"),
+    [
+        ({"link": Momentum}, True),
+        ({"link.port_rule": drawing_rule()}, True),
+        ({"link": link_holding(1)}, False),
+    ],
+)
+def test_a_plugin_that_keeps_state_gets_a_note(changes, noted):
+    notes = run_small(changes).runs[0].notes
+
+    assert any("changed a value of its own" in note for note in notes) == noted

@@ -58,6 +58,15 @@ def test_a_whole_folder_under_another_runs_name_is_not_taken_for_it():
         assert numbers(run_small().runs[0]) == expected
 
 
+def test_a_run_without_its_model_stays_in_its_series_when_a_longer_one_begins():
+    first, _ = run_small({"sweep.seed": [0, 1]}).runs
+    (first.folder / "state-4.safetensors").unlink()
+
+    run_small({"rounds": 8})
+
+    assert list(airfed.load_results("out").table()["seeds"]) == [2, 1]
+
+
 def test_a_report_names_the_run_that_it_leaves_out():
     lost, _ = run_small({"sweep.seed": [0, 1]}).runs
     (lost.folder / "manifest.json").unlink()

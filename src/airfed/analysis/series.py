@@ -80,12 +80,6 @@ def metrics_frame(run: Run) -> pd.DataFrame:
 
 def pool(runs: Sequence[Run]) -> list[Series]:
     """Group runs that differ only in their seed, in the order of the settings that tell the groups apart."""
-    groups = [_one_for_each_seed(group) for group in by_series(runs)]
+    groups = by_series(runs)
     swept = [key for run in runs for key in run.point]
     return [Series(parts, group) for parts, group in label(groups, swept)]
-
-
-def _one_for_each_seed(runs: Sequence[Run]) -> list[Run]:
-    """A point that is listed twice must not narrow the interval. Of two copies, the further one counts."""
-    by_seed = {run.settings["seed"]: run for run in sorted(runs, key=lambda run: run.rounds)}
-    return [by_seed[seed] for seed in sorted(by_seed)]

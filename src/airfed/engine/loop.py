@@ -16,12 +16,20 @@ from airfed.data.dataset import Dataset
 from airfed.engine.tasks import Setup
 from airfed.links.base import Delivery, Link, Memory, Round, is_exhausted, on_host
 from airfed.links.contract import carry
+from airfed.plugins.naming import fingerprint
+from airfed.plugins.plugin import plugins_in
 from airfed.store.state import Checkpoint, Segment, Status
 from airfed.training.federation import Federation
 from airfed.training.steps import one_torch_thread
 
 DIVERGENCE = 1e6
 """A run has diverged when a loss is this many times the training loss of its first round."""
+
+_KEEPS_STATE = (
+    '"{}" changed a value of its own while it ran. No checkpoint holds that, and runs may share it. If it '
+    "affects the numbers, they will not repeat. Keep state in a Delivery's memory, and draw from "
+    "round_.streams or the chunk."
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,7 @@ class Loop:
         self.setup = setup
         self.link = link
         self.device = device
+        self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins_in(link)]
         with self._numerics():
             self.federation = federate(setup, dataset, threads, device)
 
@@ -99,7 +108,14 @@ class Loop:
                     break
             memory = {name: on_host(value) for name, value in done.delivery.memory.items()}
             end = Checkpoint(done.number, federation.state(done.params), memory, first_loss)
+        notes |= dict.fromkeys(self._notes_on_state())
         return Segment(rows, end, status, tuple(notes), self.device, federation.trainer.name)
+
+    def _notes_on_state(self) -> list[str]:
+        """Tell of plug-ins that the first stretch has changed. One look is enough, and hashing takes time."""
+        changed = [plugin for plugin, before in self._fingerprints if fingerprint(plugin.target) != before]
+        self._fingerprints = []
+        return [_KEEPS_STATE.format(plugin.kind) for plugin in changed]
 
     def _judge(self, done: Trained, first_loss: float) -> tuple[dict[str, Any], Status]:
         """Return a round's metrics, and how the run stands after it."""

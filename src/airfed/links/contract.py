@@ -53,8 +53,6 @@ def _checked(given: Any, updates: Tensor) -> Delivery:
 
     delivery = given if isinstance(given, Delivery) else Delivery(given, np.ones(len(updates), bool))
     update = torch.as_tensor(delivery.update)
-    if update.is_complex():
-        raise ValueError("A link must return a real update. Take the real part of what the server receives.")
     arrived = on_host(delivery.arrived)
     if update.shape != updates.shape[1:] or arrived.shape != updates.shape[:1] or arrived.dtype != bool:
         raise ValueError(
@@ -67,15 +65,14 @@ def _checked(given: Any, updates: Tensor) -> Delivery:
         arrived,
         _checked_metrics(delivery.metrics),
         _checked_memory(delivery.memory),
-        _checked_notes(delivery.notes),
+        _as_notes(delivery.notes),
     )
 
 
 def _checked_metrics(given: Mapping[str, Any]) -> dict[str, Any]:
     metrics = {}
-    for name, value in given.items():
-        if not isinstance(name, str):
-            raise ValueError(f"A link's metrics must be named by text, which {name!r} is not.")
+    for key, value in given.items():
+        name = str(key)
         if name in _RESERVED:
             raise ValueError(f"A link's metrics cannot be named {name}.")
         metrics[name] = on_host(value).tolist()
@@ -94,21 +91,24 @@ def _is_storable(value: object) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
-def _checked_notes(given: Any) -> tuple[str, ...]:
-    notes = (given,) if isinstance(given, str) else tuple(given)
-    if not all(isinstance(note, str) for note in notes):
-        raise ValueError("A link's notes must be texts.")
-    return notes
+def _as_notes(given: Any) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
-def _checked_memory(given: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Always NumPy and named by text, or a resumed run would meet another memory than a fresh one."""
-    memory = {}
-    for name, value in given.items():
-        if not isinstance(name, str):
-            raise ValueError(f"A link's memory must be named by text, which {name!r} is not.")
-        memory[name] = on_host(value)
-        dtype = memory[name].dtype
-        if dtype.kind not in "biuf" or dtype.itemsize > 8:
-            raise ValueError(f"A link's memory must be arrays of real numbers, which {name!r} is not.")
+def _checked_memory(given: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
+    """As a checkpoint gives it back, or a resumed run would meet another memory than a fresh one."""
+    memory = {_plain_key(key): on_host(value) for key, value in given.items()}
+    for key, array in memory.items():
+        if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+            raise ValueError(f"A link's memory must be arrays of real numbers, which {key!r} is not.")
     return memory
+
+
+def _plain_key(key: object) -> object:
+    if isinstance(key, tuple):
+        return tuple(map(_plain_key, key))
+    if isinstance(key, str):
+        return str(key)
+    if isinstance(key, int | np.integer):
+        return int(key)
+    raise ValueError(f"A link's memory must be named by texts or whole numbers, which {key!r} is not.")

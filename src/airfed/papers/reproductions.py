@@ -75,12 +75,17 @@ def store(
     from airfed.report import style
 
     changes = describe({key: value for key, value in overrides.items() if key != "data.path"})
-    marks = ["quick version, not the paper's size"] * quick + [f"with {changes}"] * bool(changes)
+    marks = []
+    if quick:
+        marks.append("quick version, not the paper's size")
+    if changes:
+        marks.append(f"with {changes}")
     title = f"{name}{''.join(f' ({mark})' for mark in marks)}: {findings.basis}"
     if marks:
         lines = textwrap.wrap(title, int(16 * findings.figure.get_figwidth()))
         findings.figure.suptitle("\n".join(style.literal(line, 200) for line in lines), fontsize=8)
-    stem, claims = name + "-quick" * quick, pd.DataFrame(findings.claims)
+    stem = f"{name}-quick" if quick else name
+    claims = pd.DataFrame(findings.claims)
     style.save(findings.figure, out, stem)
     replace_file(out / f"{stem}.csv", as_csv(claims))
     return Reproduction(title, findings.figure, claims, out / f"{stem}.png")

@@ -15,7 +15,7 @@ from airfed.core.streams import seeded
 from airfed.plugins.blame import blaming
 from airfed.plugins.finding import find
 from airfed.plugins.former_names import watching_files
-from airfed.plugins.naming import FormerName, name_plugin, took_outside_input
+from airfed.plugins.naming import FormerName, name_plugin, source_explains_all
 from airfed.plugins.plugin import Plugin
 
 SomePlugin = TypeVar("SomePlugin", bound=Plugin)
@@ -69,20 +69,15 @@ class Draft:
             self.check_settings()
             return call(self.kind, self.given, self.settings, self._surroundings.folder)
 
-    def finish(
-        self, cls: type[SomePlugin], target: object, built: object = None, *, formerly_seen: bool = True
-    ) -> SomePlugin:
-        """Return the plug-in around `target`, named with all that was `built`.
-
-        `formerly_seen` tells whether release 0.1.0 looked at the whole of `built` too.
-        """
+    def finish(self, cls: type[SomePlugin], target: object, built: object = None) -> SomePlugin:
+        """Return the plug-in around `target`, named with all that was `built`."""
         name = name_plugin(self._found, self.settings, built, self._surroundings)
         former = self.former_name
-        # The source explains whatever 0.1.0 overlooked, unless that came from elsewhere.
-        overlooked = not formerly_seen and took_outside_input(name, self._read_in_building)
-        if former.blind:
-            overlooked |= took_outside_input(name, self._read_in_building + self._surroundings.read_on_import)
-        if overlooked:
+        opened = list(self._surroundings.read_on_import)
+        # What a component reads as it is built, such as its channel file, was in its former name.
+        if former.blind or not isinstance(built, Component):
+            opened += self._read_in_building
+        if not source_explains_all(self._found, name, opened):
             former = replace(former, is_sound=False)
         files = () if self._found.installed else self._found.files
         return cls(self.kind, self.settings, target, self._surroundings.folder, files, name, former)

@@ -1,6 +1,6 @@
 """The names that release 0.1.0 gave to plug-ins, under which its stored runs are still found.
 
-The digest is frozen, faults and all. `plugins.naming` decides when it can be trusted.
+The digest is frozen, faults and all. `naming.source_explains_all` decides when it can be trusted.
 """
 
 import contextlib

@@ -19,7 +19,14 @@ def package_of(module: str) -> str:
 def is_foundation(module: str) -> bool:
     """Tell whether airfed itself stands on a module. Its version is recorded with a run, and names none."""
     package = package_of(module)
-    return package in _FOUNDATIONS or (package in sys.stdlib_module_names and package != "__main__")
+    return package in _FOUNDATIONS or _is_pythons(package)
+
+
+def _is_pythons(package: str) -> bool:
+    """The user's own `profile.py` hides Python's."""
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    is_hidden = file.endswith(".py") and not lies_among_libraries(Path(file))
+    return package in sys.stdlib_module_names and package != "__main__" and not is_hidden
 
 
 def is_library(module: str) -> bool:
@@ -27,7 +34,7 @@ def is_library(module: str) -> bool:
     package = package_of(module)
     if package == "__main__":
         return False
-    if package == "airfed" or package in sys.stdlib_module_names:
+    if package == "airfed" or _is_pythons(package):
         return True
     file = getattr(sys.modules.get(package), "__file__", None)
     return file is not None and lies_among_libraries(Path(file))
@@ -39,7 +46,9 @@ def lies_among_libraries(path: Path) -> bool:
 
 @functools.cache
 def _library_folders() -> list[str]:
-    return [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    # Where Python is reached through a link, its own files need not lie where it says.
+    pythons = [sysconfig.get_path("stdlib"), str(Path(functools.__file__).parent)]
+    return [*pythons, *site.getsitepackages(), site.getusersitepackages()]
 
 
 @functools.cache

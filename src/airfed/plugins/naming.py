@@ -1,6 +1,7 @@
 """What names a plug-in's runs: its code and its values."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from airfed.plugins.code import bare_source
 from airfed.plugins.finding import Found
 from airfed.plugins.former_names import FormerDigest
 
-_READS_THE_ENVIRONMENT = {"environ", "getenv", "argv"}
+_READS_THE_ENVIRONMENT = re.compile(r"\b(environ|getenv|argv|argparse)\b")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Name:
     """The names and texts in the code that the plug-in can reach."""
     own_modules: tuple[str, ...]
     """The modules of that code which are not installed, so that a worker may lack them."""
+    read_files: bool
+    """Whether the content of a file that a setting names went into it."""
     opaque: str | None
     """The type of a value whose content cannot be seen. If there is one, no other command has this digest."""
 
@@ -47,7 +50,9 @@ def name_plugin(found: Found, settings: Mapping[str, Any], built: object, surrou
         given_objects += [id(found.given), *(id(value) for value in settings.values() if _is_object(value))]
         parts += [surroundings.token, given_objects]
     own_modules = sorted(module for module in outliner.modules if not libraries.is_library(module))
-    return Name(digest_of_json(parts), frozenset(outliner.words), tuple(own_modules), opaque)
+    return Name(
+        digest_of_json(parts), frozenset(outliner.words), tuple(own_modules), outliner.read_files, opaque
+    )
 
 
 def _is_object(value: object) -> bool:
@@ -92,5 +97,20 @@ class FormerName:
         return FormerName(former.digest, self.is_sound, self.blind or former.blind)
 
 
-def took_outside_input(name: Name, opened: Sequence[str]) -> bool:
-    return bool(opened or name.words & _READS_THE_ENVIRONMENT)
+def source_explains_all(found: Found, name: Name, opened: Sequence[str]) -> bool:
+    """Tell whether a plug-in follows from its source files and settings alone.
+
+    Release 0.1.0 saw those whole. It saw only in part what came from other modules, files or the environment.
+    """
+    reads_files = bool(opened) or name.read_files
+    reads_environment = any(_READS_THE_ENVIRONMENT.search(bare_source(file.text)) for file in found.files)
+    uses_other_modules = not set(name.own_modules) <= {file.module for file in found.files}
+    return not (reads_files or reads_environment or uses_other_modules)
+
+
+def fingerprint(target: object) -> str:
+    """Return a digest that changes with the state of a plug-in's object, and of the globals that it uses."""
+    from airfed.plugins.outline import Outliner
+
+    with seeded(0):
+        return digest_of_json(Outliner(own_package="").outline(target))

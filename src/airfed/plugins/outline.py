@@ -10,6 +10,7 @@ import functools
 import hashlib
 import importlib
 import io
+import pickle
 import sys
 import threading
 import weakref
@@ -37,7 +38,7 @@ _READS_ANY_GLOBAL = {"globals", "eval", "exec"}
 _BOOKKEEPING = (
     *("__annotat", "__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"),
     *("__static_attributes__", "__orig_bases__", "_abc_", "__dataclass", "__hash__", "__signature__"),
-    *("__pydantic", "__class_vars__", "__private_attributes__", "model_config"),
+    *("__pydantic", "__class_vars__", "__private_attributes__"),
 )
 """How the names begin that Python and pydantic put into a class."""
 
@@ -50,13 +51,17 @@ class Outliner:
         self.modules: set[str] = set()
         """Those whose code was read."""
         self.words: set[str] = set()
-        """The names and texts in that code."""
+        """The names in that code, and all texts."""
+        self.read_files = False
+        """Whether a setting named a file, whose content was taken."""
         self.opaque: list[object] = []
         """Objects whose content cannot be seen."""
         self._own_package = own_package
         self._met: dict[int, tuple[int, object]] = {}
 
     def outline(self, value: Any) -> Any:
+        if type(value) is str:
+            self.words.add(value)
         if type(value) in _PLAIN:
             return repr(value)
         if type(value) is int:
@@ -129,7 +134,11 @@ class Outliner:
         settings = {}
         for name, value in component:
             if name not in type(component).model_fields or not component.is_default(name):
-                settings[name] = _content(value) if isinstance(value, Path) else value
+                settings[name] = value
+            # Even at its default, since the file may change.
+            if isinstance(value, Path) and value.is_file():
+                settings[name] = _content(value)
+                self.read_files = True
         return [type(component), settings, component.__pydantic_private__]
 
     def _module_parts(self, module: ModuleType) -> list[Any]:
@@ -146,6 +155,8 @@ class Outliner:
         if _is_compiled(cls):
             return [mark, cls.__qualname__]
         members = {name: member for name, member in vars(cls).items() if not name.startswith(_BOOKKEEPING)}
+        if issubclass(cls, BaseModel):
+            members.pop("model_config", None)
         return [cls.__qualname__, type(cls), cls.__bases__, members, _own_defaults(cls)]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
@@ -162,7 +173,8 @@ class Outliner:
         used = {
             name: function.__globals__[name] for name in code.global_names if name in function.__globals__
         }
-        if _READS_ANY_GLOBAL & set(code.global_names):
+        looks_itself_up = "__name__" in code.global_names and "modules" in code.words
+        if looks_itself_up or _READS_ANY_GLOBAL & set(code.global_names):
             used = _variables(function.__globals__)
         imported = [self._imported(one, function) for one in code.imports]
         return [code.steps, *parts, vars(function), used, imported]
@@ -182,7 +194,8 @@ class Outliner:
         reduce = copyreg.dispatch_table.get(type(value))
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(reduced, str):
-            # Pickled by its name alone, as a ufunc or a built-in function is.
+            # Pickled by its name alone, as a ufunc is. This raises if that name does not lead back to it.
+            pickle.dumps(value)
             module = getattr(value, "__module__", None) or type(value).__module__
             return [type(value), self._library_mark(module) or module, reduced]
         return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in reduced)]
@@ -240,8 +253,6 @@ def _network_attributes(network: torch.nn.Module) -> dict[str, Any]:
 
 def _content(path: Path) -> object:
     """A setting that names a file counts by what the file holds, wherever it lies."""
-    if not path.is_file():
-        return path
     with path.open("rb") as file:
         return path.suffix, hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -279,5 +290,7 @@ def _is_importable(definition: type | FunctionType) -> bool:
     for part in definition.__qualname__.split("."):
         owner = getattr(owner, part, None)
     # A decorator may have taken a function's place in its module.
-    is_top_level_function = isinstance(definition, FunctionType) and "<" not in definition.__qualname__
+    is_top_level_function = (
+        isinstance(definition, FunctionType) and "<" not in definition.__code__.co_qualname
+    )
     return owner is definition or is_top_level_function

@@ -43,7 +43,7 @@ def plot(statistics: pd.DataFrame, x: str | None) -> Figure:
                 ax.plot(values.index, values.to_numpy(), **look)
             if means[name].max() > 20 * means[name][means[name] > 0].min():
                 ax.set_yscale("log", nonpositive="mask")
-            ax.set(xlabel=style.literal(x + f" ({unit})" * bool(unit)), ylabel=label)
+            ax.set(xlabel=style.literal(f"{x} ({unit})" if unit else x), ylabel=label)
             _mark_x(ax, np.array(places), texts[x], unit)
         if others:
             labels = [style.literal(str(name), 60) for name, _ in lines]

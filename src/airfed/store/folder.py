@@ -4,6 +4,7 @@ A save appends the metrics, writes a new checkpoint, and then replaces the manif
 commit: whatever the manifest does not name is left over from an interrupted save.
 """
 
+import ast
 import contextlib
 import itertools
 import json
@@ -79,7 +80,12 @@ class RunFolder:
         with self._reading(_state_name(rounds)):
             arrays = safetensors.numpy.load(self._state(manifest, rounds))
             first_loss = float(arrays["first_loss"])
-        return Checkpoint(rounds, _below(arrays, "model/"), _below(arrays, "memory/"), first_loss)
+        memory: dict[Any, np.ndarray] = _below(arrays, "memory/")
+        memory |= {ast.literal_eval(key): array for key, array in _below(arrays, "memory by value/").items()}
+        return Checkpoint(rounds, _below(arrays, "model/"), memory, first_loss)
+
+    def state_path(self, rounds: int) -> Path:
+        return self.path / _state_name(rounds)
 
     def as_start(self, manifest: Manifest, rounds: int) -> Start:
         """Return the first `rounds`, of which there must be a checkpoint."""
@@ -136,7 +142,7 @@ class RunFolder:
             file.writelines(lines)
             file.flush()
             os.fsync(file.fileno())
-        replace_file(self.path / _state_name(rounds), state)
+        replace_file(self.state_path(rounds), state)
 
         notes = [*manifest.notes, *segment.notes]
         if not manifest.checkpoint_round:
@@ -210,7 +216,10 @@ def _state_name(rounds: int) -> str:
 def _as_safetensors(checkpoint: Checkpoint) -> bytes:
     arrays = {"first_loss": np.array(checkpoint.first_loss)}
     arrays |= {f"model/{name}": array for name, array in checkpoint.model.items()}
-    arrays |= {f"memory/{name}": np.array(array, order="C") for name, array in checkpoint.memory.items()}
+    for key, array in checkpoint.memory.items():
+        # A key such as a device's id must come back as a number.
+        name = f"memory/{key}" if isinstance(key, str) else f"memory by value/{key!r}"
+        arrays[name] = np.array(array, order="C")
     return safetensors.numpy.save(arrays)
 
 

@@ -18,39 +18,53 @@ def by_series(runs: Sequence[Run]) -> list[list[Run]]:
     for run in runs:
         series, older = lineage.place(run)
         groups[series, older, run.settings["rounds"]].append(replace(run, older=older))
-    return list(groups.values())
+    return [_one_for_each_seed(group) for group in groups.values()]
+
+
+def _one_for_each_seed(runs: Sequence[Run]) -> list[Run]:
+    """A run that is there twice must not narrow an interval. The further copy counts, and then the newer."""
+    ranked = sorted(runs, key=lambda run: (run.rounds, run._identity is not None))
+    by_seed = {run.settings["seed"]: run for run in ranked}
+    return [by_seed[seed] for seed in sorted(by_seed)]
 
 
 class _Lineage:
-    """A run of format 1 holds no identity. It joins the series of newer runs that its folder's name fits."""
+    """Places each run among the others of its folder."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         identities = [run._identity for run in runs if run._identity]
         self._newest_plans: dict[tuple[str, int], int] = collections.defaultdict(int)
+        """The highest revision of the plan, by series and seed."""
         for identity in identities:
             key = identity.series, identity.seed
             self._newest_plans[key] = max(self._newest_plans[key], identity.plan_revision)
 
-        seeds = {run.settings["seed"] for run in runs if not run._identity}
-        kinds = {(one.series, one.former_name(0), one.former_is_sound): one for one in identities}
         self._heirs: dict[str, list[Identity]] = collections.defaultdict(list)
-        for identity in kinds.values():
-            for seed in seeds:
+        """For each name of format 1, the newer series in which some seed would have had it."""
+        former_seeds = {run.settings["seed"] for run in runs if not run._identity}
+        # The seeds of a series mostly give the same names, so one of them stands for all.
+        unlike = {(one.series, one.former_name(0), one.former_is_sound): one for one in identities}
+        for identity in unlike.values():
+            for seed in former_seeds:
                 self._heirs[identity.former_name(seed)].append(identity)
 
     def place(self, run: Run) -> tuple[str, bool]:
         """Return the name of a run's series, and whether the run is older."""
-        revisions = revisions_of(run.si_settings)
-        if identity := run._identity:
-            newest_plan = self._newest_plans[identity.series, identity.seed]
-            is_corrected = identity.revisions != revisions or identity.plan_revision < newest_plan
-            return identity.series, run.older or is_corrected
-        heirs = self._heirs[run.folder.name.partition("-")[0]]
-        # Two heirs mean that the old name did not tell two computations apart.
-        is_unsound = len({heir.series for heir in heirs}) > 1 or not all(
-            heir.former_is_sound for heir in heirs
-        )
-        older = run.older or is_unsound or bool(revisions) or _has_live_object(run.si_settings)
+        identity = run._identity
+        if identity is None:
+            return self._place_without_identity(run)
+        component_is_revised = identity.revisions != revisions_of(run.si_settings)
+        plan_is_revised = identity.plan_revision < self._newest_plans[identity.series, identity.seed]
+        return identity.series, run.older or component_is_revised or plan_is_revised
+
+    def _place_without_identity(self, run: Run) -> tuple[str, bool]:
+        """A run of format 1 joins the newer series that its folder's name fits, or else its own like."""
+        name, _, _ = run.folder.name.partition("-")
+        heirs = self._heirs[name]
+        name_is_ambiguous = len({heir.series for heir in heirs}) > 1
+        name_is_unsound = _has_live_object(run.si_settings) or not all(heir.former_is_sound for heir in heirs)
+        is_revised = bool(revisions_of(run.si_settings))
+        older = run.older or name_is_ambiguous or name_is_unsound or is_revised
         if heirs and not older:
             return heirs[0].series, False
         return digest_of_json(_deciding(run.si_settings) | {"seed": None}), older

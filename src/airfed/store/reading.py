@@ -1,5 +1,6 @@
 """All the runs of an output folder."""
 
+import contextlib
 import re
 import warnings
 from pathlib import Path
@@ -32,10 +33,11 @@ def read_runs(out: Path) -> list[Run]:
 
 
 def _read_if_whole(folder: RunFolder) -> list[Run]:
-    try:
+    # Another command may move the run aside while it is read, so one failure proves nothing.
+    with contextlib.suppress(DamagedRun):
         return [read_run(folder)]
+    try:
+        return [read_run(folder)] if folder.path.exists() else []
     except DamagedRun as damage:
-        # Another command may have moved the run aside meanwhile.
-        if folder.path.exists():
-            warnings.warn(f"{damage} It is left out; run its experiment again.", AirfedWarning, stacklevel=1)
+        warnings.warn(f"{damage} It is left out; run its experiment again.", AirfedWarning, stacklevel=1)
         return []

@@ -65,19 +65,19 @@ class Shelf:
 
     def open(self, rounds: int, description: Description, *, inherit: bool = True) -> Opened:
         """Return the run of so many `rounds`. A new one may `inherit` the rounds of another."""
-        if self._name != self._identity.name and not self._pointer.exists():
+        if self._name != self._identity.name and not self._adopted_name():
             self._adopt()
         for stored in self._read(self._places(rounds)):
             if stored.manifest.target_rounds == rounds:
-                with self._setting_aside(stored.folder):
+                with self._setting_aside(stored.folder.path):
                     return self._reopen(stored, description)
         created = self._create(rounds, description, inherit)
         return self._reopen(_Stored(created, created.manifest()), description)
 
     def _find_name(self) -> str:
         name = self._identity.name
-        if self._pointer.exists():
-            return self._pointer.read_text(encoding="ascii")
+        if adopted := self._adopted_name():
+            return adopted
         former = self._identity.former_name(self._identity.seed)
         if former == name or not self._identity.former_is_sound or (self._runs / name).exists():
             return name
@@ -86,6 +86,15 @@ class Shelf:
             if owner is None or owner.name == name:
                 return former
         return name
+
+    def _adopted_name(self) -> str | None:
+        """The pointer has no checksum, so it counts only if the run that it leads to is ours."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            former = self._pointer.read_text(encoding="ascii")
+            owner = RunFolder(self._runs / former).manifest().identity
+            if former.isalnum() and owner and owner.name == self._identity.name:
+                return former
+        return None
 
     def _adopt(self) -> None:
         """Bind the runs of the former name to today's, so that no other plug-in can claim them."""
@@ -105,7 +114,7 @@ class Shelf:
         """Return the whole runs among `paths`, in today's format."""
         found = []
         for folder in (RunFolder(path) for path in paths if path.exists()):
-            with self._setting_aside(folder):
+            with self._setting_aside(folder.path):
                 read_run(folder)
                 manifest = folder.manifest()
                 if manifest.format < FORMAT:
@@ -128,33 +137,38 @@ class Shelf:
         return Opened(folder, finished=True)
 
     def _create(self, rounds: int, description: Description, inherit: bool) -> RunFolder:
-        others = self._read(self._all_places())
-        start = self._furthest_start(others, rounds) if inherit else None
-
+        others = self._read(self._all_places()) if inherit else []
+        start = self._furthest_start(others, rounds)
         # The folder gets its name only when it is whole.
         draft = RunFolder(self._runs / ".drafts" / self._name)
         shutil.rmtree(draft.path, ignore_errors=True)
         draft.create(description, self._first_manifest(rounds, description, start), start)
+        self._remove_interrupted(others, up_to=len(start.lines) if start else 0)
+        return RunFolder(draft.path.rename(self._make_room(rounds)))
 
-        # An interrupted run whose rounds the new one holds has only changed its goal.
-        for other in others if inherit else ():
-            is_held = other.manifest.checkpoint_round <= (len(start.lines) if start else 0)
-            if other.manifest.status == "unfinished" and is_held and other.folder.path.exists():
-                shutil.rmtree(other.folder.path.rename(_free(draft.path)))
+    def _furthest_start(self, others: list[_Stored], rounds: int) -> Start | None:
+        for other in sorted(others, key=lambda one: _shared_rounds(one.manifest, rounds), reverse=True):
+            if shared := _shared_rounds(other.manifest, rounds):
+                # Only the model goes, since the metrics are whole.
+                with self._setting_aside(other.folder.state_path(shared)):
+                    return other.folder.as_start(other.manifest, shared)
+        return None
 
+    def _remove_interrupted(self, others: list[_Stored], up_to: int) -> None:
+        """An interrupted run whose rounds a new one holds has only changed its goal."""
+        for other in others:
+            if other.manifest.status == "unfinished" and other.manifest.checkpoint_round <= up_to:
+                # Out of sight first, or a kill would leave half a run.
+                shutil.rmtree(other.folder.path.rename(_free(self._runs / ".drafts" / self._name)))
+
+    def _make_room(self, rounds: int) -> Path:
+        """Return the place for a new run. A shorter one gives up the plain name."""
         longest, own = self._places(rounds)
         for holder in self._read([longest]):
             if holder.manifest.target_rounds < rounds:
                 _, aside = self._places(holder.manifest.target_rounds)
                 longest.rename(_free(aside))
-        return RunFolder(draft.path.rename(own if longest.exists() else longest))
-
-    def _furthest_start(self, others: list[_Stored], rounds: int) -> Start | None:
-        for other in sorted(others, key=lambda one: _shared_rounds(one.manifest, rounds), reverse=True):
-            if shared := _shared_rounds(other.manifest, rounds):
-                with self._setting_aside(other.folder):
-                    return other.folder.as_start(other.manifest, shared)
-        return None
+        return own if longest.exists() else longest
 
     def _first_manifest(self, rounds: int, description: Description, start: Start | None) -> Manifest:
         manifest = Manifest(
@@ -180,15 +194,17 @@ class Shelf:
         )
 
     @contextlib.contextmanager
-    def _setting_aside(self, folder: RunFolder) -> Iterator[None]:
-        """Move a run that proves damaged in here out of the way, where it can still be looked at."""
+    def _setting_aside(self, path: Path) -> Iterator[None]:
+        """Move a folder or file that proves damaged in here to where it can still be looked at."""
         try:
             yield
         except DamagedRun as damage:
-            attic = self._runs.with_name("damaged")
-            attic.mkdir(exist_ok=True)
-            moved = folder.path.rename(_free(attic / folder.path.name))
-            message = f"{damage} Its files are now in {moved}, and what is needed is trained again."
+            message = f"{damage} What is needed is trained again."
+            if path.exists():
+                moved = _free(self._runs.with_name("damaged") / path.relative_to(self._runs))
+                moved.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(moved)
+                message += f" The damaged part is now in {moved}."
             warnings.warn(message, AirfedWarning, stacklevel=1)
 
 

@@ -17,7 +17,7 @@ class Checkpoint:
     round: int
     """Rounds done."""
     model: dict[str, np.ndarray]
-    memory: dict[str, np.ndarray]
+    memory: dict[Any, np.ndarray]
     first_loss: float
     """The training loss of round 1, against which divergence is judged."""
 

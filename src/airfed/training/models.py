@@ -120,7 +120,7 @@ class UserModel(Plugin):
         built = draft.construct()
         weights = built.state_dict() if isinstance(built, nn.Module) else None
         draft.former_name = draft.former_name.with_state(weights)
-        return draft.finish(cls, given, built, formerly_seen=False)
+        return draft.finish(cls, given, built)
 
     def build(self, dataset: Dataset) -> nn.Module:
         import torch
