@@ -20,6 +20,7 @@ from airfed.engine.stretches import Outcome, Stretch, Work
 from airfed.engine.tasks import set_up
 from airfed.engine.workers import Pool
 from airfed.store.folder import RunFolder
+from airfed.store.records import Request
 from airfed.store.run import Run, present_folder, read_run
 from airfed.store.shelf import Shelf
 from airfed.store.state import Checkpoint, Failure
@@ -73,6 +74,7 @@ class _Lease:
 
     number: int
     folder: RunFolder
+    request: Request
     lock: contextlib.ExitStack
 
 
@@ -141,8 +143,9 @@ class _Driver:
         lock.enter_context(shelf.locked())
         self.cleanup.push(lock)
 
-        opened = shelf.open(job.rounds, job.describe(), inherit=not job.plan.refusal)
-        lease = _Lease(number, opened.folder, lock)
+        description = job.describe()
+        opened = shelf.open(job.rounds, description, inherit=not job.plan.refusal)
+        lease = _Lease(number, opened.folder, description.request, lock)
         if opened.finished:
             self._end(lease)
             return
@@ -197,7 +200,7 @@ class _Driver:
         with lease.lock:
             if failure:
                 lease.folder.fail(failure.reason)
-            run = read_run(lease.folder, self.jobs[lease.number].describe().request)
+            run = read_run(lease.folder, lease.request)
         self.runs[lease.number] = self._with_note_on_versions(run)
         self.progress.finished(lease.number)
 

@@ -1,5 +1,6 @@
 """What names a run and, without the seed, its series."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -39,12 +40,14 @@ class Identity:
 
         revisions = revisions_of(experiment.model_dump(mode="json", context="si"))
         is_corrected = bool(revisions or plan.revision)
-        plugins_were_seen = all(plugin.former_name.is_sound for plugin in plugins_in(experiment))
+        plugins = list(plugins_in(experiment))
+        plugins_were_seen = all(plugin.former_name.is_sound for plugin in plugins)
+        settings = complete(experiment.identity())
         return cls(
-            settings=complete(experiment.identity()),
+            settings=settings,
             revisions=revisions,
             plan_revision=plan.revision,
-            former_settings=complete(former_identity(experiment)),
+            former_settings=complete(former_identity(experiment)) if plugins else settings,
             former_is_sound=plugins_were_seen and not is_corrected,
         )
 
@@ -52,7 +55,7 @@ class Identity:
     def seed(self) -> int:
         return self.settings.get("seed", 0)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         revisions = dict(self.revisions)
         if self.plan_revision:

@@ -84,9 +84,11 @@ class Sounding:
             if path_gains is not None:
                 path_gains = namespace(selection.power).as_tensor(path_gains, device=address.gpu)
 
+        rule_key = address.at("port rule").key
+
         def fill(span: _Span) -> None:
             chunk = replace(address, symbols=range(1) if self.held else span.symbols)
-            self._fill(selection, chunk, span, path_gains)
+            self._fill(selection, chunk, rule_key, span, path_gains)
 
         map_threads(fill, self._spans(address, slots), threads)
         return selection
@@ -110,12 +112,14 @@ class Sounding:
         # On a GPU the chunks decide the random numbers, so their size must stay as it is.
         return GPU_CHUNK_GAINS // (ports * address.subcarriers)
 
-    def _fill(self, out: Selection, chunk: Chunk, span: _Span, path_gains: np.ndarray | None) -> None:
+    def _fill(
+        self, out: Selection, chunk: Chunk, rule_key: np.ndarray, span: _Span, path_gains: np.ndarray | None
+    ) -> None:
         gains = draw_checked(self.channel, chunk)
         if span.width < chunk.subcarriers:
             # The idle subcarriers of the last symbol must not sway the choice.
             gains = gains.first_subcarriers(span.width)
-        candidates = Candidates.score(gains, self.budget, chunk.at("port rule"), path_gains)
+        candidates = Candidates.score(gains, self.budget, replace(chunk, key=rule_key), path_gains)
         choice = choose_checked(self.rule, candidates)
 
         symbols = slice(span.symbols.start, span.symbols.stop)

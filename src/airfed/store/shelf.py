@@ -70,9 +70,10 @@ class Shelf:
         for stored in self._read(self._places(rounds)):
             if stored.manifest.target_rounds == rounds:
                 with self._setting_aside(stored.folder.path):
-                    return self._reopen(stored, description)
+                    manifest = stored.folder.add_request(stored.manifest, description.request)
+                    return self._take_up(stored.folder, manifest)
         created = self._create(rounds, description, inherit)
-        return self._reopen(_Stored(created, created.manifest()), description)
+        return self._take_up(created, created.manifest())
 
     def _find_name(self) -> str:
         name = self._identity.name
@@ -124,9 +125,7 @@ class Shelf:
                 found.append(_Stored(folder, manifest))
         return found
 
-    def _reopen(self, stored: _Stored, description: Description) -> Opened:
-        folder = stored.folder
-        manifest = folder.add_request(stored.manifest, description.request)
+    def _take_up(self, folder: RunFolder, manifest: Manifest) -> Opened:
         if manifest.status not in RESULTS:
             return Opened(folder, finished=False, checkpoint=folder.resume(manifest))
         try:
