@@ -14,14 +14,19 @@ if TYPE_CHECKING:
         Reproduction,
         Results,
         Run,
+        Search,
+        Trace,
         catalogue,
         design,
         init,
         load_results,
+        load_search,
         measure_link,
         plot_link,
         reproduce,
         run,
+        search,
+        trace,
     )
 
 __version__ = "0.2.0"
@@ -33,14 +38,19 @@ __all__ = [
     "Results",
     "Run",
     "RunError",
+    "Search",
+    "Trace",
     "catalogue",
     "design",
     "init",
     "load_results",
+    "load_search",
     "measure_link",
     "plot_link",
     "reproduce",
     "run",
+    "search",
+    "trace",
 ]
 
 

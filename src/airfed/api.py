@@ -10,29 +10,36 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from airfed.analysis.search import carry_out
+from airfed.analysis.search_plan import SearchPlan
 from airfed.core.errors import AirfedWarning, InputError, RunError, suggest
 from airfed.core.text import finite
 from airfed.data.partitions import PARTITIONS
-from airfed.engine import link_statistics
-from airfed.engine.driver import run_jobs
+from airfed.engine import link_statistics, tracing
 from airfed.engine.jobs import prepare
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
+from airfed.engine.sweeps import train
+from airfed.engine.tracing import Trace as Trace
 from airfed.experiments.experiment import DATA
 from airfed.experiments.reading import read_toml
-from airfed.experiments.sweep import Point, expand
+from airfed.experiments.sweep import Point, Sweep
 from airfed.links.catalogue import LINKS
+from airfed.links.radio import RadioLink
 from airfed.links.swarm import SwarmLink
 from airfed.papers import bundled, reproductions
 from airfed.papers.claims import Lab
 from airfed.papers.reproductions import Reproduction as Reproduction
+from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import CHANNELS
 from airfed.radio.port_rules import PORT_RULES
 from airfed.radio.spectra import SPECTRA
 from airfed.report.designs import Design as Design
 from airfed.report.results import Results
+from airfed.report.search import Search as Search
 from airfed.store.reading import read_runs
 from airfed.store.run import Run as Run
+from airfed.store.searches import SearchRecord
 from airfed.swarm.allocations import ALLOCATIONS
 from airfed.training.models import MODELS
 from airfed.training.settings import SCHEDULES
@@ -54,24 +61,68 @@ def run(
     device: str = "cpu",
     ray: str | None = None,
     progress: bool = True,
+    force: bool = False,
 ) -> Results:
     """Train every point of an experiment and store it in `out`, by default `results/NAME`.
 
-    `overrides` maps dotted keys to values, like `--set`. Stored runs are resumed or reused. `workers` runs
-    advance side by side with `threads` each, on this machine or on the cluster at the address `ray`.
+    `overrides` maps dotted keys to values, like `--set`. Stored runs are resumed or reused; `force` moves
+    them to `out/replaced` and trains anew. `workers` runs advance side by side with `threads` each, on this
+    machine or on the cluster at the address `ray`.
     """
     resources = Resources(workers, threads, device, ray)
+    folder = _output_folder(experiment, out)
+    return Results(
+        train(_sweep(experiment, overrides), folder, resources, progress=progress, force=force), folder
+    )
+
+
+def search(
+    experiment: ExperimentLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    baseline: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    ray: str | None = None,
+    progress: bool = True,
+) -> Search:
+    """Find the least value of the setting in `[search]` that meets its target, for each case and seed.
+
+    Args:
+        baseline: The case to which gaps are taken. By default `search.baseline`, or else the first.
+
+    The other arguments are those of `run`, with which it shares stored runs.
+
+    Example:
+        >>> found = airfed.search("ranking")
+        >>> found.table()[["case", "mean", "gap", "energy_j"]]
+    """
+    resources = Resources(workers, threads, device, ray)
+    folder = _output_folder(experiment, out)
+    plan = SearchPlan(_sweep(experiment, overrides), baseline)
+    found = Search(carry_out(plan, folder, resources, progress=progress), folder)
+    for note in [
+        *found.notes,
+        *(f"A run failed, so its seed has no result. {error}" for error in found.errors[:3]),
+    ]:
+        warnings.warn(note, AirfedWarning, stacklevel=2)
+    return found
+
+
+def _output_folder(experiment: ExperimentLike, out: str | os.PathLike[str] | None) -> Path:
     name = "experiment" if isinstance(experiment, Mapping) else Path(experiment).stem
-    folder = Path("results", name) if out is None else Path(out).expanduser()
-    return _train(_points(experiment, overrides), folder.absolute(), resources, progress)
+    return (Path("results", name) if out is None else Path(out).expanduser()).absolute()
 
 
-def _train(points: list[Point], folder: Path, resources: Resources, progress: bool) -> Results:
-    jobs = [prepare(point) for point in points]
-    for note in dict.fromkeys(note for job in jobs if not job.plan.refusal for note in job.notes):
-        warnings.warn(note, AirfedWarning, stacklevel=3)
-    with Bars(points, show=progress) as bars:
-        return Results(run_jobs(jobs, folder, resources=resources, progress=bars), folder)
+def load_search(out: str | os.PathLike[str]) -> Search:
+    """Return the last search that ended in a folder."""
+    folder = Path(out).expanduser().absolute()
+    record = SearchRecord.read(folder)
+    if record is None:
+        raise InputError(f"{folder} holds no finished search. Name the folder that `airfed search` wrote to.")
+    return Search(record, folder)
 
 
 def load_results(out: str | os.PathLike[str]) -> Results:
@@ -89,7 +140,8 @@ def measure_link(
     progress: bool = True,
 ) -> pd.DataFrame:
     """Return statistics of a radio link, one row a point. No data are loaded."""
-    points = _points(experiment, overrides)
+    sweep = _sweep(experiment, overrides)
+    points = _with_link(sweep.points(), RadioLink, "has no radio to measure")
     threads = Resources(threads=threads).threads_each(1)
     check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
     probes = [link_statistics.Probe(point, symbols) for point in points]
@@ -99,7 +151,53 @@ def measure_link(
             rows.append(probe.measure(threads))
             bars.finished(number)
     # As objects, the swept values stay as they were typed: 1 does not become 1.0.
-    return pd.DataFrame([point.values for point in points], dtype=object).join(pd.DataFrame(rows))
+    heads = [({"case": point.case} if point.case else {}) | point.values for point in points]
+    statistics = pd.DataFrame(heads, dtype=object).join(pd.DataFrame(rows))
+    statistics.attrs["cases"] = [case.name for case in sweep.cases]
+    return statistics
+
+
+def _with_link(points: list[Point], kind: type, lack: str) -> list[Point]:
+    """Leave out the cases that a command cannot speak of, unless that is all of them."""
+    fitting = {point.case for point in points if isinstance(unwrap(point.experiment.link), kind)}
+    if not fitting:
+        return points
+    for case in dict.fromkeys(point.case for point in points if point.case not in fitting):
+        warnings.warn(f'The case "{case}" {lack}, and is left out.', AirfedWarning, stacklevel=3)
+    return [point for point in points if point.case in fitting]
+
+
+def trace(
+    experiment: ExperimentLike,
+    overrides: Mapping[str, Any] | None = None,
+    round: int = 0,
+    symbols: int = 10,
+    *,
+    case: str | None = None,
+) -> Trace:
+    """Return the channel and the chosen ports as a run meets them in one round, with no training.
+
+    Args:
+        experiment: Of several points, the first is traced. `overrides` fix what is swept.
+        round: Counted from zero.
+        symbols: How many of the round's first symbols.
+        case: By default the first.
+
+    Example:
+        >>> airfed.trace("quickstart", {"link.channel.ports": 10}, symbols=3).gains.shape
+        (3, 20, 10, 64)
+    """
+    check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
+    if not isinstance(round, int) or round < 0:
+        raise InputError(f"round = {round!r} must be a whole number from 0 on.")
+    sweep = _sweep(experiment, overrides)
+    points = [point for point in sweep.points() if case in (None, point.case)]
+    if not points:
+        names = [one.name for one in sweep.cases]
+        raise InputError(f'{sweep.source} has no case "{case}". {suggest(str(case), names)}')
+    if len(points) > 1:
+        warnings.warn(f"Of {len(points)} points, this traces the first: {points[0].label}.", AirfedWarning, 2)
+    return tracing.trace(points[0], round, symbols)
 
 
 def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
@@ -111,7 +209,7 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
 
 def design(experiment: ExperimentLike, overrides: Mapping[str, Any] | None = None) -> list[Design]:
     """Solve for a swarm's allocation, or assess a fixed one. Return one design for each point."""
-    return _designs(_points(experiment, overrides))
+    return _designs(_with_link(_sweep(experiment, overrides).points(), SwarmLink, "is no swarm"))
 
 
 def _designs(points: list[Point]) -> list[Design]:
@@ -120,7 +218,10 @@ def _designs(points: list[Point]) -> list[Design]:
             raise InputError(
                 f'{point.source}: link.kind must be "swarm" for a design. Try: airfed design swarm'
             )
-    return [Design({"point": point.values} | finite(prepare(point).plan.design)) for point in points]
+    return [
+        Design({"case": point.case, "point": point.values} | finite(prepare(point).plan.design))
+        for point in points
+    ]
 
 
 def reproduce(
@@ -141,18 +242,19 @@ def reproduce(
     if progress and not quick:
         print(f"{figure} takes {study.cost}. --quick is a smaller version.", file=sys.stderr)
 
-    def points(name: str, own: Mapping[str, Any]) -> list[Point]:
+    def sweep(name: str, own: Mapping[str, Any]) -> Sweep:
         # The small MNIST has no files to name.
         kept = {key: value for key, value in changes.items() if key != "data.path" or "data" not in own}
-        return bundled.points(name, {**own, **kept})
+        return bundled.sweep(name, {**own, **kept})
 
-    def train(name: str, own: Mapping[str, Any]) -> Results:
-        results = _train(points(name, own), folder, resources, progress and name != "swarm")
+    def trained(name: str, own: Mapping[str, Any]) -> Results:
+        runs = train(sweep(name, own), folder, resources, progress=progress and name != "swarm")
+        results = Results(runs, folder)
         for failed in (run for run in results.runs if run.status == "failed"):
             raise RunError(f"The run in {failed.folder} failed, so no claim is judged:\n{failed.error}")
         return results
 
-    lab = Lab(train, lambda name, own: _designs(points(name, own)), quick)
+    lab = Lab(trained, lambda name, own: _designs(sweep(name, own).points()), quick)
     return reproductions.store(figure, study.make(lab), quick, changes, folder)
 
 
@@ -171,16 +273,16 @@ def init(name: str, folder: str | os.PathLike[str] = ".") -> Path:
     return bundled.copy(name, Path(folder).expanduser())
 
 
-def _points(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) -> list[Point]:
+def _sweep(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) -> Sweep:
     if isinstance(experiment, Mapping):
-        return expand(experiment, overrides or {}, "experiment", Path.cwd())
+        return Sweep(experiment, overrides or {}, "experiment", Path.cwd())
     path, name = Path(experiment).expanduser(), os.fspath(experiment)
     if name in bundled.experiments() and not path.is_file():
         if Path(f"{name}.toml").exists():
             message = f'Using the bundled "{name}". For your own copy, write {name}.toml.'
             warnings.warn(message, AirfedWarning, stacklevel=3)
-        return bundled.points(name, overrides or {})
+        return bundled.sweep(name, overrides or {})
     if not path.exists():
         names = [*bundled.experiments(), *(str(near) for near in path.parent.glob("*.toml"))]
         raise InputError(f"{name} is neither a file nor a bundled experiment. {suggest(name, names)}")
-    return expand(read_toml(path), overrides or {}, name, path.absolute().parent)
+    return Sweep(read_toml(path), overrides or {}, name, path.absolute().parent)

@@ -3,6 +3,14 @@
 from airfed.core.component import Component, InputPath
 from airfed.core.units import Decibels, Duration, Frequency, Power
 from airfed.links.base import Delivery, Round
+from airfed.links.broadband import Broadband
+from airfed.links.cotaf import Cotaf
+from airfed.links.digital import Digital
+from airfed.links.error_feedback import ErrorFeedback
+from airfed.links.ideal import Ideal
+from airfed.links.one_bit import OneBit
+from airfed.links.optimal_power import OptimalPower
+from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink
 from airfed.links.steps import (
     Ports,
@@ -15,28 +23,40 @@ from airfed.links.steps import (
     superpose,
     tight_scaling,
 )
+from airfed.links.swarm import SwarmLink
+from airfed.links.tight_scaling import TightScaling
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.port_rules import Accuracy, Candidates, Choice, Hybrid, Robust, at_ports
 
 __all__ = [
     "Accuracy",
+    "Broadband",
     "Candidates",
     "Choice",
     "Chunk",
     "Component",
+    "Cotaf",
     "Decibels",
     "Delivery",
+    "Digital",
     "Duration",
+    "ErrorFeedback",
     "Frequency",
     "Gains",
     "Hybrid",
+    "Ideal",
     "InputPath",
+    "OneBit",
+    "OptimalPower",
+    "OverTheAir",
     "Ports",
     "Power",
     "RadioLink",
     "Robust",
     "Round",
     "Superposition",
+    "SwarmLink",
+    "TightScaling",
     "at_ports",
     "average_scaling",
     "peak_scaling",

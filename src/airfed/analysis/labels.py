@@ -2,7 +2,8 @@
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from airfed.core.text import as_text, leaves
@@ -14,8 +15,21 @@ Settings = dict[str, Any]
 """One series' settings in SI units, by dotted key."""
 
 
-def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[tuple[str, ...], list[Run]]]:
-    """Return each group with a phrase for each setting that tells it from the others, in their order."""
+@dataclass(frozen=True)
+class Trait:
+    """One thing that tells a series from the others: its case, or a setting."""
+
+    value: Any
+    """As typed."""
+    phrase: str
+
+
+Traits = dict[str, Trait]
+"""By dotted key, or under "case"."""
+
+
+def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[Traits, list[Run]]]:
+    """Return each group with the settings that tell it from the others, in their order."""
     tables = [_settings(group[0]) for group in groups]
     keys = _telling_keys(tables, swept)
     names = _short_names(keys)
@@ -26,12 +40,39 @@ def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[tuple
         told = [
             key for key in keys if key in own and key != "older" and not _comes_with_scheme(key, own, tables)
         ]
-        parts = [_phrase(names[key], typed[key]) for key in told]
-        if first.older:
-            last = parts.pop() if parts else own["link.kind"]
-            parts.append(f"{last} (older)")
-        labelled.append((tuple(parts), groups[number]))
+        traits = {key: Trait(typed[key], _phrase(names[key], typed[key])) for key in told}
+        labelled.append((traits, groups[number]))
     return labelled
+
+
+def point_traits(points: Sequence[Mapping[str, Any]]) -> list[Traits]:
+    """Return the traits of swept points: the keys that vary among them, but for the seed."""
+    keys = [key for key in points[0] if key != "seed"] if points else []
+    texts = {key: value_labels([point[key] for point in points]) for key in keys}
+    names = _short_names([key for key in keys if len(set(texts[key])) > 1])
+    return [
+        {key: Trait(point[key], _phrase(name, texts[key][number])) for key, name in names.items()}
+        for number, point in enumerate(points)
+    ]
+
+
+def joined(traits: Mapping[str, Trait]) -> str:
+    return ", ".join(trait.phrase for trait in traits.values())
+
+
+def value_labels(values: Sequence[Any]) -> list[str]:
+    """Return a text for each swept value. A table goes by its kind, and by more only where that is needed."""
+    distinct = {repr(value): dict(leaves(value)) for value in values if isinstance(value, Mapping)}
+
+    def text(value: Any) -> str:
+        if not (isinstance(value, Mapping) and "kind" in value):
+            return as_text(value)
+        own = distinct[repr(value)]
+        alike = [other for other in distinct.values() if other.get("kind") == own["kind"]]
+        telling = [key for key in own if any(other.get(key) != own[key] for other in alike)]
+        return ", ".join([own["kind"], *(_phrase(key.rpartition(".")[2], own[key]) for key in telling)])
+
+    return [text(value) for value in values]
 
 
 def _settings(run: Run) -> Settings:
@@ -83,7 +124,7 @@ def _short_names(keys: list[str]) -> dict[str, str]:
 
 
 def _phrase(name: str, value: Any) -> str:
-    return as_text(value) if name == "kind" else f"{name} = {as_text(value)}"
+    return as_text(value) if name in ("kind", "link", "channel", "case") else f"{name} = {as_text(value)}"
 
 
 def _rank(table: Settings, keys: list[str]) -> list[tuple[float, str]]:

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from airfed.analysis.finals import final_value
 from airfed.analysis.intervals import mean_and_margin
 from airfed.analysis.series import Series
 from airfed.store.run import Run
+
+COSTS = ("total_energy_j", "peak_power_w", "total_channel_uses", "total_time_s")
 
 _LEARNT_ABOVE = 0.2
 """An accuracy below this gives no default target."""
@@ -45,9 +48,9 @@ class Goal:
 
     def first_round(self, run: Run) -> int | None:
         """Return the first evaluated round at which a run meets the target."""
-        return next((row["round"] for row in run.rows if self._is_met(row.get(self.metric))), None)
+        return next((row["round"] for row in run.rows if self.is_met(row.get(self.metric))), None)
 
-    def _is_met(self, value: float | None) -> bool:
+    def is_met(self, value: float | None) -> bool:
         if value is None or self.target is None:
             return False
         return value >= self.target if self.is_accuracy else value <= self.target
@@ -59,7 +62,7 @@ def outcomes(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
 
 def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     finals = [run.final.get(goal.metric) for run in series.pooled]
-    diverged = sum(run.status == "diverged" for run in series.runs)
+    diverged = series.diverged
     row: dict[str, Any] = {
         "series": series.label,
         "seeds": len(series.runs),
@@ -75,6 +78,10 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     lines = (line for run in series.pooled or series.runs for line in run.rows)
     row["snr_db"] = _median([line.get("snr_db") for line in lines])
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
+    for cost in COSTS:
+        row[cost], _ = mean_and_margin(final_value(series, run, cost) for run in series.pooled)
+    if series.runs[0].case:
+        row |= {"case": series.case, **series.point}
     return row
 
 

@@ -1,14 +1,17 @@
 """Runs that differ only in their seed, pooled into one labelled series."""
 
+import collections
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from airfed.analysis.intervals import means_and_margins
-from airfed.analysis.labels import label
+from airfed.analysis.labels import Trait, Traits, joined, label, point_traits
+from airfed.experiments.dotted import look_up
 from airfed.store.lineage import by_series
 from airfed.store.run import Run
 
@@ -30,18 +33,40 @@ class Curve:
 
 @dataclass(frozen=True)
 class Series:
-    parts: tuple[str, ...]
-    """One phrase for each setting that tells this series from the others."""
+    traits: Traits
     runs: list[Run]
 
     @property
     def label(self) -> str:
-        return ", ".join(self.parts) or self.runs[0].settings["link"]["kind"]
+        return self.label_from(self.traits)
+
+    def label_from(self, traits: Traits) -> str:
+        """Return a label of some of the traits."""
+        text = joined(traits) or self.runs[0].case or self.runs[0].settings["link"]["kind"]
+        return f"{text} (older)" if self.runs[0].older else text
+
+    @property
+    def case(self) -> str:
+        """Without cases, each series stands for one."""
+        return self.runs[0].case or self.label
+
+    @property
+    def point(self) -> dict[str, Any]:
+        """The swept values that it shares with the other cases."""
+        return _without_seed(self.runs[0].point) if self.runs[0].case else {}
+
+    def setting(self, key: str) -> Any:
+        """Return a setting as it was swept or typed, or None if the series has no such."""
+        return setting_of(self.runs[0], key)
 
     @property
     def pooled(self) -> list[Run]:
         """The runs that enter the mean. Every table and figure shows the others beside it."""
         return [run for run in self.runs if run.status in POOLED]
+
+    @property
+    def diverged(self) -> int:
+        return sum(run.status == "diverged" for run in self.runs)
 
     @functools.cached_property
     def frames(self) -> dict[int, pd.DataFrame]:
@@ -50,6 +75,8 @@ class Series:
 
     def values(self, run: Run, metric: str) -> np.ndarray:
         """Return a run's metric in each of its rounds, with NaN where it has none."""
+        if metric == "test_error":
+            return 1 - self.values(run, "test_accuracy")
         frame = self.frames[run.settings["seed"]]
         return frame[metric].to_numpy(float) if metric in frame else np.full(len(frame), np.nan)
 
@@ -78,8 +105,34 @@ def metrics_frame(run: Run) -> pd.DataFrame:
     return frame
 
 
+def setting_of(run: Run, key: str) -> Any:
+    if key == "case":
+        return run.case
+    return run.point[key] if key in run.point else look_up(run.settings, key)
+
+
 def pool(runs: Sequence[Run]) -> list[Series]:
-    """Group runs that differ only in their seed, in the order of the settings that tell the groups apart."""
-    groups = by_series(runs)
-    swept = [key for run in runs for key in run.point]
-    return [Series(parts, group) for parts, group in label(groups, swept)]
+    """Group runs that differ only in their seed.
+
+    Cases come first and keep their order. Other series follow in the order of what tells them apart.
+    """
+    plain = [run for run in runs if run.case is None]
+    swept = [key for run in plain for key in run.point]
+    others = [Series(traits, group) for traits, group in label(by_series(plain), swept)]
+    return _pool_cases([run for run in runs if run.case is not None]) + others
+
+
+def _pool_cases(runs: Sequence[Run]) -> list[Series]:
+    places = collections.defaultdict(list)
+    for run in runs:
+        places[run.case, repr(_without_seed(run.point))].append(run)
+    groups = [group for place in places.values() for group in by_series(place)]
+    series = []
+    for group, traits in zip(groups, point_traits([group[0].point for group in groups]), strict=True):
+        name = str(group[0].case)
+        series.append(Series({"case": Trait(name, name)} | traits, group))
+    return series
+
+
+def _without_seed(point: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in point.items() if key != "seed"}

@@ -34,6 +34,11 @@ Overrides = Annotated[
         "--set", metavar="KEY=VALUE", help='Change a setting, as in "link.max_power=5 dBm". Repeatable.'
     ),
 ]
+Out = Annotated[Path | None, typer.Option(help="Where to store the runs.  [default: results/NAME]")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `airfed run` wrote to.")]
+Baseline = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The case to compare with.  [default: the first]")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
 Threads = Annotated[int | None, typer.Option(help="Threads of each run.  [default: its share of the cores]")]
 Workers = Annotated[int | None, typer.Option(help="Runs side by side.  [default: what suits the cores]")]
@@ -73,15 +78,16 @@ def _parse(overrides: list[str] | None) -> dict[str, Any]:
 @app.command()
 def run(
     experiment: Experiment,
-    out: Annotated[
-        Path | None, typer.Option(help="Where to store the runs.  [default: results/NAME]")
-    ] = None,
+    out: Out = None,
     overrides: Overrides = None,
     workers: Workers = None,
     threads: Threads = None,
     device: Device = "cpu",
     ray: Ray = None,
     as_json: Json = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Train anew. The stored runs move to DIR/replaced.")
+    ] = False,
 ) -> None:
     """Train every point of a sweep and write a report. Run again, it resumes."""
     with plain_messages() as said:
@@ -94,9 +100,10 @@ def run(
                 threads=threads,
                 device=device,
                 ray=ray,
+                force=force,
             )
         if as_json:
-            keys = ("point", "status", "rounds", "final", "seconds_per_round")
+            keys = ("case", "point", "status", "rounds", "final", "seconds_per_round")
             print_json([{k: getattr(r, k) for k in keys} | {"folder": str(r.folder)} for r in results.runs])
         else:
             print_table(results.table(as_text=True))
@@ -109,6 +116,51 @@ def run(
         say(f"Report: {airfed.load_results(results.folder).write_report()}")
         say(f"Figures: {results.folder / 'figures'}")
     raise typer.Exit(FAILED if failed else 0)
+
+
+@app.command()
+def compare(
+    folder: Folder,
+    baseline: Baseline = None,
+    metric: Annotated[
+        str | None, typer.Option(help="Whose final value to compare.  [default: test_accuracy, or the loss]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Test each case against a baseline, seed by seed, at each swept point."""
+    with plain_messages():
+        results = airfed.load_results(folder)
+        if as_json:
+            print_json(results.compare(baseline, metric).to_dict("records"))
+        else:
+            print_table(results.compare(baseline, metric, as_text=True))
+            print(results.verdict(baseline, metric))
+
+
+@app.command()
+def search(
+    experiment: Experiment,
+    out: Out = None,
+    overrides: Overrides = None,
+    baseline: Baseline = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    device: Device = "cpu",
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Find the least power, ports, devices or rounds that meets a target. Run again, it resumes."""
+    with plain_messages():
+        with stdout_kept_clean():
+            resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device, "ray": ray}
+            found = airfed.search(experiment, _parse(overrides), baseline=baseline, out=out, **resources)
+        if as_json:
+            print_json(found.table().to_dict("records"))
+        else:
+            print_table(found.table(as_text=True))
+        say(f"Report: {found.write_report()}")
+        say(f"Figures: {found.folder / 'figures'}")
+    raise typer.Exit(FAILED if found.errors else 0)
 
 
 @app.command()
@@ -131,9 +183,12 @@ def link(
             frame = airfed.measure_link(experiment, _parse(overrides), symbols=symbols, threads=threads)
         swept = list(frame.select_dtypes(exclude="number"))
         if as_json:
-            print_json(
-                [{"point": {key: row.pop(key) for key in swept}} | row for row in frame.to_dict("records")]
-            )
+            keys = [key for key in swept if key != "case"]
+            rows = frame.to_dict("records")
+            heads = [
+                {"case": row.pop("case", None), "point": {key: row.pop(key) for key in keys}} for row in rows
+            ]
+            print_json([head | row for head, row in zip(heads, rows, strict=True)])
         else:
             print_table(frame)
         if out or (set(swept) - {"seed"} and not as_json):
@@ -151,23 +206,35 @@ def design(experiment: Experiment, overrides: Overrides = None, as_json: Json = 
         with stdout_kept_clean():
             designs = airfed.design(experiment, _parse(overrides))
         if as_json:
-            print_json(designs if designs[0]["point"] else designs[0])
+            print_json(designs if designs[0]["point"] or designs[0]["case"] else designs[0])
         print_designs(designs, tables=not as_json)
     raise typer.Exit(0 if all(one["feasible"] for one in designs) else FAILED)
 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `airfed run` wrote to.")],
+    folder: Folder,
     target: Annotated[
         float | None, typer.Option(help="The accuracy (such as 0.9) or loss gap to count rounds to.")
     ] = None,
+    baseline: Baseline = None,
 ) -> None:
-    """Rebuild report.html, the figures and metrics.csv from stored runs."""
+    """Rebuild the report of the stored runs, and that of the last search."""
+    from airfed.store.searches import SearchRecord
+
     with plain_messages():
         results = airfed.load_results(folder)
-        print_table(results.table(target, as_text=True))
-        say(f"Report: {results.write_report(target)}")
+        found = airfed.load_search(folder) if SearchRecord.read(results.folder) else None
+        asked_for = [stored for stored in results.runs if not stored._by_search]
+        if asked_for or not found:
+            page = results.write_report(target, baseline=baseline)
+            print_table(airfed.Results(asked_for or results.runs, folder).table(target, as_text=True))
+            say(f"Report: {page}")
+        elif baseline or target:
+            say("A search keeps its own baseline and target. Repeat it to change them.")
+        if found:
+            print_table(found.table(as_text=True))
+            say(f"Report of the search: {found.write_report()}")
 
 
 @app.command()

@@ -97,7 +97,7 @@ def print_designs(designs: list[Design], *, tables: bool) -> None:
     from airfed.core.text import describe
     from airfed.report.designs import compare
 
-    labels = [describe(one["point"]) for one in designs]
+    labels = [", ".join(filter(None, [one["case"], describe(one["point"])])) for one in designs]
     if tables and len(designs) == 1:
         print(designs[0])
         print_table(designs[0].followers())

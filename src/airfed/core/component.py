@@ -27,6 +27,8 @@ class Surroundings:
     """To which paths are relative."""
     datasets: dict[Any, Any] = field(default_factory=dict)
     """Those that are loaded already. A later command reads anew, since they may have changed."""
+    sources: dict[str, Any] = field(default_factory=dict)
+    """The user's files by module, as first read. A search must not meet an edit halfway."""
     read_on_import: list[str] = field(default_factory=list)
     """The files that plug-ins opened while they were imported."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)

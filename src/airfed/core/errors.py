@@ -35,9 +35,10 @@ class AirfedWarning(UserWarning):
 def suggest(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid word, or else all of them."""
     options = sorted(valid)
-    nearest = difflib.get_close_matches(word.lower(), options, n=1)
+    by_lower_case = {option.lower(): option for option in options}
+    nearest = [by_lower_case[one] for one in difflib.get_close_matches(word.lower(), by_lower_case, n=1)]
     if not nearest and len(word) > 2:
-        nearest = [option for option in options if word.lower() in option]
+        nearest = [option for option in options if word.lower() in option.lower()]
     if len(nearest) == 1:
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(options)}." if options else "Remove it."

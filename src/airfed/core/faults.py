@@ -2,13 +2,16 @@
 
 import enum
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from airfed.core.errors import SettingError, UnknownSetting
+from airfed.core.errors import InputError, SettingError, UnknownSetting
 from airfed.core.text import as_toml
+
+SomeModel = TypeVar("SomeModel", bound=BaseModel)
 
 _ABOUT_LISTS = ("tuple_type", "too_long", "too_short")
 
@@ -31,6 +34,15 @@ class Fault:
 
 def faults(error: ValidationError) -> list[Fault]:
     return [_fault(detail) for detail in error.errors()]
+
+
+def validated(cls: type[SomeModel], table: object, key: str = "") -> SomeModel:
+    """Return the settings of a table that stands at `key`, or raise what is wrong with them."""
+    try:
+        return cls.model_validate(table)
+    except ValidationError as error:
+        found = [replace(fault, key=".".join(filter(None, [key, fault.key]))) for fault in faults(error)]
+        raise InputError("\n".join(map(str, found))) from error
 
 
 def _fault(detail: ErrorDetails) -> Fault:

@@ -45,10 +45,11 @@ class Kinds:
             raise ValueError(reason)
         raise SettingError("kind", f"= {as_toml(kind)} {reason}")
 
-    def make(self, given: object) -> Any:
-        """Return the component that `given` would be in an experiment in the working folder."""
+    def make(self, given: object, surroundings: Surroundings | None = None) -> Any:
+        """Return the component that `given` would be in an experiment, by default in the working folder."""
+        context = surroundings or Surroundings()
         try:
-            return TypeAdapter(Annotated[Any, self]).validate_python(given, context=Surroundings())
+            return TypeAdapter(Annotated[Any, self]).validate_python(given, context=context)
         except ValidationError as error:
             raise InputError("\n".join(f"{self.role}: {fault}" for fault in faults(error))) from error
 

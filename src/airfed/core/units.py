@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic_core import core_schema
 
@@ -20,6 +20,19 @@ class Quantity(float):
 
     text: str
     units: "Units"
+
+    @property
+    def unit(self) -> str:
+        """The one that was typed."""
+        return self.text.partition(" ")[2]
+
+    def number_in(self, unit: str) -> float:
+        if unit == self.unit:
+            return float(self.text.partition(" ")[0])
+        if unit in self.units.linear:
+            return self / self.units.linear[unit]
+        # The rounding of the SI value must not show: 1 mW is 0 dBm.
+        return round(to_decibels(self / self.units.decibel[unit]), 10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +125,14 @@ MassDensity = Annotated[float, Units("kg/m^3", {"kg/m^3": 1.0, "kg/m3": 1.0})]
 _SPEEDS = Units("m/s", {"m/s": 1.0, "km/h": 1 / 3.6})
 PositiveSpeed = Annotated[float, _SPEEDS]
 Speed = Annotated[float, replace(_SPEEDS, zero=True)]
+
+DIMENSIONS: list[Units] = [
+    get_args(quantity)[1]
+    for quantity in (
+        *(PowerOrZero, Frequency, PowerDensity, Decibels, Duration, Delay, Energy),
+        *(Bits, Angle, Length, Area, Mass, MassDensity, Speed),
+    )
+]
 
 
 def to_decibels(ratio: float) -> float:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,21 +41,51 @@ class Progress(Protocol):
     def finished(self, job: int) -> None: ...
 
 
-def run_jobs(jobs: Sequence[Job], out: Path, *, resources: Resources, progress: Progress) -> list[Run]:
+FollowUp = Callable[[int, Run], Sequence[Job]]
+"""Gets each job's number and run as it ends, and returns further jobs. These get the next numbers."""
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    out: Path,
+    *,
+    resources: Resources,
+    progress: Progress,
+    follow_up: FollowUp = lambda number, run: (),
+    outlook: Sequence[Job] = (),
+) -> list[Run]:
+    """`outlook` holds jobs like those that will follow, so that there are enough workers for them."""
+    with contextlib.ExitStack() as cleanup:
+        runs = _Driver(list(jobs), out, resources, progress, cleanup, follow_up, outlook).run()
+    # In a sweep over the rounds, the shorter runs have moved aside.
+    return [replace(run, folder=present_folder(run)) for run in runs]
+
+
+def make_room(jobs: Sequence[Job], out: Path, resources: Resources) -> None:
+    """Refuse what the memory or the folder cannot take. It comes before `run_jobs`."""
     _make_output_folder(out)
     for job in jobs:
         # A run that is stored needs no memory, wherever it was trained.
         if not Shelf(out, job.identity).has_result(job.rounds):
             resources.require_memory_for(job)
-    with contextlib.ExitStack() as cleanup:
-        runs = _Driver(jobs, out, resources, progress, cleanup).run()
-    # In a sweep over the rounds, the shorter runs have moved aside.
-    return [replace(run, folder=present_folder(run)) for run in runs]
+
+
+def discard_stored(jobs: Sequence[Job], out: Path) -> None:
+    """All go at once, or an interrupted command would later be completed with the old runs."""
+    for job in jobs:
+        shelf = Shelf(out, job.identity)
+        try:
+            with shelf.locked():
+                shelf.discard()
+        except Timeout as error:
+            raise InputError(
+                f"{job.point.source}: another command is running this. Let it end first."
+            ) from error
 
 
 def _make_output_folder(out: Path) -> None:
     if not (out / "runs").exists():
-        for name in ("report.html", "metrics.csv", "figures"):
+        for name in ("report.html", "metrics.csv", "search.html", "search.csv", "figures"):
             if (out / name).exists():
                 raise InputError(
                     f"{out / name} is not airfed's, and would be overwritten. Name another folder."
@@ -92,11 +122,13 @@ class _Active:
 class _Driver:
     """Holds the locks and does all the writing. The pool only trains. Jobs go by their number."""
 
-    jobs: Sequence[Job]
+    jobs: list[Job]
     out: Path
     resources: Resources
     progress: Progress
     cleanup: contextlib.ExitStack
+    follow_up: FollowUp
+    outlook: Sequence[Job]
     queue: collections.deque[int] = field(default_factory=collections.deque)
     active: dict[Future[Outcome], _Active] = field(default_factory=dict)
     runs: dict[int, Run] = field(default_factory=dict)
@@ -105,19 +137,19 @@ class _Driver:
     def pool(self) -> Pool:
         """Opened for the first unfinished run, so that a finished sweep starts no worker."""
         unfinished = [job for number, job in enumerate(self.jobs) if number not in self.runs]
-        return self.cleanup.enter_context(contextlib.closing(self.resources.open_pool(unfinished)))
+        pool = self.resources.open_pool(self.outlook or unfinished)
+        return self.cleanup.enter_context(contextlib.closing(pool))
 
     def run(self) -> list[Run]:
-        numbers = range(len(self.jobs))
         # Shorter runs go first, so that longer ones can start from them.
-        self.queue.extend(sorted(numbers, key=lambda number: self.jobs[number].rounds))
+        self.queue.extend(sorted(range(len(self.jobs)), key=lambda number: self.jobs[number].rounds))
         while self.queue or self.active:
             self._fill_pool()
             if self.queue and not self.active:
                 time.sleep(_POLL_SECONDS)
             for future in wait(self.active, timeout=1, return_when=FIRST_COMPLETED).done:
                 self._collect(future)
-        return [self.runs[number] for number in numbers]
+        return [self.runs[number] for number in range(len(self.jobs))]
 
     def _fill_pool(self) -> None:
         """Begin jobs while there is room. One that is locked keeps its place in the queue."""
@@ -203,6 +235,9 @@ class _Driver:
             run = read_run(lease.folder, lease.request)
         self.runs[lease.number] = self._with_note_on_versions(run)
         self.progress.finished(lease.number)
+        for job in self.follow_up(lease.number, self.runs[lease.number]):
+            self.queue.append(len(self.jobs))
+            self.jobs.append(job)
 
     def _with_note_on_versions(self, run: Run) -> Run:
         """The note is not stored, since it speaks of this command."""
@@ -211,7 +246,7 @@ class _Driver:
             return run
         note = (
             f"Stored rounds were used that were trained with {changed}. Their last digits may differ from a "
-            "new run's. To train them again, name another output folder."
+            "new run's. To train them again, add --force or name another output folder."
         )
         warnings.warn(note, AirfedWarning, stacklevel=1)
         return replace(run, notes=[*run.notes, note])

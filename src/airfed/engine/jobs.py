@@ -23,6 +23,7 @@ class Job:
     """Samples times parameters over all rounds: a rough measure of the time it takes."""
     peak_bytes: float
     """The memory that a round takes, at the least."""
+    by_search: bool = False
 
     @property
     def rounds(self) -> int:
@@ -44,7 +45,8 @@ class Job:
         experiment = self.point.experiment
         si_settings = experiment.model_dump(mode="json", context="si", exclude={"rounds"})
         return Description(
-            point=self.point.values,
+            point=self.point.applied,
+            by_search=self.by_search,
             settings=experiment.model_dump(mode="json", exclude={"rounds"}),
             si_settings=with_data_digest(si_settings, self.data_digest),
             design=finite(self.plan.design),

@@ -34,9 +34,13 @@ _BLOCK_VALUES = 2**22
 """So many updates are sent at once, as one round."""
 _REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_share")
 
-_PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
+PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
 _NO_ROUNDS = "Without rounds, the channel is drawn for each symbol."
 _NO_MEMORY = "These are the figures of a first round: the link's memory helps only in later ones."
+
+
+def depends_on_peak(link: RadioLink) -> bool:
+    return isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative"
 
 
 class Probe:
@@ -63,8 +67,8 @@ class Probe:
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
 
         self._notes: list[str] = []
-        if isinstance(radio.port_rule, Hybrid) and radio.port_rule.criterion != "relative":
-            self._notes.append(_PEAK_IS_ONE)
+        if depends_on_peak(radio):
+            self._notes.append(PEAK_IS_ONE)
         self._link: Any = point.experiment.link
         if radio.coherence == "round":
             self._notes.append(_NO_ROUNDS)

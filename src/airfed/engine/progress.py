@@ -6,7 +6,6 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from airfed.core.text import describe
 from airfed.experiments.sweep import Point
 
 
@@ -14,7 +13,9 @@ class Bars:
     """One bar for the sweep and one for each point at work. A log file gets a line for each point."""
 
     def __init__(self, points: Sequence[Point], *, show: bool) -> None:
-        self._points, self._show = points, show
+        self._points = list(points)
+        self._total = len(points)
+        self._show = show
         self._console = Console(stderr=True)
         self._live = self._console.is_terminal or self._console.is_jupyter
         self._bars = progress.Progress(
@@ -42,6 +43,12 @@ class Bars:
         if not self._bars.disable:
             self._bars.stop()
 
+    def extend(self, points: Sequence[Point], at_most: int) -> None:
+        """Take further points. A search knows only a bound on its runs, which falls as it goes."""
+        self._points += points
+        self._total = at_most
+        self._bars.update(self._sweep, description="Runs, at most", total=at_most)
+
     def advanced(self, job: int, rounds: int) -> None:
         if job not in self._tasks:
             total = self._points[job].experiment.rounds
@@ -59,10 +66,10 @@ class Bars:
         self._done += 1
         self._bars.advance(self._sweep)
         if not self._live:
-            self._say(f"[{self._done}/{len(self._points)}] {self._label(job)}")
+            self._say(f"[{self._done}/{self._total}] {self._label(job)}")
 
     def _label(self, job: int) -> str:
-        return describe(self._points[job].values) or "the run"
+        return self._points[job].label or "the run"
 
     def _say(self, line: str) -> None:
         if self._show:

@@ -1,5 +1,6 @@
 """The axes of a sweep: a list of values for each dotted key."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +15,10 @@ from airfed.experiments.dotted import flatten
 Axes = dict[str, Any]
 
 
-def read_axes(sweep: Any) -> Axes:
+def read_axes(sweep: Any, table: str = "sweep") -> Axes:
     if not isinstance(sweep, Mapping):
-        raise InputError(f'sweep = {as_toml(sweep)} must be a table, such as {{"seed" = [0, 1, 2]}}.')
+        example = '{"seed" = [0, 1, 2]}' if table == "sweep" else '{"link.threshold" = [0.1, 0.3]}'
+        raise InputError(f"{table} = {as_toml(sweep)} must be a table, such as {example}.")
     axes = {}
     # TOML reads a dotted key without quotes as nested tables.
     for key, values in flatten(sweep):
@@ -35,12 +37,12 @@ def _as_list(key: str, values: Any) -> Any:
     return values
 
 
-def check_axes(axes: Axes) -> None:
+def check_axes(axes: Axes, table: str = "sweep") -> None:
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
-            raise InputError(f'sweep."{key}" = {as_toml(values)} must be a list of at least one value.')
+            raise InputError(f'{table}."{key}" = {as_toml(values)} must be a list of at least one value.')
     if (count := count_points(axes)) > MAX_POINTS:
-        raise InputError(f"sweep has {count:,.0f} points, past the limit of {MAX_POINTS:,}. Split it up.")
+        raise InputError(f"{table} has {count:,.0f} points, past the limit of {MAX_POINTS:,}. Split it up.")
     for key, values in axes.items():
         for value in values:
             for inner, _ in flatten({key: value}):
@@ -49,6 +51,10 @@ def check_axes(axes: Axes) -> None:
                         f'{inner} is swept twice: by itself, and in the tables of sweep."{key}". '
                         "Remove one, or give the whole sweep with --set 'sweep={...}'."
                     )
+
+
+def combinations(axes: Axes) -> list[dict[str, Any]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def count_points(axes: Axes) -> float:

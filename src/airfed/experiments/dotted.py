@@ -5,12 +5,33 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from airfed.core.errors import InputError
-from airfed.core.text import as_toml
+from airfed.core.text import as_toml, leaves
 from airfed.experiments.copying import MAX_DEPTH, TOO_DEEP
 
 
 def is_inside(key: str, table: str) -> bool:
     return key.startswith(f"{table}.")
+
+
+def covers(outer: str, key: str) -> bool:
+    """Tell whether `key` is `outer`, or lies inside it."""
+    return key == outer or is_inside(key, outer)
+
+
+def look_up(table: Mapping[str, Any], key: str) -> Any:
+    """Return what stands at a dotted key, or None."""
+    node: Any = table
+    for part in key.split("."):
+        if isinstance(node, list):
+            node = {str(index): entry for index, entry in enumerate(node)}
+        node = node.get(part) if isinstance(node, Mapping) else None
+    return node
+
+
+def keys_in(table: Mapping[str, Any]) -> set[str]:
+    """Return the dotted key of each setting, and of each table on the way to it."""
+    paths = [key.split(".") for key, _ in leaves(table)]
+    return {".".join(parts[:length]) for parts in paths for length in range(1, len(parts) + 1)}
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

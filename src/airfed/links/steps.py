@@ -74,17 +74,22 @@ def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: 
     return sound(link, round_, values.shape[1], max(float(high), -float(low)), values.device)
 
 
-def sound(link: RadioLink, round_: Round, slots: int, peak: float, device: Any) -> Ports:
-    import torch
-
+def sounding_of(link: RadioLink, round_: Round, peak: float, gpu: Any = None) -> tuple[Sounding, Chunk]:
+    """Return how the devices find their ports in a round, and the address of its fading."""
     gains = link.path_loss.of(round_.devices) if link.path_loss else None
     budget = Budget(link.threshold, link.max_power, link.noise_power, peak)
     held = link.coherence == "round"
     sounding = Sounding(link.channel, link.port_rule, budget, gains, link.knowledge, held)
     key = for_step(round_.streams, "fading").key()
-    gpu = None if on_cpu(device) else device
-    address = Chunk(key, range(0), round_.devices, link.subcarriers, link.subcarrier_spacing, gpu)
+    return sounding, Chunk(key, range(0), round_.devices, link.subcarriers, link.subcarrier_spacing, gpu)
+
+
+def sound(link: RadioLink, round_: Round, slots: int, peak: float, device: Any) -> Ports:
+    import torch
+
+    sounding, address = sounding_of(link, round_, peak, None if on_cpu(device) else device)
     found = sounding.select(address, slots, round_.threads)
+    gains = sounding.path_gains
     place = functools.partial(torch.as_tensor, device=device)
     return Ports(
         link,

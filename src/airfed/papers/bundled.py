@@ -7,7 +7,7 @@ from typing import Any
 
 from airfed.core.errors import InputError, suggest
 from airfed.experiments.reading import read_toml
-from airfed.experiments.sweep import Point, expand
+from airfed.experiments.sweep import Point, Sweep
 
 FOLDER = Path(__file__).parent / "experiments"
 
@@ -21,12 +21,16 @@ def summary(path: Path) -> str:
     return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
 
 
-def points(name: str, overrides: Mapping[str, Any]) -> list[Point]:
-    """Return a bundled experiment's points. A path that the user sets is relative to the working folder."""
+def sweep(name: str, overrides: Mapping[str, Any]) -> Sweep:
+    """Return a bundled experiment. A path that the user sets is relative to the working folder."""
     table = read_toml(experiments()[name])
     if "path" in table["data"]:
         table["data"]["path"] = str(FOLDER / table["data"]["path"])
-    return expand(table, overrides, name, Path.cwd())
+    return Sweep(table, overrides, name, Path.cwd())
+
+
+def points(name: str, overrides: Mapping[str, Any]) -> list[Point]:
+    return sweep(name, overrides).points()
 
 
 def copy(name: str, folder: Path) -> Path:

@@ -10,6 +10,7 @@ import numpy as np
 
 from airfed.analysis.series import Series, pool
 from airfed.core.text import counted
+from airfed.experiments.figures import PlotSettings
 from airfed.papers.claims import Difference
 from airfed.report.results import Results
 from airfed.store.run import Run
@@ -81,7 +82,15 @@ def _final_accuracy(run: Run) -> float:
     return 100 * (run.final["test_accuracy"] or 0) if run.status == "completed" else CHANCE
 
 
-def _plot(panels: list[tuple[str, list[tuple[str, Series]]]]) -> Figure:
-    from airfed.report import curves
+def _plot(titled: list[tuple[str, list[tuple[str, Series]]]]) -> Figure:
+    from airfed.report import figures, style
+    from airfed.report.arrangement import Line, Panel
+    from airfed.report.curves import OverRounds
 
-    return curves.plot(panels, "test_accuracy", "round")
+    panels = [
+        Panel(
+            title, [Line(label, style.line(index), [series]) for index, (label, series) in enumerate(lines)]
+        )
+        for title, lines in titled
+    ]
+    return figures.draw(panels, OverRounds("test_accuracy", "round"), PlotSettings())

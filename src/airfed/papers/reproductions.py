@@ -64,6 +64,10 @@ def find(name: str, overrides: Mapping[str, Any]) -> Study:
     for key in overrides:
         plain = key.removeprefix("sweep.")
         sweeps_more = key.startswith("sweep") and not (plain == "seed" and name.startswith("fair-fl"))
+        if key.partition(".")[0] in ("cases", "search", "figure"):
+            raise InputError(
+                f"{key} cannot be set for {name}, which is the paper's own figure. Use airfed run."
+            )
         if sweeps_more or any(not axis or f"{axis}.".startswith(f"{plain}.") for axis in STUDIES[name].axes):
             raise InputError(f"{key} cannot be set for {name}, whose claims rest on it. Use airfed run.")
     return STUDIES[name]

@@ -48,7 +48,9 @@ def find(kind: Any, surroundings: Surroundings) -> Found:
         raise _refusal(kind, reason)
     name = match["module"]
     with blaming(kind), contextlib.chdir(surroundings.folder):
-        files, installed = _prepare_import(kind, name, surroundings.folder)
+        if name not in surroundings.sources:
+            surroundings.sources[name] = _prepare_import(kind, name, surroundings.folder)
+        files, installed = surroundings.sources[name]
         with seeded(0), watching_files(surroundings.read_on_import):
             module = importlib.import_module(name)
     return Found(kind, _attribute(kind, module, match["attribute"]), name, files, installed)

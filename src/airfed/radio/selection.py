@@ -93,6 +93,22 @@ class Sounding:
         map_threads(fill, self._spans(address, slots), threads)
         return selection
 
+    def trace(self, address: Chunk, symbols: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the known and the true gains of all ports before path loss, and the chosen ports."""
+        chunk = replace(address, symbols=range(1 if self.held else symbols))
+        gains = draw_checked(self.channel, chunk)
+        rule_chunk = address.at("port rule")
+        candidates = Candidates.score(gains, self.budget, replace(chunk, key=rule_chunk.key), self.path_gains)
+        ports = choose_checked(self.rule, candidates).ports
+        known = true = gains.as_complex()
+        if self.knowledge < 1:
+            each_port = range(known.shape[2])
+            true = np.stack(
+                [self._true(known[:, :, port], chunk, np.full_like(ports, port)) for port in each_port], 2
+            )
+        copies = symbols // len(chunk.symbols)
+        return known.repeat(copies, 0), true.repeat(copies, 0), ports.repeat(copies, 0)
+
     def _spans(self, address: Chunk, slots: int) -> list[_Span]:
         width = address.subcarriers
         full_symbols, last_width = divmod(slots, width)
@@ -135,12 +151,11 @@ class Sounding:
             span.write(out.power, _chosen(gains, choice.ports).power)
         if out.mismatch is not None:
             known = _chosen(gains, choice.ports).as_complex()
-            span.write(out.mismatch, self._mismatch(known, chunk, choice.ports))
+            # A gain of zero is truncated anyway.
+            span.write(out.mismatch, self._true(known, chunk, choice.ports) / (known + (known == 0)))
 
-    def _mismatch(
-        self, known: np.ndarray, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]
-    ) -> np.ndarray:
-        """Return h/ĥ for h = r ĥ + √(1 - r²) n, where the line of sight is known exactly."""
+    def _true(self, known: np.ndarray, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
+        """Return h = r ĥ + √(1 - r²) n at some ports, where the line of sight is known exactly."""
         channel = unwrap(self.channel)
         fresh = chunk.at("unknown")
         unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
@@ -149,8 +164,7 @@ class Sounding:
         true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, :width]
         if isinstance(channel, LineOfSight):
             true += (1 - self.knowledge) * channel.line_of_sight(chunk.gpu)[ports][..., None]
-        # A gain of zero is truncated anyway.
-        return true / (known + (known == 0))
+        return true
 
 
 def _chosen(gains: Gains, ports: Int[np.ndarray, "symbol device"]) -> Gains:

@@ -1,73 +1,60 @@
 """The report: one HTML file that needs no network, with its figures and metrics beside it."""
 
-import base64
 import collections
-import io
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
-from PIL import Image
 
+from airfed.analysis.comparison import Comparison
+from airfed.analysis.finals import metrics_of
 from airfed.analysis.outcomes import Goal
-from airfed.analysis.series import CUMULATIVE, Series
+from airfed.analysis.series import Series
+from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
-from airfed.core.text import as_number, as_text, leaves
-from airfed.report import curves, style, tables
+from airfed.core.text import as_number, leaves
+from airfed.report import figures, gallery, html, latex, style, tables, verdicts
 from airfed.report.designs import Design, overview
+from airfed.store.layout import Layout
 from airfed.store.reading import OLDER
 from airfed.store.run import Run
 
 MAX_MAPS = 8
-_MOST_PIXELS = 4_000_000
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("airfed.report"), autoescape=True, undefined=jinja2.StrictUndefined
-)
 
 
-def write(folder: Path, series: Sequence[Series], goal: Goal, metrics: pd.DataFrame) -> Path:
-    replace_file(folder / "metrics.csv", tables.as_csv(metrics))
-    figures = [
-        {"name": name, "caption": caption, "png": _embed(figure, folder, name), "wide": _is_wide(figure)}
-        for name, caption, figure in _figures(series, goal, metrics)
-    ]
-    swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
-    words = tables.as_words(series, goal)
+def write(
+    folder: Path, comparison: Comparison, goal: Goal, metrics: pd.DataFrame, others: Sequence[Series]
+) -> Path:
+    """`others` are stored series that belong to no case."""
+    series = [standing.series for standing in comparison.standings]
     runs = [run for one in series for run in one.runs]
-    html = _TEMPLATES.get_template("report.html").render(
-        title=folder.name,
-        run_count=len(runs),
-        header=list(words),
-        rows=words.to_numpy().tolist(),
-        figures=figures,
-        hidden_panels=max(0, len(curves.arrange(series)) - curves.MAX_PANELS),
+    replace_file(folder / "metrics.csv", tables.as_csv(metrics))
+    html.write_latex(folder, "verdict", latex.of_comparison(comparison))
+    pictures, troubles = _pictures(folder, series, goal.metric)
+    swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
+    return html.write_page(
+        folder / "report.html",
+        "report.html",
+        run_count=len({run.folder for run in runs}),
+        rankings=verdicts.rankings(comparison) if comparison.rivals else [],
+        verdict=verdicts.as_table(comparison),
+        method=verdicts.method(comparison),
+        sentences=verdicts.sentences(comparison),
+        caveats=comparison.caveats(),
+        spending=tables.spending(series, goal),
+        outcomes=tables.as_words([*series, *others], goal),
+        others=len(others),
+        pictures=pictures,
+        troubles=troubles,
         swarms=[_swarm(folder, number, *swarm) for number, swarm in enumerate(swarms, 1)],
         notes=notes(series),
         failures=[(one.label, run) for one in series for run in one.runs if run.error],
-        settings=_distinct([dict(leaves(run.settings)) for run in runs]),
-        versions=_distinct([run.versions | {"trainer": run.trainer} for run in runs]),
+        own_settings=tables.own_settings(_settings_by_case(series)),
+        settings=html.distinct([dict(leaves(run.settings)) for run in runs]),
+        versions=html.distinct([run.versions | {"trainer": run.trainer} for run in runs]),
     )
-    replace_file(folder / "report.html", html.encode())
-    return folder / "report.html"
-
-
-def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:
-    design, name = Design(run.design or {}), f"swarm-map-{number}"
-    followers = design.followers().map(as_number)
-    return {
-        "label": label,
-        "seed": run.settings["seed"],
-        "name": name,
-        "png": _embed(design.plot(), folder, name),
-        "overview": {key: [text] for key, text in overview(design).items()},
-        "violated": design["violated"],
-        "header": list(followers),
-        "rows": followers.to_numpy().tolist(),
-    }
 
 
 def notes(series: Sequence[Series]) -> dict[str, list[str]]:
@@ -81,41 +68,48 @@ def notes(series: Sequence[Series]) -> dict[str, list[str]]:
     return labels
 
 
-def _figures(
-    series: Sequence[Series], goal: Goal, metrics: pd.DataFrame
-) -> Iterator[tuple[str, str, Figure]]:
-    axes = [(goal.metric, x) for x in ("round", *(f"total_{name}" for name in CUMULATIVE))]
-    for y, x in [*axes, ("train_loss", "round"), ("snr_db", "round"), ("arrivals", "round")]:
-        if x in metrics and y in metrics and (y == goal.metric or metrics[y].notna().any()):
-            across = curves.AXIS_LABELS[x]
-            caption = f"{curves.AXIS_LABELS[y]} against {across[0].lower()}{across[1:]}"
-            yield f"{y}-{x.removeprefix('total_')}", caption, curves.plot(curves.arrange(series), y, x)
+def _settings_by_case(series: Sequence[Series]) -> dict[str, dict[str, Any]]:
+    """Each case's first point stands for it. The cases agree in what is swept there."""
+    settings: dict[str, dict[str, Any]] = {}
+    for one in series:
+        settings.setdefault(one.case, one.runs[0].settings)
+    return settings
 
 
-def _embed(figure: Figure, folder: Path, name: str) -> str:
-    """Save a figure, and return the page's copy of it."""
-    return base64.b64encode(_for_the_screen(style.save(figure, folder / "figures", name))).decode()
+def _pictures(folder: Path, series: Sequence[Series], metric: str) -> tuple[list[html.Picture], list[str]]:
+    """Return the figures, and what kept any of them from being whole."""
+    layout = Layout.read(folder) or Layout()
+    pictures = []
+    troubles: list[str] = []
+    for settings in gallery.choose(series, metric, layout.figures):
+        try:
+            figure = figures.plot(series, settings, settings.y or metric, tell=troubles.append)
+        except InputError as error:
+            troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
+            warnings.warn(troubles[-1], AirfedWarning, stacklevel=3)
+            for stale in ("pdf", "png"):
+                (folder / "figures" / f"{settings.name}.{stale}").unlink(missing_ok=True)
+            continue
+        caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
+        pictures.append(html.embed(figure, folder, settings.name, caption))
+
+    shown = {picture.name for picture in pictures}
+    for settings in gallery.repeats(series, metric):
+        # Scripts for release 0.1.0, which had no cases, use these files. One that exists must not go stale.
+        is_expected = not series[0].runs[0].case or (folder / "figures" / f"{settings.name}.pdf").exists()
+        if is_expected and settings.name not in shown:
+            figure = figures.plot(series, settings, metric, tell=troubles.append)
+            style.save(figure, folder / "figures", settings.name)
+    return pictures, list(dict.fromkeys(troubles))
 
 
-def _for_the_screen(png: bytes) -> bytes:
-    """Halve a figure of many panels, and give it a palette. In print quality it would take megabytes."""
-    picture = Image.open(io.BytesIO(png))
-    if picture.width * picture.height <= _MOST_PIXELS:
-        return png
-    buffer = io.BytesIO()
-    picture.convert("RGB").reduce(2).quantize().save(buffer, "png")
-    return buffer.getvalue()
-
-
-def _is_wide(figure: Figure) -> bool:
-    return figure.get_figwidth() > style.COLUMN_INCHES
-
-
-def _distinct(tables_: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
-    """Return the values that each key takes."""
-    values: dict[str, dict[str, None]] = collections.defaultdict(dict)
-    for table in tables_:
-        for key, value in table.items():
-            if value is not None:
-                values[key][as_text(value)] = None
-    return {key: list(texts) for key, texts in values.items()}
+def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:
+    design = Design(run.design or {})
+    caption = f"Main lobes and link reliability, at seed {run.settings['seed']}"
+    return {
+        "label": label,
+        "map": html.embed(design.plot(), folder, f"swarm-map-{number}", caption),
+        "overview": {key: [text] for key, text in overview(design).items()},
+        "violated": design["violated"],
+        "followers": design.followers().map(as_number),
+    }

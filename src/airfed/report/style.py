@@ -38,7 +38,8 @@ _RC: dict[Any, Any] = {
     "axes.titlesize": 8,
     "legend.fontsize": 7,
     "legend.frameon": False,
-    "legend.handlelength": 3,
+    "legend.handlelength": 2.6,
+    "legend.columnspacing": 1.2,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.spines.top": False,
@@ -63,22 +64,34 @@ class _ShownFigure(Figure):
 
 
 @contextlib.contextmanager
-def panels(count: int = 1, *, height: float = 2.5, **options: Any) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Yield a figure with its panels: one at column width, or several in pairs across the page."""
-    columns = min(count, 2)
+def panels(
+    count: int = 1, *, height: float = 2.5, legend_height: float = 0, **options: Any
+) -> Iterator[tuple[Figure, list[Axes]]]:
+    """Yield a figure with its panels: one at column width, or several across the page."""
+    columns = count_columns(count)
     rows = math.ceil(count / columns)
     with mpl.rc_context(_RC):
         width = COLUMN_INCHES if columns == 1 else PAGE_INCHES
-        figure = _ShownFigure(figsize=(width, height * rows), layout="constrained")
+        figure = _ShownFigure(figsize=(width, height * rows + legend_height), layout="constrained")
         axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
         for unused in axes[count:]:
             unused.remove()
         yield figure, axes[:count]
 
 
-def line(index: int) -> dict[str, Any]:
-    index %= LINES_IN_A_PANEL
-    return {"color": _COLOURS[index], "linestyle": _DASHES[index % len(_DASHES)], "marker": _MARKERS[index]}
+def count_columns(panels: int) -> int:
+    return 3 if panels == 3 else min(panels, 2)
+
+
+def line(index: int, variant: int | None = None) -> dict[str, Any]:
+    """Return the look of a line. Variants of one line share its colour."""
+    lap, colour = divmod(index, LINES_IN_A_PANEL)
+    shape = colour + lap if variant is None else variant
+    return {
+        "color": _COLOURS[colour],
+        "linestyle": _DASHES[shape % len(_DASHES)],
+        "marker": _MARKERS[shape % len(_MARKERS)],
+    }
 
 
 def literal(text: str, width: int = 52) -> str:

@@ -1,15 +1,17 @@
-"""The table of outcomes as text, and the CSV file."""
+"""The tables of outcomes, costs and settings as text, and the CSV file."""
 
+import collections
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.outcomes import Goal, outcomes
+from airfed.analysis.outcomes import COSTS, Goal, outcomes
 from airfed.analysis.series import Series
-from airfed.core.text import as_number, as_text
+from airfed.core.text import as_number, as_text, leaves
+from airfed.report.words import interval, metric_title
 
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
 
@@ -35,15 +37,42 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     return pd.DataFrame(words)
 
 
+def spending(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
+    """Return what each series took to get where it ended."""
+    table = outcomes(series, goal)
+    words = as_words(series, goal)
+    costs = {metric_title(cost): _column(table[cost], ".3g") for cost in COSTS if table[cost].notna().any()}
+    speed = words.filter(regex="^(Rounds to|Mean gap|SNR|s/round)")
+    return pd.concat([words[["Series", "Outcome"]], pd.DataFrame(costs), speed], axis=1)
+
+
+def own_settings(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, list[str]]:
+    """Return, for each label, the settings that set it apart from others."""
+    tables = {label: dict(leaves(table)) for label, table in settings.items()}
+    values = collections.defaultdict(list)
+    for table in tables.values():
+        for key, value in table.items():
+            values[key].append(repr(value))
+    # The ideal link lacks every key of a radio, and must not make all of them a difference.
+    radios = sum(table["link.kind"] != "ideal" for table in tables.values())
+    own = {key for key, texts in values.items() if len(set(texts)) > 1 or len(texts) < radios} - {"seed"}
+    return {
+        label: [
+            f"{key} = {as_text(value)}" for key, value in table.items() if key in own and value is not None
+        ]
+        for label, table in tables.items()
+    }
+
+
 def _column(values: pd.Series, form: str) -> list[str]:
     return [as_number(value, form) for value in values]
 
 
 def _final(row: dict[str, Any], goal: Goal) -> str:
     if goal.is_accuracy:
-        text = _interval(100 * row[goal.metric], 100 * row["margin"], ".1f", lowest=0, highest=100)
+        text = interval(100 * row[goal.metric], 100 * row["margin"], ".1f", lowest=0, highest=100)
     else:
-        text = _interval(row[goal.metric], row["margin"], ".3g", lowest=0, highest=math.inf)
+        text = interval(row[goal.metric], row["margin"], ".3g", lowest=0, highest=math.inf)
     return text + _among(row["pooled"], row["seeds"])
 
 
@@ -52,17 +81,8 @@ def _rounds(row: dict[str, Any], series: Series) -> str:
         return f"reached by only {row['reached_target']} of {row['seeds']}"
     form = ".0f" if row["seeds"] == 1 else ".1f"
     last = series.runs[0].settings["rounds"]
-    text = _interval(row["rounds_to_target"], row["rounds_margin"], form, lowest=1, highest=last)
+    text = interval(row["rounds_to_target"], row["rounds_margin"], form, lowest=1, highest=last)
     return text + _among(row["reached_target"], row["seeds"])
-
-
-def _interval(mean: float, margin: float, form: str, *, lowest: float, highest: float) -> str:
-    """An interval that would pass the possible values is cut off there, and written by its ends."""
-    if math.isnan(margin):
-        return as_number(mean, form)
-    if lowest <= mean - margin and mean + margin <= highest:
-        return f"{mean:{form}} ± {margin:{form}}"
-    return f"{mean:{form}} [{max(mean - margin, lowest):{form}}, {min(mean + margin, highest):{form}}]"
 
 
 def _among(count: int, seeds: int) -> str:

@@ -23,7 +23,15 @@ from airfed.core.errors import InputError
 from airfed.core.files import replace_file
 from airfed.core.text import finite
 from airfed.experiments.identity import Identity
-from airfed.store.records import FORMAT, Checksums, Description, Manifest, Request, checksum_of_lines
+from airfed.store.records import (
+    FORMAT,
+    Checksums,
+    Description,
+    Manifest,
+    Request,
+    checksum_of_lines,
+    require_known_format,
+)
 from airfed.store.state import RESULTS, Checkpoint, Segment
 from airfed.store.versions import differences, versions
 
@@ -53,11 +61,7 @@ class RunFolder:
     def manifest(self) -> Manifest:
         with self._reading(_MANIFEST) as file:
             fields = json.loads(file.read_bytes())
-            if fields["format"] > FORMAT:
-                raise InputError(
-                    f"{self.path} has store format {fields['format']}, but this airfed reads up to {FORMAT}. "
-                    "Upgrade airfed."
-                )
+            require_known_format(fields, self.path)
             return Manifest.from_fields(fields)
 
     def description(self, manifest: Manifest) -> Description:

@@ -8,6 +8,7 @@ from pathlib import Path
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.text import counted
 from airfed.store.folder import DamagedRun, RunFolder
+from airfed.store.layout import Layout
 from airfed.store.lineage import by_series
 from airfed.store.run import Run, read_run
 
@@ -29,7 +30,8 @@ def read_runs(out: Path) -> list[Run]:
     marked = [run for series in by_series(runs) for run in series]
     if older := sum(run.older for run in marked):
         warnings.warn(f"{out} holds {counted(older, 'older run')}. {OLDER}", AirfedWarning, stacklevel=1)
-    return sorted(marked, key=lambda run: run.folder)
+    layout = Layout.read(out) or Layout()
+    return layout.name(sorted(marked, key=lambda run: run.folder), out)
 
 
 def _read_if_whole(folder: RunFolder) -> list[Run]:

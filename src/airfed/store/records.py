@@ -2,33 +2,36 @@
 
 import json
 import zlib
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from airfed.core.errors import InputError
 from airfed.experiments.identity import Identity
 from airfed.store.state import Status
 
 FORMAT = 2
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
-class Request(_Record):
+class Request(Record):
     """How one command asked for a run. Another may sweep other keys, or type other units."""
 
     point: dict[str, Any]
     settings: dict[str, Any]
     si_settings: dict[str, Any]
+    by_search: bool = False
 
     @property
     def text(self) -> str:
-        return json.dumps([self.point, self.settings, self.si_settings])
+        return json.dumps([self.by_search, self.point, self.settings, self.si_settings])
 
 
 class Description(Request):
@@ -40,13 +43,13 @@ class Description(Request):
 
     @property
     def request(self) -> Request:
-        return Request(point=self.point, settings=self.settings, si_settings=self.si_settings)
+        return Request(**{name: getattr(self, name) for name in Request.model_fields})
 
     def as_bytes(self) -> bytes:
         return json.dumps(self.model_dump()).encode()
 
 
-class Checksums(_Record):
+class Checksums(Record):
     """CRC-32 of each file."""
 
     settings: int
@@ -56,7 +59,7 @@ class Checksums(_Record):
     """By file name."""
 
 
-class Manifest(_Record):
+class Manifest(Record):
     """`manifest.json`. Format 1 lacks the fields that have a default."""
 
     format: int
@@ -74,16 +77,31 @@ class Manifest(_Record):
     checksums: Checksums | None = None
 
     def as_bytes(self) -> bytes:
-        fields = self.model_dump()
-        return json.dumps(fields | {"checksum": _checksum_of_fields(fields)}).encode()
+        return sealed(self.model_dump())
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
-        expected = fields.pop("checksum", None)
-        has_none = fields["format"] == 1 and expected is None
-        if not has_none and expected != _checksum_of_fields(fields):
-            raise ValueError("its checksum does not match")
-        return cls.model_validate(fields)
+        has_no_checksum = fields["format"] == 1 and fields.get("checksum") is None
+        return cls.model_validate(fields if has_no_checksum else unsealed(fields))
+
+
+def sealed(fields: dict[str, Any]) -> bytes:
+    """Return JSON that holds its own checksum."""
+    return json.dumps(fields | {"checksum": _checksum_of_fields(fields)}).encode()
+
+
+def unsealed(fields: dict[str, Any]) -> dict[str, Any]:
+    if fields.pop("checksum", None) != _checksum_of_fields(fields):
+        raise ValueError("its checksum does not match")
+    return fields
+
+
+def require_known_format(fields: dict[str, Any], path: Path) -> None:
+    if fields["format"] > FORMAT:
+        raise InputError(
+            f"{path} has store format {fields['format']}, but this airfed reads up to {FORMAT}. "
+            "Upgrade airfed."
+        )
 
 
 def checksum_of_lines(lines: list[bytes], before: int = 0) -> int:

@@ -3,15 +3,20 @@
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from airfed.core.errors import InputError
+from airfed.data.dataset import Dataset
 from airfed.experiments.identity import Identity
 from airfed.store.folder import DamagedRun, RunFolder
+from airfed.store.rebuilding import Origin, Rebuilder
 from airfed.store.records import Request
 from airfed.store.state import Status
+
+if TYPE_CHECKING:
+    from torch import nn
 
 EVALUATION = ("test_accuracy", "test_loss", "loss", "loss_gap")
 
@@ -42,6 +47,13 @@ class Run:
     older: bool = field(default=False, repr=False)
     """Whether a correction has outdated its numbers or its name. It is then neither reused nor pooled."""
     _identity: Identity | None = field(default=None, repr=False)
+    case: str | None = None
+    """The name under `[cases]`."""
+    _case_number: int = field(default=0, repr=False)
+    """The case's place in its experiment, which gives it its colour."""
+    _by_search: bool = field(default=False, repr=False)
+    """Whether only searches have asked for it."""
+    _origin: Origin = field(default=Origin(), repr=False, compare=False)
 
     @property
     def final(self) -> dict[str, float | None]:
@@ -66,6 +78,23 @@ class Run:
             raise DamagedRun(
                 f"{damage} To get the model back, remove its folder and run it again."
             ) from damage
+
+    def model(self) -> "nn.Module":
+        """Return the trained network, on the CPU and in evaluation mode.
+
+        Example:
+            >>> inputs = torch.as_tensor(run.dataset().test.inputs)
+            >>> predicted = run.model()(inputs).argmax(dim=1)
+        """
+        return Rebuilder(self.settings, self.si_settings, self._origin).model(self.weights())
+
+    def dataset(self) -> Dataset:
+        """Return a copy of the data as the run saw them.
+
+        `train` and `test` each have the arrays `inputs` and `targets`. `shares` lists the indices of each
+        device's training samples.
+        """
+        return Rebuilder(self.settings, self.si_settings, self._origin).dataset()
 
 
 def present_folder(run: Run) -> Path:
@@ -99,11 +128,14 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
         design=description.design,
         trainer=manifest.trainer,
         _identity=manifest.identity,
+        _by_search=request.by_search,
     )
 
 
 def _merged(requests: list[Request]) -> Request:
     """Return one of the requests with the swept values of all, whatever order they came in."""
+    # What a search tried is not a sweep of those who asked for the run itself.
+    requests = [request for request in requests if not request.by_search] or requests
     requests = sorted(requests, key=lambda request: request.text)
     point: dict[str, Any] = {}
     for request in requests:

@@ -75,6 +75,14 @@ class Shelf:
         created = self._create(rounds, description, inherit)
         return self._take_up(created, created.manifest())
 
+    def discard(self) -> None:
+        """Move every run of this identity to where it is no longer used, but can still be looked at."""
+        replaced = self._runs.with_name("replaced")
+        for path in [self._runs / self._name, *self._runs.glob(f"{self._name}-*")]:
+            if path.exists():
+                replaced.mkdir(exist_ok=True)
+                path.rename(_free(replaced / path.name))
+
     def _find_name(self) -> str:
         name = self._identity.name
         if adopted := self._adopted_name():

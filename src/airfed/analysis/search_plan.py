@@ -1,0 +1,155 @@
+"""What a search will try, checked in full before its first run."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from airfed.analysis.outcomes import Goal
+from airfed.analysis.stepping import Stepper
+from airfed.core.errors import InputError, suggest
+from airfed.engine.jobs import Job, prepare
+from airfed.engine.tasks import least_squares
+from airfed.experiments.axes import Axes, combinations
+from airfed.experiments.cases import Case
+from airfed.experiments.dotted import covers
+from airfed.experiments.search import Grid, SearchSettings
+from airfed.experiments.sweep import Point, Sweep
+
+MAX_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One case at one swept point, with what it may be tuned over."""
+
+    case: Case | None
+    point: dict[str, Any]
+    """Without the seed."""
+    candidates: list[dict[str, Any]]
+    has_setting: bool
+    ends: list[Job]
+    """Each candidate at the ends of the grid."""
+
+
+class SearchPlan:
+    """Making one refuses a bad case, baseline, range or target."""
+
+    def __init__(self, sweep: Sweep, baseline: str | None) -> None:
+        if sweep.search is None:
+            raise InputError(
+                f"{sweep.source} has no [search] table. `airfed init ranking` writes an experiment with one."
+            )
+        self.sweep = sweep
+        self.settings: SearchSettings = sweep.search
+        self.key = self.settings.lowest
+        self.grid: Grid = self.settings.grid()
+        self.baseline = self._baseline(self.settings.baseline if baseline is None else baseline)
+        self._cases: list[Case | None] = [*sweep.cases] or [None]
+        self._check_keys()
+
+        self._checked: list[Point] = []
+        axes = {key: values for key, values in sweep.axes.items() if key != "seed"}
+        self._require_few_runs(len(combinations(axes)))
+        self.entries = [self._entry(case, point) for case in self._cases for point in combinations(axes)]
+        self.seeds = self._seeds()
+        sweep.review(self._checked)
+        self.goal = self._goal()
+
+    def job(self, entry: Entry, candidate: dict[str, Any], seed: int, step: int) -> Job:
+        tried = candidate | {self.key: self.grid.values[step], "seed": seed}
+        return replace(prepare(self.sweep.point(entry.case, entry.point, tried)), by_search=True)
+
+    def stepper(self, entry: Entry, *, tuning: bool) -> Stepper:
+        if not entry.has_setting:
+            return Stepper(1, bisects=False)
+        return Stepper(len(self.grid.values), self.grid.is_bisected, checks_ends=not tuning)
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"{self.sweep.source}: {reason}")
+
+    def _baseline(self, name: str | None) -> str | None:
+        names = [case.name for case in self.sweep.cases]
+        if name is not None and name not in names:
+            advice = suggest(name, names) if names else "This experiment has no [cases]."
+            raise self._refusal(f'the baseline "{name}" is not a case. {advice}')
+        return next(iter(names), None) if name is None else name
+
+    def _tuned_axes(self, case: Case | None) -> Axes:
+        return self.settings.tuned_axes if case is None or case.tune is None else case.tune
+
+    def _check_keys(self) -> None:
+        if self.key in self.sweep.axes:
+            raise self._refusal(f"{self.key} is both searched and swept. Remove it from [sweep].")
+        for case in self.sweep.cases:
+            if self.key in case.changes:
+                raise self._refusal(
+                    f'the case "{case.name}" sets {self.key}, which is searched. Remove it there.'
+                )
+        for tuned in (key for case in self._cases for key in self._tuned_axes(case)):
+            if tuned == "seed" or covers(self.key, tuned):
+                raise self._refusal(
+                    f"{tuned} cannot be tuned, since the search sets it. Remove it from tune."
+                )
+            if tuned in self.sweep.axes:
+                raise self._refusal(f"{tuned} is both tuned and swept. Remove one.")
+
+    def _require_few_runs(self, points: int) -> None:
+        walks = len(self._cases) * len(self.sweep.axes.get("seed", [0]))
+        for case in self._cases:
+            walks += len(combinations(self._tuned_axes(case))) * len(self.settings.tuning_seeds)
+        runs = points * walks * Stepper(len(self.grid.values), self.grid.is_bisected).steps_left({})
+        if runs > MAX_RUNS:
+            raise self._refusal(
+                f"the search may take {runs:,} runs, past the limit of {MAX_RUNS:,}. Split it up."
+            )
+
+    def _entry(self, case: Case | None, swept: dict[str, Any]) -> Entry:
+        candidates: dict[str, dict[str, Any]] = {}
+        ends = []
+        # A bisected setting is valid between two valid values. One from a list need not be.
+        values = [self.grid.values[0], self.grid.values[-1]] if self.grid.is_bisected else self.grid.values
+        for candidate in combinations(self._tuned_axes(case)):
+            points = [self.sweep.point(case, swept, candidate | {self.key: value}) for value in values]
+            self._checked += points
+            unused = points[0].unused
+            if case and case.tune and (lacking := case.tune.keys() & unused.keys()):
+                raise InputError(f"{points[0].source}: {unused[min(lacking)]} The case's own tune lists it.")
+            applied = {key: value for key, value in candidate.items() if key not in unused}
+            # Keys that this case lacks would make it try one thing several times.
+            if candidates.setdefault(repr(applied), applied) is applied:
+                ends += [prepare(point) for point in points]
+        has_setting = any(self.key not in job.point.unused for job in ends)
+        return Entry(case, swept, list(candidates.values()), has_setting, ends)
+
+    def _seeds(self) -> list[int]:
+        first = self.entries[0]
+        tried = first.candidates[0] | {self.key: self.grid.values[0]}
+        swept = [{"seed": seed} for seed in self.sweep.axes.get("seed", [])] or [{}]
+        points = [self.sweep.point(first.case, first.point | seed, tried) for seed in swept]
+        seeds = list(dict.fromkeys(point.experiment.seed for point in points))
+        if shared := set(seeds) & set(self.settings.tuning_seeds):
+            raise self._refusal(
+                f"seed {min(shared)} is both reported and among search.tuning_seeds. A case that is tuned on "
+                "a seed looks too good on it. Name other tuning_seeds."
+            )
+        return seeds
+
+    def _goal(self) -> Goal:
+        metrics = {_metric(job) for entry in self.entries for job in entry.ends}
+        if len(metrics) > 1:
+            raise self._refusal(
+                f"one target cannot serve both {' and '.join(sorted(metrics))}. Search them apart."
+            )
+        goal = Goal(metrics.pop(), self.settings.target)
+        if goal.is_accuracy and self.settings.target > 1:
+            raise self._refusal(f"search.target = {goal.target:g} must be an accuracy up to 1, such as 0.9.")
+        return goal
+
+
+def _metric(job: Job) -> str:
+    experiment = job.point.experiment
+    dataset = experiment.data.load()
+    if dataset.classes:
+        return "test_accuracy"
+    if least_squares(experiment, dataset):
+        return "loss_gap"
+    return "test_loss" if dataset.test else "loss"

@@ -1,0 +1,65 @@
+"""Train the points of a sweep, and keep its cases and figures with them."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from airfed.core.errors import AirfedWarning
+from airfed.engine.driver import discard_stored, make_room, run_jobs
+from airfed.engine.jobs import Job, prepare
+from airfed.engine.progress import Bars
+from airfed.engine.resources import Resources
+from airfed.experiments.sweep import Sweep
+from airfed.store.layout import Layout, Place
+from airfed.store.rebuilding import Origin
+from airfed.store.run import Run
+
+
+def train(sweep: Sweep, out: Path, resources: Resources, *, progress: bool, force: bool = False) -> list[Run]:
+    points = sweep.points()
+    jobs = [prepare(point) for point in points]
+    warn_of_notes(jobs)
+    make_room(jobs, out, resources)
+    if force:
+        discard_stored(jobs, out)
+    places = [_place(job, job.point.case) for job in jobs if job.point.case]
+    layout = Layout(experiment_folder=_way(out, sweep.folder), places=places, figures=sweep.figures)
+    layout.with_seeds_of(Layout.read(out)).write(out)
+
+    with Bars(points, show=progress) as bars:
+        runs = run_jobs(jobs, out, resources=resources, progress=bars)
+    numbers: dict[str | None, int] = {case.name: number for number, case in enumerate(sweep.cases)}
+    return [
+        replace(
+            run,
+            point=point.values,
+            case=point.case,
+            _case_number=numbers.get(point.case, 0),
+            _origin=Origin(sweep.folder, point.experiment),
+        )
+        for run, point in zip(runs, points, strict=True)
+    ]
+
+
+def warn_of_notes(jobs: Sequence[Job]) -> None:
+    for note in dict.fromkeys(note for job in jobs if not job.plan.refusal for note in job.notes):
+        warnings.warn(note, AirfedWarning, stacklevel=4)
+
+
+def _way(start: Path, end: Path) -> str:
+    # On Windows, no relative path leads to another drive.
+    return os.path.relpath(end.resolve(), start.resolve()) if start.drive == end.drive else str(end)
+
+
+def _place(job: Job, case: str) -> Place:
+    identity = job.identity
+    return Place(
+        case=case,
+        point=job.point.values,
+        run=identity.name,
+        series=identity.series,
+        rounds=job.rounds,
+        seed=identity.seed,
+    )

@@ -1,0 +1,104 @@
+"""What a figure shows and how: the arguments of `Results.plot`, and the keys of a `[[figure]]` table."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, StrictBool, StrictStr
+
+from airfed.core.component import Component, Number
+from airfed.core.errors import InputError, suggest
+from airfed.core.faults import validated
+from airfed.core.text import as_toml
+
+MAX_FIGURES = 50
+
+
+def _check_colour(colour: Any) -> Any:
+    from matplotlib.colors import is_color_like
+
+    if not is_color_like(colour):
+        raise ValueError('is not a colour. Write a name such as "red", or "#0072B2".')
+    return colour
+
+
+def _check_limits(limits: tuple[float, ...]) -> tuple[float, ...]:
+    if len(limits) != 2 or limits[0] == limits[1]:
+        raise ValueError("must be two different numbers in the unit of the axis, such as [80, 100].")
+    return limits
+
+
+def _check_title(title: str) -> str:
+    from matplotlib.textpath import TextPath
+
+    try:
+        TextPath((0, 0), f"x {title}".replace("\n", " "))
+    except ValueError as error:
+        raise ValueError("holds mathematics between $ signs that matplotlib cannot set.") from error
+    return title
+
+
+def _check_name(name: str) -> str:
+    if not (name.replace("-", "").replace("_", "").isalnum() and len(name) <= 60):
+        raise ValueError('names a file, and so takes up to 60 letters, digits, "-" and "_".')
+    return name
+
+
+Title = Annotated[StrictStr, AfterValidator(_check_title)]
+Limits = Annotated[tuple[Number, ...], AfterValidator(_check_limits)]
+
+
+class PlotSettings(Component):
+    """`Results.plot` says what each means."""
+
+    y: StrictStr | None = None
+    x: StrictStr = "round"
+    lines: StrictStr | None = None
+    panels: StrictStr | None = None
+    order: Annotated[tuple[Any, ...], Field(min_length=1)] | None = None
+    colours: dict[Any, Annotated[Any, AfterValidator(_check_colour)]] = Field(default_factory=dict)
+    bands: StrictBool = True
+    xlim: Limits | None = None
+    ylim: Limits | None = None
+    xscale: Literal["linear", "log"] | None = None
+    yscale: Literal["linear", "log"] | None = None
+    xlabel: Title | None = None
+    ylabel: Title | None = None
+    inset: StrictBool | None = None
+    legend: StrictBool = True
+
+
+class FigureSettings(PlotSettings):
+    name: Annotated[StrictStr, AfterValidator(_check_name)]
+    """Of its files."""
+    caption: StrictStr | None = None
+
+
+def check_figures(figures: Sequence[FigureSettings], settings: Set[str], cases: Sequence[str]) -> None:
+    """Refuse what no run could make drawable. Metrics are known only after the runs."""
+    known = {*settings, "case"} if cases else settings
+    for index, figure in enumerate(figures):
+        keys = {"lines": figure.lines, "panels": figure.panels, "x": figure.x if "." in figure.x else None}
+        for argument, key in keys.items():
+            if key is not None and key not in known:
+                advice = "This experiment has no [cases]." if key == "case" else suggest(key, known)
+                raise InputError(f'figure.{index}.{argument} = "{key}" is not a setting. {advice}')
+        if cases and figure.lines in ("case", None) and figure.panels is None and figure.x != "case":
+            for name in [*(figure.order or ()), *figure.colours]:
+                if name not in cases:
+                    raise InputError(
+                        f"figure.{index} names {as_toml(name)}, which is no case. {suggest(str(name), cases)}"
+                    )
+
+
+def read_figures(tables: Any) -> list[FigureSettings]:
+    if not (isinstance(tables, list) and all(isinstance(table, Mapping) for table in tables)):
+        raise InputError(f"figure = {as_toml(tables)} must be a list of tables. Begin each with [[figure]].")
+    if len(tables) > MAX_FIGURES:
+        raise InputError(f"There are {len(tables):,} [[figure]] tables, past the limit of {MAX_FIGURES}.")
+    figures: dict[str, FigureSettings] = {}
+    for index, table in enumerate(tables):
+        figure = validated(FigureSettings, {"name": f"figure-{index + 1}", **table}, f"figure.{index}")
+        # Some file systems ignore letter case.
+        if figures.setdefault(figure.name.lower(), figure) is not figure:
+            raise InputError(f'figure.{index}.name = "{figure.name}" is taken by another figure.')
+    return list(figures.values())

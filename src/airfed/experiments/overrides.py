@@ -1,0 +1,62 @@
+"""An experiment's tables, taken apart and with the overrides applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from airfed.experiments import cases
+from airfed.experiments.axes import Axes, read_axes
+from airfed.experiments.cases import Case
+from airfed.experiments.dotted import assign, flatten, is_inside, look_up
+from airfed.experiments.dropped import Replacement
+
+
+@dataclass
+class Tables:
+    base: dict[str, Any]
+    """The settings that all points share."""
+    axes: Axes
+    cases: list[Case]
+    search: Any = None
+    figures: Any = None
+    overridden: list[str] = field(default_factory=list)
+    """The settings that the overrides name."""
+    late: dict[str, Any] = field(default_factory=dict)
+    """The overrides that lie inside a swept table, and so must wait for it."""
+    replacements: list[Replacement] = field(default_factory=list)
+    """What the other overrides put out of `base`."""
+
+
+def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables:
+    tables = Tables(base, read_axes(base.pop("sweep", {})), cases.read_cases(base.pop("cases", {})))
+    fixed = {}
+    for typed_key, value in overrides.items():
+        key = typed_key.replace('"', "").replace("'", "")
+        if key == "sweep":
+            tables.axes = read_axes(value)
+        elif is_inside(key, "sweep"):
+            tables.axes |= read_axes({key.removeprefix("sweep."): value})
+        elif key == "cases":
+            tables.cases = cases.read_cases(value)
+        elif is_inside(key, "cases"):
+            tables.cases = cases.override(tables.cases, typed_key.partition(".")[2], value)
+        elif is_inside(key, "search.tune"):
+            tune = read_axes(look_up(base, "search.tune") or {}, "search.tune")
+            assign(base, "search.tune", tune | {key.removeprefix("search.tune."): value})
+        elif key.partition(".")[0] in ("search", "figure"):
+            assign(base, key, value)
+        else:
+            fixed[key] = value
+            tables.axes.pop(key, None)
+            for leaf, _ in flatten({key: value}):
+                tables.axes.pop(leaf, None)
+                tables.overridden.append(leaf)
+    tables.search = base.pop("search", None)
+    tables.figures = base.pop("figure", [])
+    for key, value in fixed.items():
+        if any(is_inside(key, axis) for axis in tables.axes):
+            tables.late[key] = value
+        else:
+            former = assign(base, key, value)
+            tables.replacements.append(Replacement(key, former))
+    return tables

@@ -1,0 +1,136 @@
+"""The `[search]` table: which setting to lower, over which values, and what a run must reach."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StrictStr, model_validator
+
+from airfed.core.component import Component, Positive
+from airfed.core.errors import SettingError
+from airfed.core.faults import validated
+from airfed.core.scales import Scale, is_number, quantities, scale_of
+from airfed.core.text import as_toml
+from airfed.experiments.axes import Axes, check_axes, read_axes
+
+MAX_BISECTED = 10_000
+MAX_LISTED = 1_000
+
+Seed = Annotated[int, Field(strict=True, ge=0, le=2**63 - 1)]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a search may try, rising."""
+
+    values: list[Any]
+    """As they would be typed."""
+    scale: Scale
+    is_bisected: bool
+    """Or else they are tried from the first on."""
+
+
+class SearchSettings(Component):
+    lowest: StrictStr
+    """The dotted key of the setting."""
+    target: Positive
+    """An accuracy to reach, or a loss to get below."""
+    between: tuple[Any, ...] | None = None
+    step: Any = None
+    values: Annotated[tuple[Any, ...], Field(max_length=MAX_LISTED)] | None = None
+    tune: Any = None
+    """Lists of values by dotted key. Each case gets the combination with which it needs least."""
+    tuning_seeds: tuple[Seed, ...] = (1_000_000,)
+    baseline: StrictStr | None = None
+    """By default the first case."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.lowest == "seed":
+            raise SettingError(
+                "lowest", '= "seed" cannot be searched. Name a setting such as "link.max_power".'
+            )
+        if not self.tuning_seeds or len(set(self.tuning_seeds)) < len(self.tuning_seeds):
+            raise SettingError("tuning_seeds", "must list at least one seed, and none twice.")
+        self.grid()
+        return self
+
+    @property
+    def tuned_axes(self) -> Axes:
+        return read_axes({} if self.tune is None else self.tune, "search.tune")
+
+    def grid(self) -> Grid:
+        if self.values and (self.between or self.step is not None):
+            raise SettingError("values", "cannot stand beside between and step. Remove one or the others.")
+        if self.values:
+            return Grid(list(self.values), _rising("values", self.values), is_bisected=False)
+        if not self.between:
+            raise SettingError("between", "and step, or else values = [1, 2, 4], must say what to try.")
+        if len(self.between) != 2:
+            raise SettingError(
+                "between", f'= {as_toml(self.between)} must be two ends, as in ["-70 dBm", "10 dBm"].'
+            )
+        if self.step is None:
+            raise SettingError("step", 'is missing. Write how fine the answer should be, such as "1 dB".')
+        return _stepped(self.between, self.step)
+
+
+def read_search(table: Any) -> SearchSettings | None:
+    if table is None:
+        return None
+    settings = validated(SearchSettings, table, "search")
+    check_axes(settings.tuned_axes, "search.tune")
+    return settings
+
+
+def _rising(key: str, values: Sequence[Any]) -> Scale:
+    scale = scale_of(values)
+    if scale is None or not all(map(math.isfinite, scale.numbers)):
+        raise SettingError(key, f'= {as_toml(values)} must be numbers, or like quantities such as "-70 dBm".')
+    if sorted(set(scale.numbers)) != scale.numbers:
+        raise SettingError(key, f"= {as_toml(values)} must rise from the first value to the last.")
+    return scale
+
+
+def _stepped(between: Sequence[Any], step: Any) -> Grid:
+    _rising("between", between)
+    (low, high, stride), unit = _in_one_unit(between, step)
+    # Nothing says that more ports or devices are better, so whole numbers are never bisected.
+    is_whole = all(isinstance(number, int) for number in (*between, step))
+    limit = MAX_LISTED if is_whole else MAX_BISECTED
+    steps = round((high - low) / stride, 9)
+    if not 1 <= steps <= limit:
+        cause = "is wider than the range" if steps < 1 else f"makes more values than the limit of {limit:,}"
+        raise SettingError("step", f"= {as_toml(step)} {cause}.")
+    numbers = [low + index * stride for index in range(math.ceil(steps))] + [high]
+    if not is_whole:
+        # Else 0.1 + 0.2 would name another run than 0.3 does, and a sum near zero would not be zero.
+        digits = 9 - math.floor(math.log10(stride))
+        numbers = [round(float(number), digits) + 0.0 for number in numbers]
+    values = [f"{number:.12g} {unit}" if unit else number for number in numbers]
+    return Grid(values, Scale(numbers, unit), is_bisected=not is_whole)
+
+
+def _in_one_unit(between: Sequence[Any], step: Any) -> tuple[list[float], str]:
+    """Return both ends and the step as numbers, with their unit."""
+    ends = quantities(between)
+    if ends is None:
+        if not (is_number(step) and 0 < step < math.inf):
+            raise SettingError(
+                "step", f"= {as_toml(step)} must be a plain number above zero, as the ends are."
+            )
+        return [*between, step], ""
+    decibel_units = [end.unit for end in ends if end.unit in end.units.decibel] + list(ends[0].units.decibel)
+    ratio = scale_of([step])
+    if ratio and ratio.unit == "dB" and ratio.numbers[0] > 0 and decibel_units and all(ends):
+        unit = decibel_units[0]
+        return [*(end.number_in(unit) for end in ends), ratio.numbers[0]], unit
+    together = quantities([*between, step])
+    if together and together[2] > 0 and all(one.unit in one.units.linear for one in together):
+        unit = together[0].unit
+        return [one.number_in(unit) for one in together], unit
+    example = "dB" if ends[0].unit in decibel_units else ends[0].unit
+    raise SettingError(
+        "step", f'= {as_toml(step)} must be above zero and fit the range, as "1 {example}" does.'
+    )

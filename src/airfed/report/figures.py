@@ -1,0 +1,167 @@
+"""A figure of series: its panels, scales, limits and legend."""
+
+import collections
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+
+from airfed.analysis.finals import LOSSES, metrics_of, require_metric
+from airfed.analysis.series import Series
+from airfed.core.errors import AirfedWarning, InputError, suggest
+from airfed.experiments.figures import PlotSettings
+from airfed.report import inset, style, words
+from airfed.report.arrangement import Line, Panel, arrange, settings_of
+from airfed.report.curves import OverRounds
+from airfed.report.final_curves import OverSetting
+from airfed.report.legends import Legend
+
+MAX_PANELS = 24
+
+_LOGARITHMIC = (*LOSSES, "test_error", "relative_noise", "noise_variance")
+_LOGARITHMIC_FROM = 100
+"""The ratio of the largest final value to the smallest."""
+
+Drawer = OverRounds | OverSetting
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AirfedWarning, stacklevel=4)
+
+
+def plot(
+    series: Sequence[Series],
+    settings: PlotSettings,
+    y: str,
+    ax: Axes | None = None,
+    tell: Callable[[str], None] = _warn,
+) -> Figure:
+    require_metric(series, y)
+    metrics, keys = metrics_of(series), settings_of(series)
+    if settings.x not in metrics | keys:
+        advice = suggest(settings.x, metrics | {key for one in series for key in one.traits})
+        raise InputError(f'These runs have no metric "{settings.x}", and no such setting. {advice}')
+    if ax is not None and settings.panels:
+        raise InputError("ax takes one panel. Leave panels out, and pick the runs for each with `where`.")
+    is_setting = settings.x in keys and settings.x not in metrics
+    panels = arrange(series, settings, one_panel=ax is not None)
+    if len(panels) > MAX_PANELS:
+        tell(f"Only {MAX_PANELS} of {len(panels)} panels are drawn. `Results.where` picks runs for others.")
+    panels = panels[:MAX_PANELS]
+    if is_setting:
+        return draw(panels, OverSetting(y, settings.x, settings.bands, _lines(panels)), settings, ax)
+    return draw(panels, OverRounds(y, settings.x, settings.bands), settings, ax)
+
+
+def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Axes | None = None) -> Figure:
+    lines = _lines(panels)
+    legend = Legend(_legend_looks(lines, drawer) if settings.legend else {}, len(panels))
+    with _canvas(len(panels), legend, ax) as (figure, axes):
+        for own, panel in zip(axes, panels, strict=True):
+            for index, line in enumerate(panel.lines):
+                drawer.draw(own, line, index)
+            if panel.title:
+                own.set_title(style.literal(panel.title))
+        _scale(axes, lines, drawer, settings)
+        _title_axes(axes, drawer, settings)
+        if _wants_inset(axes[0], drawer, settings):
+            scale = words.shown_scale(drawer.y)
+            for own, panel in zip(axes, panels, strict=True):
+                means = [(line, drawer.means(line)) for line in panel.lines]
+                shown = [(line, replace(curve, y=scale * curve.y)) for line, curve in means]
+                inset.add(own, shown, is_asked_for=bool(settings.inset))
+    return figure
+
+
+@contextlib.contextmanager
+def _canvas(count: int, legend: Legend, ax: Axes | None) -> Iterator[tuple[Figure, list[Axes]]]:
+    if ax is not None:
+        yield cast(Figure, ax.figure), [ax]
+        legend.put_inside(ax)
+        return
+    height = 2.3 if count <= 3 else 2.0
+    with style.panels(count, height=height, legend_height=legend.height, sharex=True, sharey=True) as made:
+        yield made
+        legend.put_below(*made)
+
+
+def _lines(panels: Sequence[Panel]) -> list[Line]:
+    return [line for panel in panels for line in panel.lines]
+
+
+def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings: PlotSettings) -> None:
+    """All panels share their axes, so the first one's limits serve for all."""
+    first = axes[0]
+    for ax in axes:
+        drawer.mark_x(ax)
+    if settings.xscale and settings.xscale != first.get_xscale():
+        first.set_xscale(settings.xscale)
+    values = [value for line in lines for value in drawer.means(line).y if not math.isnan(value)]
+    is_wide = isinstance(drawer, OverSetting) and 0 < _LOGARITHMIC_FROM * min(values, default=0) < max(values)
+    suits_log = drawer.y in _LOGARITHMIC or (is_wide and drawer.y != "test_accuracy")
+    has_positive = any(ax.dataLim.y1 > 0 for ax in axes)
+    first.set_yscale(settings.yscale or ("log" if suits_log and has_positive else "linear"))
+    drawer.limit_y(first, lines)
+    if settings.xlim:
+        first.set_xlim(*settings.xlim)
+    if settings.ylim:
+        first.set_ylim(*settings.ylim)
+    low, high = first.get_ylim()
+    if first.get_yscale() == "log" and high > 1_000 * low:
+        # Over many decades, the minor ticks tell nothing and take most of the drawing's time.
+        first.yaxis.set_minor_locator(NullLocator())
+    elif first.get_yscale() == "log" and drawer.y == "test_error":
+        first.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        first.yaxis.set_major_formatter("{x:g}")
+        first.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _title_axes(axes: Sequence[Axes], drawer: Drawer, settings: PlotSettings) -> None:
+    """Only the outer panels are titled. The user's own titles may hold mathematics, such as $P$."""
+    x_title = style.literal(drawer.x_title) if settings.xlabel is None else settings.xlabel
+    y_title = style.literal(words.metric_title(drawer.y)) if settings.ylabel is None else settings.ylabel
+    columns = style.count_columns(len(axes))
+    for number, ax in enumerate(axes):
+        if number % columns == 0:
+            ax.set_ylabel(y_title)
+        if number + columns >= len(axes):
+            ax.set_xlabel(x_title)
+            ax.tick_params(labelbottom=True)
+
+
+def _wants_inset(ax: Axes, drawer: Drawer, settings: PlotSettings) -> bool:
+    if settings.inset is not None:
+        return settings.inset
+    shares_x = drawer.x == "round" or (isinstance(drawer, OverSetting) and drawer.is_numeric)
+    return drawer.y == "test_accuracy" and shares_x and ax.get_yscale() == "linear" and not settings.ylim
+
+
+def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, Any]]:
+    by_label = collections.defaultdict(list)
+    for line in lines:
+        by_label[line.label].append(line)
+    looks = {}
+    for label, alike in by_label.items():
+        text = label + _caveat([series for line in alike for series in line.series])
+        # The error-free link, for one, has no energy. It must not vanish without a word.
+        if not any(map(drawer.has_values, alike)):
+            text += " (no values here)"
+        if text:
+            looks[text.strip()] = alike[0].look
+    return looks
+
+
+def _caveat(series: Sequence[Series]) -> str:
+    runs = [run for one in series for run in one.runs]
+    counts = collections.Counter(run.status for run in runs if run.status != "completed")
+    phrases = []
+    for status, count in counts.items():
+        cross = "✖ " if status == "diverged" else ""
+        phrases.append(f"{cross}{count} of {len(runs)} {status}" if len(runs) > 1 else f"{cross}{status}")
+    return f" ({', '.join(phrases)})" if phrases else ""

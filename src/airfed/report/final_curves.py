@@ -1,0 +1,84 @@
+"""The final value of a metric against a setting."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from airfed.analysis.finals import SHARES, finals_by_seed, value_if_diverged
+from airfed.analysis.intervals import mean_and_margin
+from airfed.analysis.series import Curve, Series
+from airfed.report import words
+from airfed.report.arrangement import Line
+from airfed.report.curves import draw_cross
+from airfed.report.setting_axis import SettingAxis
+
+_SHIFT = 0.6
+"""The room that the lines of one name share on an axis of names."""
+
+
+class OverSetting:
+    """A diverged seed counts as an accuracy of 0. Under any other metric it leaves a gap in its line."""
+
+    def __init__(self, y: str, x: str, bands: bool, lines: Sequence[Line]) -> None:
+        self.y = y
+        self.x = x
+        self.bands = bands
+        values = [series.setting(x) for line in lines for series in line.series]
+        self._axis = SettingAxis(x, [value for value in values if value is not None])
+        self._labels = list(dict.fromkeys(line.label for line in lines))
+        self.is_numeric = self._axis.is_numeric
+        self.x_title = "" if x == "case" else self._axis.title
+
+    def means(self, line: Line) -> Curve:
+        placed = [series for series in line.series if series.setting(self.x) is not None]
+        points = sorted((self._place(series, line), *self._final(series)) for series in placed)
+        return Curve(*np.array(points, float).reshape(-1, 3).T)
+
+    def has_values(self, line: Line) -> bool:
+        return any(series.diverged or not math.isnan(self._final(series)[0]) for series in line.series)
+
+    def draw(self, ax: Axes, line: Line, index: int) -> None:
+        scale = words.shown_scale(self.y)
+        curve = self.means(line)
+        if not len(curve):
+            # The error-free link has no power, and is the same at every one.
+            level, _ = self._final(line.series[0])
+            ax.axhline(scale * level, label=line.label, **line.look).set_marker("")
+            return
+        look: dict[str, Any] = line.look if self.is_numeric else line.look | {"linestyle": ""}
+        ax.plot(curve.x, scale * curve.y, label=line.label, **look)
+        if self.bands:
+            self._draw_intervals(ax, curve, line)
+        for series in line.series:
+            if series.diverged and series.setting(self.x) is not None:
+                draw_cross(ax, self._place(series, line), line)
+
+    def mark_x(self, ax: Axes) -> None:
+        self._axis.mark(ax)
+
+    def limit_y(self, ax: Axes, lines: Sequence[Line]) -> None:
+        if self.y in SHARES and ax.get_yscale() == "linear":
+            low, high = ax.get_ylim()
+            ax.set_ylim(max(low, 0), min(high, 100))
+
+    def _draw_intervals(self, ax: Axes, curve: Curve, line: Line) -> None:
+        scale = words.shown_scale(self.y)
+        low, high = scale * (curve.y - curve.margin), scale * (curve.y + curve.margin)
+        if self.is_numeric and len(curve) > 1:
+            ax.fill_between(curve.x, low, high, color=line.look["color"], alpha=0.15, linewidth=0)
+        else:
+            ax.vlines(curve.x, low, high, color=line.look["color"], linewidth=0.9)
+
+    def _final(self, series: Series) -> tuple[float, float]:
+        if series.diverged and self.y not in SHARES:
+            return math.nan, math.nan
+        return mean_and_margin(finals_by_seed(series, self.y, value_if_diverged(self.y, [])).values())
+
+    def _place(self, series: Series, line: Line) -> float:
+        place = self._axis.place(series.setting(self.x))
+        if self.is_numeric:
+            return place
+        return place + _SHIFT * ((self._labels.index(line.label) + 0.5) / len(self._labels) - 0.5)

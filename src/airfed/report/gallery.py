@@ -1,0 +1,86 @@
+"""Which figures a report has: the experiment's own, and then the usual ones."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from airfed.analysis.finals import TOTALS, metrics_of
+from airfed.analysis.series import Series
+from airfed.core.scales import scale_of
+from airfed.experiments.figures import FigureSettings
+from airfed.report import words
+
+_SWEPT_FIGURES = 2
+_ALIKE = 1.05
+"""Two axes count as one where their ratio stays within this factor."""
+
+
+def choose(series: Sequence[Series], metric: str, own: Sequence[FigureSettings]) -> list[FigureSettings]:
+    rescaled = repeats(series, metric)
+    taken = {(figure.y or metric, figure.x) for figure in own}
+    names = {figure.name for figure in own}
+    usual = [
+        figure
+        for figure in _usual(series, metric)
+        if figure not in rescaled and (figure.y, figure.x) not in taken and figure.name not in names
+    ]
+    return [*own, *usual]
+
+
+def repeats(series: Sequence[Series], metric: str) -> list[FigureSettings]:
+    """Return the figures that would only repeat an earlier one on a rescaled axis."""
+    shown = ["round"]
+    repeated = []
+    for x in (total for total in TOTALS if total in metrics_of(series)):
+        if any(_is_rescaled(series, x, earlier) for earlier in shown):
+            repeated.append(_figure(metric, x))
+        else:
+            shown.append(x)
+    return repeated
+
+
+def caption(figure: FigureSettings, metric: str, *, over_rounds: bool) -> str:
+    if figure.caption is not None:
+        return figure.caption
+    y = figure.y or metric
+    if over_rounds:
+        return f"{words.metric_title(y)} against {words.in_sentence(words.metric_title(figure.x))}"
+    return f"Final {words.in_sentence(words.metric_title(y))} against {figure.x}"
+
+
+def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
+    known = metrics_of(series)
+    if metric not in known:
+        return
+    for key in _swept_numbers(series)[:_SWEPT_FIGURES]:
+        yield _figure(metric, key)
+    for x in ("round", *TOTALS):
+        if x in known:
+            yield _figure(metric, x)
+    for y in ("train_loss", "snr_db", "arrivals"):
+        if y in known and any(not np.isnan(one.values(run, y)).all() for one in series for run in one.runs):
+            yield _figure(y, "round")
+
+
+def _figure(y: str, x: str) -> FigureSettings:
+    name = f"{y}-{x.removeprefix('total_').replace('.', '-')}"
+    return FigureSettings.model_construct(y=y, x=x, name=name)
+
+
+def _swept_numbers(series: Sequence[Series]) -> list[str]:
+    """Return the swept settings that make a curve, those with most values first."""
+    counts = {}
+    for key in dict.fromkeys(key for one in series for key in one.runs[0].point if key != "seed"):
+        scale = scale_of([one.setting(key) for one in series if one.setting(key) is not None])
+        if scale and len(set(scale.numbers)) > 2:
+            counts[key] = len(set(scale.numbers))
+    return sorted(counts, key=lambda key: -counts[key])
+
+
+def _is_rescaled(series: Sequence[Series], x: str, earlier: str) -> bool:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = np.concatenate(
+            [one.values(run, x) / one.values(run, earlier) for one in series for run in one.runs]
+        )
+    ratios = ratios[np.isfinite(ratios)]
+    return bool(len(ratios)) and ratios.max() <= _ALIKE * ratios.min()

@@ -1,0 +1,90 @@
+"""The names of metrics and settings, and the forms of numbers, in tables and figures."""
+
+import math
+
+from airfed.analysis.finals import SHARES
+from airfed.analysis.paired import Paired
+from airfed.core.text import as_number
+
+_METRICS = {
+    "round": "Round",
+    "total_channel_uses": "Channel uses",
+    "total_time_s": "Time on the link (s)",
+    "total_energy_j": "Energy of all devices (J)",
+    "peak_power_w": "Peak power (W)",
+    "test_accuracy": "Test accuracy (%)",
+    "test_error": "Test error (%)",
+    "test_loss": "Test loss",
+    "train_loss": "Training loss",
+    "loss": "Loss on all training data",
+    "loss_gap": "Loss gap",
+    "arrivals": "Updates that arrived",
+    "snr_db": "SNR of the aggregate (dB)",
+}
+_SETTINGS = {"link.max_power": "Power limit", "link.knowledge": "Channel knowledge", "link.kind": "Scheme"}
+
+
+def metric_title(metric: str) -> str:
+    return _METRICS.get(metric, metric)
+
+
+def metric_name(metric: str) -> str:
+    """Return the name as it stands inside a sentence, without its unit."""
+    return in_sentence(metric_title(metric).partition(" (")[0])
+
+
+def setting_title(key: str, unit: str = "") -> str:
+    owner, _, last = key.rpartition(".")
+    name = _SETTINGS.get(key) or (owner.rpartition(".")[2] if last == "kind" else last)
+    name = name.replace("_", " ")
+    name = name[0].upper() + name[1:]
+    return f"{name} ({unit})" if unit else name
+
+
+def in_sentence(title: str) -> str:
+    return title if title[:2].isupper() else title[0].lower() + title[1:]
+
+
+def shown_scale(metric: str) -> int:
+    return 100 if metric in SHARES else 1
+
+
+def interval(
+    mean: float, margin: float, form: str, lowest: float = -math.inf, highest: float = math.inf
+) -> str:
+    """An interval that would pass the possible values is cut off there, and written by its ends."""
+    if math.isnan(margin):
+        return as_number(mean, form)
+    if lowest <= mean - margin and mean + margin <= highest:
+        return f"{mean:{form}} ± {margin:{form}}"
+    return f"{mean:{form}} [{max(mean - margin, lowest):{form}}, {min(mean + margin, highest):{form}}]"
+
+
+def difference(paired: Paired, form: str, scale: float = 1) -> str:
+    text = as_number(scale * paired.difference, f"+{form}")
+    if math.isnan(paired.low):
+        return text
+    return f"{text} [{scale * paired.low:{form}}, {scale * paired.high:{form}}]"
+
+
+def p_value(p: float) -> str:
+    """Three places, so that rounding never moves a value across 0.05 unseen."""
+    return "< 0.001" if p < 0.001 else as_number(p, ".3f")
+
+
+def evidence(paired: Paired, form: str, scale: float = 1, *, adjusted: bool) -> str:
+    """Return the interval and the test, for the brackets of a sentence."""
+    if math.isnan(paired.p):
+        return "one seed, so no test"
+    name = "Holm-adjusted p" if adjusted else "p"
+    p = p_value(paired.p_adjusted)
+    relation = p if p.startswith("<") else f"= {p}"
+    return (
+        f"95% interval {scale * paired.low:{form}} to {scale * paired.high:{form}}; paired t-test over "
+        f"{paired.seeds} seeds, {name} {relation}"
+    )
+
+
+def ranking(places: dict[str, int | None]) -> str:
+    ranked = sorted(((rank, name) for name, rank in places.items() if rank), key=lambda pair: pair[0])
+    return "; ".join(f"{rank}. {name}" for rank, name in ranked)

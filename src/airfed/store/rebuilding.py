@@ -1,0 +1,122 @@
+"""A run's data and network, made again from its settings."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from airfed.core.component import Surroundings
+from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.kinds import Kinds
+from airfed.core.streams import Streams, seeded
+from airfed.data.dataset import Data, Dataset, Samples
+from airfed.data.partitions import PARTITIONS
+from airfed.experiments.experiment import DATA, Experiment
+from airfed.plugins.plugin import Plugin
+from airfed.training.models import MODELS, input_type
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of a run beside its files."""
+
+    folder: Path | None = None
+    """The experiment's, where its plug-in files lie."""
+    experiment: Experiment | None = None
+    """With the user's own objects, if this process asked for the run."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A run can be pickled, and the user's objects may not be.
+        return Origin, (self.folder,)
+
+
+class NotStored(InputError):
+    """A part of the experiment was a Python object."""
+
+
+@dataclass(frozen=True)
+class Rebuilder:
+    settings: Mapping[str, Any]
+    si_settings: Mapping[str, Any]
+    origin: Origin
+
+    def dataset(self) -> Dataset:
+        import torch
+
+        dataset = copy.deepcopy(self._dataset)
+        dataset = replace(dataset, shares=self._data.split(dataset, Streams(self.settings["seed"])))
+        with contextlib.suppress(NotStored):
+            dtype = torch.empty(0, dtype=input_type(self._network(), dataset)).numpy().dtype
+            return replace(dataset, train=_cast(dataset.train, dtype), test=_cast(dataset.test, dtype))
+        return dataset
+
+    def model(self, weights: Mapping[str, np.ndarray]) -> nn.Module:
+        import torch
+
+        network = self._network()
+        try:
+            network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        except RuntimeError as error:
+            raise InputError(f"The stored weights no longer fit the model's code. {error}") from error
+        return network.eval()
+
+    def _network(self) -> nn.Module:
+        live = self.origin.experiment
+        model = live.model if live else self._component(MODELS, self.settings["model"])
+        if isinstance(model, Plugin) and model.identity()["source"] != self.settings["model"]["source"]:
+            message = (
+                f'The code of "{model.kind}" has changed since the run. Its present form gets the weights.'
+            )
+            warnings.warn(message, AirfedWarning, stacklevel=4)
+        with seeded(0):
+            return model.build(self._dataset).cpu()
+
+    @functools.cached_property
+    def _data(self) -> Data:
+        if self.origin.experiment:
+            return self.origin.experiment.data
+        table = dict(self.settings["data"])
+        if "partition" in table:
+            table["partition"] = self._component(PARTITIONS, table["partition"])
+            if isinstance(table["partition"], Plugin):
+                self._require_same_partition(table["partition"])
+        return self._component(DATA, table)
+
+    @functools.cached_property
+    def _dataset(self) -> Dataset:
+        dataset = self._data.load()
+        if dataset.digest != self.si_settings["data"]["digest"]:
+            raise InputError("The data have changed since the run, so they are not what it saw.")
+        return dataset
+
+    def _require_same_partition(self, partition: Plugin) -> None:
+        if partition.identity()["source"] != self.settings["data"]["partition"]["source"]:
+            raise InputError(
+                f'The code of "{partition.kind}" has changed since the run, so its split is not known.'
+            )
+
+    def _component(self, kinds: Kinds, stored: Mapping[str, Any]) -> Any:
+        kind = stored["kind"]
+        if kind == "arrays" or not (kind in kinds.classes or ":" in kind):
+            raise NotStored(
+                f'The {kinds.role} "{kind}" came from Python, and is not stored. Call airfed.run again and '
+                "take the run from its result; nothing is trained twice."
+            )
+        table = {key: value for key, value in stored.items() if key != "source" and value is not None}
+        folder = self.origin.folder
+        return kinds.make(table, Surroundings(folder) if folder and folder.is_dir() else None)
+
+
+def _cast(samples: Samples, dtype: np.dtype) -> Samples:
+    return Samples(samples.inputs.astype(dtype, copy=False), samples.targets)

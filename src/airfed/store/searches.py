@@ -1,0 +1,73 @@
+"""What the last search in a folder tried and found."""
+
+from typing import Any
+
+from airfed.store.folder_records import FolderRecord
+from airfed.store.records import Record
+from airfed.store.state import Status
+
+
+class Attempt(Record):
+    """One run of a search."""
+
+    step: int
+    """The place of its value on the grid."""
+    run: str
+    """The name of its identity."""
+    status: Status
+    final: float | None
+    met: bool
+    energy_j: float | None
+    peak_power_w: float | None
+    notes: list[str]
+
+
+class Walk(Record):
+    """The search on one seed."""
+
+    seed: int
+    attempts: list[Attempt]
+    error: str | None = None
+    """Of a run that failed, after which nothing is known."""
+
+    @property
+    def least(self) -> Attempt | None:
+        met = [] if self.error else [attempt for attempt in self.attempts if attempt.met]
+        return min(met, key=lambda attempt: attempt.step, default=None)
+
+
+class Trial(Record):
+    """One combination of the tuned settings, searched on the tuning seeds."""
+
+    settings: dict[str, Any]
+    walks: list[Walk]
+
+
+class Contender(Record):
+    """One case at one swept point."""
+
+    case: str | None
+    point: dict[str, Any]
+    has_setting: bool
+    """The error-free link, for one, has no power to lower."""
+    trials: list[Trial]
+    tuned: dict[str, Any]
+    walks: list[Walk]
+    settings: dict[str, Any]
+    """Every setting of one of its runs."""
+
+
+class SearchRecord(FolderRecord):
+    file_name = ".search.json"
+
+    key: str
+    values: list[Any]
+    """The grid, as it would be typed."""
+    numbers: list[float]
+    unit: str
+    is_bisected: bool
+    metric: str
+    target: float
+    baseline: str | None
+    contenders: list[Contender]
+    versions: list[dict[str, Any]]
