@@ -1,9 +1,10 @@
+import compileall
 import json
 import os
 
 import pytest
 from hypothesis import settings
-from support import TINY
+from support import ROOT, TINY, render_first_figure
 from typer.testing import CliRunner
 
 from airfed.cli.main import app
@@ -15,10 +16,51 @@ settings.register_profile("quick", max_examples=30, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    """Shorten the start of xdist's workers, and of the processes that the tests start."""
+    if hasattr(config, "workerinput"):
+        return
+    paths = str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # Under PYTHONDONTWRITEBYTECODE, each process would compile the package again.
+    compileall.compile_dir(ROOT / "src", quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Give each of two workers its start. `--dist worksteal` deals them one half of the list each.
+
+    One compiles Numba's kernels while the other tests the swarm, which needs few. The long tests come early,
+    so that the workers end together.
+    """
+
+    def take(*places):
+        taken = [item for place in places for item in items if item.nodeid.startswith(f"tests/{place}")]
+        items[:] = [item for item in items if item not in taken]
+        return taken
+
+    half = len(items) // 2
+    first = take("engine/test_workers.py", "cli/")
+    second = take("swarm/", "test_flower.py", "test_docs.py", "papers/")
+    items[:0] = first
+    items[half:half] = second
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AIRFED_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_the_disk(monkeypatch):
+    """Only a power cut could tell. The processes that the tests start do wait."""
+    monkeypatch.setattr(os, "fsync", os.fstat)
+
+
+@pytest.fixture
+def quick_report(monkeypatch):
+    """For a test of a report's text, or of a command that ends with a report."""
+    render_first_figure(monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import gzip
+import itertools
 import sys
 from pathlib import Path
 
@@ -59,6 +60,14 @@ SMALL = {
 
 def run_small(changes=None, out="out", **options):
     return airfed.run(SMALL, changes, out=out, progress=False, **options)
+
+
+def render_first_figure(patch=setattr):
+    """Let reports build all their figures but render only the first, since that takes most of their time."""
+    from airfed.report import page
+
+    embed, calls = page._embed, itertools.count()
+    patch(page, "_embed", lambda *arguments: "" if next(calls) else embed(*arguments))
 
 
 TINY = """\

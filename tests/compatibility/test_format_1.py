@@ -33,6 +33,7 @@ def stored_files():
     return {path: path.read_bytes() for path in Path("store/runs").glob("[!.]*/*")}
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_every_run_opens_whole_and_nothing_is_written():
     before = stored_files()
 

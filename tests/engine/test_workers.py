@@ -42,11 +42,21 @@ def choose(candidates, fate):
 """
 COMMAND = """
 import signal, sys
+import airfed
 from airfed.cli.main import app
 from airfed.engine import driver
 # Tests that run as a background job would hand down an ignored Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 driver.CHECKPOINT_SECONDS = 0
+write_report = airfed.Results.write_report
+
+def with_one_figure(results):
+    from airfed.report import page
+    figures = page._figures
+    page._figures = lambda *arguments: [next(figures(*arguments))]
+    return write_report(results)
+
+airfed.Results.write_report = with_one_figure
 app(sys.argv[1:])
 """
 
@@ -207,8 +217,11 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_same_bits(sweep, monkeypatch)
     from ray.cluster_utils import Cluster
 
     monkeypatch.setenv("SLOW", "0.05")
+    # By default Ray takes a quarter of a minute to call a node dead. A slow node keeps its time to answer.
+    checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}
+    head = {"num_cpus": 1, "include_dashboard": False, "_system_config": checks}
     with cluster.no_cloud_lookup():
-        nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+        nodes = Cluster(initialize_head=True, head_node_args=head)
         doomed = nodes.add_node(num_cpus=1)
     try:
         process = start(sweep[0], f"--ray={nodes.address}")

@@ -13,6 +13,7 @@ from airfed.links.catalogue import LINKS
 from airfed.radio.fading import ReferencePort
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_after_a_correction_old_runs_are_marked_and_neither_reused_nor_pooled(monkeypatch):
     old = run_small({"sweep.seed": [0, 1]}).runs
     untouched = run_small({"link": "ideal"}).runs[0]

@@ -110,6 +110,7 @@ def test_a_broken_plugin_gets_a_message_or_its_own_traceback(tiny, cli, source, 
     assert ("Traceback" in result.stderr or "SyntaxError" in result.stderr) == (status == 1)
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_what_a_plugin_prints_stays_out_of_the_json(tiny, cli_json):
     Path("mine.py").write_text(f"print('hello')\n{RULE}")
 

@@ -147,6 +147,7 @@ def test_uavs_closer_than_the_airframes_span_are_not_feasible(rotors, span):
     assert overlapping["violated"][0].startswith("follower 1: separation from the leader")
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_followers_that_would_collide_still_fly_with_a_warning(cli, cli_json):
     setting = "link.followers.2.position=[-30.1, 8]"
 
