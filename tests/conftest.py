@@ -11,6 +11,8 @@ from airfed.cli.main import app
 from airfed.engine.cluster import LOOPBACK_ONLY
 
 os.environ.update(LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+# At their usual low priority, Ray's workers would wait for the tests that run beside them.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

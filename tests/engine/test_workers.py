@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TINY, numbers
+from support import SMALL, TINY, numbers
 
 import airfed
 from airfed.engine import cluster, driver
@@ -152,14 +152,14 @@ def test_two_commands_on_one_folder_share_the_work(sweep):
     assert all_numbers(run(sweep[0])) == sweep[1]
 
 
-def test_a_failed_run_or_a_dead_worker_does_not_stop_the_rest(tiny):
+def test_a_failed_run_or_a_dead_worker_does_not_stop_the_rest():
     Path("fates.py").write_text(FATES)
     fates = {
         "link.port_rule": "fates:choose",
         "sweep.link.port_rule.fate": ["dies", "raises", "dies once", "ok"],
     }
 
-    dies, raises, once, fine = run(tiny, fates, workers=2).runs
+    dies, raises, once, fine = run(SMALL, fates, workers=2).runs
 
     assert (dies.status, raises.status) == ("failed", "failed")
     assert "worker died" in dies.error

@@ -66,7 +66,10 @@ def report_after(some_commands):
 def test_a_report_does_not_depend_on_the_order_of_the_commands(orders):
     first, second = orders
 
-    assert report_after(first) == report_after(second or first[::-1]) == report_after(first[::-1])
+    reversed_ = report_after(first[::-1])
+
+    assert report_after(first) == reversed_
+    assert second in (None, first, first[::-1]) or report_after(second) == reversed_
 
 
 @pytest.mark.parametrize("rounds", [[2, 3, 4, 6], [6, 4, 3, 2], [3, 6, 2, 4]])
