@@ -24,6 +24,8 @@ def pytest_configure(config):
         return
     paths = str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # Idle threads of OpenMP and OpenBLAS would spin on the core of the other worker.
+    os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
     # Under PYTHONDONTWRITEBYTECODE, each process would compile the package again.
     compileall.compile_dir(ROOT / "src", quiet=2)
 
