@@ -1,7 +1,6 @@
 """What several test files share."""
 
 import gzip
-import itertools
 import sys
 from pathlib import Path
 
@@ -58,16 +57,54 @@ SMALL = {
 """An experiment whose rounds take a millisecond."""
 
 
+_POINTS = np.random.default_rng(0).normal(size=(600, 6))
+CLASSES = {
+    "rounds": 6,
+    "data": {"kind": "arrays", "train": (_POINTS, _POINTS[:, :3].argmax(axis=1)), "devices": 4},
+    "model": "linear",
+    "training": {"local_steps": 1, "batch_size": 32, "learning_rate": 0.5},
+    "link": {"kind": "over-the-air", "max_power": "-20 dBm", "subcarriers": 4, "threshold": 0.1},
+}
+"""As quick, with an accuracy."""
+
+
+def run_classes(changes=None, out="out", **options):
+    return airfed.run(CLASSES, changes, out=out, progress=False, **options)
+
+
+def stored_folders(out="out"):
+    return sorted(path.name for path in Path(out, "runs").glob("[!.]*"))
+
+
+def invented(finals, metric="test_accuracy", point=None):
+    """Return results with these final values, by case and seed. A status stands for a run that has none."""
+    runs = []
+    for number, (case, values) in enumerate(finals.items()):
+        for seed, value in enumerate(values):
+            status = value if isinstance(value, str) else "completed"
+            settings = {"seed": seed, "rounds": 1, "link": {"kind": "ideal"}, "training": {}}
+            rows = [{"round": 1, metric: value if status == "completed" else None, "seconds": 1.0}]
+            fields = (point or {}, status, 1, settings, settings, rows, {}, [], None, None)
+            runs.append(airfed.Run(Path(f"{case}{seed}"), *fields, case=case, _case_number=number))
+    return airfed.Results(runs, Path())
+
+
 def run_small(changes=None, out="out", **options):
     return airfed.run(SMALL, changes, out=out, progress=False, **options)
 
 
 def render_first_figure(patch=setattr):
     """Let reports build all their figures but render only the first, since that takes most of their time."""
-    from airfed.report import page
+    from airfed.report import style
 
-    embed, calls = page._embed, itertools.count()
-    patch(page, "_embed", lambda *arguments: "" if next(calls) else embed(*arguments))
+    save, pictures = style.save, []
+
+    def save_first(*arguments):
+        if not pictures:
+            pictures.append(save(*arguments))
+        return pictures[0]
+
+    patch(style, "save", save_first)
 
 
 TINY = """\

@@ -11,6 +11,7 @@ import airfed
 from airfed.links.ideal import Ideal
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_the_quickstart_shows_the_papers_headline(cli_json):
     fixed, fluid = cli_json("run", "quickstart")
 
@@ -18,7 +19,7 @@ def test_the_quickstart_shows_the_papers_headline(cli_json):
     assert fixed["rounds"] < 40
     assert (fluid["status"], fluid["rounds"]) == ("completed", 40)
     assert fluid["final"]["test_accuracy"] > 0.9
-    assert set(fluid) == {"point", "status", "rounds", "final", "seconds_per_round", "folder"}
+    assert set(fluid) == {"case", "point", "status", "rounds", "final", "seconds_per_round", "folder"}
     assert Path("results/quickstart/report.html").exists()
 
 
@@ -30,6 +31,7 @@ def test_each_round_is_recorded_and_the_last_is_evaluated(tiny):
     assert metrics.dropna(subset="test_accuracy")["round"].tolist() == [2, 4, 5]
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_a_diverged_run_stops_early_and_is_a_result(cli_json, tiny):
     (run,) = cli_json("run", tiny, "--set", "link.max_power=-90 dBm", "--set", "rounds=50")
 
@@ -38,6 +40,7 @@ def test_a_diverged_run_stops_early_and_is_a_result(cli_json, tiny):
     assert run["final"] == {"test_accuracy": None, "test_loss": None}
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_a_failed_run_stops_no_other_and_is_tried_again(cli_json, tiny, monkeypatch):
     sweep = 'sweep.link=["ideal", {kind="over-the-air", max_power="1 W"}]'
     with monkeypatch.context() as patch:
@@ -49,6 +52,7 @@ def test_a_failed_run_stops_no_other_and_is_tried_again(cli_json, tiny, monkeypa
     assert [run["status"] for run in cli_json("run", tiny, "--set", sweep)] == ["completed"] * 2
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_init_writes_a_copy_that_runs_and_never_overwrites(cli):
     assert cli("init", "quickstart").exit_code == 0
     assert "ports = 10" in cli("run", "quickstart.toml", "--set", "rounds=1").stdout
@@ -139,6 +143,7 @@ def test_a_mix_up_of_settings_and_sweeps_is_given_its_cure(cli, setting, cure):
     assert cure in result.stderr
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_a_model_that_explodes_in_its_last_round_has_diverged(tiny, cli_json):
     [run] = cli_json("run", tiny, "--set", "rounds=1", "--set", "link.max_power=-120 dBm")
 
@@ -153,13 +158,15 @@ def test_a_users_own_files_are_not_overwritten(tiny, cli, tmp_path):
     assert (result.exit_code, (tmp_path / "metrics.csv").read_text()) == (2, "mine")
 
 
+@pytest.mark.usefixtures("quick_report")
 def test_a_link_that_truncates_everything_says_so(tiny, cli):
     assert "were truncated" in cli("run", tiny, "--set", "link.threshold=10.").stderr
 
 
 def test_a_second_run_in_a_new_folder_compiles_nothing():
     def log(out):
-        command = [sys.executable, "-m", "airfed", "run", "quickstart", "--set=rounds=1", "--out", out]
+        script = f"import airfed; airfed.run('quickstart', dict(rounds=1), out={out!r})"
+        command = [sys.executable, "-c", script]
         done = subprocess.run(
             command, capture_output=True, text=True, env=os.environ | {"NUMBA_DEBUG_CACHE": "1"}
         )

@@ -51,9 +51,10 @@ driver.CHECKPOINT_SECONDS = 0
 write_report = airfed.Results.write_report
 
 def with_one_figure(results):
-    from airfed.report import page
-    figures = page._figures
-    page._figures = lambda *arguments: [next(figures(*arguments))]
+    from airfed.report import gallery
+    choose = gallery.choose
+    gallery.choose = lambda *arguments: choose(*arguments)[:1]
+    gallery.repeats = lambda *arguments: []
     return write_report(results)
 
 airfed.Results.write_report = with_one_figure
@@ -210,6 +211,16 @@ def test_a_local_ray_cluster_gives_the_same_bits(sweep):
     pytest.importorskip("ray")
 
     assert all_numbers(run(sweep[0], ray="local")) == sweep[1]
+
+
+def test_a_search_on_ray_finds_the_same():
+    pytest.importorskip("ray")
+    settings = {"lowest": "link.max_power", "between": ["-60 dBm", "0 dBm"], "step": "20 dB", "target": 300.0}
+    experiment = SMALL | {"search": settings, "sweep": {"seed": [0, 1]}}
+
+    on_ray = airfed.search(experiment, out="ray", ray="local", workers=1, progress=False)
+
+    assert on_ray.attempts().equals(airfed.search(experiment, out="here", progress=False).attempts())
 
 
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_bits(sweep, monkeypatch):

@@ -51,7 +51,7 @@ def test_a_browser_shows_the_report_and_runs_nothing(labelled, tmp_path):
 
     assert "<title>out · airfed</title>" in shown
     assert "name = &lt;script&gt;" in shown
-    assert len(re.findall(r'<img [^>]*src="data:image/png', shown)) >= 4
+    assert len(re.findall(r'<img [^>]*src="data:image/png', shown)) >= 3
     assert not re.search(r'(src|href)="(https?:)?//', shown)
 
 

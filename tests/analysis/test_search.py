@@ -1,0 +1,264 @@
+"""The search, held to a full grid and to links whose least value is known."""
+
+import math
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support import SMALL, TINY, run_small, stored_folders
+
+import airfed
+from airfed import extend
+from airfed.analysis.stepping import Stepper
+from airfed.engine.progress import Bars
+from airfed.experiments.search import read_search
+
+SEARCH = {"lowest": "link.max_power", "between": ["-70 dBm", "10 dBm"], "step": "1 dB", "target": 300.0}
+
+
+class Gate(extend.RadioLink):
+    """Is error-free from `needs` dBm, plus the seed's last digit, up to `until`. Else it delivers nothing."""
+
+    needs: int = -40
+    until: int = 99
+
+    def aggregate(self, updates, weights, round_):
+        power = round(10 * math.log10(self.max_power) + 30)
+        if power == self.until == -30:
+            raise KeyError("my mistake")
+        is_open = self.needs + round_.streams.seed % 10 <= power <= self.until
+        metrics = {"energy_j": 3 * self.max_power, "peak_power_w": (1 + round_.index) * self.max_power}
+        return extend.Delivery(is_open * (weights @ updates), weights > 0, metrics)
+
+
+def search(changes=None, out="out", **options):
+    return airfed.search(SMALL | {"search": SEARCH}, changes, out=out, progress=False, **options)
+
+
+def gates(cases, changes=None, **options):
+    [ideal] = run_small({"link": "ideal"}, out="ideal").runs
+    shared = {"link.kind": Gate, "search.target": 1.01 * ideal.final["loss_gap"], "sweep.seed": [0, 1, 2]}
+    return search(shared | {"cases": cases} | (changes or {}), **options)
+
+
+def walk(stepper, meets):
+    met = {}
+    while (step := stepper.next_step(met)) is not None:
+        bound = stepper.steps_left(met)
+        met[step] = meets(step)
+        assert stepper.steps_left(met) < bound
+    return met
+
+
+@pytest.mark.parametrize("least", range(82))
+def test_80_db_take_at_most_9_runs_and_confirm_the_step_below(least):
+    met = walk(Stepper(81, bisects=True), lambda step: step >= least)
+
+    assert len(met) <= 9
+    assert (least == 81 or met[least]) and (least == 0 or not met[least - 1])
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=40), st.booleans())
+def test_whatever_the_runs_do_the_answer_meets_the_target_and_the_step_below_does_not(outcomes, bisects):
+    met = walk(Stepper(len(outcomes), bisects), outcomes.__getitem__)
+
+    least = min((step for step in met if met[step]), default=None)
+    assert not least or not met[least - 1]
+    assert bisects or least == (outcomes.index(True) if any(outcomes) else None)
+
+
+def test_the_search_agrees_with_a_full_grid_and_reuses_its_runs():
+    shared = {"cases": {"Peak": {}, "Tight": {"link.kind": "tight-scaling"}}, "link.threshold": 0.3}
+    shared["sweep.seed"] = [0, 1]
+    powers = [f"{power} dBm" for power in range(-70, 11, 4)]
+    grid = run_small(shared | {"sweep.link.max_power": powers})
+    finals = grid.summary().query("status == 'completed'")
+    target = 1.5 * finals["loss_gap"].iloc[-1]
+    before = stored_folders()
+
+    table = search(shared | {"search.step": "4 dB", "search.target": target}).table().set_index("case")
+
+    assert stored_folders() == before
+    least = finals[finals["loss_gap"] <= target].groupby(["case", "seed"]).first()
+    assert len(least) == 4 and least["link.max_power"].nunique() > 1
+    for case, row in table.iterrows():
+        assert row["by_seed"] == {str(seed): power for seed, power in least["link.max_power"][case].items()}
+        metrics = grid.metrics().set_index("run")
+        spent = [metrics.loc[Path(folder).name, "energy_j"].sum() for folder in least["folder"][case]]
+        assert row["energy_j"] == pytest.approx(sum(spent) / 2, rel=1e-9, abs=0)
+    assert len(airfed.load_results("out").compare("Peak")) == len(powers)
+
+
+def test_the_means_the_energy_and_the_gap_follow_from_the_seeds():
+    found = gates({"Base": {}, "Ours": {"link.needs": -50}})
+
+    base, ours = found.table().to_dict("records")
+
+    assert base["by_seed"] == {"0": "-40 dBm", "1": "-39 dBm", "2": "-38 dBm"} and base["runs"] <= 27
+    assert (base["low"], base["high"]) == pytest.approx(stats.t.interval(0.95, 2, -39, 1 / math.sqrt(3)))
+    watts = (1e-7 + 10**-6.9 + 10**-6.8) / 3
+    assert (base["energy_j"], base["peak_power_w"]) == pytest.approx((12 * watts, 4 * watts), rel=1e-9, abs=0)
+    assert (ours["gap"], ours["energy_gap"], ours["rank"]) == pytest.approx((-10, -10, 1))
+    # All seeds agree, but the grid alone leaves a deviation of 1/√6 dB.
+    assert ours["gap_high"] == pytest.approx(-10 + stats.t.ppf(0.975, 2) / math.sqrt(18))
+    assert "Ours needs a power limit of -49.0 dBm, 10.0 dB less than Base" in found.verdict()
+    assert airfed.load_search("out").table().equals(found.table())
+
+
+def test_each_case_is_tuned_over_its_own_list_on_other_seeds():
+    cases = {
+        "Shared": {"link.needs": 0},
+        "Own": {"tune": {"link.needs": [-20, -25, -22]}},
+        "Also own": {"search": {"tune": {"link": {"needs": [-10]}}}},
+        "Untuned": {"tune": {}},
+        "Error-free": {"link": "ideal"},
+    }
+
+    found = gates(cases, {"search.tune": {"link.needs": [-30, -45, -60]}})
+
+    table, attempts = found.table(), found.attempts()
+    assert [tuned.get("link.needs") for tuned in table["tuned"]] == [-60, -25, -10, None, None]
+    assert list(table["mean"][:4]) == [-59, -24, -9, -39] and table["runs"][4] == 3
+    assert attempts.groupby("stage")["seed"].agg(set).to_dict() == {"tuning": {10**6}, "reported": {0, 1, 2}}
+    assert any(note.startswith("Shared: the best link.needs, -60, lies at an end") for note in found.notes)
+    assert math.isnan(table["rank"][4]) and math.isnan(table["gap"][4])
+
+
+def test_a_seed_past_either_end_is_marked_and_gives_no_gap():
+    found = gates({"Base": {}, "Easy": {"link.needs": -71}, "Hard": {"link.needs": 9}})
+
+    _, easy, hard = found.table().to_dict("records")
+
+    assert (easy["at_bottom"], easy["by_seed"]["2"]) == (["0", "1"], "-69 dBm")
+    assert hard["by_seed"] == {"0": "9 dBm", "1": "10 dBm", "2": None}
+    assert all(map(math.isnan, (easy["gap"], hard["gap"], hard["mean"], hard["energy_j"], hard["rank"])))
+    assert list(found.table(as_text=True).iloc[1:, 2]) == ["≤ -69.7", "reached by 2 of 3"]
+
+
+@pytest.mark.parametrize(("needs", "until", "least"), [(-40, -10, "-40 dBm"), (-99, -60, "-70 dBm")])
+def test_runs_that_contradict_more_is_better_are_told(needs, until, least):
+    with pytest.warns(airfed.AirfedWarning, match="more is not always better"):
+        found = gates({"Window": {"link.needs": needs, "link.until": until}}, {"sweep.seed": [0]})
+
+    assert (found.table()["by_seed"][0], found.table()["contradicted"][0]) == ({"0": least}, ["0"])
+
+
+def test_a_failed_run_is_never_taken_for_a_miss():
+    found = gates({"Base": {}, "Broken": {"link.until": -30}}, {"sweep.seed": [0]})
+
+    base, broken = found.table().to_dict("records")
+
+    assert (base["mean"], broken["failed"], broken["runs"]) == (-40, ["0"], 1)
+    assert "my mistake" in found.errors[0]
+
+
+@pytest.mark.parametrize("listed", [{"values": [1, 2, 3, 4, 5, 6]}, {"between": [1, 6], "step": 1}])
+def test_whole_numbers_are_tried_from_the_first_on(listed):
+    [run] = run_small({"link": "ideal"}, out="ideal").runs
+    settings = {"lowest": "rounds", "target": 1.001 * run.rows[2]["loss_gap"]} | listed
+
+    found = search({"link": "ideal", "search": settings})
+
+    assert list(found.attempts()["rounds"]) == [1, 2, 3] and found.table()["by_seed"][0] == {"0": 3}
+
+
+def test_a_stopped_search_goes_on_and_workers_find_the_same(monkeypatch):
+    changes = {"sweep": {"seed": [0, 1], "link.threshold": [0.1, 0.3]}, "search.step": "8 dB"}
+    finished = Bars.finished
+
+    def stop_at_the_seventh(bars, job):
+        if job == 6:
+            raise KeyboardInterrupt
+        finished(bars, job)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Bars, "finished", stop_at_the_seventh)
+        search(changes)
+    stored = {path: path.stat().st_mtime_ns for path in Path("out/runs").glob("*/metrics.jsonl")}
+
+    resumed = search(changes)
+
+    assert len(stored) == 7 and all(path.stat().st_mtime_ns == time for path, time in stored.items())
+    assert resumed.attempts().equals(search(changes, "other", workers=2).attempts())
+
+
+def test_an_edit_of_a_plug_in_does_not_reach_a_search_that_is_under_way(monkeypatch):
+    Path("mine.py").write_text("def choose(candidates):\n    return candidates.cost.argmin(axis=2)\n")
+    monkeypatch.setattr(Bars, "finished", lambda *_: Path("mine.py").write_text("broken"))
+
+    found = search({"link.port_rule": "mine:choose", "search.step": "20 dB"})
+
+    assert not found.errors and found.table()["runs"][0] > 1
+
+
+@pytest.mark.parametrize(
+    ("between", "step", "values"),
+    [
+        (["1 mW", "10 dBm"], "4 dB", ["0 dBm", "4 dBm", "8 dBm", "10 dBm"]),
+        (["-0.3 dBm", "0.1 dBm"], "0.1 dB", ["-0.3 dBm", "-0.2 dBm", "-0.1 dBm", "0 dBm", "0.1 dBm"]),
+        (["0.1 W", "0.3 W"], "100 mW", ["0.1 W", "0.2 W", "0.3 W"]),
+        (["1 mW", "0.1 W"], "10 dB", ["0 dBm", "10 dBm", "20 dBm"]),
+        ([0.1, 0.4], 0.1, [0.1, 0.2, 0.3, 0.4]),
+    ],
+)
+def test_the_grid_holds_the_values_that_one_would_type(between, step, values):
+    assert read_search(SEARCH | {"between": between, "step": step}).grid().values == values
+
+
+SEARCHED = """
+[cases]
+A = {}
+B = { link.kind = "broadband" }
+
+[search]
+lowest = "link.max_power"
+between = ["-70 dBm", "10 dBm"]
+step = "1 dB"
+target = 0.9
+"""
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--baseline=C", 'baseline "C" is not a case'),
+        ("--set=search.baseline=C", 'baseline "C" is not a case'),
+        ("--set=search.target=90", "accuracy up to 1"),
+        ("--set=search.target=0", "search.target = 0"),
+        ("--set=search.target=90%", "search.target"),
+        ("--set=search.lowest=link.max_pwr", 'Did you mean "max_power"'),
+        ("--set=search.lowest=seed", "cannot be searched"),
+        ('--set=search.between=["10 dBm", "-70 dBm"]', "must rise"),
+        ('--set=search.between=["-70 dBm"]', "two ends"),
+        ('--set=search.between=["-70 dBm", "1 Hz"]', "like quantities"),
+        ("--set=search.between=[-70, 10]", "plain number"),
+        ("--set=search.step=1", '"1 dB"'),
+        ("--set=search.step=1 dBm", '"1 dB"'),
+        ("--set=search.step=0 dB", "above zero"),
+        ("--set=search.step=100 dB", "wider than the range"),
+        ("--set=search.step=1e-9 dB", "limit of 10,000"),
+        ("--set=search.values=[1, 2]", "cannot stand beside"),
+        ('--set=search={lowest="link.channel.ports", values=[1, 9999], target=0.9}', "limit of 2,000"),
+        ('--set=search={lowest="data.devices", values=[2, 9000], target=0.9}', "data.devices"),
+        ("--set=search.tune.link.treshold=[0.1, 0.2]", 'Did you mean "threshold"'),
+        ("--set=search.tune.link.threshold=[0.1, -1]", "link.threshold = -1"),
+        ("--set=search.tune.link.threshold=0.1", "must be a list"),
+        ('--set=search.tune.link.max_power=["1 W"]', "cannot be tuned"),
+        ('--set=cases.B.tune={"link.bits"=[1, 2]}', "own tune lists it"),
+        ("--set=cases.B.link.max_power=1 W", "which is searched"),
+        ("--set=cases.C.rounds=1", 'no case "C"'),
+        ('--set=sweep.link.max_power=["1 W"]', "both searched and swept"),
+        ("--set=sweep.seed=[0, 1000000]", "both reported and among"),
+        ("--set=sweep.seed=[0, -1]", "seed = -1"),
+        ("--set=search.low=1", "search.low is not a setting"),
+    ],
+)
+def test_a_bad_search_is_refused_before_any_run(tiny, cli, option, cause):
+    tiny.write_text(TINY + SEARCHED)
+
+    result = cli("search", tiny, "--out=out", option)
+
+    assert result.exit_code == 2 and cause in result.stderr, result.stderr
+    assert not Path("out").exists()

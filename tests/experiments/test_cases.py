@@ -1,0 +1,150 @@
+"""Cases share what they do not name, and their names are labels alone."""
+
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+from support import CLASSES, TINY, run_classes, stored_folders
+
+import airfed
+from airfed.experiments.sweep import expand
+
+CASES = {
+    "Zed": {},
+    "Broadband": {"link": {"kind": "broadband", "threshold": 0.3}},
+    "Error-free": {"link": "ideal"},
+}
+POWERS = {"sweep.link.max_power": ["-20 dBm", "-10 dBm"]}
+
+
+def points(cases, overrides=None):
+    return expand(CLASSES | {"cases": cases}, overrides or {}, "mine.toml", Path())
+
+
+def test_a_case_is_laid_over_the_rest_key_by_key_and_a_bare_name_replaces_a_table():
+    shared = {"link.channel": {"kind": "jakes", "ports": 8}}
+    cases = CASES | {"Dotted": {"link.channel.aperture": 2.0}}
+
+    plain, broadband, ideal, dotted = (point.experiment.link for point in points(cases, shared))
+
+    assert (broadband.kind, broadband.threshold, plain.threshold) == ("broadband", 0.3, 0.1)
+    assert broadband.channel == plain.channel and broadband.max_power == plain.max_power
+    assert (dotted.channel.kind, dotted.channel.ports, dotted.channel.aperture) == ("jakes", 8, 2)
+    assert ideal.kind == "ideal"
+
+
+def test_a_case_without_the_swept_setting_is_one_run_at_every_point():
+    with warnings.catch_warnings(action="error", category=airfed.AirfedWarning):
+        results = run_classes({"cases": CASES} | POWERS)
+
+    for summary in (results.summary(), airfed.load_results("out").summary()):
+        assert list(summary["case"]) == [name for name in CASES for _ in range(2)]
+        assert list(summary["link.max_power"]) == ["-20 dBm", "-10 dBm"] * 3
+    assert len(stored_folders()) == 5
+
+
+def test_a_swept_key_reaches_into_a_table_that_a_case_has_replaced():
+    with pytest.warns(airfed.AirfedWarning, match='cases."COTAF".link replaces that table whole.*threshold'):
+        found = points({"COTAF": {"link": "cotaf"}}, POWERS)
+
+    assert [point.experiment.link.max_power.text for point in found] == ["-20 dBm", "-10 dBm"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ({"sweep.link.threshold": [0.01, 0.02]}, "sets its own link.threshold"),
+        ({"link.threshold": 0.01}, "keeps its own link.threshold"),
+    ],
+)
+def test_a_case_prevails_and_says_so(overrides, words):
+    with pytest.warns(airfed.AirfedWarning, match=words):
+        found = points(CASES, overrides)
+
+    assert {one.experiment.link.threshold for one in found if one.case == "Broadband"} == {0.3}
+
+
+def test_one_case_can_be_changed_or_added_from_the_command_line():
+    cases = {"Ours v1.2": {"link.threshold": 0.2, "rounds": 3}}
+
+    changed, added = points(cases, {'cases."Ours v1.2".link.threshold': 0.5, "cases.New": {"rounds": 2}})
+
+    assert (changed.experiment.link.threshold, changed.experiment.rounds) == (0.5, 3)
+    assert (added.case, added.experiment.rounds) == ("New", 2)
+
+
+def test_a_name_is_no_part_of_a_run():
+    run_classes()
+    before = stored_folders()
+
+    run_classes({"cases": {"Old": {}}})
+    run_classes({"cases": {"New": {}, "Twin": {}}})
+
+    assert stored_folders() == before
+    assert list(airfed.load_results("out").table()["series"]) == ["New", "Twin"]
+
+
+def test_later_seeds_join_a_case_but_the_runs_of_its_former_settings_do_not():
+    run_classes({"cases": CASES, "sweep.seed": [0, 1]})
+    run_classes({"cases": CASES, "sweep.seed": [2, 3], "cases.Broadband.link.threshold": 0.5})
+
+    with pytest.warns(airfed.AirfedWarning, match="2 stored runs outside the cases"):
+        compared = airfed.load_results("out").compare("Zed")
+
+    assert dict(zip(compared["case"], compared["seeds"], strict=True)) == {"Broadband": 2, "Error-free": 4}
+
+
+def test_the_cases_move_with_their_folder_and_their_damage_costs_no_run():
+    run_classes({"cases": CASES})
+    shutil.move("out", "moved")
+    assert [run.case for run in airfed.load_results("moved").runs] == list(CASES)
+    layout = Path("moved/runs/.layout.json")
+    layout.write_text(layout.read_text().replace("Zed", "Abc"))
+
+    with pytest.warns(airfed.AirfedWarning, match="damaged"):
+        assert [run.case for run in airfed.load_results("moved").runs] == [None] * 3
+
+
+def test_link_and_design_take_cases(tiny, cli_json):
+    tiny.write_text(TINY + '[cases]\nZ = {}\nIdeal = { link = "ideal" }\nA = { link.channel.ports = 1 }\n')
+    swarms = '--set=cases={Even={link.allocation="even-split"}, Ideal={link="ideal"}}'
+
+    four, one = cli_json("link", tiny, "--symbols=300", "--out=figures")
+    [design] = cli_json("design", "swarm", swarms)
+
+    assert (four["case"], one["case"], one["point"], design["case"]) == ("Z", "A", {}, "Even")
+    assert four["inversion_cost"] < one["inversion_cost"]
+    assert cli_json("link", tiny, "--symbols=10", "--set=cases={}")[0]["case"] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[cases]\nA = { link.treshold = 0.1 }", 'case "A"): link.treshold is not a setting'),
+        ('[cases]\nA = "ideal"', "must be a table of changes"),
+        ('[[cases]]\nname = "A"', "must be a table of names"),
+        ('[cases]\n" " = {}', "needs a name"),
+        ("[cases]\nA = { seed = 1 }", "cannot be paired"),
+        ("[cases]\nA = { sweep.rounds = [1] }", "share the sweep"),
+        ('[cases]\nA = { link.kind = "ideal" }', "replaces that table whole"),
+        ('[cases]\nA = { link.threshold = 1, "link.threshold" = 2 }', "twice"),
+        ('[cases]\nA = {}\n[sweep]\n"link.treshold" = [1]', 'Did you mean "threshold"'),
+        ("[cases]\nA = { rounds = 1 }\n[sweep]\nrounds = [1, 2]", "no effect on any case"),
+        ('[cases]\nA = {}\nB = { model = "cifar-cnn" }', 'case "B"'),
+        ('[cases]\nOurs = {}\n[[figure]]\norder = ["ours"]', 'Did you mean "Ours"'),
+        ('[[figure]]\nx = "link.max_pwr"', 'Did you mean "link.max_power"'),
+        ('[[figure]]\nlines = "case"', "no [cases]"),
+        ('[figure]\ny = "test_loss"', "[[figure]]"),
+        ('[[figure]]\nname = "../up"', "names a file"),
+        ('[[figure]]\ncolours = { A = "reddish" }', "is not a colour"),
+        ("[[figure]]\nxlabel = '$\\oops$'", "mathematics"),
+    ],
+)
+def test_a_bad_case_or_figure_is_refused_before_any_run(tiny, cli, text, cause):
+    tiny.write_text(TINY + text)
+
+    result = cli("run", tiny, "--out=out")
+
+    assert result.exit_code == 2 and cause in result.stderr, result.stderr
+    assert not Path("out").exists()
