@@ -54,7 +54,7 @@ def walk(stepper, meets):
 
 @pytest.mark.parametrize("least", range(82))
 def test_80_db_take_at_most_9_runs_and_confirm_the_step_below(least):
-    met = walk(Stepper(81, bisects=True), lambda step: step >= least)
+    met = walk(Stepper(range(81), bisects=True), lambda step: step >= least)
 
     assert len(met) <= 9
     assert (least == 81 or met[least]) and (least == 0 or not met[least - 1])
@@ -62,7 +62,7 @@ def test_80_db_take_at_most_9_runs_and_confirm_the_step_below(least):
 
 @given(st.lists(st.booleans(), min_size=1, max_size=40), st.booleans())
 def test_whatever_the_runs_do_the_answer_meets_the_target_and_the_step_below_does_not(outcomes, bisects):
-    met = walk(Stepper(len(outcomes), bisects), outcomes.__getitem__)
+    met = walk(Stepper(range(len(outcomes)), bisects), outcomes.__getitem__)
 
     least = min((step for step in met if met[step]), default=None)
     assert not least or not met[least - 1]
@@ -73,7 +73,8 @@ def test_the_search_agrees_with_a_full_grid_and_reuses_its_runs():
     shared = {"cases": {"Peak": {}, "Tight": {"link.kind": "tight-scaling"}}, "link.threshold": 0.3}
     shared["sweep.seed"] = [0, 1]
     powers = [f"{power} dBm" for power in range(-70, 11, 4)]
-    grid = run_small(shared | {"sweep.link.max_power": powers})
+    shared["sweep.link.max_power"] = powers
+    grid = run_small(shared)
     finals = grid.summary().query("status == 'completed'")
     target = 1.5 * finals["loss_gap"].iloc[-1]
     before = stored_folders()
@@ -143,6 +144,22 @@ def test_runs_that_contradict_more_is_better_are_told(needs, until, least):
         found = gates({"Window": {"link.needs": needs, "link.until": until}}, {"sweep.seed": [0]})
 
     assert (found.table()["by_seed"][0], found.table()["contradicted"][0]) == ({"0": least}, ["0"])
+
+
+def test_a_case_that_learns_only_in_a_window_can_have_a_range_of_its_own():
+    window = {"link.needs": -50, "link.until": -42}
+    cases = {"Narrow": window | {"search.between": ["-60 dBm", "-44 dBm"]}}
+    cases["Too high"] = window | {"search": {"between": ["-45 dBm", "-44 dBm"]}}
+
+    found = gates(cases)
+
+    assert list(found.table()["mean"]) == [-49, -45] and found.table()["at_bottom"][1] == ["0", "1", "2"]
+    assert found.attempts()["number"].between(-60, -44).all()
+
+
+def test_a_top_that_does_worse_is_told_although_no_run_met_the_target():
+    with pytest.warns(airfed.AirfedWarning, match="the top did worse"):
+        gates({"Window": {"link.until": -10}}, {"sweep.seed": [0], "search.target": 1e-9})
 
 
 def test_a_failed_run_is_never_taken_for_a_miss():
@@ -248,8 +265,9 @@ target = 0.9
         ('--set=search.tune.link.max_power=["1 W"]', "cannot be tuned"),
         ('--set=cases.B.tune={"link.bits"=[1, 2]}', "own tune lists it"),
         ("--set=cases.B.link.max_power=1 W", "which is searched"),
+        ('--set=cases.B.search.between=["-80 dBm", "0 dBm"]', "own grid"),
+        ("--set=cases.B.search.target=0.5", "share the search"),
         ("--set=cases.C.rounds=1", 'no case "C"'),
-        ('--set=sweep.link.max_power=["1 W"]', "both searched and swept"),
         ("--set=sweep.seed=[0, 1000000]", "both reported and among"),
         ("--set=sweep.seed=[0, -1]", "seed = -1"),
         ("--set=search.low=1", "search.low is not a setting"),

@@ -13,7 +13,11 @@ from airfed.analysis.intervals import mean_and_margin
 from airfed.analysis.labels import joined, point_traits
 from airfed.analysis.paired import Paired, paired_test, ranks, with_holm
 from airfed.core.units import to_decibels
-from airfed.store.searches import Attempt, Contender, SearchRecord
+from airfed.store.searches import Attempt, Contender, SearchRecord, Walk
+
+# Our choices, well past how much runs differ by chance.
+_CLEARLY_LESS_ACCURATE = 0.1
+_CLEARLY_MORE_LOSS = 2
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Need:
 
     @property
     def at_bottom(self) -> list[int]:
-        return [seed for seed, attempt in self.reached.items() if attempt.step == 0]
+        return [seed for seed, attempt in self.reached.items() if attempt.step == self.contender.bottom]
 
     @property
     def is_bound(self) -> bool:
@@ -145,6 +149,21 @@ def _rounding(record: SearchRecord) -> float:
 
 def _in_decibels(energies: dict[int, float]) -> dict[int, float]:
     return {seed: to_decibels(energy) for seed, energy in energies.items()} if all(energies.values()) else {}
+
+
+def worsens(record: SearchRecord, walk: Walk) -> bool:
+    """Tell whether a walk that never met the target ended clearly worse at its top than further down."""
+    if walk.least or walk.error:
+        return False
+    *lower, top = sorted(walk.attempts, key=lambda attempt: attempt.step)
+    finals = [one.final for one in lower if one.final is not None and one.status != "diverged"]
+    if not finals:
+        return False
+    if top.final is None or top.status == "diverged":
+        return True
+    if record.metric == "test_accuracy":
+        return top.final < max(finals) - _CLEARLY_LESS_ACCURATE
+    return top.final > _CLEARLY_MORE_LOSS * min(finals)
 
 
 def gap_unit(record: SearchRecord) -> str:

@@ -136,6 +136,8 @@ class _Conductor:
             case=entry.case.name if entry.case else None,
             point=as_data(entry.point),
             has_setting=entry.has_setting,
+            bottom=entry.steps[0],
+            top=entry.steps[-1],
             trials=course.trials(),
             tuned=as_data(course.reported[0].candidate),
             walks=[walker.walk for walker in course.reported],

@@ -6,6 +6,7 @@ from typing import Any
 from airfed.analysis.outcomes import Goal
 from airfed.analysis.stepping import Stepper
 from airfed.core.errors import InputError, suggest
+from airfed.core.text import as_toml
 from airfed.engine.jobs import Job, prepare
 from airfed.engine.tasks import least_squares
 from airfed.experiments.axes import Axes, combinations
@@ -25,6 +26,8 @@ class Entry:
     point: dict[str, Any]
     """Without the seed."""
     candidates: list[dict[str, Any]]
+    steps: range
+    """The places of the grid that it may try."""
     has_setting: bool
     ends: list[Job]
     """Each candidate at the ends of the grid."""
@@ -47,7 +50,8 @@ class SearchPlan:
         self._check_keys()
 
         self._checked: list[Point] = []
-        axes = {key: values for key, values in sweep.axes.items() if key != "seed"}
+        # One file may sweep a setting for `run`, and search it too.
+        axes = {key: values for key, values in sweep.axes.items() if key not in ("seed", self.key)}
         self._require_few_runs(len(combinations(axes)))
         self.entries = [self._entry(case, point) for case in self._cases for point in combinations(axes)]
         self.seeds = self._seeds()
@@ -60,8 +64,8 @@ class SearchPlan:
 
     def stepper(self, entry: Entry, *, tuning: bool) -> Stepper:
         if not entry.has_setting:
-            return Stepper(1, bisects=False)
-        return Stepper(len(self.grid.values), self.grid.is_bisected, checks_ends=not tuning)
+            return Stepper(entry.steps[:1], bisects=False)
+        return Stepper(entry.steps, self.grid.is_bisected, checks_ends=not tuning)
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"{self.sweep.source}: {reason}")
@@ -76,9 +80,19 @@ class SearchPlan:
     def _tuned_axes(self, case: Case | None) -> Axes:
         return self.settings.tuned_axes if case is None or case.tune is None else case.tune
 
+    def _steps(self, case: Case | None) -> range:
+        if case is None or case.between is None:
+            return range(len(self.grid.values))
+        steps = self.grid.steps_between(case.between)
+        if steps is None:
+            ends = as_toml([self.grid.values[0], self.grid.values[-1]])
+            raise self._refusal(
+                f'cases."{case.name}".search.between = {as_toml(case.between)} must be two rising values of '
+                f"the search's own grid, which spans {ends}."
+            )
+        return steps
+
     def _check_keys(self) -> None:
-        if self.key in self.sweep.axes:
-            raise self._refusal(f"{self.key} is both searched and swept. Remove it from [sweep].")
         for case in self.sweep.cases:
             if self.key in case.changes:
                 raise self._refusal(
@@ -96,7 +110,7 @@ class SearchPlan:
         walks = len(self._cases) * len(self.sweep.axes.get("seed", [0]))
         for case in self._cases:
             walks += len(combinations(self._tuned_axes(case))) * len(self.settings.tuning_seeds)
-        runs = points * walks * Stepper(len(self.grid.values), self.grid.is_bisected).steps_left({})
+        runs = points * walks * Stepper(self._steps(None), self.grid.is_bisected).steps_left({})
         if runs > MAX_RUNS:
             raise self._refusal(
                 f"the search may take {runs:,} runs, past the limit of {MAX_RUNS:,}. Split it up."
@@ -106,7 +120,10 @@ class SearchPlan:
         candidates: dict[str, dict[str, Any]] = {}
         ends = []
         # A bisected setting is valid between two valid values. One from a list need not be.
-        values = [self.grid.values[0], self.grid.values[-1]] if self.grid.is_bisected else self.grid.values
+        steps = self._steps(case)
+        values = [
+            self.grid.values[step] for step in ((steps[0], steps[-1]) if self.grid.is_bisected else steps)
+        ]
         for candidate in combinations(self._tuned_axes(case)):
             points = [self.sweep.point(case, swept, candidate | {self.key: value}) for value in values]
             self._checked += points
@@ -118,11 +135,11 @@ class SearchPlan:
             if candidates.setdefault(repr(applied), applied) is applied:
                 ends += [prepare(point) for point in points]
         has_setting = any(self.key not in job.point.unused for job in ends)
-        return Entry(case, swept, list(candidates.values()), has_setting, ends)
+        return Entry(case, swept, list(candidates.values()), steps, has_setting, ends)
 
     def _seeds(self) -> list[int]:
         first = self.entries[0]
-        tried = first.candidates[0] | {self.key: self.grid.values[0]}
+        tried = first.candidates[0] | {self.key: self.grid.values[first.steps[0]]}
         swept = [{"seed": seed} for seed in self.sweep.axes.get("seed", [])] or [{}]
         points = [self.sweep.point(first.case, first.point | seed, tried) for seed in swept]
         seeds = list(dict.fromkeys(point.experiment.seed for point in points))

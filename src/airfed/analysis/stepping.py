@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Stepper:
-    size: int
+    steps: range
     bisects: bool
     """Or else it goes up from the first value."""
     checks_ends: bool = True
@@ -15,7 +15,8 @@ class Stepper:
     def next_step(self, met: Mapping[int, bool]) -> int | None:
         """Return the next place to try, given whether each one tried so far met the target."""
         if not self.bisects:
-            return None if any(met.values()) or len(met) == self.size else len(met)
+            untried = self.steps[len(met) :]
+            return untried[0] if untried and not any(met.values()) else None
         below, above = self._bracket(met)
         if above - below > 1:
             return (below + above) // 2
@@ -26,13 +27,13 @@ class Stepper:
         if self.next_step(met) is None:
             return 0
         if not self.bisects:
-            return self.size - len(met)
+            return len(self.steps) - len(met)
         below, above = self._bracket(met)
         return (above - below - 1).bit_length() + sum(end not in met for end in self._ends())
 
     def _bracket(self, met: Mapping[int, bool]) -> tuple[int, int]:
         """Retrace the bisection. It begins just outside the grid, so the answer may lie at or past an end."""
-        below, above = -1, self.size
+        below, above = self.steps[0] - 1, self.steps[-1] + 1
         while above - below > 1 and (middle := (below + above) // 2) in met:
             if met[middle]:
                 above = middle
@@ -41,4 +42,4 @@ class Stepper:
         return below, above
 
     def _ends(self) -> tuple[int, ...]:
-        return (self.size - 1, 0) if self.checks_ends else ()
+        return (self.steps[-1], self.steps[0]) if self.checks_ends else ()

@@ -1,7 +1,7 @@
 """Cases: named sets of changes, each laid over the rest of an experiment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from airfed.core.errors import InputError, suggest
@@ -14,7 +14,7 @@ _SHARED = {
     "sweep": "All cases share the sweep. Move it to [sweep].",
     "cases": "Cases cannot lie inside one another.",
     "figure": "Move it to a [[figure]] table.",
-    "search": "All cases share the search, and can only have their own `tune`.",
+    "search": "All cases share the search, and can only have their own `tune` and `search.between`.",
 }
 
 
@@ -25,6 +25,8 @@ class Case:
     """By dotted key."""
     tune: Axes | None = None
     """Takes the place of the search's own."""
+    between: Any = None
+    """Narrows the search's range."""
 
     def changed(self, table: Mapping[str, Any]) -> "Case":
         """Return the case with a table's keys laid over its own."""
@@ -34,9 +36,8 @@ class Case:
             for key, value in self.changes.items()
             if not any(covers(new, key) for new in newer.changes)
         }
-        return replace(
-            self, changes=kept | newer.changes, tune=self.tune if newer.tune is None else newer.tune
-        )
+        tune = self.tune if newer.tune is None else newer.tune
+        return Case(self.name, kept | newer.changes, tune, newer.between or self.between)
 
 
 def read_cases(table: Any) -> list[Case]:
@@ -78,10 +79,13 @@ def _read_case(name: str, table: Any) -> Case:
         )
     changes: dict[str, Any] = {}
     tune = None
+    between = None
     for key, value in _entries(table):
         if covers("tune", key):
             listed = value if key == "tune" else {key.removeprefix("tune."): value}
             tune = (tune or {}) | read_axes(listed, f"{where}.tune")
+        elif key == "search.between":
+            between = value
         elif reason := _SHARED.get(key.partition(".")[0]):
             raise InputError(f"{where} cannot set {key}. {reason}")
         elif key in changes:
@@ -89,7 +93,7 @@ def _read_case(name: str, table: Any) -> Case:
         else:
             changes[key] = value
     check_axes(tune or {}, f"{where}.tune")
-    return Case(name, changes, tune)
+    return Case(name, changes, tune, between)
 
 
 def _entries(table: Mapping[str, Any]) -> list[tuple[str, Any]]:

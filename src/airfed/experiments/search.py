@@ -10,7 +10,7 @@ from pydantic import Field, StrictStr, model_validator
 from airfed.core.component import Component, Positive
 from airfed.core.errors import SettingError
 from airfed.core.faults import validated
-from airfed.core.scales import Scale, is_number, quantities, scale_of
+from airfed.core.scales import Scale, is_number, is_same, quantities, scale_of
 from airfed.core.text import as_toml
 from airfed.experiments.axes import Axes, check_axes, read_axes
 
@@ -29,6 +29,15 @@ class Grid:
     scale: Scale
     is_bisected: bool
     """Or else they are tried from the first on."""
+
+    def steps_between(self, ends: Any) -> range | None:
+        """Return the places from one of its values to a higher one, if `ends` are such a pair."""
+        if not (isinstance(ends, list) and len(ends) == 2):
+            return None
+        places = [[place for place, value in enumerate(self.values) if is_same(value, end)] for end in ends]
+        if not all(places) or places[0] >= places[1]:
+            return None
+        return range(places[0][0], places[1][0] + 1)
 
 
 class SearchSettings(Component):

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
-from airfed.analysis.needs import Need, by_point, gap_unit
+from airfed.analysis.needs import Need, by_point, gap_unit, worsens
 from airfed.analysis.paired import Paired
 from airfed.core.scales import scale_of
 from airfed.core.text import as_number, as_text, counted, describe
 from airfed.report import words
 from airfed.store.searches import SearchRecord, Walk
+
+_MAY_MISS = "Bisection may then miss the least value. Give the case a narrower search.between."
 
 
 def goal(record: SearchRecord) -> str:
@@ -113,7 +115,7 @@ def _end(need: Need, walk: Walk) -> str:
         return "failed" if walk.error else "not reached"
     if not need.contender.has_setting:
         return "reached"
-    bound = "≤ " if walk.least.step == 0 and need.record.is_bisected else ""
+    bound = "≤ " if walk.least.step == need.contender.bottom and need.record.is_bisected else ""
     return bound + as_text(need.record.values[walk.least.step])
 
 
@@ -136,6 +138,11 @@ def method(needs: Sequence[Need]) -> str:
     )
     if any(not need.is_baseline for need in needs):
         text += f" Gaps to {record.baseline} are paired by seed, with p-values adjusted by Holm's method."
+    whole = (0, len(record.values) - 1)
+    ranges = {need.contender.case: (need.contender.bottom, need.contender.top) for need in needs}
+    for case, (bottom, top) in ranges.items():
+        if (bottom, top) != whole:
+            text += f" {case} was searched from {record.values[bottom]} to {record.values[top]}."
     if any(need.contender.trials for need in needs):
         text += " Settings were tuned for the least value, on other seeds."
     return text
@@ -188,13 +195,17 @@ def caveats(needs: Sequence[Need]) -> list[str]:
 
 def _caveats(need: Need) -> Iterator[str]:
     record, contender = need.record, need.contender
-    for seed, step in need.contradicted.items():
+    if need.contradicted:
+        seed, step = next(iter(need.contradicted.items()))
         least = as_text(record.values[need.reached[seed].step])
         yield (
-            f"more is not always better. Seed {seed} meets the target at {least}, but not at "
-            f"{as_text(record.values[step])}. Bisection may then miss the least value; "
-            "search.values tries each in turn."
+            f"more is not always better on {_seeds(list(need.contradicted))}. Seed {seed} meets the "
+            f"target at {least}, but not at {as_text(record.values[step])}. {_MAY_MISS}"
         )
+    for settings, walks in [*((one.settings, one.walks) for one in contender.trials), ({}, contender.walks)]:
+        if record.is_bisected and any(worsens(record, walk) for walk in walks):
+            tried = f" with {describe(settings)}" if settings else ""
+            yield f"more is not always better{tried}: all missed, and the top did worse. {_MAY_MISS}"
     if missed := [walk for walk in contender.walks if not (walk.least or walk.error)]:
         yield f"no run met the target on {_seeds([walk.seed for walk in missed])}.{_best(record, missed)}"
     if need.is_bound and contender.has_setting:

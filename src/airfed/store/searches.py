@@ -50,6 +50,9 @@ class Contender(Record):
     point: dict[str, Any]
     has_setting: bool
     """The error-free link, for one, has no power to lower."""
+    bottom: int
+    top: int
+    """With `bottom`, the steps at the ends of its range."""
     trials: list[Trial]
     tuned: dict[str, Any]
     walks: list[Walk]
