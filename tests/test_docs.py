@@ -18,6 +18,7 @@ from airfed.papers import bundled
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = ["--set=rounds=1", "--set=training.local_steps=1", "--workers=1"]
+FEW_STEPS = ['--set=search={lowest="link.max_power", values=["-80 dBm", "-68 dBm", "-56 dBm"], target=0.01}']
 
 
 def small(arguments):
@@ -27,6 +28,16 @@ def small(arguments):
         return [*arguments, "--quick"] + SMALL * arguments[1].startswith("fair-fl")
     if arguments[0] == "link":
         return [*arguments, "--symbols=20"]
+    if arguments[:2] == ["search", "ranking"]:
+        return [*arguments, *SMALL, *FEW_STEPS, "--set=seed=0", "--set=data.devices=2"]
+    if arguments[1:2] == ["paper.toml"]:
+        return [
+            *arguments,
+            *SMALL,
+            "--set=sweep.seed=[0, 1]",
+            "--set=search.step=40 dB",
+            "--set=search.target=0.05",
+        ]
     if arguments[0] != "run":
         return arguments
     if "findings" in " ".join(arguments):
@@ -34,11 +45,14 @@ def small(arguments):
     return arguments + SMALL
 
 
+@pytest.mark.usefixtures("quick_report")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_blocks_run(page, cli, monkeypatch):
     blocks = re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     # Drawing the report of each command would take most of the time.
-    monkeypatch.setattr(airfed.Results, "write_report", lambda *_: None)
+    if page.name != "tutorial.md":
+        monkeypatch.setattr(airfed.Results, "write_report", lambda *_, **__: None)
+        monkeypatch.setattr(airfed.Search, "write_report", lambda *_: None)
 
     for language, code in blocks:
         assert language in ("python", "sh", "toml", "json", "text")
@@ -46,6 +60,8 @@ def test_the_code_blocks_run(page, cli, monkeypatch):
             named = re.match(r"# (\w+\.py)", code)
             Path(named[1] if named else "block.py").write_text(code, encoding="utf-8")
             runpy.run_path(named[1] if named else "block.py", run_name="__main__")
+        elif named := re.match(r"# (\w+\.toml)", code):
+            Path(named[1]).write_text(code, encoding="utf-8")
         elif language == "toml":
             experiment = {"data": "mnist-5k", "link": {"kind": "over-the-air", "max_power": "0 dBm"}}
             done = airfed.run(experiment | tomllib.loads(code), {"rounds": 1}, workers=1, progress=False)
@@ -59,6 +75,9 @@ def test_the_code_blocks_run(page, cli, monkeypatch):
             else:
                 result = cli(*small(arguments))
                 assert (program, result.exit_code) == ("airfed", 0), f"{line}\n{result.stderr}"
+    if page.name == "tutorial.md":
+        assert "Ours" in Path("least-power.tex").read_text() and Path("least-power.pdf").exists()
+        assert 'href="figures/power.pdf"' in Path("results/paper/report.html").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -109,3 +128,11 @@ def test_the_rivals_share_one_power_and_their_labels_differ():
 
     assert len({link.kind for link in links}) >= 8 and len({link.max_power for link in links}) == 1
     assert table["series"].nunique() == len(links)
+
+
+def test_the_ranking_has_the_schemes_of_the_rivals():
+    def schemes(name):
+        links = [point.experiment.link for point in bundled.points(name, {"seed": 0})]
+        return sorted((link.kind, link.channel.ports, link.threshold) for link in links)
+
+    assert schemes("ranking") == schemes("rivals")
