@@ -117,7 +117,7 @@ def test_the_sentence_says_the_side_the_size_and_the_evidence():
         "The final test accuracy of B cannot be told from that of A: the difference is +2.00 points "
         f"(95% interval -0.48 to 4.48; paired t-test over 3 seeds, p = {1 - (12 / 14) ** 0.5:.3f})."
     )
-    assert "B is 10.00 points below that of A" in sure.verdict()
+    assert "B is 10.00 points below that of A (95% interval 7.52 to 12.48;" in sure.verdict()
 
 
 def test_one_seed_gives_a_difference_and_no_test(cli_json):

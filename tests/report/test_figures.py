@@ -1,6 +1,7 @@
 """What a figure draws is what the runs gave, in the form that was asked for."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,7 +79,7 @@ def test_lines_panels_colours_and_limits_are_the_users(results):
 
     assert [ax.get_title() for ax in figure.axes] == list(CASES)
     assert [line.get_color() for line in lines_of(figure.axes[1]).values()][1] == "red"
-    assert legends_of(figure) == [["max_power = 1 mW", "max_power = -30 dBm"]]
+    assert legends_of(figure) == [["power limit = 1 mW", "power limit = −30 dBm"]]
     last = figure.axes[2]
     assert (last.get_xlim(), last.get_ylim(), last.get_yscale()) == ((2, 5), (1, 50), "log")
     assert figure.axes[0].get_ylabel() == "$e$"
@@ -120,6 +121,16 @@ def test_curves_that_end_together_get_an_inset(lower, insets):
 
     assert len(results.plot().axes[0].child_axes) == insets
     assert not results.plot(inset=False).axes[0].child_axes
+
+
+def test_the_users_own_saving_keeps_the_legend_and_embeds_no_type_3_font():
+    figure = invented({"A": [0.9], "B": [0.5]}).plot()
+
+    figure.savefig("mine.pdf")
+
+    legend = figure.axes[0].get_legend().get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+    assert b"/Type3" not in Path("mine.pdf").read_bytes()
+    assert 0 <= figure.get_tightbbox().y0 <= legend.y0
 
 
 @pytest.mark.parametrize(

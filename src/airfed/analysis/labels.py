@@ -10,6 +10,7 @@ from airfed.core.text import as_text, leaves
 from airfed.store.run import Run
 
 _FEW_DIFFERENCES = 4
+_SPOKEN = {"link.max_power": "power limit", "link.knowledge": "channel knowledge", "link.kind": "scheme"}
 
 Settings = dict[str, Any]
 """One series' settings in SI units, by dotted key."""
@@ -51,9 +52,26 @@ def point_traits(points: Sequence[Mapping[str, Any]]) -> list[Traits]:
     texts = {key: value_labels([point[key] for point in points]) for key in keys}
     names = _short_names([key for key in keys if len(set(texts[key])) > 1])
     return [
-        {key: Trait(point[key], _phrase(name, texts[key][number])) for key, name in names.items()}
+        in_words({key: Trait(point[key], _phrase(name, texts[key][number])) for key, name in names.items()})
         for number, point in enumerate(points)
     ]
+
+
+def spoken(key: str) -> str:
+    """Return a setting's name as a paper would have it."""
+    owner, _, last = key.rpartition(".")
+    name = owner.rpartition(".")[2] if last == "kind" else last
+    return _SPOKEN.get(key, name.replace("_", " "))
+
+
+def in_words(traits: Traits) -> Traits:
+    """Use spoken names, but keep a whole key that stands where the last part would be unclear."""
+
+    def phrase(key: str, text: str) -> str:
+        name, sign, value = text.partition(" = ")
+        return spoken(key) + sign + value if sign and name == key.rpartition(".")[2] != "case" else text
+
+    return {key: Trait(trait.value, phrase(key, trait.phrase)) for key, trait in traits.items()}
 
 
 def joined(traits: Mapping[str, Trait]) -> str:

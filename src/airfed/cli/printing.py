@@ -30,8 +30,9 @@ def plain_messages() -> Iterator[set[str]]:
     said: set[str] = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        said.add(str(message))
-        say(f"Warning: {message}")
+        if str(message) not in said:
+            said.add(str(message))
+            say(f"Warning: {message}")
 
     with warnings.catch_warnings():
         warnings.simplefilter("default", AirfedWarning)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airfed.analysis.labels import Traits, joined
+from airfed.analysis.labels import Traits, in_words, joined
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.core.scales import is_same
@@ -55,9 +55,10 @@ def arrange(series: Sequence[Series], settings: PlotSettings, *, one_panel: bool
         traits = _beside_x(one, settings)
         of_panel = [] if one_panel else _panel_keys(traits, settings, is_crowded)
         own = {key: trait for key, trait in traits.items() if key not in of_panel}
+        own = in_words(own) if settings.lines else own
         label = one.label_from(own) if own or "case" not in one.traits else ""
         line_traits[label] = own
-        groups[joined({key: traits[key] for key in of_panel})][label].append(one)
+        groups[joined(in_words({key: traits[key] for key in of_panel}))][label].append(one)
 
     labels = _ordered(line_traits, settings.order)
     looks = _looks({label: line_traits[label] for label in labels}, series, settings)

@@ -30,6 +30,13 @@ def of_search(needs: Sequence[Need]) -> str:
 
 def tabular(table: pd.DataFrame, comments: Sequence[str]) -> str:
     """Return a `tabular`, with `comments` that say what a caption should tell."""
+    titles = list(table)
+    if "Point" in table:
+        # Where one setting is swept, its name heads the column.
+        names, signs, values = zip(*(point.partition(" = ") for point in table["Point"]), strict=True)
+        if len(set(names)) == 1 and all(signs) and not any("=" in value for value in values):
+            titles[0] = names[0][0].upper() + names[0][1:]
+            table = table.assign(Point=values)
     rows: list[str] = []
     last_point = None
     for row in table.to_dict("records"):
@@ -47,7 +54,7 @@ def tabular(table: pd.DataFrame, comments: Sequence[str]) -> str:
             *(f"% {_text(comment)}" for comment in comments),
             rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
             r"\toprule",
-            _line([_text(name) for name in table]),
+            _line([_text(name) for name in titles]),
             r"\midrule",
             *rows,
             r"\bottomrule",
@@ -73,7 +80,7 @@ def _escaped(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    return re.sub(r"(?<== )-(?=\d)", "$-$", _escaped(text))
+    return re.sub(r"(?:^|(?<== ))-(?=\d)", "$-$", _escaped(text))
 
 
 def _numbers(text: str) -> str:

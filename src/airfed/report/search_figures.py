@@ -91,7 +91,7 @@ def _swept_axis(needs: Sequence[Need]) -> tuple[str, SettingAxis] | None:
 
 
 def _draw_rows(ax: Axes, needs: Sequence[Need], measure: _Measure) -> None:
-    """A row has the mean with its interval, a tick for each seed, and the rank at its end."""
+    """A row has the mean with its interval, a dot for each seed, and the rank at its end."""
     looks = _looks(needs)
     for row, need in enumerate(needs):
         look = looks[need.contender.case or ""]
@@ -101,12 +101,14 @@ def _draw_rows(ax: Axes, needs: Sequence[Need], measure: _Measure) -> None:
             ax.text(0.02, row, _why_empty(need), transform=edge, va="center", color="#555555", fontsize=7)
             continue
         values = list(measure.by_seed(need).values())
-        ax.plot(values, [row] * len(values), "|", color=look["color"], markersize=7, markeredgewidth=0.6)
+        ax.plot(
+            values, [row + 0.3] * len(values), ".", color=look["color"], markersize=2.5, markeredgewidth=0
+        )
         if need.is_bound and not measure.is_energy:
             ax.annotate("≤", (mean, row), (-9, 0), textcoords="offset points", va="center")
         elif mean - margin > 0 or not measure.is_energy:
             ax.hlines(row, mean - margin, mean + margin, color=look["color"])
-        ax.plot(mean, row, look["marker"], color=look["color"], markersize=4.5)
+        ax.plot(mean, row, look["marker"], color=look["color"], markersize=4)
         if measure.rank(need) and len(looks) > 1:
             ax.text(1.07, row, str(measure.rank(need)), transform=edge, va="center", ha="right")
     if len(looks) > 1:

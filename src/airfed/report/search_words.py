@@ -185,7 +185,8 @@ def _sentence(need: Need, is_adjusted: bool) -> str:
         size = f"{abs(need.gap.difference):{form}} {gap_unit(record)}".strip()
         side = "more" if need.gap.difference > 0 else "less"
         return f"{start}, {size} {side} than {record.baseline} ({evidence})."
-    return f"{start}, which cannot be told from what {record.baseline} needs ({evidence})."
+    gap = f"{need.gap.difference:+{form}} {gap_unit(record)}".strip()
+    return f"{start}, which cannot be told from what {record.baseline} needs: the gap is {gap} ({evidence})."
 
 
 def caveats(needs: Sequence[Need]) -> list[str]:

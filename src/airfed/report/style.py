@@ -3,12 +3,14 @@
 import contextlib
 import io
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -33,7 +35,9 @@ _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvP<*>h"
 LINES_IN_A_PANEL = len(_COLOURS)
 
-_RC: dict[Any, Any] = {
+# Publishers refuse Type 3 fonts.
+_FONTS: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42}
+_RC: dict[Any, Any] = _FONTS | {
     "font.size": 8,
     "axes.titlesize": 8,
     "legend.fontsize": 7,
@@ -50,7 +54,6 @@ _RC: dict[Any, Any] = {
     "grid.linewidth": 0.5,
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
-    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "text.usetex": False,
     "text.parse_math": True,
 }
@@ -61,6 +64,16 @@ class _ShownFigure(Figure):
 
     def _repr_png_(self) -> bytes:
         return render(self, "png", dpi=150)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Fonts are chosen on saving, so the user's own call needs our settings too."""
+        with mpl.rc_context(_FONTS):
+            super().savefig(*arguments, **options)
+
+    def get_default_bbox_extra_artists(self) -> list[Artist]:
+        """A legend that the layout passes over must still be inside `bbox_inches="tight"`."""
+        legends = [legend for ax in self.axes if (legend := ax.get_legend())]
+        return [*super().get_default_bbox_extra_artists(), *legends]
 
 
 @contextlib.contextmanager
@@ -95,7 +108,8 @@ def line(index: int, variant: int | None = None) -> dict[str, Any]:
 
 
 def literal(text: str, width: int = 52) -> str:
-    """Return text as matplotlib will show it unchanged, wrapped to fit a column."""
+    """Return text that matplotlib will not take for mathematics, wrapped to fit a column."""
+    text = re.sub(r"(?<== )-(?=\d)", "\N{MINUS SIGN}", text)
     return textwrap.fill(text, width, max_lines=3, break_on_hyphens=False).replace("$", r"\$")
 
 

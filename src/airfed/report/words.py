@@ -3,6 +3,7 @@
 import math
 
 from airfed.analysis.finals import SHARES
+from airfed.analysis.labels import spoken
 from airfed.analysis.paired import Paired
 from airfed.core.text import as_number
 
@@ -21,7 +22,6 @@ _METRICS = {
     "arrivals": "Updates that arrived",
     "snr_db": "SNR of the aggregate (dB)",
 }
-_SETTINGS = {"link.max_power": "Power limit", "link.knowledge": "Channel knowledge", "link.kind": "Scheme"}
 
 
 def metric_title(metric: str) -> str:
@@ -34,9 +34,7 @@ def metric_name(metric: str) -> str:
 
 
 def setting_title(key: str, unit: str = "") -> str:
-    owner, _, last = key.rpartition(".")
-    name = _SETTINGS.get(key) or (owner.rpartition(".")[2] if last == "kind" else last)
-    name = name.replace("_", " ")
+    name = spoken(key)
     name = name[0].upper() + name[1:]
     return f"{name} ({unit})" if unit else name
 
@@ -73,18 +71,23 @@ def p_value(p: float) -> str:
 
 
 def evidence(paired: Paired, form: str, scale: float = 1, *, adjusted: bool) -> str:
-    """Return the interval and the test, for the brackets of a sentence."""
+    """Return the interval and the test, for the brackets of a sentence.
+
+    A sentence says of a significant difference that it is so much more or less, so its interval has no sign.
+    """
     if math.isnan(paired.p):
         return "one seed, so no test"
     name = "Holm-adjusted p" if adjusted else "p"
     p = p_value(paired.p_adjusted)
     relation = p if p.startswith("<") else f"= {p}"
+    ends = [scale * paired.low, scale * paired.high]
+    low, high = sorted(map(abs, ends)) if paired.is_significant else ends
     return (
-        f"95% interval {scale * paired.low:{form}} to {scale * paired.high:{form}}; paired t-test over "
+        f"95% interval {low:{form}} to {high:{form}}; paired t-test over "
         f"{paired.seeds} seeds, {name} {relation}"
     )
 
 
 def ranking(places: dict[str, int | None]) -> str:
     ranked = sorted(((rank, name) for name, rank in places.items() if rank), key=lambda pair: pair[0])
-    return "; ".join(f"{rank}. {name}" for rank, name in ranked)
+    return "; ".join(f"{rank}.\N{NO-BREAK SPACE}{name}" for rank, name in ranked)
