@@ -1,6 +1,7 @@
 """The Python API. The commands only call these functions."""
 
 import inspect
+import numbers
 import os
 import sys
 import warnings
@@ -126,9 +127,28 @@ def load_search(out: str | os.PathLike[str]) -> Search:
 
 
 def load_results(out: str | os.PathLike[str]) -> Results:
-    """Return every run that is stored in a folder."""
+    """Return the runs that are stored in a folder. Those of a search count only if there are no others."""
     folder = Path(out).expanduser().absolute()
-    return Results(read_runs(folder), folder)
+    runs = read_runs(folder)
+    asked_for = [one for one in runs if not one._by_search]
+    if not asked_for:
+        message = (
+            f"{folder} holds only the runs of a search, which chose each by how others ended. Means over "
+            "them mislead. `airfed search` and `load_search` give its result."
+        )
+        warnings.warn(message, AirfedWarning, stacklevel=2)
+    return Results(asked_for or runs, folder)
+
+
+def load_all(out: Path) -> tuple[Results | None, Search | None]:
+    """Return what a folder has to report. Only the command `report` uses this."""
+    folder = out.expanduser().absolute()
+    runs = read_runs(folder)
+    record = SearchRecord.read(folder)
+    asked_for = [one for one in runs if not one._by_search]
+    if not (asked_for or record):
+        raise InputError(f"The search in {folder} has not ended. The same `airfed search` goes on with it.")
+    return Results(asked_for, folder) if asked_for else None, Search(record, folder) if record else None
 
 
 def measure_link(
@@ -188,7 +208,7 @@ def trace(
         (3, 20, 10, 64)
     """
     check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
-    if not isinstance(round, int) or round < 0:
+    if not isinstance(round, numbers.Integral) or round < 0:
         raise InputError(f"round = {round!r} must be a whole number from 0 on.")
     sweep = _sweep(experiment, overrides)
     points = [point for point in sweep.points() if case in (None, point.case)]
@@ -197,7 +217,7 @@ def trace(
         raise InputError(f'{sweep.source} has no case "{case}". {suggest(str(case), names)}')
     if len(points) > 1:
         warnings.warn(f"Of {len(points)} points, this traces the first: {points[0].label}.", AirfedWarning, 2)
-    return tracing.trace(points[0], round, symbols)
+    return tracing.trace(points[0], int(round), symbols)
 
 
 def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":

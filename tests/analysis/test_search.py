@@ -102,8 +102,9 @@ def test_the_means_the_energy_and_the_gap_follow_from_the_seeds():
     watts = (1e-7 + 10**-6.9 + 10**-6.8) / 3
     assert (base["energy_j"], base["peak_power_w"]) == pytest.approx((12 * watts, 4 * watts), rel=1e-9, abs=0)
     assert (ours["gap"], ours["energy_gap"], ours["rank"]) == pytest.approx((-10, -10, 1))
-    # All seeds agree, but the grid alone leaves a deviation of 1/√6 dB.
-    assert ours["gap_high"] == pytest.approx(-10 + stats.t.ppf(0.975, 2) / math.sqrt(18))
+    # All seeds agree, but the grid alone leaves a standard error of 1/√6 dB.
+    assert ours["gap_high"] == pytest.approx(-10 + stats.t.ppf(0.975, 2) / math.sqrt(6))
+    assert "only on average" in found.notes[0] and "with peaks of -42.9 dBm" in found.verdict()
     assert "Ours needs a power limit of -49.0 dBm, 10.0 dB less than Base" in found.verdict()
     assert airfed.load_search("out").table().equals(found.table())
 
@@ -135,7 +136,7 @@ def test_a_seed_past_either_end_is_marked_and_gives_no_gap():
     assert (easy["at_bottom"], easy["by_seed"]["2"]) == (["0", "1"], "-69 dBm")
     assert hard["by_seed"] == {"0": "9 dBm", "1": "10 dBm", "2": None}
     assert all(map(math.isnan, (easy["gap"], hard["gap"], hard["mean"], hard["energy_j"], hard["rank"])))
-    assert list(found.table(as_text=True).iloc[1:, 2]) == ["≤ -69.7", "reached by 2 of 3"]
+    assert list(found.table(as_text=True)["Least power limit (dBm)"][1:]) == ["≤ -69.7", "reached by 2 of 3"]
 
 
 @pytest.mark.parametrize(("needs", "until", "least"), [(-40, -10, "-40 dBm"), (-99, -60, "-70 dBm")])
@@ -154,6 +155,7 @@ def test_a_case_that_learns_only_in_a_window_can_have_a_range_of_its_own():
     found = gates(cases)
 
     assert list(found.table()["mean"]) == [-49, -45] and found.table()["at_bottom"][1] == ["0", "1", "2"]
+    assert found.table()["rank"].isna().all()
     assert found.attempts()["number"].between(-60, -44).all()
 
 
@@ -168,7 +170,55 @@ def test_a_failed_run_is_never_taken_for_a_miss():
     base, broken = found.table().to_dict("records")
 
     assert (base["mean"], broken["failed"], broken["runs"]) == (-40, ["0"], 1)
-    assert "my mistake" in found.errors[0]
+    assert "my mistake" in found.errors[0] and "A run of Broken failed" in found.verdict()
+
+
+def test_a_failure_in_tuning_is_told_in_every_output():
+    found = gates({"Ours": {"tune": {"link.until": [-30, 99]}}}, {"sweep.seed": [0]})
+
+    assert found.errors and "failed in tuning" in found.notes[0] and "failed in tuning" in found.latex()
+
+
+def test_a_coarse_list_gives_no_sure_gap_and_its_first_value_is_a_bound():
+    cases = {"Base": {}, "Ours": {"link.needs": -62}, "Easy": {"link.needs": -99}}
+    listed = {"search.between": None, "search.step": None}
+    listed["search.values"] = ["-70 dBm", "-69 dBm", "-45 dBm", "-20 dBm"]
+
+    found = gates(cases, listed)
+
+    _, ours, easy = found.table().to_dict("records")
+    assert ours["gap"] == -25 and ours["gap_low"] < -22 < ours["gap_high"]
+    assert math.isnan(easy["gap"]) and "Easy needs a power limit of at most -70.0" in found.verdict()
+    assert list(found.table()["rank"]) == [3, 2, 1] and found.table()["energy_rank"].isna().all()
+
+
+def test_the_shared_list_never_turns_a_case_into_another_scheme():
+    cases = {
+        "Any": {},
+        "Error-free": {"link": "ideal"},
+        "COTAF": {"link.kind": "cotaf", "link.threshold": 0.5},
+    }
+    tune = {"link.kind": ["broadband", "tight-scaling"], "link.threshold": [0.3]}
+    changes = {"cases": cases, "search.tune": tune, "search.step": "80 dB", "link.threshold": 0.9}
+
+    with pytest.warns(airfed.AirfedWarning) as warned:
+        found = search(changes)
+
+    assert [list(tuned) for tuned in found.table()["tuned"]] == [list(tune), [], ["link.threshold"]]
+    said = " ".join(str(one.message) for one in warned)
+    assert "tries its own values of link.threshold" in said and 'own link.threshold in "COTAF"' in said
+    assert "keeps its own" not in said
+
+
+def test_the_figure_of_a_swept_search_has_a_line_for_each_case():
+    found = gates({"Base": {}, "Error-free": {"link": "ideal"}}, {"sweep": {"link.needs": [-50, -40]}})
+
+    figure = found.plot()
+    figure.draw_without_rendering()
+
+    assert list(figure.axes[0].lines[0].get_ydata()) == [-50, -40]
+    assert all(ax.get_position().width > 0.35 for ax in figure.axes)
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Base"]
 
 
 @pytest.mark.parametrize("listed", [{"values": [1, 2, 3, 4, 5, 6]}, {"between": [1, 6], "step": 1}])

@@ -1,4 +1,4 @@
-"""The commands that filled the store of format 2. Run as a script, this wrote that store."""
+"""The commands that filled the stores of format 2. Run as a script, this wrote those stores."""
 
 import contextlib
 import json
@@ -28,6 +28,14 @@ COMMANDS = {
     "swarm": (RADIO, {"link": SWARM}),
     "plug-ins": (PLUGINS, {}),
 }
+COMPARED = RADIO | {
+    "rounds": 2,
+    "cases": {"Feedback": {}, "Error-free": {"link": "ideal"}},
+    "sweep": {"seed": [0, 1]},
+    "search": {"lowest": "link.max_power", "values": ["-60 dBm", "0 dBm"], "target": 100.0},
+    "figure": [{"name": "gap", "colours": {"Feedback": "red"}}],
+}
+"""Is run and searched in a store of its own."""
 
 
 def run(command, out, **changes):
@@ -48,8 +56,16 @@ def opened(out):
     }
 
 
+def concluded(out):
+    tables = airfed.load_results(out).compare("Feedback"), airfed.load_search(out).table()
+    return [json.loads(table.to_json(orient="records", double_precision=6)) for table in tables]
+
+
 if __name__ == "__main__":
     with contextlib.chdir(HERE / "format-2"):
         for name in COMMANDS:
             run(name, "store")
         Path("stored-runs.json").write_text(json.dumps(opened("store")) + "\n")
+        airfed.run(COMPARED, out="cases")
+        airfed.search(COMPARED, out="cases")
+        Path("conclusions.json").write_text(json.dumps(concluded("cases")) + "\n")

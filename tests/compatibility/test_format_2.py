@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from format_2 import COMMANDS, HERE, opened, run
+from format_2 import COMMANDS, HERE, concluded, opened, run
 from support import assert_same_course, same_bytecode
 
 import airfed
@@ -37,3 +37,11 @@ def test_a_new_seed_joins_the_stored_ones():
     run("memory", "store", **{"sweep.seed": [2]})
 
     assert sorted(airfed.load_results("store").table()["seeds"]) == [1, 1, 1, 1, 3]
+
+
+@pytest.mark.usefixtures("quick_report")
+def test_the_cases_the_figures_and_the_search_of_a_folder_open_whole():
+    shutil.copytree(HERE / "format-2/cases", "cases")
+
+    assert concluded("cases") == json.loads((HERE / "format-2/conclusions.json").read_text())
+    assert "figures/gap.pdf" in airfed.load_results("cases").write_report().read_text()

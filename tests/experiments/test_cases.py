@@ -8,6 +8,7 @@ import pytest
 from support import CLASSES, TINY, run_classes, stored_folders
 
 import airfed
+from airfed import extend
 from airfed.experiments.sweep import expand
 
 CASES = {
@@ -65,6 +66,23 @@ def test_a_case_prevails_and_says_so(overrides, words):
     assert {one.experiment.link.threshold for one in found if one.case == "Broadband"} == {0.3}
 
 
+def test_a_swept_kind_never_replaces_the_one_that_a_case_names():
+    sweep = {"link.kind": ["over-the-air", "cotaf"], "link.channel.kind": ["jakes"]}
+
+    found = points(
+        {"Any": {}, "Own": {"link.channel": "independent"}, "Ideal": {"link": "ideal"}}, {"sweep": sweep}
+    )
+
+    links = [point.experiment.link for point in found]
+    assert [link.kind for link in links] == ["over-the-air", "cotaf"] * 2 + ["ideal"] * 2
+    assert [link.channel.kind for link in links[:4]] == ["jakes"] * 2 + ["independent"] * 2
+
+
+def test_a_built_object_cannot_pass_for_a_case_without_the_swept_setting():
+    with pytest.raises(airfed.InputError, match="is built already"):
+        points({"Plain": {}, "Object": {"link": extend.OverTheAir(max_power="0 dBm")}}, POWERS)
+
+
 def test_one_case_can_be_changed_or_added_from_the_command_line():
     cases = {"Ours v1.2": {"link.threshold": 0.2, "rounds": 3}}
 
@@ -87,9 +105,10 @@ def test_a_name_is_no_part_of_a_run():
 
 def test_later_seeds_join_a_case_but_the_runs_of_its_former_settings_do_not():
     run_classes({"cases": CASES, "sweep.seed": [0, 1]})
+    run_classes({"cases": CASES, "rounds": 1})
     run_classes({"cases": CASES, "sweep.seed": [2, 3], "cases.Broadband.link.threshold": 0.5})
 
-    with pytest.warns(airfed.AirfedWarning, match="2 stored runs outside the cases"):
+    with pytest.warns(airfed.AirfedWarning, match="5 stored runs outside the cases"):
         compared = airfed.load_results("out").compare("Zed")
 
     assert dict(zip(compared["case"], compared["seeds"], strict=True)) == {"Broadband": 2, "Error-free": 4}
@@ -135,6 +154,8 @@ def test_link_and_design_take_cases(tiny, cli_json):
         ('[cases]\nOurs = {}\n[[figure]]\norder = ["ours"]', 'Did you mean "Ours"'),
         ('[[figure]]\nx = "link.max_pwr"', 'Did you mean "link.max_power"'),
         ('[[figure]]\nlines = "case"', "no [cases]"),
+        ('[[figure]]\nx = "max_power"', 'Did you mean "link.max_power"'),
+        ('[[figure]]\nname = "search"', "own figures"),
         ('[figure]\ny = "test_loss"', "[[figure]]"),
         ('[[figure]]\nname = "../up"', "names a file"),
         ('[[figure]]\ncolours = { A = "reddish" }', "is not a colour"),

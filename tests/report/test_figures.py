@@ -85,6 +85,16 @@ def test_lines_panels_colours_and_limits_are_the_users(results):
     assert figure.axes[0].get_ylabel() == "$e$"
 
 
+def test_a_setting_in_which_the_cases_differ_can_make_the_lines_or_the_panels(results):
+    one_port = results.where(**{"link.channel.ports": 1})
+
+    by_line = one_port.plot(x="link.max_power", lines="link.kind")
+    by_panel = one_port.plot(x="link.max_power", panels="link.kind")
+
+    assert legends_of(by_line) == [["Zed, over-the-air", "Broadband, broadband", "Error-free, ideal"]]
+    assert [ax.get_title() for ax in by_panel.axes] == ["over-the-air", "broadband", "ideal"]
+
+
 def test_without_cases_the_other_settings_make_the_lines():
     run_classes({"sweep": {"link.kind": ["over-the-air", "cotaf"], "link.max_power": POWERS}})
     run_classes({"link": "ideal"})
@@ -141,6 +151,7 @@ def test_the_users_own_saving_keeps_the_legend_and_embeds_no_type_3_font():
         ({"order": ["zed"]}, '"Zed"'),
         ({"colours": {"zed": "red"}}, '"Zed"'),
         ({"lines": "case", "panels": "case"}, "only one of"),
+        ({"x": "link.max_power", "xscale": "log"}, "below zero"),
         ({"ylim": [1]}, "two different numbers"),
         ({"panels": "case", "ax": Figure().subplots()}, "one panel"),
     ],

@@ -60,6 +60,7 @@ def test_a_search_has_its_own_page_and_stays_out_of_that_of_the_runs(cli):
 
     assert cli("report", "out").exit_code == 0
 
+    assert len(airfed.load_results("out").runs) == 4
     assert "4 runs of airfed" in Path("out/report.html").read_text()
     assert figures_on("out/search.html") == ["search", "search-runs"]
     assert "70% test accuracy" in Path("out/figures/search.tex").read_text().replace(r"\%", "%")

@@ -58,13 +58,15 @@ class Comparison:
         return points
 
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(
+        rows = [
             {"case": one.series.case, "point": one.series.point}
             | asdict(one.paired)
             | {"diverged": one.series.diverged}
             | {"baseline_diverged": one.baseline.diverged if one.baseline else 0}
-            for one in self.rivals
-        )
+            for one in self.standings
+        ]
+        is_rival = [not one.is_baseline for one in self.standings]
+        return pd.DataFrame(rows)[is_rival].reset_index(drop=True)
 
     def caveats(self) -> list[str]:
         """Return what a reader must know to trust the numbers."""
@@ -73,9 +75,12 @@ class Comparison:
         if diverged := [one.label for one in everyone if one.diverged]:
             caveats.append(f"Seeds diverged in: {_some(diverged)}. {finals.rule_for_diverged(self.metric)}")
         if lacking := [one.label for one in everyone if len(one.pooled) + one.diverged < len(one.runs)]:
-            caveats.append(
-                f"Seeds failed or are unfinished in: {_some(lacking)}. They stay out of the pairs."
-            )
+            caveats.append(f"Seeds failed or are unfinished in: {_some(lacking)}.")
+        seeds = {run.settings["seed"] for one in everyone for run in one.runs}
+        if fewer := [one.label for one in everyone if len(one.runs) < len(seeds)]:
+            caveats.append(f"Not all of the {len(seeds)} seeds are there in: {_some(fewer)}.")
+        if lacking or fewer:
+            caveats[-1] += " Pairs and ranks rest on the shared seeds, and each mean on its own."
         if older := [one.label for one in everyone if one.runs[0].older]:
             caveats.append(f"A correction of airfed has outdated: {_some(older)}. Run these again.")
         if self.rivals and all(len(one.runs) < 2 for one in everyone):
@@ -113,7 +118,9 @@ def _at_point(series: Sequence[Series], baseline: str, metric: str) -> list[Stan
     by_seed = [_counted(one, metric, if_diverged) for one in series]
     means = [mean_and_margin(values.values()) for values in by_seed]
     sign = -finals.direction(metric) or math.nan
-    places = ranks([sign * mean for mean, _ in means])
+    # A case that lacks the hard seeds must not gain a rank by it.
+    common = [seed for seed in max(by_seed, key=len) if all(seed in values for values in by_seed if values)]
+    places = ranks([sign * mean_and_margin(map(values.get, common))[0] for values in by_seed])
     reference = next((one for one in series if one.case == baseline), None)
     reference_by_seed = _counted(reference, metric, if_diverged) if reference else {}
     standings = []

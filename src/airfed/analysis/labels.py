@@ -57,6 +57,11 @@ def point_traits(points: Sequence[Mapping[str, Any]]) -> list[Traits]:
     ]
 
 
+def setting_trait(key: str, value: Any) -> Traits:
+    [text] = value_labels([value])
+    return in_words({key: Trait(value, _phrase(key.rpartition(".")[2], text))})
+
+
 def spoken(key: str) -> str:
     """Return a setting's name as a paper would have it."""
     owner, _, last = key.rpartition(".")

@@ -1,7 +1,6 @@
 """What a search found: each case's least value over the seeds, what it spent there, and its gaps."""
 
 import collections
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -12,12 +11,14 @@ import pandas as pd
 from airfed.analysis.intervals import mean_and_margin
 from airfed.analysis.labels import joined, point_traits
 from airfed.analysis.paired import Paired, paired_test, ranks, with_holm
+from airfed.core.scales import quantities
 from airfed.core.units import to_decibels
 from airfed.store.searches import Attempt, Contender, SearchRecord, Walk
 
 # Our choices, well past how much runs differ by chance.
 _CLEARLY_LESS_ACCURATE = 0.1
 _CLEARLY_MORE_LOSS = 2
+_CLEARLY_MORE_POWER = 1.1
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,12 @@ class Need:
     """In dB."""
 
     @property
+    def name(self) -> str:
+        return self.contender.case or self.contender.settings["link"]["kind"]
+
+    @property
     def label(self) -> str:
-        parts = [self.contender.case, self.point_label]
-        return ", ".join(filter(None, parts)) or self.contender.settings["link"]["kind"]
+        return ", ".join(filter(None, [self.contender.case, self.point_label])) or self.name
 
     @property
     def is_baseline(self) -> bool:
@@ -59,8 +63,26 @@ class Need:
 
     @property
     def is_bound(self) -> bool:
-        """Whether less than the range might do. A list of values is taken as all that there are."""
-        return bool(self.at_bottom) and (self.record.is_bisected or not self.contender.has_setting)
+        """Whether less than the first value might do. There is no less than one port, device or round."""
+        first = self.record.values[self.contender.bottom]
+        is_floor = isinstance(first, int) and first <= 1 and self.contender.has_setting
+        return bool(self.at_bottom) and not is_floor
+
+    @property
+    def rounding(self) -> float:
+        """The deviation of a value that may lie anywhere in the step below it. More seeds do not lower it."""
+        numbers = self.record.numbers
+        steps = [attempt.step for attempt in self._counted.values()]
+        widths = [numbers[step] - numbers[step - 1] if step else 1 for step in steps]
+        return max(widths, default=0) / math.sqrt(12)
+
+    @property
+    def exceeds_limit(self) -> bool:
+        """Whether the least power limit was kept only on average."""
+        limits = quantities([self.record.values[attempt.step] for attempt in self._counted.values()])
+        if self.record.key != "link.max_power" or not limits:
+            return False
+        return self.peak_power > _CLEARLY_MORE_POWER * max(limits)
 
     @property
     def least(self) -> dict[int, float]:
@@ -125,26 +147,36 @@ def by_point(needs: Sequence[Need]) -> dict[str, list[Need]]:
 
 def _judged(needs: list[Need]) -> list[Need]:
     """Rank the cases of one point, and pair each with the baseline."""
-    places = ranks([need.mean[0] if need.contender.has_setting else math.nan for need in needs])
-    energy_places = ranks([need.energy[0] for need in needs])
+    places = _ranks_by_value(needs)
+    # At a bound, the energy is that of the range's end, and not what the case needs.
+    is_known = not any(need.is_bound and need.energies for need in needs)
+    energy_places = ranks([need.energy[0] if is_known else math.nan for need in needs])
     baseline = next(need for need in needs if need.is_baseline)
     judged = []
     for need, rank, energy_rank in zip(needs, places, energy_places, strict=True):
         need = replace(need, rank=rank, energy_rank=energy_rank)
         # Where a value is only a bound, the gap would be one too, and must not pass for an estimate.
         if not (need.is_baseline or need.is_bound or baseline.is_bound):
-            gap = paired_test(need.least, baseline.least, _rounding(need.record))
-            energy_gap = paired_test(_in_decibels(need.energies), _in_decibels(baseline.energies))
+            rounding = math.hypot(need.rounding, baseline.rounding)
+            gap = paired_test(need.least, baseline.least, rounding)
+            # Energy mostly follows the power, and then has its rounding too.
+            energies = _in_decibels(need.energies), _in_decibels(baseline.energies)
+            energy_gap = paired_test(*energies, rounding if gap_unit(need.record) == "dB" else 0)
             need = replace(need, gap=gap, energy_gap=energy_gap)
         judged.append(need)
     return judged
 
 
-def _rounding(record: SearchRecord) -> float:
-    """Return the deviation that the grid alone gives to the difference of two values."""
-    steps = [high - low for low, high in itertools.pairwise(record.numbers)]
-    # The last step of a range may be a short one.
-    return steps[0] / math.sqrt(6) if steps else 0
+def _ranks_by_value(needs: list[Need]) -> list[int | None]:
+    """Bounds share the first rank if they lie below all others. If not, no order is known."""
+    means = [need.mean[0] if need.contender.has_setting else math.nan for need in needs]
+    bounds = [mean for mean, need in zip(means, needs, strict=True) if need.is_bound]
+    found = [mean for mean, need in zip(means, needs, strict=True) if not need.is_bound]
+    if any(bound >= mean for bound in bounds for mean in found):
+        return [None] * len(needs)
+    return ranks(
+        [mean - math.inf if need.is_bound else mean for mean, need in zip(means, needs, strict=True)]
+    )
 
 
 def _in_decibels(energies: dict[int, float]) -> dict[int, float]:

@@ -26,9 +26,14 @@ class Paired:
     def is_significant(self) -> bool:
         return self.p_adjusted < LEVEL
 
+    @property
+    def has_side(self) -> bool:
+        """Whether one may say that it is more or less. One seed has no test that could forbid it."""
+        return self.is_significant or (self.seeds == 1 and self.difference != 0)
 
-def paired_test(own: Mapping[int, float], other: Mapping[int, float], least_deviation: float = 0) -> Paired:
-    """Values that lie on a grid can agree by rounding alone; `least_deviation` allows for that."""
+
+def paired_test(own: Mapping[int, float], other: Mapping[int, float], least_error: float = 0) -> Paired:
+    """Values that lie on a grid can agree by rounding alone; `least_error` bounds the standard error then."""
     from scipy.special import stdtr, stdtrit
 
     differences = np.array([own[seed] - other[seed] for seed in own if seed in other])
@@ -36,7 +41,7 @@ def paired_test(own: Mapping[int, float], other: Mapping[int, float], least_devi
     if seeds < 2:
         return Paired(seeds, float(differences[0]) if seeds else math.nan)
     mean = float(differences.mean())
-    error = max(float(differences.std(ddof=1)), least_deviation) / math.sqrt(seeds)
+    error = max(float(differences.std(ddof=1)) / math.sqrt(seeds), least_error)
     margin = error * float(stdtrit(seeds - 1, 1 - LEVEL / 2))
     # Equal runs have no spread, and are no evidence of a difference.
     p = 2 * float(stdtr(seeds - 1, -abs(mean) / error)) if error else float(mean == 0)

@@ -1,4 +1,4 @@
-"""Some of the runs: those that the user names, and those that a verdict speaks of."""
+"""The runs that meet the conditions of `Results.where`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,11 +10,6 @@ from airfed.core.errors import InputError, suggest
 from airfed.core.scales import is_same
 from airfed.core.text import as_data, as_text, as_toml, leaves
 from airfed.store.run import Run
-
-
-def in_focus(runs: Sequence[Run]) -> list[Run]:
-    """Return the runs of the cases, or else those that were asked for by more than a search."""
-    return [run for run in runs if run.case] or [run for run in runs if not run._by_search] or list(runs)
 
 
 def pick(runs: Sequence[Run], conditions: Mapping[str, Any]) -> list[Run]:

@@ -156,8 +156,8 @@ class _Conductor:
         return walkers
 
     def _report(self, course: _Course) -> list[_Walker]:
-        needs = [_need(trial, self._plan) for trial in course.trials()]
-        best = course.entry.candidates[needs.index(min(needs)) if needs else 0]
+        merits = [_merit(trial, self._plan) for trial in course.trials()]
+        best = course.entry.candidates[merits.index(min(merits)) if merits else 0]
         stepper = self._plan.stepper(course.entry, tuning=False)
         course.reported = [
             _Walker(course, best, stepper, Walk(seed=seed, attempts=[])) for seed in self._plan.seeds
@@ -189,8 +189,11 @@ def _attempt(step: int, job: Job, run: Run, goal: Goal) -> Attempt:
     )
 
 
-def _need(trial: Trial, plan: SearchPlan) -> tuple[int, float, float]:
-    """The best candidate misses the target on the fewest seeds, then needs least, then ends best."""
+def _merit(trial: Trial, plan: SearchPlan) -> tuple[int, float, float]:
+    """Return a key that is lowest for the best candidate.
+
+    That one misses the target on the fewest seeds, then needs least, then ends best.
+    """
     reached = [walk.least for walk in trial.walks if walk.least]
     misses = len(trial.walks) - len(reached)
     needed = statistics.mean(plan.grid.scale.numbers[one.step] for one in reached) if reached else 0

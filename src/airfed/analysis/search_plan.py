@@ -1,18 +1,19 @@
 """What a search will try, checked in full before its first run."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 from airfed.analysis.outcomes import Goal
 from airfed.analysis.stepping import Stepper
-from airfed.core.errors import InputError, suggest
+from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.core.text import as_toml
 from airfed.engine.jobs import Job, prepare
 from airfed.engine.tasks import least_squares
 from airfed.experiments.axes import Axes, combinations
 from airfed.experiments.cases import Case
 from airfed.experiments.dotted import covers
-from airfed.experiments.search import Grid, SearchSettings
+from airfed.experiments.search import SearchGrid, SearchSettings
 from airfed.experiments.sweep import Point, Sweep
 
 MAX_RUNS = 100_000
@@ -44,7 +45,7 @@ class SearchPlan:
         self.sweep = sweep
         self.settings: SearchSettings = sweep.search
         self.key = self.settings.lowest
-        self.grid: Grid = self.settings.grid()
+        self.grid: SearchGrid = self.settings.grid()
         self.baseline = self._baseline(self.settings.baseline if baseline is None else baseline)
         self._cases: list[Case | None] = [*sweep.cases] or [None]
         self._check_keys()
@@ -57,6 +58,7 @@ class SearchPlan:
         self.seeds = self._seeds()
         sweep.review(self._checked)
         self.goal = self._goal()
+        self._warn_of_replaced_values()
 
     def job(self, entry: Entry, candidate: dict[str, Any], seed: int, step: int) -> Job:
         tried = candidate | {self.key: self.grid.values[step], "seed": seed}
@@ -78,7 +80,26 @@ class SearchPlan:
         return next(iter(names), None) if name is None else name
 
     def _tuned_axes(self, case: Case | None) -> Axes:
-        return self.settings.tuned_axes if case is None or case.tune is None else case.tune
+        if case and case.tune is not None:
+            return case.tune
+        # The shared list must not turn a case into another scheme under its name.
+        shared = self.settings.tuned_axes
+        return {key: values for key, values in shared.items() if not (case and case.picks_component(key))}
+
+    def _warn_of_replaced_values(self) -> None:
+        replaced = [
+            f'{key} in "{entry.case.name}"'
+            for entry in self.entries
+            if entry.case and entry.case.tune is None
+            for key in entry.candidates[0]
+            if entry.case.sets(key)
+        ]
+        if replaced:
+            message = (
+                f"{self.sweep.source}: search.tune replaces the cases' own "
+                f"{', '.join(dict.fromkeys(replaced))}. A case with tune = {{}} keeps its values."
+            )
+            warnings.warn(message, AirfedWarning, stacklevel=4)
 
     def _steps(self, case: Case | None) -> range:
         if case is None or case.between is None:

@@ -220,15 +220,13 @@ def report(
     baseline: Baseline = None,
 ) -> None:
     """Rebuild the report of the stored runs, and that of the last search."""
-    from airfed.store.searches import SearchRecord
+    from airfed.api import load_all
 
     with plain_messages():
-        results = airfed.load_results(folder)
-        found = airfed.load_search(folder) if SearchRecord.read(results.folder) else None
-        asked_for = [stored for stored in results.runs if not stored._by_search]
-        if asked_for or not found:
+        results, found = load_all(folder)
+        if results:
             page = results.write_report(target, baseline=baseline)
-            print_table(airfed.Results(asked_for or results.runs, folder).table(target, as_text=True))
+            print_table(results.table(target, as_text=True))
             say(f"Report: {page}")
         elif baseline or target:
             say("A search keeps its own baseline and target. Repeat it to change them.")

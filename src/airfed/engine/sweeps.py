@@ -24,9 +24,7 @@ def train(sweep: Sweep, out: Path, resources: Resources, *, progress: bool, forc
     make_room(jobs, out, resources)
     if force:
         discard_stored(jobs, out)
-    places = [_place(job, job.point.case) for job in jobs if job.point.case]
-    layout = Layout(experiment_folder=_way(out, sweep.folder), places=places, figures=sweep.figures)
-    layout.with_seeds_of(Layout.read(out)).write(out)
+    Layout(experiment_folder=_way(out, sweep.folder), places=_places(jobs), figures=sweep.figures).write(out)
 
     with Bars(points, show=progress) as bars:
         runs = run_jobs(jobs, out, resources=resources, progress=bars)
@@ -53,13 +51,11 @@ def _way(start: Path, end: Path) -> str:
     return os.path.relpath(end.resolve(), start.resolve()) if start.drive == end.drive else str(end)
 
 
-def _place(job: Job, case: str) -> Place:
-    identity = job.identity
-    return Place(
-        case=case,
-        point=job.point.values,
-        run=identity.name,
-        series=identity.series,
-        rounds=job.rounds,
-        seed=identity.seed,
-    )
+def _places(jobs: Sequence[Job]) -> list[Place]:
+    places = {}
+    for job in jobs:
+        if case := job.point.case:
+            point = {key: None if key == "seed" else value for key, value in job.point.values.items()}
+            place = Place(case=case, point=point, series=job.identity.series, rounds=job.rounds)
+            places[repr(place)] = place
+    return list(places.values())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airfed.core.errors import InputError, suggest
+from airfed.core.scales import scale_of
 from airfed.core.text import as_toml
 from airfed.experiments.axes import Axes, check_axes, read_axes
 from airfed.experiments.dotted import covers, flatten, is_inside
@@ -27,6 +28,16 @@ class Case:
     """Takes the place of the search's own."""
     between: Any = None
     """Narrows the search's range."""
+
+    def sets(self, key: str) -> bool:
+        """A bare name sets its table's kind."""
+        return key in self.changes or key.removesuffix(".kind") in self.changes
+
+    def picks_component(self, key: str) -> bool:
+        """Tell whether the case names a scheme, a rule or the like at `key`, and not just a number."""
+        table = key.removesuffix(".kind")
+        named = [self.changes[own] for own in (table, f"{table}.kind") if own in self.changes]
+        return any(scale_of([value]) is None for value in named)
 
     def changed(self, table: Mapping[str, Any]) -> "Case":
         """Return the case with a table's keys laid over its own."""

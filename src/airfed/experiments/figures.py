@@ -40,6 +40,8 @@ def _check_title(title: str) -> str:
 def _check_name(name: str) -> str:
     if not (name.replace("-", "").replace("_", "").isalnum() and len(name) <= 60):
         raise ValueError('names a file, and so takes up to 60 letters, digits, "-" and "_".')
+    if name.lower() in ("search", "search-runs", "link") or name.lower().startswith("swarm-map-"):
+        raise ValueError("is the name of one of airfed's own figures. Choose another.")
     return name
 
 
@@ -77,11 +79,13 @@ def check_figures(figures: Sequence[FigureSettings], settings: Set[str], cases: 
     """Refuse what no run could make drawable. Metrics are known only after the runs."""
     known = {*settings, "case"} if cases else settings
     for index, figure in enumerate(figures):
-        keys = {"lines": figure.lines, "panels": figure.panels, "x": figure.x if "." in figure.x else None}
+        last_parts = {key.rpartition(".")[2] for key in settings} | {"seed", "case"}
+        x_is_no_metric = "." in figure.x or figure.x in last_parts
+        keys = {"lines": figure.lines, "panels": figure.panels, "x": figure.x if x_is_no_metric else None}
         for argument, key in keys.items():
             if key is not None and key not in known:
                 advice = "This experiment has no [cases]." if key == "case" else suggest(key, known)
-                raise InputError(f'figure.{index}.{argument} = "{key}" is not a setting. {advice}')
+                raise InputError(f'figure.{index}.{argument} = "{key}" is not a setting to draw by. {advice}')
         if cases and figure.lines in ("case", None) and figure.panels is None and figure.x != "case":
             for name in [*(figure.order or ()), *figure.colours]:
                 if name not in cases:

@@ -21,7 +21,7 @@ Seed = Annotated[int, Field(strict=True, ge=0, le=2**63 - 1)]
 
 
 @dataclass(frozen=True)
-class Grid:
+class SearchGrid:
     """The values that a search may try, rising."""
 
     values: list[Any]
@@ -69,11 +69,11 @@ class SearchSettings(Component):
     def tuned_axes(self) -> Axes:
         return read_axes({} if self.tune is None else self.tune, "search.tune")
 
-    def grid(self) -> Grid:
+    def grid(self) -> SearchGrid:
         if self.values and (self.between or self.step is not None):
             raise SettingError("values", "cannot stand beside between and step. Remove one or the others.")
         if self.values:
-            return Grid(list(self.values), _rising("values", self.values), is_bisected=False)
+            return SearchGrid(list(self.values), _rising("values", self.values), is_bisected=False)
         if not self.between:
             raise SettingError("between", "and step, or else values = [1, 2, 4], must say what to try.")
         if len(self.between) != 2:
@@ -102,7 +102,7 @@ def _rising(key: str, values: Sequence[Any]) -> Scale:
     return scale
 
 
-def _stepped(between: Sequence[Any], step: Any) -> Grid:
+def _stepped(between: Sequence[Any], step: Any) -> SearchGrid:
     _rising("between", between)
     (low, high, stride), unit = _in_one_unit(between, step)
     # Nothing says that more ports or devices are better, so whole numbers are never bisected.
@@ -118,7 +118,7 @@ def _stepped(between: Sequence[Any], step: Any) -> Grid:
         digits = 9 - math.floor(math.log10(stride))
         numbers = [round(float(number), digits) + 0.0 for number in numbers]
     values = [f"{number:.12g} {unit}" if unit else number for number in numbers]
-    return Grid(values, Scale(numbers, unit), is_bisected=not is_whole)
+    return SearchGrid(values, Scale(numbers, unit), is_bisected=not is_whole)
 
 
 def _in_one_unit(between: Sequence[Any], step: Any) -> tuple[list[float], str]:

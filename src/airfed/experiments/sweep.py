@@ -17,7 +17,7 @@ from airfed.core.text import as_data, describe
 from airfed.experiments.axes import check_axes, combinations, count_points
 from airfed.experiments.cases import Case
 from airfed.experiments.copying import MAX_POINTS, Copier
-from airfed.experiments.dotted import assign, covers, is_inside, keys_in
+from airfed.experiments.dotted import assign, covers, keys_in
 from airfed.experiments.dropped import Replacement, dropped_keys
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.figures import check_figures, read_figures
@@ -90,16 +90,17 @@ class Sweep:
         tried = tried or {}
         values = swept | tried
         own = case.changes if case else {}
-        unused = {key: _SET_BY_CASE.format(key) for key in swept if key in own}
+        shared = swept | self._tables.late
+        unused = {key: _SET_BY_CASE.format(key) for key in shared if case and case.sets(key)}
         where = self._where(case, values)
         while True:
-            changes = _without(swept, unused) | self._tables.late | own | _without(tried, unused)
+            changes = _without(shared, unused) | own | _without(tried, unused)
             try:
                 settings, replacements = self._settings(changes)
                 experiment = Experiment.model_validate(settings, context=self._surroundings)
                 break
             except ValidationError as error:
-                lacking = _lacking(faults(error), values.keys() - unused.keys()) if case else {}
+                lacking = _lacking(faults(error), (shared | tried).keys() - unused.keys()) if case else {}
                 if not lacking:
                     lines = [f"{where}: {_advise(fault, values, own)}" for fault in faults(error)]
                     raise InputError("\n".join(lines)) from error
@@ -109,6 +110,7 @@ class Sweep:
         for replacement in replacements:
             if lost := set(dropped_keys(replacement, settings, experiment, self._surroundings)):
                 self._dropped[self._cause(replacement.key, case)] |= lost
+        unused = {key: reason for key, reason in unused.items() if key in values}
         return Point(as_data(values), experiment, where, case.name if case else None, unused)
 
     def review(self, points: Sequence[Point]) -> None:
@@ -172,15 +174,18 @@ class Sweep:
         )
 
     def _tell_unused(self, points: Sequence[Point]) -> str:
-        sentences = []
+        tried = {key for point in points for key in point.applied} - self.axes.keys()
+        overridden = self._tables.overridden
+        sentences = [f"The search tries its own values of {key}." for key in overridden if key in tried]
         for case in self.cases:
-            for key in self._tables.overridden:
-                if key in case.changes:
+            for key in overridden:
+                if case.sets(key) and key not in tried:
                     sentences.append(f'The case "{case.name}" keeps its own {key}.')
+            # Nobody expects the error-free link to follow a sweep of the radio.
+            is_error_free = case.changes.get("link") == "ideal"
             for key in dict.fromkeys(key for one in points if one.case == case.name for key in one.unused):
-                # Whoever replaces a table by a name, such as "ideal", expects it to lack the others' keys.
-                if key in self.axes and not any(is_inside(key, table) for table in case.changes):
-                    cause = "sets its own" if key in case.changes else "has no"
+                if key in self.axes and not (is_error_free and covers("link", key)):
+                    cause = "sets its own" if case.sets(key) else "has no"
                     sentences.append(
                         f'The case "{case.name}" {cause} {key}, so it stays the same along that sweep.'
                     )

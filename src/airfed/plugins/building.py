@@ -55,9 +55,7 @@ class Draft:
 
     def refuse_settings(self) -> None:
         for key in self.settings:
-            raise UnknownSetting(
-                key, f'has no effect, since "{self.kind}" is an object and is built already.'
-            )
+            raise SettingError(key, f'has no effect, since "{self.kind}" is an object and is built already.')
 
     def refusal(self, reason: str) -> SettingError:
         return SettingError("kind", f'= "{self.kind}" {reason}')

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airfed.analysis.labels import Traits, in_words, joined
+from airfed.analysis.labels import Traits, in_words, joined, setting_trait
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.core.scales import is_same
@@ -53,7 +53,7 @@ def arrange(series: Sequence[Series], settings: PlotSettings, *, one_panel: bool
     is_crowded = len({joined(_beside_x(one, settings)) for one in series}) > style.LINES_IN_A_PANEL
     for one in series:
         traits = _beside_x(one, settings)
-        of_panel = [] if one_panel else _panel_keys(traits, settings, is_crowded)
+        of_panel = [] if one_panel else _panel_keys(one, traits, settings, is_crowded)
         own = {key: trait for key, trait in traits.items() if key not in of_panel}
         own = in_words(own) if settings.lines else own
         label = one.label_from(own) if own or "case" not in one.traits else ""
@@ -62,10 +62,11 @@ def arrange(series: Sequence[Series], settings: PlotSettings, *, one_panel: bool
 
     labels = _ordered(line_traits, settings.order)
     looks = _looks({label: line_traits[label] for label in labels}, series, settings)
+    stays_whole = one_panel or settings.lines or settings.panels or series[0].runs[0].case
     panels = []
     for title, members in groups.items():
         lines = [Line(label, looks[label], members[label]) for label in labels if label in members]
-        size = len(lines) if one_panel or settings.lines or settings.panels else style.LINES_IN_A_PANEL
+        size = len(lines) if stays_whole else style.LINES_IN_A_PANEL
         panels += [Panel(title, lines[start : start + size]) for start in range(0, len(lines), size or 1)]
     return panels
 
@@ -78,14 +79,25 @@ def _role(key: str, settings: PlotSettings) -> str | None:
 
 
 def _beside_x(series: Series, settings: PlotSettings) -> Traits:
-    return {key: trait for key, trait in series.traits.items() if _role(key, settings) != "x"}
+    traits = dict(series.traits)
+    for key in filter(None, [settings.lines, settings.panels]):
+        if series.runs[0].case and not _is_trait(key, series) and (value := series.setting(key)) is not None:
+            # The cases may differ in a setting that is not swept.
+            traits |= setting_trait(key, value)
+    return {key: trait for key, trait in traits.items() if _role(key, settings) != "x"}
 
 
-def _panel_keys(traits: Traits, settings: PlotSettings, is_crowded: bool) -> list[str]:
+def _is_trait(key: str, series: Series) -> bool:
+    return any(covers(key, own) for own in series.traits)
+
+
+def _panel_keys(series: Series, traits: Traits, settings: PlotSettings, is_crowded: bool) -> list[str]:
     if settings.panels:
         return [key for key in traits if _role(key, settings) == "panels"]
     if settings.lines:
-        return [key for key in traits if _role(key, settings) != "lines"]
+        follows_the_case = not _is_trait(settings.lines, series)
+        others = [key for key in traits if _role(key, settings) != "lines"]
+        return [key for key in others if not (key == "case" and follows_the_case)]
     if "case" in traits:
         return [key for key in traits if key != "case"]
     return list(traits)[:-1] if is_crowded else []

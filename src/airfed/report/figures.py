@@ -100,6 +100,8 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
     first = axes[0]
     for ax in axes:
         drawer.mark_x(ax)
+    if settings.xscale == "log" and min(ax.dataLim.x0 for ax in axes) < 0:
+        raise InputError(f'xscale = "log" cannot show the values of {drawer.x} that lie below zero.')
     if settings.xscale and settings.xscale != first.get_xscale():
         first.set_xscale(settings.xscale)
     values = [value for line in lines for value in drawer.means(line).y if not math.isnan(value)]

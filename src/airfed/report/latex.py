@@ -21,9 +21,7 @@ def of_comparison(comparison: Comparison) -> str:
 
 
 def of_search(needs: Sequence[Need]) -> str:
-    table = search_words.whole_table(needs).drop(
-        columns=["Rank", "Peak power (dBm)", "Tuned"], errors="ignore"
-    )
+    table = search_words.whole_table(needs).drop(columns=["Rank", "Tuned"], errors="ignore")
     tuned = [f"{need.label}: {describe(need.contender.tuned)}." for need in needs if need.contender.tuned]
     return tabular(table, [search_words.method(needs), *tuned, *search_words.caveats(needs)])
 

@@ -14,7 +14,7 @@ from airfed.analysis.columns import with_plain_columns
 from airfed.analysis.comparison import Comparison, compare
 from airfed.analysis.finals import require_metric
 from airfed.analysis.outcomes import Goal, outcomes
-from airfed.analysis.picking import in_focus, pick
+from airfed.analysis.picking import pick
 from airfed.analysis.series import Series, metrics_frame, pool
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import validated
@@ -154,8 +154,7 @@ class Results:
 
         goal = _goal(self._focus, target)
         comparison = compare(self._focus, baseline, goal.metric)
-        others = [run for run in self._left_out if not run._by_search]
-        return page.write(self.folder, comparison, goal, self.metrics(), pool(others))
+        return page.write(self.folder, comparison, goal, self.metrics(), self._left_out)
 
     @functools.cached_property
     def _series(self) -> list[Series]:
@@ -163,13 +162,12 @@ class Results:
 
     @functools.cached_property
     def _focus(self) -> list[Series]:
-        """What verdicts and figures speak of."""
-        return pool(in_focus(self.runs)) if self._left_out else self._series
+        """What verdicts and figures speak of: the cases, if there are any."""
+        return [series for series in self._series if series.runs[0].case] or self._series
 
-    @functools.cached_property
-    def _left_out(self) -> list[Run]:
-        kept = set(map(id, in_focus(self.runs)))
-        return [run for run in self.runs if id(run) not in kept]
+    @property
+    def _left_out(self) -> list[Series]:
+        return self._series[len(self._focus) :]
 
     @functools.cached_property
     def _swept(self) -> list[str]:
@@ -186,8 +184,8 @@ class Results:
     def _compare(self, baseline: str | None, metric: str | None) -> Comparison:
         if all(run._by_search for run in self.runs):
             raise InputError(
-                f"{self.folder} holds only the runs of a search. For the gaps to another baseline, repeat it "
-                "with --baseline, which trains nothing. To compare at fixed settings, use `airfed run` first."
+                "The runs of a search cannot be compared. For its gaps to another baseline, repeat it with "
+                "--baseline, which trains nothing. To compare at fixed settings, use `airfed run` first."
             )
         metric = metric or _goal(self._focus, None).metric
         require_metric(self._focus, metric)
@@ -198,7 +196,7 @@ class Results:
         return comparison
 
     def _warn_of_others(self) -> None:
-        if others := sum(not run._by_search for run in self._left_out):
+        if others := sum(len(series.runs) for series in self._left_out):
             message = f"Left out: {counted(others, 'stored run')} outside the cases of the last command."
             warnings.warn(message, AirfedWarning, stacklevel=3)
 

@@ -37,8 +37,7 @@ def plot_needs(needs: Sequence[Need], y: str | None, ax: Axes | None) -> Figure:
     swept = _swept_axis(needs)
     if swept is None and len(needs) > _MOST_ROWS:
         raise InputError(f"{len(needs)} rows do not fit a figure. Plot the data frame of `table()` instead.")
-    looks = _looks(needs)
-    legend = Legend({case: look for case, look in looks.items() if case and swept}, len(measures))
+    legend = Legend(_drawn_looks(needs) if swept else {}, len(measures))
 
     def draw(axes: Sequence[Axes]) -> None:
         for own, measure in zip(axes, measures, strict=True):
@@ -78,6 +77,12 @@ def _measures(needs: Sequence[Need], y: str | None) -> list[_Measure]:
 def _looks(needs: Sequence[Need]) -> dict[str, dict[str, Any]]:
     cases = dict.fromkeys(need.contender.case or "" for need in needs)
     return {case: style.line(number) for number, case in enumerate(cases)}
+
+
+def _drawn_looks(needs: Sequence[Need]) -> dict[str, dict[str, Any]]:
+    """A case without the searched setting has no line."""
+    drawn = {need.contender.case for need in needs if need.contender.has_setting}
+    return {case: look for case, look in _looks(needs).items() if case in drawn}
 
 
 def _swept_axis(needs: Sequence[Need]) -> tuple[str, SettingAxis] | None:
@@ -142,8 +147,9 @@ def _draw_lines(ax: Axes, needs: Sequence[Need], measure: _Measure, key: str, ax
             places, means - margins, means + margins, color=look["color"], alpha=0.15, linewidth=0
         )
         missed = places[[not need.is_complete for need in own]]
-        edge = ax.get_xaxis_transform()
-        ax.plot(missed, np.ones(len(missed)), "X", color=look["color"], ms=7, transform=edge, clip_on=False)
+        for place in missed:
+            edge = ax.get_xaxis_transform()
+            ax.plot(place, 1, "X", color=look["color"], ms=7, transform=edge, clip_on=False)
     ax.set(xlabel=style.literal(axis.title), ylabel=style.literal(measure.title))
     axis.mark(ax)
     energies = [need.energy[0] for need in needs if need.energy[0] > 0]
@@ -156,7 +162,7 @@ def plot_attempts(needs: Sequence[Need]) -> Figure:
     record = needs[0].record
     points = list(by_point(needs).items())[:MAX_PANELS]
     looks = _looks(needs)
-    legend = Legend({case: look for case, look in looks.items() if case}, len(points))
+    legend = Legend(_drawn_looks(needs), len(points))
     scale = words.shown_scale(record.metric)
     if_diverged = 0 if record.metric == "test_accuracy" else math.nan
     options: dict[str, Any] = {"height": 2.3, "legend_height": legend.height, "sharex": True, "sharey": True}

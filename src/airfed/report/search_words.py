@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
+from airfed.analysis.labels import spoken
 from airfed.analysis.needs import Need, by_point, gap_unit, worsens
 from airfed.analysis.paired import Paired
 from airfed.core.scales import scale_of
@@ -45,7 +46,7 @@ def spending_table(needs: Sequence[Need]) -> pd.DataFrame:
             "Energy (J)": as_number(need.energy[0], ".2e"),
             "Energy gap (dB)": _gap(need, need.energy_gap, ".1f"),
             "p (Holm)": _p(need, need.energy_gap),
-            "Peak power (dBm)": as_number(_in_dbm(need.peak_power), ".1f"),
+            "Peak (dBm)": as_number(_in_dbm(need.peak_power), ".1f"),
         }
 
     return _table(needs, row)
@@ -53,7 +54,7 @@ def spending_table(needs: Sequence[Need]) -> pd.DataFrame:
 
 def whole_table(needs: Sequence[Need]) -> pd.DataFrame:
     """Return the ranking, with the energy, the peak power and the tuned settings beside it."""
-    spent = spending_table(needs).filter(["Energy (J)", "Peak power (dBm)"])
+    spent = spending_table(needs).filter(["Energy (J)", "Peak (dBm)"])
     tuned = _table(needs, lambda need: {"Tuned": _short(need.contender.tuned)}).filter(["Tuned"])
     return pd.concat([ranking_table(needs), spent, tuned], axis=1)
 
@@ -115,7 +116,7 @@ def _end(need: Need, walk: Walk) -> str:
         return "failed" if walk.error else "not reached"
     if not need.contender.has_setting:
         return "reached"
-    bound = "≤ " if walk.least.step == need.contender.bottom and need.record.is_bisected else ""
+    bound = "≤ " if need.is_bound and walk.seed in need.at_bottom else ""
     return bound + as_text(need.record.values[walk.least.step])
 
 
@@ -168,20 +169,28 @@ def sentences(needs: Sequence[Need]) -> list[str]:
 
 
 def _sentence(need: Need, is_adjusted: bool) -> str:
-    record = need.record
+    text = _finding(need, is_adjusted)
+    if need.exceeds_limit:
+        text += f" It keeps that limit only on average, with peaks of {_in_dbm(need.peak_power):.1f} dBm."
+    return f"At {need.point_label}: {text}" if need.point_label else text
+
+
+def _finding(need: Need, is_adjusted: bool) -> str:
+    record, walks = need.record, need.contender.walks
+    if any(walk.error for walk in walks):
+        return f"A run of {need.name} failed, so what it needs is not known."
     if not need.is_complete:
-        seeds = counted(len(need.contender.walks), "seed")
-        return f"{need.label} reaches {goal(record)} on {len(need.reached)} of {seeds}."
+        return f"{need.name} reaches {goal(record)} on {len(need.reached)} of {counted(len(walks), 'seed')}."
     if not need.contender.has_setting:
-        return f"{need.label} reaches {goal(record)}, and has no {record.key}."
-    form, name = _form(record), words.in_sentence(words.setting_title(record.key))
+        return f"{need.name} reaches {goal(record)}, and has no {record.key}."
+    form, name = _form(record), spoken(record.key)
     mean = f"{'at most ' if need.is_bound else ''}{need.mean[0]:{form}} {record.unit}".strip()
     amount = f"{mean} {name}" if not record.unit and name.endswith("s") else f"a {name} of {mean}"
-    start = f"To reach {goal(record)}, {need.label} needs {amount}"
+    start = f"To reach {goal(record)}, {need.name} needs {amount}"
     if not need.gap.seeds:
         return f"{start}."
     evidence = words.evidence(need.gap, form, adjusted=is_adjusted)
-    if need.gap.is_significant or math.isnan(need.gap.p):
+    if need.gap.has_side:
         size = f"{abs(need.gap.difference):{form}} {gap_unit(record)}".strip()
         side = "more" if need.gap.difference > 0 else "less"
         return f"{start}, {size} {side} than {record.baseline} ({evidence})."
@@ -191,11 +200,22 @@ def _sentence(need: Need, is_adjusted: bool) -> str:
 
 def caveats(needs: Sequence[Need]) -> list[str]:
     """Return what a reader must know to trust the numbers."""
-    return [f"{need.label}: {caveat}" for need in needs for caveat in _caveats(need)]
+    found = [f"{need.label}: {caveat}" for need in needs for caveat in _caveats(need)]
+    if averaged := dict.fromkeys(need.name for need in needs if need.exceeds_limit):
+        found.append(
+            f"The limit holds only on average for: {'; '.join(averaged)}. Their peaks lie above it, so "
+            "compare the peak power and the energy too."
+        )
+    return found
 
 
 def _caveats(need: Need) -> Iterator[str]:
     record, contender = need.record, need.contender
+    if failed := [walk.seed for walk in contender.walks if walk.error]:
+        yield f"a run failed on {_seeds(failed)}."
+    for trial in contender.trials:
+        if any(walk.error for walk in trial.walks):
+            yield f"a run failed in tuning, so {describe(trial.settings)} had no fair chance."
     if need.contradicted:
         seed, step = next(iter(need.contradicted.items()))
         least = as_text(record.values[need.reached[seed].step])

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from airfed.core.files import replace_file
 
@@ -70,10 +70,12 @@ class _ShownFigure(Figure):
         with mpl.rc_context(_FONTS):
             super().savefig(*arguments, **options)
 
-    def get_default_bbox_extra_artists(self) -> list[Artist]:
+    def get_tightbbox(self, renderer: Any = None, **options: Any) -> Bbox:
         """A legend that the layout passes over must still be inside `bbox_inches="tight"`."""
-        legends = [legend for ax in self.axes if (legend := ax.get_legend())]
-        return [*super().get_default_bbox_extra_artists(), *legends]
+        inches = self.dpi_scale_trans.inverted()
+        legends = filter(None, (ax.get_legend() for ax in self.axes))
+        boxes = [legend.get_window_extent(renderer).transformed(inches) for legend in legends]
+        return Bbox.union([super().get_tightbbox(renderer, **options), *boxes])
 
 
 @contextlib.contextmanager

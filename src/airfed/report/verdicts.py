@@ -56,7 +56,7 @@ def _verdict(standing: Standing, metric: str) -> str:
 
 def method(comparison: Comparison) -> str:
     """Return what a caption should say of the table."""
-    seeds = sorted({one.seeds for one in comparison.standings})
+    seeds = sorted({one.seeds for one in comparison.standings if one.seeds} or {0})
     count = counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
     text = f"Final values are means over {count}, with 95% Student-t intervals."
     if comparison.rivals:
@@ -85,13 +85,13 @@ def sentences(comparison: Comparison) -> list[str]:
 def _sentence(standing: Standing, comparison: Comparison, is_adjusted: bool) -> str:
     metric, paired = comparison.metric, standing.paired
     scale, form = words.shown_scale(metric), _form(metric)
-    unit = " points" if metric in SHARES else ""
+    unit = " points" if metric in SHARES else f" {words.metric_unit(metric)}".rstrip()
     subject = f"the final {words.metric_name(metric)} of {standing.series.case}"
     subject = f"At {standing.point_label}, {subject}" if standing.point_label else f"T{subject[1:]}"
     evidence = words.evidence(paired, form, scale, adjusted=is_adjusted)
     if diverged := standing.series.diverged + (standing.baseline.diverged if standing.baseline else 0):
         evidence += f"; {diverged} of the runs diverged"
-    if paired.is_significant or math.isnan(paired.p):
+    if paired.has_side:
         side = "above" if paired.difference > 0 else "below"
         size = f"{abs(scale * paired.difference):{form}}{unit}"
         return f"{subject} is {size} {side} that of {comparison.baseline} ({evidence})."

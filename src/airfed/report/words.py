@@ -33,6 +33,10 @@ def metric_name(metric: str) -> str:
     return in_sentence(metric_title(metric).partition(" (")[0])
 
 
+def metric_unit(metric: str) -> str:
+    return metric_title(metric).partition(" (")[2].removesuffix(")")
+
+
 def setting_title(key: str, unit: str = "") -> str:
     name = spoken(key)
     name = name[0].upper() + name[1:]

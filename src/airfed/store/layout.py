@@ -3,12 +3,12 @@
 A case's name is no part of a run, so it is kept here. One run may serve several cases or points.
 """
 
+import collections
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from airfed.core.digests import digest_of_json
 from airfed.experiments.figures import FigureSettings
 from airfed.store.folder_records import FolderRecord
 from airfed.store.rebuilding import Origin
@@ -17,20 +17,13 @@ from airfed.store.run import Run
 
 
 class Place(Record):
-    """One run as a case at a point."""
+    """One case at one point. Every stored seed of its series belongs to it."""
 
     case: str
     point: dict[str, Any]
-    run: str
-    """The name of its identity."""
+    """With None for a swept seed."""
     series: str
     rounds: int
-    seed: int
-
-    @property
-    def group(self) -> str:
-        """What its seeds share."""
-        return digest_of_json([self.case, self.point | {"seed": None}, self.series, self.rounds])
 
 
 class Layout(FolderRecord):
@@ -41,27 +34,20 @@ class Layout(FolderRecord):
     places: Sequence[Place] = ()
     figures: Sequence[FigureSettings] = ()
 
-    def with_seeds_of(self, earlier: "Layout | None") -> Self:
-        """Keep an earlier command's other seeds, wherever a case at a point is still the same."""
-        groups = {place.group for place in self.places}
-        present = {(place.group, place.seed) for place in self.places}
-        others = [
-            place
-            for place in (earlier.places if earlier else [])
-            if place.group in groups and (place.group, place.seed) not in present
-        ]
-        return self.changed(places=[*self.places, *others])
-
     def name(self, runs: Sequence[Run], out: Path) -> list[Run]:
         """Return the runs of the cases, once for each place and in that order, and then all others."""
         origin = Origin((out / self.experiment_folder).resolve() if self.experiment_folder else None)
         runs = [replace(run, _origin=origin) for run in runs]
-        stored = {(run._identity.name, run.settings["rounds"]): run for run in runs if run._identity}
+        seeds: dict[tuple[str, int], dict[int, Run]] = collections.defaultdict(dict)
+        # A corrected run takes the place of its older twin.
+        for run in sorted(runs, key=lambda run: not run.older):
+            if run._identity and not run._by_search:
+                seeds[run._identity.series, run.settings["rounds"]][run.settings["seed"]] = run
         cases = list(dict.fromkeys(place.case for place in self.places))
         named = []
         for place in self.places:
-            if run := stored.get((place.run, place.rounds)):
-                number = cases.index(place.case)
-                named.append(replace(run, case=place.case, _case_number=number, point=place.point))
+            for seed, run in sorted(seeds[place.series, place.rounds].items()):
+                point = place.point | ({"seed": seed} if "seed" in place.point else {})
+                named.append(replace(run, case=place.case, _case_number=cases.index(place.case), point=point))
         taken = {run.folder for run in named}
         return named + [run for run in runs if run.folder not in taken]
