@@ -67,6 +67,7 @@ def test_a_case_keeps_its_colour_whichever_others_are_drawn(results):
 
     assert lines_of(alone.axes[0])["Error-free"].get_color() == colour
     assert lines_of(first.axes[2])["Error-free"].get_color() == colour
+    assert results.where(**point).plot(x="case").axes[0].lines[2].get_color() == colour
     assert legends_of(first) == [["Error-free", "Zed"]]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from airfed.analysis.finals import SHARES, finals_by_seed, value_if_diverged
 from airfed.analysis.intervals import mean_and_margin
 from airfed.analysis.series import Curve, Series
-from airfed.report import words
+from airfed.report import style, words
 from airfed.report.arrangement import Line
 from airfed.report.curves import draw_cross
 from airfed.report.setting_axis import SettingAxis
@@ -41,6 +42,14 @@ class OverSetting:
         return any(series.diverged or not math.isnan(self._final(series)[0]) for series in line.series)
 
     def draw(self, ax: Axes, line: Line, index: int) -> None:
+        if self.x == "case" and len(self._labels) == 1:
+            # With nothing else to tell apart, each case keeps its own colour.
+            for series in line.series:
+                self._draw(ax, replace(line, series=[series], look=style.line(series.runs[0]._case_number)))
+        else:
+            self._draw(ax, line)
+
+    def _draw(self, ax: Axes, line: Line) -> None:
         scale = words.shown_scale(self.y)
         curve = self.means(line)
         if not len(curve):
