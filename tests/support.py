@@ -20,6 +20,8 @@ ROOT = Path(__file__).parent.parent
 RARE = 1e-6
 """Correct code fails a statistical test on one seed in a million."""
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
 
 def make_round(devices, seed=0, threads=1):
     return Round(0, Streams(seed), np.arange(devices), threads=threads)

@@ -63,14 +63,16 @@ def run(
     ray: str | None = None,
     progress: bool = True,
     force: bool = False,
+    tf32: bool = False,
 ) -> Results:
     """Train every point of an experiment and store it in `out`, by default `results/NAME`.
 
     `overrides` maps dotted keys to values, like `--set`. Stored runs are resumed or reused; `force` moves
     them to `out/replaced` and trains anew. `workers` runs advance side by side with `threads` each, on this
-    machine or on the cluster at the address `ray`.
+    machine or on the cluster at the address `ray`. `device` is "cpu", "cuda", one GPU such as "cuda:1", or
+    several such as "cuda:0,1". `tf32` lets a GPU train with ten bits of precision in its products.
     """
-    resources = Resources(workers, threads, device, ray)
+    resources = Resources(workers, threads, device, ray, tf32)
     folder = _output_folder(experiment, out)
     return Results(
         train(_sweep(experiment, overrides), folder, resources, progress=progress, force=force), folder
@@ -88,6 +90,7 @@ def search(
     device: str = "cpu",
     ray: str | None = None,
     progress: bool = True,
+    tf32: bool = False,
 ) -> Search:
     """Find the least value of the setting in `[search]` that meets its target, for each case and seed.
 
@@ -100,7 +103,7 @@ def search(
         >>> found = airfed.search("ranking")
         >>> found.table()[["case", "mean", "gap", "energy_j"]]
     """
-    resources = Resources(workers, threads, device, ray)
+    resources = Resources(workers, threads, device, ray, tf32)
     folder = _output_folder(experiment, out)
     plan = SearchPlan(_sweep(experiment, overrides), baseline)
     found = Search(carry_out(plan, folder, resources, progress=progress), folder)
@@ -255,10 +258,11 @@ def reproduce(
     device: str = "cpu",
     ray: str | None = None,
     progress: bool = True,
+    tf32: bool = False,
 ) -> Reproduction:
     """Draw one figure of a paper, and judge each of its claims. Figures share their runs in `out`."""
     changes, folder = dict(overrides or {}), Path(out).expanduser().absolute()
-    study, resources = reproductions.find(figure, changes), Resources(workers, threads, device, ray)
+    study, resources = reproductions.find(figure, changes), Resources(workers, threads, device, ray, tf32)
     if progress and not quick:
         print(f"{figure} takes {study.cost}. --quick is a smaller version.", file=sys.stderr)
 

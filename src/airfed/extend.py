@@ -2,6 +2,7 @@
 
 from airfed.core.component import Component, InputPath
 from airfed.core.units import Decibels, Duration, Frequency, Power
+from airfed.kernels.arrays import at_ports
 from airfed.links.base import Delivery, Round
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
@@ -26,7 +27,7 @@ from airfed.links.steps import (
 from airfed.links.swarm import SwarmLink
 from airfed.links.tight_scaling import TightScaling
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.port_rules import Accuracy, Candidates, Choice, Hybrid, Robust, at_ports
+from airfed.radio.port_rules import Accuracy, Candidates, Choice, Hybrid, Robust
 
 __all__ = [
     "Accuracy",

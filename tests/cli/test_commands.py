@@ -19,6 +19,7 @@ def test_the_quickstart_shows_the_papers_headline(cli_json):
     assert fixed["rounds"] < 40
     assert (fluid["status"], fluid["rounds"]) == ("completed", 40)
     assert fluid["final"]["test_accuracy"] > 0.9
+    assert (fluid.pop("trainer"), fluid.pop("trainer_reason")) == ("fused", None)
     assert set(fluid) == {"case", "point", "status", "rounds", "final", "seconds_per_round", "folder"}
     assert Path("results/quickstart/report.html").exists()
 

@@ -101,7 +101,7 @@ class Dropping(nn.Module):
         self.layer = nn.Linear(2, 1)
 
     def forward(self, x):
-        return self.layer(nn.functional.dropout(x, 0.5, self.training))
+        return x[:, :1] + self.layer(nn.functional.dropout(x, 0.5, self.training))
 
 
 def test_a_model_with_dropout_takes_each_step_once(monkeypatch):

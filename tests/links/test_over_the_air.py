@@ -10,9 +10,9 @@ from scipy import special, stats
 from support import CASES, RARE, make_round, random_updates
 
 import airfed
+from airfed.kernels.cpu.backend import Numba
 from airfed.links.ideal import Ideal
 from airfed.links.over_the_air import OverTheAir
-from airfed.radio import selection
 from airfed.radio.gains import Chunk
 
 
@@ -192,7 +192,7 @@ def test_the_result_depends_on_neither_chunk_size_nor_threads(monkeypatch):
     link, (updates, weights) = make_link(threshold=0.3), random_updates(3, 5000)
     whole = link.aggregate(updates, weights, make_round(3))
 
-    monkeypatch.setattr(selection, "CHUNK_GAINS", 2500)
+    monkeypatch.setattr(Numba, "chunk_gains", 2500)
     chunked = link.aggregate(updates, weights, make_round(3, threads=3))
 
     assert torch.equal(whole.update, chunked.update)

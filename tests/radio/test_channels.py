@@ -5,7 +5,7 @@ from scipy import integrate, special, stats
 from support import RARE
 
 from airfed.core.streams import Streams
-from airfed.kernels import gaussians, vectors
+from airfed.kernels.cpu import gaussians, vectors
 from airfed.radio.fading import Jakes, ReferencePort
 from airfed.radio.gains import Chunk
 

@@ -11,9 +11,9 @@ from support import RARE, make_round
 import airfed
 from airfed import testing
 from airfed.core.streams import Streams
+from airfed.kernels.cpu.backend import Numba
 from airfed.links import steps
 from airfed.links.catalogue import LINKS
-from airfed.radio import selection
 from airfed.radio.channels import CHANNELS, draw_checked
 from airfed.radio.gains import Chunk
 
@@ -177,7 +177,7 @@ def test_everything_combines_and_keeps_the_contract_whatever_the_chunks(kind, mo
     channel = {"kind": kind, "ports": 6, "spectrum": TAPS, "rician_factor": 2}
     settings = {"slots": 2_000, "channel": channel, "knowledge": 0.9, "port_rule": "random"}
     whole = ports_of(**settings)
-    monkeypatch.setattr(selection, "CHUNK_GAINS", 2_500)
+    monkeypatch.setattr(Numba, "chunk_gains", 2_500)
 
     assert whole.power.equal(ports_of(**settings).power) and whole.mismatch.equal(
         ports_of(**settings).mismatch

@@ -15,6 +15,7 @@ from airfed.cli.printing import (
     print_json,
     print_table,
     say,
+    say_trainers,
     stdout_kept_clean,
 )
 
@@ -42,7 +43,13 @@ Baseline = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
 Threads = Annotated[int | None, typer.Option(help="Threads of each run.  [default: its share of the cores]")]
 Workers = Annotated[int | None, typer.Option(help="Runs side by side.  [default: what suits the cores]")]
-Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to train and draw the channel.")]
+Device = Annotated[
+    str,
+    typer.Option(
+        metavar="cpu|cuda", help="Where to train and draw the channel. cuda:1 and cuda:0,1 name GPUs."
+    ),
+]
+Tf32 = Annotated[bool, typer.Option("--tf32", help="Let a GPU train with ten bits of precision in products.")]
 Ray = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help='Run on the Ray cluster at HOST:PORT; "local" starts one.'),
@@ -88,6 +95,7 @@ def run(
     force: Annotated[
         bool, typer.Option("--force", help="Train anew. The stored runs move to DIR/replaced.")
     ] = False,
+    tf32: Tf32 = False,
 ) -> None:
     """Train every point of a sweep and write a report. Run again, it resumes."""
     with plain_messages() as said:
@@ -101,12 +109,23 @@ def run(
                 device=device,
                 ray=ray,
                 force=force,
+                tf32=tf32,
             )
         if as_json:
-            keys = ("case", "point", "status", "rounds", "final", "seconds_per_round")
+            keys = (
+                "case",
+                "point",
+                "status",
+                "rounds",
+                "final",
+                "seconds_per_round",
+                "trainer",
+                "trainer_reason",
+            )
             print_json([{k: getattr(r, k) for k in keys} | {"folder": str(r.folder)} for r in results.runs])
         else:
             print_table(results.table(as_text=True))
+        say_trainers(results.runs)
         for note in dict.fromkeys(note for stored in results.runs for note in stored.notes):
             if note not in said:
                 say(f"Note: {note}")
@@ -148,12 +167,15 @@ def search(
     device: Device = "cpu",
     ray: Ray = None,
     as_json: Json = False,
+    tf32: Tf32 = False,
 ) -> None:
     """Find the least power, ports, devices or rounds that meets a target. Run again, it resumes."""
     with plain_messages():
         with stdout_kept_clean():
             resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device, "ray": ray}
-            found = airfed.search(experiment, _parse(overrides), baseline=baseline, out=out, **resources)
+            found = airfed.search(
+                experiment, _parse(overrides), baseline=baseline, out=out, tf32=tf32, **resources
+            )
         if as_json:
             print_json(found.table().to_dict("records"))
         else:
@@ -250,12 +272,13 @@ def reproduce(
     device: Device = "cpu",
     ray: Ray = None,
     as_json: Json = False,
+    tf32: Tf32 = False,
 ) -> None:
     """Draw a figure of a paper, and give a verdict on each of its claims."""
     with plain_messages():
         with stdout_kept_clean():
             resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device, "ray": ray}
-            done = airfed.reproduce(figure, _parse(overrides), quick=quick, out=out, **resources)
+            done = airfed.reproduce(figure, _parse(overrides), quick=quick, out=out, tf32=tf32, **resources)
         claims = done.claims.to_dict("records")
         if as_json:
             print_json({"title": done.title, "quick": quick, "figure": str(done.path), "claims": claims})

@@ -6,7 +6,7 @@ import contextlib
 import json
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from airfed.report.designs import Design
+    from airfed.store.run import Run
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -68,6 +69,11 @@ def stdout_kept_clean() -> contextlib.AbstractContextManager[Any]:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def say_trainers(runs: Iterable[Run]) -> None:
+    for trainer, reason in dict.fromkeys((run.trainer, run.trainer_reason) for run in runs if run.trainer):
+        say(f"Trainer: {trainer}, not the fastest. {reason}" if reason else f"Trainer: {trainer}")
 
 
 def print_json(document: Any) -> None:

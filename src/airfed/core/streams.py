@@ -35,13 +35,6 @@ class Streams:
         return np.random.SeedSequence(self.seed, spawn_key=self.address)
 
 
-def torch_generator(source: np.random.Generator, device: Any) -> Any:
-    """Return a generator on a GPU that follows from `source`, or None where tensors hold no values."""
-    import torch
-
-    return None if device.type == "meta" else torch.Generator(device).manual_seed(int(source.integers(2**63)))
-
-
 @contextlib.contextmanager
 def seeded(seed: int, device: Any = None) -> Iterator[None]:
     """Seed the global generators, which the user's code may draw from, and give them back as they were."""

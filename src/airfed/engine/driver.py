@@ -24,7 +24,7 @@ from airfed.store.records import Request
 from airfed.store.run import Run, present_folder, read_run
 from airfed.store.shelf import Shelf
 from airfed.store.state import Checkpoint, Failure
-from airfed.store.versions import differences
+from airfed.store.versions import differences, had_own_random_numbers
 
 CHECKPOINT_SECONDS = 3.0
 ATTEMPTS = 3
@@ -195,7 +195,7 @@ class _Driver:
     def _submit(self, active: _Active) -> None:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
         threads = self.resources.threads_each(side_by_side)
-        stretch = Stretch(active.checkpoint, threads, self.resources.device, CHECKPOINT_SECONDS)
+        stretch = Stretch(active.checkpoint, threads, self.resources.processor, CHECKPOINT_SECONDS)
         on_round = functools.partial(self.progress.advanced, active.lease.number)
         self.active[self.pool.submit(active.work, stretch, on_round)] = active
 
@@ -241,12 +241,16 @@ class _Driver:
 
     def _with_note_on_versions(self, run: Run) -> Run:
         """The note is not stored, since it speaks of this command."""
-        changed = differences(run.versions, self.resources.device)
-        if not (changed and run.rounds):
+        changed = differences(run.versions, self.resources.processor.recorded)
+        if had_own_random_numbers(run.versions):
+            how = "on a GPU by release 0.1.0. They met another channel and other noise than a new run does"
+        elif changed and run.rounds:
+            how = f"with {changed}. Their last digits may differ from a new run's"
+        else:
             return run
         note = (
-            f"Stored rounds were used that were trained with {changed}. Their last digits may differ from a "
-            "new run's. To train them again, add --force or name another output folder."
+            f"Stored rounds were used that were trained {how}. To train them again, add --force or name "
+            "another output folder."
         )
         warnings.warn(note, AirfedWarning, stacklevel=1)
         return replace(run, notes=[*run.notes, note])

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,12 @@ from torch import Tensor
 
 from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset
+from airfed.engine.processors import Processor
 from airfed.engine.tasks import Setup
+from airfed.kernels.choice import backend_for
+from airfed.kernels.devices import Stopwatch, read, working_on
 from airfed.links.base import Delivery, Link, Memory, Round, is_exhausted, on_host
-from airfed.links.contract import carry
+from airfed.links.contract import carry_unread
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
 from airfed.store.state import Checkpoint, Segment, Status
@@ -42,28 +45,49 @@ class Trained:
     delivery: Delivery
     loss: float
     seconds: float
+    is_finite: bool
+    """Whether all parameters are."""
+    evaluation: dict[str, Any]
+
+
+Evaluation = Callable[[int, Tensor], Mapping[str, Any]]
+"""Gets a round's number and parameters, and returns figures to be read with the round's own."""
 
 
 def train(
-    federation: Federation, link: Link, params: Tensor, memory: Memory, rounds: range
+    federation: Federation,
+    link: Link,
+    params: Tensor,
+    memory: Memory,
+    rounds: range,
+    evaluation: Evaluation = lambda number, params: {},
 ) -> Iterator[Trained]:
-    """Yield round after round. The caller evaluates, stores and decides when to stop."""
+    """Yield round after round. The caller stores them, and decides when to stop."""
     training, streams = federation.training, federation.streams
     for index in rounds:
-        began = time.perf_counter()
+        watch = Stopwatch(federation.device)
         devices = training.participants(len(federation.shares), streams, index)
         scale = training.schedule.scale(index, rounds.stop)
         updates, loss = federation.local_updates(params, index, devices, scale)
 
         round_ = Round(index, streams.at("link", index), devices, memory, federation.threads)
-        delivery = carry(link, updates, federation.weights(devices), round_)
+        unread = carry_unread(link, updates, federation.weights(devices), round_)
         # They are the largest array of a run, and would live on beside the next round's.
         del updates
 
-        federation.merge_buffers(devices, delivery.arrived)
-        params = params.add(delivery.update, alpha=training.server_learning_rate)
-        memory = delivery.memory
-        yield Trained(index + 1, params, delivery, loss, time.perf_counter() - began)
+        federation.merge_buffers(devices, unread.arrived)
+        params = params.add(unread.update, alpha=training.server_learning_rate)
+        memory = unread.memory
+        watch.stop()
+
+        # The one place in a round where the host waits for a GPU.
+        own = {"loss": loss, "peak": params.abs().max(), "evaluation": dict(evaluation(index + 1, params))}
+        figures = read(own | unread.figures)
+        delivery = unread.settled(figures)
+        is_finite = math.isfinite(figures["peak"])
+        yield Trained(
+            index + 1, params, delivery, figures["loss"], watch.seconds, is_finite, figures["evaluation"]
+        )
 
 
 def federate(setup: Setup, dataset: Dataset, threads: int, device: str = "cpu") -> Federation:
@@ -75,19 +99,21 @@ def federate(setup: Setup, dataset: Dataset, threads: int, device: str = "cpu") 
 class Loop:
     """Advances one run. Its state lies in the checkpoints, so any worker can take the run up."""
 
-    def __init__(self, setup: Setup, link: Link, dataset: Dataset, threads: int, device: str) -> None:
+    def __init__(
+        self, setup: Setup, link: Link, dataset: Dataset, threads: int, processor: Processor
+    ) -> None:
         self.setup = setup
         self.link = link
-        self.device = device
+        self.processor = processor
         self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins_in(link)]
         with self._numerics():
-            self.federation = federate(setup, dataset, threads, device)
+            self.federation = federate(setup, dataset, threads, processor.device)
 
     def advance(self, start: Checkpoint | None, seconds: float, on_round: Callable[[int], None]) -> Segment:
         """Train from a checkpoint until the run ends or `seconds` have passed. Nothing is written."""
         federation = self.federation
         if start and is_exhausted(self.link, start.memory):
-            return Segment([], start, "exhausted", (), self.device, federation.trainer.name)
+            return self._segment([], start, "exhausted", [])
         deadline = time.monotonic() + seconds
         rows = []
         notes: dict[str, None] = {}
@@ -95,9 +121,8 @@ class Loop:
             start = start or Checkpoint(0, federation.state(federation.initial_params), {}, math.nan)
             first_loss = start.first_loss
             params = federation.restore(start.model)
-            for done in train(
-                federation, self.link, params, start.memory, range(start.round, self.setup.rounds)
-            ):
+            rounds = range(start.round, self.setup.rounds)
+            for done in train(federation, self.link, params, start.memory, rounds, self._evaluation_if_due):
                 if done.number == 1:
                     first_loss = done.loss
                 row, status = self._judge(done, first_loss)
@@ -108,8 +133,26 @@ class Loop:
                     break
             memory = {name: on_host(value) for name, value in done.delivery.memory.items()}
             end = Checkpoint(done.number, federation.state(done.params), memory, first_loss)
-        notes |= dict.fromkeys(self._notes_on_state())
-        return Segment(rows, end, status, tuple(notes), self.device, federation.trainer.name)
+        return self._segment(rows, end, status, [*notes, *self._notes_on_state()])
+
+    def _segment(
+        self, rows: list[dict[str, Any]], end: Checkpoint, status: Status, notes: list[str]
+    ) -> Segment:
+        federation = self.federation
+        backend = backend_for(federation.device)
+        hardware = self.processor.recorded | {"backend": backend.name}
+        all_notes = (*notes, *backend.notes)
+        return Segment(
+            rows, end, status, all_notes, hardware, federation.trainer.name, federation.trainer_reason
+        )
+
+    def _evaluation_if_due(self, number: int, params: Tensor) -> dict[str, Any]:
+        is_due = number >= self.setup.rounds or number % self.setup.evaluate_every == 0
+        return self._evaluation(params) if is_due else {}
+
+    def _evaluation(self, params: Tensor) -> dict[str, Any]:
+        scores = dict(self.federation.trainer.evaluate(params))
+        return scores | {"params": params} if self.setup.least_squares else scores
 
     def _notes_on_state(self) -> list[str]:
         """Tell of plug-ins that the first stretch has changed. One look is enough, and hashing takes time."""
@@ -126,19 +169,19 @@ class Loop:
             "seconds": done.seconds,
         }
         status = self._status(done, first_loss)
-        if status == "unfinished" and done.number % self.setup.evaluate_every:
-            return row, status
-        scores = self.federation.evaluate(done.params)
+        scores = dict(done.evaluation)
+        if status != "unfinished" and not scores:
+            scores = read(self._evaluation(done.params))
+        if scores and (problem := self.setup.least_squares):
+            scores["loss_gap"] = problem.gap(scores.pop("params"))
         row |= scores
-        if problem := self.setup.least_squares:
-            row["loss_gap"] = problem.gap(done.params.cpu().numpy())
         # The training loss comes before the round's noise, so it cannot tell of the last round.
         if _exploded(scores.get("test_loss", scores.get("loss", 0)), first_loss):
             status = "diverged"
         return row, status
 
     def _status(self, done: Trained, first_loss: float) -> Status:
-        if _exploded(done.loss, first_loss) or not math.isfinite(done.params.abs().max()):
+        if _exploded(done.loss, first_loss) or not done.is_finite:
             return "diverged"
         if done.number >= self.setup.rounds:
             return "completed"
@@ -149,17 +192,10 @@ class Loop:
         # Overflow is how a run diverges, and is reported as such.
         with (
             one_torch_thread(),
-            _exact_convolutions(self.device),
+            working_on(torch.device(self.processor.device), tf32=self.processor.tf32),
             np.errstate(over="ignore", invalid="ignore"),
         ):
             yield
-
-
-def _exact_convolutions(device: str) -> contextlib.AbstractContextManager[Any]:
-    """By default a GPU rounds to ten bits in convolutions, and sums in any order."""
-    if device == "cpu":
-        return contextlib.nullcontext()
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def _exploded(loss: float, first_loss: float) -> bool:

@@ -7,7 +7,9 @@ from airfed.core import memory
 from airfed.core.errors import InputError
 from airfed.core.threads import usable_cores
 from airfed.engine.jobs import Job
+from airfed.engine.processors import Processor
 from airfed.engine.workers import LocalWorkers, Pool, ThisProcess
+from airfed.kernels.choice import wants_plain
 
 _WORKERS_PAY_FROM = 5e10
 """The effort of about half a minute on one core. A smaller sweep would mostly wait for workers to start."""
@@ -25,18 +27,24 @@ class Resources:
     threads: int | None = None
     device: str = "cpu"
     ray: str | None = None
+    tf32: bool = False
 
     def __post_init__(self) -> None:
         for name, count in (("workers", self.workers), ("threads", self.threads)):
             if count is not None:
                 check_count(name, count, 1_024)
-        if self.device not in ("cpu", "cuda"):
-            raise InputError(f'device = "{self.device}" must be "cpu" or "cuda".')
-        if self.device == "cuda" and self.ray in (None, "local"):
-            import torch
+        wants_plain()
+        processor = self.processor
+        if self.ray and processor.device not in ("cpu", "cuda"):
+            raise InputError(
+                f'device = "{self.device}" cannot go with Ray, which deals out the GPUs. Use "cuda".'
+            )
+        if self.ray in (None, "local"):
+            processor.available()
 
-            if not torch.cuda.is_available():
-                raise InputError('device = "cuda" needs a GPU, and PyTorch finds none. Use "cpu".')
+    @property
+    def processor(self) -> Processor:
+        return Processor(self.device, self.tf32)
 
     def open_pool(self, jobs: Sequence[Job]) -> Pool:
         if self.ray:
@@ -44,8 +52,9 @@ class Resources:
 
             return RayWorkers(self.ray, workers=self.workers, threads=self.threads or 1, device=self.device)
         worthwhile = self.device == "cpu" and sum(job.effort for job in jobs) > _WORKERS_PAY_FROM
-        count = self.workers or (self._default_workers(jobs) if worthwhile else 1)
-        return LocalWorkers(count) if min(count, len(jobs)) > 1 else ThisProcess()
+        count = self.workers or (self._default_workers(jobs) if worthwhile else self.processor.named)
+        devices = self.processor.available()
+        return LocalWorkers(count, devices) if min(count, len(jobs)) > 1 else ThisProcess(devices[0])
 
     def _default_workers(self, jobs: Sequence[Job]) -> int:
         """Return as many as the cores and the memory have room for."""

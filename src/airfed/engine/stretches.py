@@ -7,10 +7,11 @@ import traceback
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from airfed.data.dataset import Dataset
+from airfed.engine.processors import Processor
 from airfed.engine.tasks import Setup
 from airfed.links.base import Link
 from airfed.store.state import Checkpoint, Failure, Segment
@@ -48,8 +49,11 @@ class Stretch:
 
     checkpoint: Checkpoint | None
     threads: int
-    device: str
+    processor: Processor
     seconds: float
+
+    def on(self, device: str) -> Stretch:
+        return replace(self, processor=replace(self.processor, device=device))
 
 
 class Workbench:
@@ -75,7 +79,7 @@ class Workbench:
         try:
             if self._loop is None:
                 self._token = token
-                self._loop = Loop(*unpack(), dataset, stretch.threads, stretch.device)
+                self._loop = Loop(*unpack(), dataset, stretch.threads, stretch.processor)
             outcome = self._loop.advance(stretch.checkpoint, stretch.seconds, on_round)
         except (Exception, SystemExit):
             outcome = Failure(traceback.format_exc())

@@ -10,7 +10,7 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -34,7 +34,8 @@ class Pool(Protocol):
 
 
 class ThisProcess:
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
+        self._device = device
         self._bench = Workbench()
 
     def size(self) -> int:
@@ -44,14 +45,17 @@ class ThisProcess:
         def unpack() -> tuple[Setup, Link]:
             return work.setup, work.link
 
-        return settled(self._bench.attempt(work.token, unpack, work.dataset, stretch, on_round))
+        return settled(
+            self._bench.attempt(work.token, unpack, work.dataset, stretch.on(self._device), on_round)
+        )
 
     def close(self) -> None:
         self._bench.clear()
 
 
 class LocalWorkers:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, devices: Sequence[str]) -> None:
+        self._devices = devices
         self._count = count
         self._workers: list[_Worker] = []
 
@@ -75,7 +79,8 @@ class LocalWorkers:
         idle = [worker for worker in self._workers if worker.future.done()]
         if idle:
             return max(idle, key=lambda worker: (worker.work is work, not worker.is_amid_a_run))
-        self._workers.append(_Worker())
+        taken = [worker.device for worker in self._workers]
+        self._workers.append(_Worker(min(self._devices, key=taken.count)))
         return self._workers[-1]
 
     def close(self) -> None:
@@ -86,11 +91,12 @@ class LocalWorkers:
 class _Worker:
     """One process with an executor of its own, since a death breaks the whole of an executor."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
         # Unlike multiprocessing, loky does not run the user's script again in each worker.
         from joblib.externals.loky import ProcessPoolExecutor
 
         self.executor = ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD)
+        self.device = device
         self.work: Work | None = None
         self.future: Future[Outcome] = Future()
 
@@ -105,7 +111,7 @@ class _Worker:
         if self.work is None or self.work.dataset is not work.dataset:
             news["dataset"] = work.dataset
         with _deaf_to_interrupts():
-            self.future = self.executor.submit(_serve, work.token, news, stretch)
+            self.future = self.executor.submit(_serve, work.token, news, stretch.on(self.device))
         self.work = work
         return self.future
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from airfed.links.base import Delivery, Link, Round, on_host
 from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
+from airfed.links.readings import DeferredRound, Unread
 from airfed.links.step_streams import SAME_NOISE, SchemeStreams
 from airfed.plugins.plugin import Plugin
 
@@ -30,6 +31,14 @@ def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delive
     if isinstance(link.target, RadioLink):
         return _over_radio(link, updates, weights, round_)
     return _checked(link.aggregate(updates, weights, round_), updates)
+
+
+def carry_unread(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Unread:
+    """As `carry`, but a built-in link leaves its figures for the caller to read."""
+    if not isinstance(link, Plugin):
+        round_ = DeferredRound(**vars(round_))
+    delivery = carry(link, updates, weights, round_)
+    return delivery if isinstance(delivery, Unread) else Unread(**vars(delivery))
 
 
 def _over_radio(link: Plugin, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:

@@ -7,15 +7,17 @@ lost by missing its deadline at the Shannon rate, not by a packet error. The ser
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from jaxtyping import Float
 from pydantic import Field
 
 from airfed.core.component import Count, Positive
+from airfed.kernels.arrays import by_symbol
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import Rival
+from airfed.links.readings import Unread, hand_over
 from airfed.links.step_streams import for_step
 
 if TYPE_CHECKING:
@@ -43,23 +45,23 @@ class Digital(Rival):
         symbols = math.ceil(self.airtime * analog_symbols)
         power = self.max_power * min(1, analog_symbols / symbols)
         slots = symbols * self.subcarriers
-        ports = steps.sound(self, round_, slots, float(updates.abs().max()), updates.device)
+        ports = steps.sound(self, round_, slots, updates.abs().max())
         carried = self._bits_carried(ports, power)
         payload = size * self.bits + (_SCALE_BITS if self.bits < 32 else 0)
         arrived = carried[-1] >= payload
-        used = ((carried < payload).sum(0) + 1).clamp_max(symbols)
+        used = ((carried < payload).sum(0) + 1).clamp_max(symbols).sum()
         shares = weights * arrived
         update = (shares / shares.sum().clamp_min(1e-30)).to(updates) @ self._quantise(updates, round_)
-        metrics = {
-            "arrivals": int(arrived.sum()),
-            "outage": 1 - float(arrived.double().mean()),
+        metrics: dict[str, Any] = {
+            "arrivals": arrived.sum(),
+            "outage": 1 - arrived.double().mean(),
             "peak_power_w": float(power),
-            "energy_j": int(used.sum()) * power / self.subcarrier_spacing,
-            "channel_uses": int(used.sum()) * self.subcarriers,
-            "time_s": int(used.sum()) / self.subcarrier_spacing,
+            "energy_j": used.double() * power / self.subcarrier_spacing,
+            "channel_uses": used * self.subcarriers,
+            "time_s": used.double() / self.subcarrier_spacing,
         }
-        notes = (_MOSTLY_LATE,) if metrics["outage"] > 0.5 else ()
-        return Delivery(update, arrived.cpu().numpy(), metrics, notes=notes)
+        alerts = {_MOSTLY_LATE: metrics["outage"] > 0.5}
+        return hand_over(Unread(update, arrived, metrics, alerts=alerts), round_)
 
     def _bits_carried(self, ports: steps.Ports, power: float) -> Float[Tensor, "symbol device"]:
         """Return the bits that each device has sent by the end of each symbol, at the Shannon rate."""
@@ -75,7 +77,7 @@ class Digital(Rival):
             if ports.mismatch is not None:
                 gain = gain * ports.mismatch[rows].abs().square()
             snr = gain * ports.path_gain[rows, None] * snr_at_unit_gain
-            carried.append(steps.by_symbol(snr.log1p() / math.log(2), self.subcarriers).cumsum(0))
+            carried.append(by_symbol(snr.log1p() / math.log(2), self.subcarriers).cumsum(0))
         return torch.cat(carried, dim=1)
 
     def _quantise(self, updates: Tensor, round_: Round) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
+from airfed.kernels.devices import upload
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import RadioLink, Threshold
@@ -31,7 +32,7 @@ class ErrorFeedback(RadioLink):
         kept = torch.cat(
             [before, updates.new_zeros(max(0, round_.devices.max() + 1 - len(before)), updates.shape[1])]
         )
-        rows = torch.as_tensor(round_.devices, device=updates.device)
+        rows = upload(round_.devices, updates.device)
         owed = updates + kept[rows]
         sent = steps.superpose(steps.select_ports(self, owed, round_), owed, weights)
         kept[rows] = owed * ~sent.ports.keep

@@ -15,6 +15,7 @@ from jaxtyping import Float
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import Rival, Threshold
+from airfed.links.readings import figure
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,16 +37,16 @@ class OptimalPower(Rival):
         sent = steps.superpose(
             ports, weighted / unit * reach.minimum(level).sqrt(), weights.new_ones(len(weights))
         )
-        delivery = steps.receive(sent, float(ports.peak != 0), level.sqrt() / unit)
-        metrics = {**delivery.metrics, "outage": self._outage(reach, level)}
+        delivery = steps.receive(sent, ports.peak != 0, level.sqrt() / unit)
+        metrics = {**delivery.metrics, "outage": figure(self._outage(reach, level), round_)}
         return replace(delivery, update=delivery.update.to(updates), metrics=metrics)
 
-    def _outage(self, reach: Float[Tensor, "device slot"], level: Float[Tensor, " slot"]) -> float:
+    def _outage(self, reach: Float[Tensor, "device slot"], level: Float[Tensor, " slot"]) -> Tensor:
         """Return the share that cannot invert. With any noise at all, the weakest device cannot."""
         if not self.noise_power:
-            return float((reach == 0).double().mean())
+            return (reach == 0).double().mean()
         is_weakest = reach == reach.amin(0)
-        return float(((reach < level) | is_weakest).double().mean())
+        return ((reach < level) | is_weakest).double().mean()
 
     @classmethod
     def revision_for(cls, si_settings: Mapping[str, Any]) -> int:

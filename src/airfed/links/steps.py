@@ -14,18 +14,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
-from airfed.core.streams import Streams, torch_generator
-from airfed.core.units import to_decibels
+from airfed.core.streams import Streams
+from airfed.kernels.backend import Backend
+from airfed.kernels.choice import HOST, backend_for
+from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
+from airfed.links.readings import Figure, Unread, figure, hand_over
 from airfed.links.step_streams import for_step
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
-from airfed.radio.port_rules import Accuracy, Budget, Hybrid, power_floor
+from airfed.radio.port_rules import PORT_RULES, Accuracy, Budget, Hybrid, power_floor
 from airfed.radio.selection import Sounding
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_MOSTLY_TRUNCATED = "Over 95% of the updates were truncated, so little was learnt. Lower link.threshold."
+_SILENCED = (
+    "In over 1% of symbols the robust rule took a port on which every subcarrier is truncated, "
+    "since eq. (32) scores such a port best. Lower link.threshold or use the accuracy rule."
+)
+_TIED = (
+    "Most symbols used the accuracy rule. At this threshold nearly all ports tie under it, "
+    "so it acts as a fixed antenna; it gains only at a higher link.threshold, such as 0.3."
+)
 
 
 @dataclass(frozen=True)
@@ -34,15 +47,15 @@ class Ports:
 
     link: RadioLink
     round_: Round
-    peak: float
+    peak: Figure
     """β, the largest magnitude among the values to send; FAir-FL, eq. (15)."""
     power: Float[Tensor, "device slot"]
     """|ĥ|² before path loss. A slot is one subcarrier of one symbol, and carries one parameter."""
     path_gain: Float[Tensor, " device"]
     mismatch: Complex[Tensor, "device slot"] | None
     """h/ĥ, if the knowledge is imperfect."""
-    robust_share: float
-    silenced_share: float
+    robust_share: Figure
+    silenced_share: Figure
 
     @property
     def keep(self) -> Bool[Tensor, "device slot"]:
@@ -65,46 +78,47 @@ class Superposition:
     """S, with the path loss."""
     load: Float[Tensor, "symbol device"]
     """‖x‖² [W]; eq. (19)."""
-    truncated_share: float
+    truncated_share: Figure
 
 
 def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: Round) -> Ports:
     """Draw the channel, and let the link's rule pick a port for each device and symbol."""
     low, high = values.aminmax()
-    return sound(link, round_, values.shape[1], max(float(high), -float(low)), values.device)
+    return sound(link, round_, values.shape[1], high.maximum(-low))
 
 
-def sounding_of(link: RadioLink, round_: Round, peak: float, gpu: Any = None) -> tuple[Sounding, Chunk]:
+def sounding_of(
+    link: RadioLink, round_: Round, peak: Figure, backend: Backend = HOST
+) -> tuple[Sounding, Chunk]:
     """Return how the devices find their ports in a round, and the address of its fading."""
+    if not (isinstance(link.channel, Fading) and PORT_RULES.is_built_in(link.port_rule)):
+        # Other channels and rules are written for NumPy.
+        backend = HOST
     gains = link.path_loss.of(round_.devices) if link.path_loss else None
-    budget = Budget(link.threshold, link.max_power, link.noise_power, peak)
+    budget = Budget(link.threshold, link.max_power, link.noise_power, backend.number(peak))
     held = link.coherence == "round"
     sounding = Sounding(link.channel, link.port_rule, budget, gains, link.knowledge, held)
     key = for_step(round_.streams, "fading").key()
-    return sounding, Chunk(key, range(0), round_.devices, link.subcarriers, link.subcarrier_spacing, gpu)
+    band = link.subcarriers, link.subcarrier_spacing
+    return sounding, Chunk(key, range(0), round_.devices, *band, backend=backend)
 
 
-def sound(link: RadioLink, round_: Round, slots: int, peak: float, device: Any) -> Ports:
-    import torch
-
-    sounding, address = sounding_of(link, round_, peak, None if on_cpu(device) else device)
+def sound(link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""]) -> Ports:
+    peak = peak.detach().double()
+    sounding, address = sounding_of(link, round_, peak, backend_for(peak.device))
     found = sounding.select(address, slots, round_.threads)
     gains = sounding.path_gains
-    place = functools.partial(torch.as_tensor, device=device)
+    place = functools.partial(upload, device=peak.device)
     return Ports(
         link,
         round_,
-        peak,
+        figure(peak, round_),
         power=place(found.power),
         path_gain=place(np.ones(len(round_.devices)) if gains is None else gains),
         mismatch=None if found.mismatch is None else place(found.mismatch),
-        robust_share=float(place(found.robust).double().mean()),
-        silenced_share=float(place(found.silenced).double().mean()),
+        robust_share=figure(place(found.robust).double().mean(), round_),
+        silenced_share=figure(place(found.silenced).double().mean(), round_),
     )
-
-
-def on_cpu(device: Any) -> bool:
-    return device.type == "cpu"
 
 
 def superpose(
@@ -117,35 +131,18 @@ def superpose(
         raise ValueError(
             f"The ports are for values of the shape {tuple(ports.power.shape)}, and a weight a row."
         )
-    width = ports.link.subcarriers
+    link = ports.link
     weights = weights.double()
     values = values.detach()
-    if on_cpu(values.device):
-        from airfed.kernels import fading
-
-        arrays = (tensor.contiguous().numpy() for tensor in (values, weights))
-        *sums, kept = fading.invert(ports.power.numpy(), power_floor(ports.link.threshold), *arrays, width)
-        signal, cost, load = map(torch.from_numpy, sums)
-    else:
-        keep = ports.keep
-        inverse = torch.where(keep, 1 / ports.power, 0).double()
-        sent = weights[:, None] * values * keep
-        signal = sent.sum(0)
-        kept = int(keep.sum())
-        cost = by_symbol(inverse, width)
-        load = by_symbol(sent.square() * inverse, width)
-    distortion = torch.zeros_like(signal)
+    invert = backend_for(values.device).invert
+    found = invert(ports.power, power_floor(link.threshold), values, weights, link.subcarriers)
+    distortion = torch.zeros_like(found.signal)
     if ports.mismatch is not None:
         # Only the real part meets the real updates.
         distortion = weights @ (values * ports.keep * (ports.mismatch.real - 1)).double()
-    cost, load = cost / ports.path_gain, load / ports.path_gain
-    return Superposition(ports, values, weights, signal, distortion, cost, load, 1 - kept / values.numel())
-
-
-def by_symbol(values: Float[Tensor, "device slot"], subcarriers: int) -> Float[Tensor, "symbol device"]:
-    from torch.nn.functional import pad
-
-    return pad(values, (0, -values.shape[1] % subcarriers)).unflatten(1, (-1, subcarriers)).sum(2).T
+    cost, load = found.cost / ports.path_gain, found.load / ports.path_gain
+    truncated_share = figure(1 - found.sent / values.numel(), ports.round_)
+    return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share)
 
 
 def peak_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
@@ -201,55 +198,43 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     noise = random_like(variance, for_step(ports.round_.streams, "noise"), normal=True)
     power = torch.where(scaling[:, None] > 0, sent.load / scaling[:, None], 0)
     distortion = sent.distortion * factor
-    means = [part.mean() for part in (signal.square(), distortion.square(), variance, sent.cost)]
-    # Read in one go, since each reading makes a GPU wait.
-    figures = torch.stack([*means, power.max(), power.sum(), power.sum(0).max()]).tolist()
-    signal_power, distortion_power, noise_variance, cost, peak_power, total_power, neediest_power = figures
-    disturbance = noise_variance + distortion_power
+    noise_variance = variance.mean()
+    disturbance = noise_variance + distortion.square().mean()
     metrics: dict[str, Any] = {
         "truncated_share": sent.truncated_share,
-        "inversion_cost": cost,
-        "relative_noise": noise_variance / (ports.peak * ports.peak) if noise_variance else 0.0,
+        "inversion_cost": sent.cost.mean(),
+        "relative_noise": torch.where(noise_variance == 0, 0, noise_variance / (ports.peak * ports.peak)),
         "robust_share": ports.robust_share,
         "noise_variance": noise_variance,
-        "snr_db": to_decibels(signal_power / disturbance) if disturbance else math.inf,
-        "peak_power_w": peak_power,
-        "energy_j": total_power / link.subcarrier_spacing,
+        "snr_db": torch.where(
+            disturbance == 0, math.inf, 10 * (signal.square().mean() / disturbance).log10()
+        ),
+        "peak_power_w": power.max(),
+        "energy_j": power.sum() / link.subcarrier_spacing,
         "channel_uses": slots,
         "time_s": len(power) / link.subcarrier_spacing,
     }
     update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
-    notes = _notes(sent, most_energy=neediest_power / link.subcarrier_spacing)
-    return Delivery(update, np.ones(len(sent.values), bool), metrics, notes=notes)
+    alerts = _alerts(sent, most_energy=power.sum(0).max() / link.subcarrier_spacing)
+    return hand_over(Unread(update, np.ones(len(sent.values), bool), metrics, alerts=alerts), ports.round_)
 
 
 def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
-    """Return standard normal or uniform numbers, drawn where `tensor` lies."""
-    import torch
-
+    """Return standard normal or uniform numbers. NumPy draws them, so they are the same on any device."""
     source = streams.generator()
-    if on_cpu(tensor.device):
-        return torch.from_numpy((source.standard_normal if normal else source.random)(tuple(tensor.shape)))
-    draw, generator = torch.randn if normal else torch.rand, torch_generator(source, tensor.device)
-    return draw(tensor.shape, generator=generator, dtype=torch.float64, device=tensor.device)
+    draw = source.standard_normal if normal else source.random
+    return upload(draw(tuple(tensor.shape)), tensor.device)
 
 
-def _notes(sent: Superposition, most_energy: float) -> tuple[str, ...]:
-    link = sent.ports.link
-    notes = []
-    if most_energy > BUDGET_SLACK * round_budget(link, len(sent.signal)):
-        notes.append(OVER_BUDGET)
-    if sent.truncated_share > 0.95:
-        notes.append("Over 95% of the updates were truncated, so little was learnt. Lower link.threshold.")
-    if sent.ports.silenced_share > 0.01 and sent.ports.robust_share:
-        notes.append(
-            "In over 1% of symbols the robust rule took a port on which every subcarrier is truncated, "
-            "since eq. (32) scores such a port best. Lower link.threshold or use the accuracy rule."
-        )
-    counts_kept = isinstance(link.port_rule, Accuracy | Hybrid) and sent.ports.robust_share < 0.5
-    if link.channel.ports > 1 and counts_kept and link.subcarriers * link.threshold**2 < 0.05:
-        notes.append(
-            "Most symbols used the accuracy rule. At this threshold nearly all ports tie under it, "
-            "so it acts as a fixed antenna; it gains only at a higher link.threshold, such as 0.3."
-        )
-    return tuple(notes)
+def _alerts(sent: Superposition, most_energy: Tensor) -> dict[str, Any]:
+    ports = sent.ports
+    link = ports.link
+    alerts = {
+        OVER_BUDGET: most_energy > BUDGET_SLACK * round_budget(link, len(sent.signal)),
+        _MOSTLY_TRUNCATED: sent.truncated_share > 0.95,
+        _SILENCED: (ports.silenced_share > 0.01) & (ports.robust_share > 0),
+    }
+    nearly_all_tie = link.channel.ports > 1 and link.subcarriers * link.threshold**2 < 0.05
+    if nearly_all_tie and isinstance(link.port_rule, Accuracy | Hybrid):
+        alerts[_TIED] = ports.robust_share < 0.5
+    return alerts

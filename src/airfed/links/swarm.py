@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from airfed.core.streams import Streams
+from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Plan, Round
 from airfed.swarm.aggregation import Aggregation, boosts
 from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal, RandomPower, RandomSchedule
@@ -105,7 +106,7 @@ class Flight:
         block_index, row = divmod(round_.index, _BLOCK_ROUNDS)
         block = _draw_block(self, round_.streams.seed, block_index)
         arrived = block.in_time[row, devices]
-        shares = self._shares(weights.cpu().numpy() * arrived, devices)
+        shares = self._shares(weights * upload(arrived, weights.device), devices)
 
         # Followers that sit the round out still fly, but neither compute nor send.
         working = np.zeros(self.problem.count + 1)
@@ -123,13 +124,13 @@ class Flight:
             "radio_energy_j": float(working @ radio_energy),
             "battery_j": float(swarm.limits.energy - spent.max()),
         }
-        return Delivery(updates.new_tensor(shares) @ updates, arrived, metrics, {"spent": spent})
+        return Delivery(shares.to(updates.dtype) @ updates, arrived, metrics, {"spent": spent})
 
-    def _shares(self, arrived_weights: np.ndarray, devices: np.ndarray) -> np.ndarray:
+    def _shares(self, arrived_weights: Tensor, devices: np.ndarray) -> Tensor:
         """Return each update's share of the leader's step."""
         if self.boosts is None:
-            return arrived_weights / (arrived_weights.sum() or 1)
-        return arrived_weights * self.boosts[devices]
+            return arrived_weights / arrived_weights.sum().clamp_min(1e-30)
+        return arrived_weights * upload(self.boosts[devices], arrived_weights.device)
 
     def exhausted(self, memory: Mapping[str, np.ndarray]) -> bool:
         """Tell whether some battery might not last another round."""

@@ -33,7 +33,7 @@ class OwnScattering(Protocol):
 class LineOfSight(Protocol):
     """A channel with a mean, which the devices know exactly."""
 
-    def line_of_sight(self, gpu: Any) -> Complex[np.ndarray, " port"]: ...
+    def line_of_sight(self) -> Complex[np.ndarray, " port"]: ...
 
 
 CHANNELS = Kinds(

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from airfed.core import units
 from airfed.core.component import Component, Count, NonNegative
 from airfed.core.errors import SettingError
+from airfed.kernels.backend import Backend
 from airfed.radio import correlation
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.spectra import SPECTRA, Independent, Spectrum, responses
@@ -23,7 +24,7 @@ Aperture = Annotated[NonNegative, Field(le=1_000)]
 
 
 class Fading(Component):
-    """What the models share. Each gives its own `mixing`, and a kernel that draws it on the CPU."""
+    """What the models share. Each gives its own `mixing`, and may draw it in a quicker way."""
 
     kind: str
     ports: PortCount = 1
@@ -41,13 +42,7 @@ class Fading(Component):
         raise NotImplementedError
 
     def _scatter(self, chunk: Chunk) -> Gains:
-        from airfed.kernels import fading
-
-        gains = Gains.empty(chunk, self.ports)
-        fading.draw_mixed(
-            chunk.key, chunk.symbols.start, chunk.devices, self.mixing(), gains.real, gains.imag
-        )
-        return gains
+        return Gains(*chunk.backend.draw_mixed(chunk, self.mixing()))
 
     def _places(self) -> Complex[np.ndarray, " port"]:
         return correlation.port_places(self.ports, self.aperture)
@@ -55,23 +50,20 @@ class Fading(Component):
     def draw(self, chunk: Chunk) -> Gains:
         profile = self.spectrum.profile()
         paths = chunk if profile is None else replace(chunk, subcarriers=len(profile[0]))
-        if chunk.gpu is None:
-            gains = self._scatter(paths)
-        else:
-            mixing = _mixing(self, chunk.gpu)
-            modes = paths.planes(mixing.shape[1])
-            gains = Gains(mixing @ modes.real, mixing @ modes.imag)
-        gains = gains if profile is None else spread(gains, _responses(self.spectrum, *_band(chunk)))
+        gains = self._scatter(paths)
+        if profile is not None:
+            response = _responses(self.spectrum, chunk.subcarriers, chunk.spacing)
+            gains = spread(gains, response, chunk.backend)
         if self.rician_factor:
-            sight = self.line_of_sight(chunk.gpu)[:, None]
+            sight = chunk.backend.place(self.line_of_sight())[:, None]
             for plane, part in ((gains.real, sight.real), (gains.imag, sight.imag)):
                 plane *= self._scattered
                 plane += part
         return gains
 
-    def line_of_sight(self, gpu: Any) -> Complex[np.ndarray, " port"]:
+    def line_of_sight(self) -> Complex[np.ndarray, " port"]:
         """Return the mean of each port's gain."""
-        return _line_of_sight(self, gpu)
+        return _line_of_sight(self)
 
     def unknown(self, chunk: Chunk) -> Gains:
         """Return fresh scattering on one port, of which imperfect knowledge misses a part."""
@@ -94,12 +86,8 @@ class ReferencePort(Fading):
         return np.diag(np.sqrt(1 - tie * tie)) + np.outer(tie, np.eye(1, self.ports))
 
     def _scatter(self, chunk: Chunk) -> Gains:
-        from airfed.kernels import fading
-
-        gains = Gains.empty(chunk, self.ports)
         tie = correlation.correlation_with_first(self.ports, self.aperture)
-        fading.draw_tied_to_first(chunk.key, chunk.symbols.start, chunk.devices, tie, gains.real, gains.imag)
-        return gains
+        return Gains(*chunk.backend.draw_tied_to_first(chunk, tie))
 
 
 class Jakes(Fading):
@@ -146,11 +134,7 @@ class Blocks(Fading):
         ]
 
     def _scatter(self, chunk: Chunk) -> Gains:
-        from airfed.kernels import fading
-
-        gains, address = Gains.empty(chunk, self.ports), (chunk.key, chunk.symbols.start, chunk.devices)
-        fading.draw_blocks(*address, self._blocks, self.correlation, gains.real, gains.imag)
-        return gains
+        return Gains(*chunk.backend.draw_blocks(chunk, self._blocks, self.correlation))
 
     @property
     def _blocks(self) -> np.ndarray:
@@ -169,45 +153,17 @@ class IndependentPorts(Fading):
         return chunk.planes(self.ports)
 
 
-def spread(taps: Gains, response: Gains) -> Gains:
+def spread(taps: Gains, response: Gains, backend: Backend) -> Gains:
     """Turn gains [..., tap] into gains [..., subcarrier], by a response [tap, subcarrier]."""
-    x, y, a, b = taps.real, taps.imag, response.real, response.imag
-    if not isinstance(x, np.ndarray):
-        return Gains(x @ a - y @ b, x @ b + y @ a)
-    from airfed.kernels import fading
-
-    out = np.empty((2, *x.shape[:-1], a.shape[1]), np.float32)
-    fading.spread_taps(x.reshape(-1, len(a)), y.reshape(-1, len(a)), a, b, *out.reshape(2, -1, a.shape[1]))
-    return Gains(*out)
-
-
-def _band(chunk: Chunk) -> tuple[int, float, Any]:
-    return chunk.subcarriers, chunk.spacing, chunk.gpu
-
-
-def _placed(array: np.ndarray, gpu: Any) -> Any:
-    if gpu is None:
-        return array
-    import torch
-
-    return torch.as_tensor(array, device=gpu)
-
-
-# Cached, so that a GPU gets each constant once and not once a chunk.
-@functools.lru_cache(maxsize=8)
-def _mixing(channel: Fading, gpu: Any) -> Any:
-    return _placed(channel.mixing().astype(np.float32), gpu)
+    return Gains(*backend.spread_taps((taps.real, taps.imag), (response.real, response.imag)))
 
 
 @functools.lru_cache(maxsize=8)
-def _responses(spectrum: Any, subcarriers: int, spacing: float, gpu: Any) -> Gains:
-    response = Gains.of(responses(spectrum.profile(), subcarriers, spacing))
-    return Gains(_placed(response.real, gpu), _placed(response.imag, gpu))
+def _responses(spectrum: Any, subcarriers: int, spacing: float) -> Gains:
+    return Gains.of(responses(spectrum.profile(), subcarriers, spacing))
 
 
 @functools.lru_cache(maxsize=8)
-def _line_of_sight(channel: Fading, gpu: Any) -> Any:
+def _line_of_sight(channel: Fading) -> Complex[np.ndarray, " port"]:
     share = channel.rician_factor / (channel.rician_factor + 1)
-    return _placed(
-        (math.sqrt(share) * correlation.ray(channel._places(), channel.ray_angle)).astype("c8"), gpu
-    )
+    return (math.sqrt(share) * correlation.ray(channel._places(), channel.ray_angle)).astype("c8")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,10 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Complex, Float, Int
 
-
-def namespace(array: Any) -> Any:
-    """Return NumPy or, for a tensor on a GPU, PyTorch."""
-    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+from airfed.kernels.arrays import namespace
+from airfed.kernels.backend import Backend
+from airfed.kernels.choice import HOST
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,9 @@ class Chunk:
     spacing: float = 15e3
     """Between subcarriers [Hz]."""
     gpu: Any = None
-    """The PyTorch device that is to hold the gains, if not NumPy. Only built-in components meet one."""
+    """It has no effect, and stays for programs that pass it."""
+    backend: Backend = HOST
+    """What draws and holds the gains. The user's own channel or rule always meets NumPy's arrays."""
 
     def at(self, purpose: str) -> Chunk:
         """Return the same symbols and devices with randomness of their own."""
@@ -46,25 +46,8 @@ class Chunk:
         return (-namespace(power).expm1(-power)).clip(0, 1 - 2.0**-24)
 
     def planes(self, ports: int) -> Gains:
-        if self.gpu is not None:
-            return self._planes_on_gpu(ports)
-        from airfed.kernels import fading
-
-        gains = Gains.empty(self, ports)
         untied = np.eye(1, ports)[0]
-        fading.draw_tied_to_first(self.key, self.symbols.start, self.devices, untied, gains.real, gains.imag)
-        return gains
-
-    def _planes_on_gpu(self, ports: int) -> Gains:
-        """PyTorch's generator has one address for the whole chunk."""
-        import torch
-
-        from airfed.core.streams import torch_generator
-
-        generator = torch_generator(np.random.default_rng([*self.key.tolist(), self.symbols.start]), self.gpu)
-        shape = (2, len(self.symbols), len(self.devices), ports, self.subcarriers)
-        planes: Any = torch.empty(shape, dtype=torch.float32, device=self.gpu)
-        return Gains(*planes.normal_(0, 0.5**0.5, generator=generator))
+        return Gains(*self.backend.draw_tied_to_first(self, untied))
 
 
 @dataclass(frozen=True)

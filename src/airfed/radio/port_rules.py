@@ -1,16 +1,22 @@
 """Rules by which each device picks one port for an OFDM symbol."""
 
+from __future__ import annotations
+
 from collections.abc import Set
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from airfed.core.component import Component, Positive
 from airfed.core.kinds import Kinds
+from airfed.kernels.arrays import at_ports, namespace
 from airfed.plugins.building import WithMethod
-from airfed.radio.gains import Chunk, Gains, namespace
+from airfed.radio.gains import Chunk, Gains
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def power_floor(threshold: float) -> np.float32:
@@ -28,8 +34,8 @@ class Budget:
     """P [W]."""
     noise_power: float
     """N0 [W]."""
-    peak: float
-    """β, the largest magnitude among the round's updates."""
+    peak: float | Tensor
+    """β, the largest magnitude among the round's updates. The user's own rule gets a float."""
 
     @property
     def floor(self) -> np.float32:
@@ -56,18 +62,8 @@ class Candidates:
     """The symbols and the devices' ids. `chunk.uniforms()` is the rule's own randomness."""
 
     @classmethod
-    def score(cls, gains: Gains, budget: Budget, chunk: Chunk, path_gains: np.ndarray | None) -> "Candidates":
-        if chunk.gpu is None:
-            from airfed.kernels import fading
-
-            *shape, subcarriers = gains.real.shape
-            cost, kept = np.empty(shape, np.float32), np.empty(shape, np.int32)
-            rows = [plane.reshape(-1, subcarriers) for plane in (gains.real, gains.imag)]
-            fading.score_ports(*rows, budget.floor, cost.reshape(-1), kept.reshape(-1))
-        else:
-            power = gains.power
-            keep = power >= float(budget.floor)
-            cost, kept = namespace(power).where(keep, 1 / power, 0).sum(-1), keep.sum(-1)
+    def score(cls, gains: Gains, budget: Budget, chunk: Chunk, path_gains: np.ndarray | None) -> Candidates:
+        cost, kept = chunk.backend.score_ports((gains.real, gains.imag), budget.floor)
         return cls(gains, cost if path_gains is None else cost / path_gains[:, None], kept, budget, chunk)
 
 
@@ -80,14 +76,6 @@ class Choice:
 
 class PortRule(Protocol):
     def choose(self, candidates: Candidates) -> Choice | Int[np.ndarray, "symbol device"]: ...
-
-
-def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
-    """Return the values [symbol, device, port, ...] of the chosen ports."""
-    if not isinstance(scores, np.ndarray):
-        return scores.take_along_dim(ports.reshape(*ports.shape, *[1] * (scores.ndim - 2)), 2)[:, :, 0]
-    rows = scores.reshape(ports.size, *scores.shape[2:])
-    return rows[np.arange(ports.size), ports.ravel()].reshape(*ports.shape, *scores.shape[3:])
 
 
 class Robust(Component):

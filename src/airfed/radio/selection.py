@@ -2,26 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Int, Shaped
 
 from airfed.core.threads import map_threads
+from airfed.kernels.arrays import at_ports
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_checked, draws_per_port
-from airfed.radio.fading import Fading
-from airfed.radio.gains import Chunk, Gains, namespace
-from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, PortRule, at_ports, choose_checked
-
-CHUNK_GAINS = 2**20
-"""Gains in a chunk (8 MB): within the cache, yet enough to hide the Python around the fading."""
-GPU_CHUNK_GAINS = 2**25
+from airfed.radio.gains import Chunk, Gains
+from airfed.radio.port_rules import Budget, Candidates, PortRule, choose_checked
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Arrays of NumPy, or tensors where they were drawn on a GPU."""
+    """Its arrays are those of the backend that drew them."""
 
     power: Float[np.ndarray, "device slot"]
     """|ĥ|² at the chosen port. A slot is one subcarrier of one symbol, and carries one parameter."""
@@ -36,11 +32,12 @@ class Selection:
     def empty(cls, address: Chunk, slots: int, *, with_mismatch: bool) -> Self:
         devices = len(address.devices)
         symbols = math.ceil(slots / address.subcarriers)
+        empty = address.backend.empty
         return cls(
-            power=_empty((devices, slots), "float32", address.gpu),
-            mismatch=_empty((devices, slots), "complex64", address.gpu) if with_mismatch else None,
-            robust=_empty((symbols,), "bool", address.gpu),
-            silenced=_empty((symbols, devices), "bool", address.gpu),
+            power=empty((devices, slots), "float32"),
+            mismatch=empty((devices, slots), "complex64") if with_mismatch else None,
+            robust=empty((symbols,), "bool"),
+            silenced=empty((symbols, devices), "bool"),
         )
 
 
@@ -74,23 +71,16 @@ class Sounding:
 
     def select(self, address: Chunk, slots: int, threads: int = 1) -> Selection:
         """Pick a port for each device and symbol. The result depends on neither chunk size nor threads."""
-        if not (isinstance(self.channel, Fading) and PORT_RULES.is_built_in(self.rule)):
-            # Only our own components can work on a GPU.
-            address = replace(address, gpu=None)
+        backend = address.backend
         selection = Selection.empty(address, slots, with_mismatch=self.knowledge < 1)
-        path_gains = self.path_gains
-        if address.gpu is not None:
-            threads = 1
-            if path_gains is not None:
-                path_gains = namespace(selection.power).as_tensor(path_gains, device=address.gpu)
-
+        path_gains = None if self.path_gains is None else backend.place(self.path_gains)
         rule_key = address.at("port rule").key
 
         def fill(span: _Span) -> None:
             chunk = replace(address, symbols=range(1) if self.held else span.symbols)
             self._fill(selection, chunk, rule_key, span, path_gains)
 
-        map_threads(fill, self._spans(address, slots), threads)
+        map_threads(fill, self._spans(address, slots), backend.threads(threads))
         return selection
 
     def trace(self, address: Chunk, symbols: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,10 +113,7 @@ class Sounding:
 
     def _symbols_in_a_chunk(self, address: Chunk) -> int:
         ports = len(address.devices) * self.channel.ports
-        if address.gpu is None:
-            return CHUNK_GAINS // (ports * draws_per_port(self.channel, address.subcarriers))
-        # On a GPU the chunks decide the random numbers, so their size must stay as it is.
-        return GPU_CHUNK_GAINS // (ports * address.subcarriers)
+        return address.backend.chunk_gains // (ports * draws_per_port(self.channel, address.subcarriers))
 
     def _fill(
         self, out: Selection, chunk: Chunk, rule_key: np.ndarray, span: _Span, path_gains: np.ndarray | None
@@ -143,12 +130,10 @@ class Sounding:
         out.silenced[symbols] = keeps_nothing & (candidates.kept > 0).any(2)
         out.robust[symbols] = choice.robust
 
-        if chunk.gpu is None and not self.held:
-            from airfed.kernels import fading
-
-            fading.gather_power(gains.real, gains.imag, choice.ports, out.power, span.first_slot)
-        else:
+        if self.held:
             span.write(out.power, _chosen(gains, choice.ports).power)
+        else:
+            chunk.backend.gather_power((gains.real, gains.imag), choice.ports, out.power, span.first_slot)
         if out.mismatch is not None:
             known = _chosen(gains, choice.ports).as_complex()
             # A gain of zero is truncated anyway.
@@ -163,17 +148,9 @@ class Sounding:
         true = self.knowledge * known
         true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, :width]
         if isinstance(channel, LineOfSight):
-            true += (1 - self.knowledge) * channel.line_of_sight(chunk.gpu)[ports][..., None]
+            true += (1 - self.knowledge) * chunk.backend.place(channel.line_of_sight())[ports][..., None]
         return true
 
 
 def _chosen(gains: Gains, ports: Int[np.ndarray, "symbol device"]) -> Gains:
     return Gains(at_ports(gains.real, ports), at_ports(gains.imag, ports))
-
-
-def _empty(shape: tuple[int, ...], dtype: str, gpu: Any) -> Any:
-    if gpu is None:
-        return np.empty(shape, dtype)
-    import torch
-
-    return torch.empty(shape, dtype=getattr(torch, dtype), device=gpu)

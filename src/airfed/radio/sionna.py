@@ -55,7 +55,7 @@ class SionnaTdl(Component):
         taps = np.einsum("uk,mnkl->nmul", factor, np.array(drawn)[:, skip : skip + len(chunk.symbols)])
         delays = model.delays.numpy().astype(float)
         response = responses((delays, np.ones_like(delays)), chunk.subcarriers, chunk.spacing)
-        return spread(Gains.of(taps), Gains.of(response))
+        return spread(Gains.of(taps), Gains.of(response), chunk.backend)
 
 
 @functools.lru_cache(maxsize=4)

@@ -53,8 +53,13 @@ def write(
         failures=[(one.label, run) for one in series for run in one.runs if run.error],
         own_settings=tables.own_settings(_settings_by_case(series)),
         settings=html.distinct([dict(leaves(run.settings)) for run in runs]),
-        versions=html.distinct([run.versions | {"trainer": run.trainer} for run in runs]),
+        versions=html.distinct([run.versions | _trainer(run) for run in runs]),
     )
+
+
+def _trainer(run: Run) -> dict[str, str | None]:
+    reason = {"why no faster trainer": run.trainer_reason} if run.trainer_reason else {}
+    return {"trainer": run.trainer, **reason}
 
 
 def notes(series: Sequence[Series]) -> dict[str, list[str]]:

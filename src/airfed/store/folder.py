@@ -150,8 +150,8 @@ class RunFolder:
 
         notes = [*manifest.notes, *segment.notes]
         if not manifest.checkpoint_round:
-            manifest = manifest.changed(versions=versions() | {"device": segment.device})
-        elif differences(manifest.versions, segment.device):
+            manifest = manifest.changed(versions=versions() | segment.hardware)
+        elif differences(manifest.versions, segment.hardware):
             notes.append(_MIXED_VERSIONS)
         checksums = checksums.changed(
             metrics=checksum_of_lines(lines, checksums.metrics),
@@ -159,7 +159,8 @@ class RunFolder:
         )
         manifest = manifest.changed(status=segment.status, rounds=rounds, checkpoint_round=rounds, error=None)
         notes = list(dict.fromkeys(notes))
-        self._commit(manifest.changed(notes=notes, trainer=segment.trainer, checksums=checksums))
+        manifest = manifest.changed(trainer=segment.trainer, trainer_reason=segment.trainer_reason)
+        self._commit(manifest.changed(notes=notes, checksums=checksums))
 
         for file_left in [*self._state_files(), *self.path.glob(".*.tmp")]:
             if file_left.name != _state_name(rounds):

@@ -72,6 +72,7 @@ class Manifest(Record):
     notes: list[str]
     error: str | None
     trainer: str | None = None
+    trainer_reason: str | None = None
     identity: Identity | None = None
     later_requests: list[Request] = []
     checksums: Checksums | None = None

@@ -43,7 +43,7 @@ class Run:
     design: dict[str, Any] | None = field(repr=False)
     """A swarm's allocation and predictions, as `airfed design` gives them."""
     trainer: str | None = field(default=None, repr=False)
-    """How the devices were trained: "least-squares", "grouped" or "one-by-one". Release 0.1.0 kept none."""
+    """How the devices were trained: "least-squares", "fused", "grouped" or "one-by-one". 0.1.0 kept none."""
     older: bool = field(default=False, repr=False)
     """Whether a correction has outdated its numbers or its name. It is then neither reused nor pooled."""
     _identity: Identity | None = field(default=None, repr=False)
@@ -54,6 +54,8 @@ class Run:
     _by_search: bool = field(default=False, repr=False)
     """Whether only searches have asked for it."""
     _origin: Origin = field(default=Origin(), repr=False, compare=False)
+    trainer_reason: str | None = field(default=None, repr=False)
+    """What kept the run off a faster trainer, if anything did."""
 
     @property
     def final(self) -> dict[str, float | None]:
@@ -127,6 +129,7 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
         error=manifest.error,
         design=description.design,
         trainer=manifest.trainer,
+        trainer_reason=manifest.trainer_reason,
         _identity=manifest.identity,
         _by_search=request.by_search,
     )

@@ -197,7 +197,12 @@ class Shelf:
         # Format 1 kept a design's notes in the manifest, and they speak of its own number of rounds.
         notes = [] if description.design else parent.notes
         return manifest.changed(
-            rounds=done, checkpoint_round=done, versions=parent.versions, notes=notes, trainer=parent.trainer
+            rounds=done,
+            checkpoint_round=done,
+            versions=parent.versions,
+            notes=notes,
+            trainer=parent.trainer,
+            trainer_reason=parent.trainer_reason,
         )
 
     @contextlib.contextmanager

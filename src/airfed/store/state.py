@@ -30,8 +30,10 @@ class Segment:
     checkpoint: Checkpoint
     status: Status
     notes: tuple[str, ...]
-    device: str
+    hardware: dict[str, str]
+    """What it ran on, to be kept beside the versions."""
     trainer: str
+    trainer_reason: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,18 @@ def versions() -> dict[str, str]:
     return libraries | {"python": platform.python_version(), "machine": platform.machine()}
 
 
-def differences(stored: Mapping[str, str], device: str) -> str:
+def differences(stored: Mapping[str, str], hardware: Mapping[str, str]) -> str:
     """Name what a run was trained with that is not used now, or return "".
 
     Our own version does not count, since revisions tell when it changes any number.
     """
-    now = versions() | {"device": device}
+    now = versions() | dict(hardware)
+    # Runs that name no precision had no choice of it.
+    stored = {"precision": "full", **stored}
     changed = [name for name in now if name != "airfed" and stored.get(name, now[name]) != now[name]]
     return ", ".join(f"{name} {stored[name]} (now {now[name]})" for name in changed)
+
+
+def had_own_random_numbers(stored: Mapping[str, str]) -> bool:
+    """Before there were backends, a GPU drew another channel and other noise than the CPU."""
+    return stored.get("device") == "cuda" and "backend" not in stored

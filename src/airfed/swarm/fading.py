@@ -32,7 +32,7 @@ class Rician:
         noise: float,
     ) -> Float[np.ndarray, "row column"]:
         """Return the chance that `draw` gives at least `level`."""
-        from airfed.kernels import rician
+        from airfed.kernels.cpu import rician
 
         level = np.ascontiguousarray(level)
         interferers = np.ascontiguousarray(interferers)

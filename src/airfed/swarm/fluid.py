@@ -55,7 +55,7 @@ class BestPort:
         interferers: Float[np.ndarray, "row interferer"],
         noise: float,
     ) -> Float[np.ndarray, "row column"]:
-        from airfed.kernels import rician
+        from airfed.kernels.cpu import rician
 
         below, part = divmod(math.log(noise) / _NOISE_STEP, 1)
         lower = _table(self, interferers.tobytes(), len(level), below)
@@ -108,7 +108,7 @@ def _table(
     link: BestPort, interferers: bytes, rows: int, noise_index: float
 ) -> Float[np.ndarray, "row quantile"]:
     """Return the logarithm of the SINR per watt that is undershot with each chance of `_LOGITS`."""
-    from airfed.kernels import rician
+    from airfed.kernels.cpu import rician
 
     noise = math.exp(noise_index * _NOISE_STEP)
     means = np.frombuffer(interferers).reshape(rows, len(link.bearings) - 1)

@@ -1,22 +1,34 @@
 """The one place that picks how a run's devices are trained."""
 
+from typing import NamedTuple
+
 import torch
 from torch import nn
 
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Shares
-from airfed.training.grouped import GroupedNetwork
+from airfed.kernels.choice import HOST, backend_for
+from airfed.training.grouped import Grouped
+from airfed.training.layers import Activation, Convolution, Dropout, Pooling, Reshape
 from airfed.training.models import Linear, Model, input_type
 from airfed.training.one_by_one import OneByOne
 from airfed.training.quadratic import Quadratic
+from airfed.training.recognising import Obstacle
+from airfed.training.rewriting import require_equal, rewritten
 from airfed.training.settings import Training
-from airfed.training.stacks import plain_layers
-from airfed.training.steps import Feed
-from airfed.training.together import Together
+from airfed.training.stack import Stack
+from airfed.training.steps import Feed, as_vector, trained_parameters
+from airfed.training.tracing import trace
 from airfed.training.trainer import Trainer
 
 _MOST_GRAM_VALUES = 10**6
 """A Gram matrix for each device pays only while all of them are small."""
+
+
+class Pick(NamedTuple):
+    trainer: Trainer
+    reason: str | None = None
+    """What kept the run off a faster trainer."""
 
 
 def choose_trainer(
@@ -27,25 +39,54 @@ def choose_trainer(
     streams: Streams,
     threads: int,
     device: torch.device,
-) -> Trainer:
+) -> Pick:
     """Return the fastest trainer that can take this model. All give the same result, within rounding."""
     if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, model, training):
-        return Quadratic(dataset, shares, model.intercept, training)
+        return Pick(Quadratic(dataset, shares, model.intercept, training))
 
     def build() -> nn.Module:
         with seeded(int(streams.generator("weights").integers(2**63))):
             return model.build(dataset)
 
     network = build()
-    feed = Feed(dataset, shares, input_type(network, dataset), device)
-    on_cpu = device.type == "cpu"
-    threads = threads if on_cpu else 1
-    example = torch.tensor(dataset.train.inputs[:2]).to(feed.dtype)
-    if layers := plain_layers(network, example):
-        grouped = GroupedNetwork(layers, example[:1], may_compile=on_cpu)
-        return Together(network, grouped, feed, training, threads)
-    copies = [network, *(build() for _ in range(min(threads, len(shares)) - 1))]
-    return OneByOne([copy.to(device) for copy in copies], feed, training)
+    feed = Feed.of(dataset, shares, input_type(network, dataset), device)
+    backend = backend_for(device)
+    threads = backend.threads(threads)
+    classifies = bool(dataset.classes)
+    try:
+        traced = trace(network, dataset.input_shape, training.batch(max(map(len, shares))))
+        stack = rewritten(traced, classifies=classifies)
+        require_equal(stack, network, classifies=classifies)
+    except Obstacle as obstacle:
+        copies = [network, *(build() for _ in range(min(threads, len(shares)) - 1))]
+        return Pick(OneByOne(copies, feed), f"The model {obstacle}.")
+
+    params = as_vector(trained_parameters(network)).to(device)
+    grouped = Grouped(stack, params, feed, backend, threads)
+    if backend is not HOST:
+        return Pick(grouped)
+    if reason := _not_for_our_kernels(stack, classifies=classifies):
+        return Pick(grouped, reason)
+    from airfed.training.fused import Fused
+
+    return Pick(Fused(stack, params, feed, threads))
+
+
+def _not_for_our_kernels(stack: Stack, *, classifies: bool) -> str | None:
+    if not classifies:
+        return "The task is regression."
+    for layer in stack.layers:
+        if isinstance(layer, Convolution):
+            return (
+                "The model has a convolution with a stride or dilation, or without 2×2 max pooling and ReLU."
+            )
+        if isinstance(layer, Activation | Pooling):
+            name = layer.function.__name__.removeprefix("_apply_")
+            return f"The model uses `{name}` where our kernels have none."
+    *_, last = (layer for layer in stack.layers if not isinstance(layer, Reshape))
+    if isinstance(last, Dropout):
+        return "The model ends in dropout."
+    return None
 
 
 def _is_small_least_squares(dataset: Dataset, shares: Shares, model: Linear, training: Training) -> bool:

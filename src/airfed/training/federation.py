@@ -9,11 +9,11 @@ from torch import Tensor
 
 from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset, Shares
+from airfed.kernels.devices import read, upload
 from airfed.training.choice import choose_trainer
 from airfed.training.models import Model
 from airfed.training.settings import Training
-from airfed.training.steps import to_device
-from airfed.training.trainer import Assignment
+from airfed.training.trainer import Assignment, Figure
 
 
 class Federation:
@@ -34,16 +34,18 @@ class Federation:
         self.training = training
         self.streams = streams
         self.threads = threads
-        self.trainer = choose_trainer(
+        self.trainer, self.trainer_reason = choose_trainer(
             dataset, shares, model, training, streams, threads, torch.device(device)
         )
         self.initial_params = self.trainer.initial_params
+        self.device = self.initial_params.device
+        """Least squares stays on the CPU, whatever was asked for."""
         self._sizes = np.array([len(share) for share in shares])
 
     def weights(self, devices: Int[np.ndarray, " device"]) -> Float[Tensor, " device"]:
         """Return each one's share ρ_m of the data of `devices`."""
         sizes = self._sizes[devices]
-        return to_device(sizes / sizes.sum(), self.initial_params.device)
+        return upload(sizes / sizes.sum(), self.device)
 
     def local_updates(
         self,
@@ -51,19 +53,21 @@ class Federation:
         index: int,
         devices: Int[np.ndarray, " device"],
         scale: float = 1,
-    ) -> tuple[Float[Tensor, "device param"], float]:
+    ) -> tuple[Float[Tensor, "device param"], Figure]:
         """Return the updates Δ_m of round `index`, and their mean loss. `scale` is the schedule's."""
         rate = scale * float(self.training.learning_rate)
-        assignment = Assignment(devices, self.weights(devices), rate, self.streams.at("batches", index))
-        return self.trainer.train(params, assignment)
+        streams = self.streams.at("batches", index)
+        return self.trainer.train(
+            params, Assignment(devices, self.weights(devices), rate, streams, self.training)
+        )
 
     def merge_buffers(
-        self, devices: Int[np.ndarray, " device"], arrived: Bool[np.ndarray, " device"]
+        self, devices: Int[np.ndarray, " device"], arrived: Bool[np.ndarray | Tensor, " device"]
     ) -> None:
-        self.trainer.merge_buffers(self._sizes[devices] * arrived)
+        self.trainer.merge_buffers(lambda: self.weights(devices) * upload(arrived, self.device))
 
     def evaluate(self, params: Float[Tensor, " param"]) -> dict[str, float]:
-        return self.trainer.evaluate(params)
+        return read(self.trainer.evaluate(params))
 
     def state(self, params: Float[Tensor, " param"]) -> dict[str, np.ndarray]:
         """Return the network's state dictionary."""
@@ -71,7 +75,6 @@ class Federation:
 
     def restore(self, state: Mapping[str, np.ndarray]) -> Float[Tensor, " param"]:
         """Take up a state dictionary, and return its trained parameters."""
-        device = self.initial_params.device
         return self.trainer.restore(
-            {name: torch.tensor(array, device=device) for name, array in state.items()}
+            {name: torch.tensor(array, device=self.device) for name, array in state.items()}
         )

@@ -1,135 +1,194 @@
-"""Run several devices' copies of a sequential network as one: grouped convolutions and batched products."""
+"""Local training of a stack of layers, for groups of devices at once."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
-from jaxtyping import Float
-from torch import Tensor, nn
-from torch.nn import functional
+from jaxtyping import Float, Int
+from torch import Tensor
 
-from airfed.training import compiled, pooled_convolution
-from airfed.training.stacks import SPATIAL
+from airfed.kernels.backend import Backend
+from airfed.kernels.devices import upload
+from airfed.kernels.graphs import repeated
+from airfed.training.stack import Stack
+from airfed.training.steps import Feed, Sgd, Table, side_by_side
+from airfed.training.trainer import Assignment
 
+GROUP_ACTIVATIONS = 1_200_000
+"""Activations in a group's widest layer: enough to fill the vector lanes, few enough for the cache."""
+PASS_ACTIVATIONS = 2**21
+"""Activations in one pass. Larger batches are cut up, which bounds the memory."""
+LEG_STEPS = 64
+"""A longer round goes in several legs, which bounds the size of a graph."""
+_FEWEST_GROUPS = 16
+"""Where threads share the groups, there are this many, as long as each is still worth a thread."""
+_LEAST_ACTIVATIONS = 200_000
 
-class GroupedNetwork:
-    """A plain stack of layers, for a group of devices. It holds no weights of its own."""
-
-    def __init__(self, network: nn.Sequential, example: Float[Tensor, "1 ..."], *, may_compile: bool) -> None:
-        self.shapes = [parameter.shape for parameter in network.parameters()]
-        activations = _activations(network, example)
-        self.widest = max(one.numel() for one in activations)
-        """The most activations that a layer makes of one sample."""
-        self.image_layers, self.feature_layers = _split(network, activations)
-
-        blocks = [self.image_layers[start : start + 3] for start in range(0, len(self.image_layers), 3)]
-        self.compiled = may_compile and all(map(pooled_convolution.fits, blocks))
-        """Whether our own kernels take the place of the grouped convolutions."""
-        self.compiled_whole = self.compiled and compiled.fits(self.feature_layers)
-        """Whether they can train the rest as well."""
-        self.paddings = [int(layer.padding[0]) for layer in self.image_layers if isinstance(layer, nn.Conv2d)]
-
-    def replicate(self, params: Float[Tensor, " param"], devices: int) -> list[Tensor]:
-        """Return a copy of each weight and bias for every device, shaped [device, ...]."""
-        pieces = params.split([math.prod(shape) for shape in self.shapes])
-        return [
-            piece.view(shape).expand(devices, *shape).clone(memory_format=torch.contiguous_format)
-            for piece, shape in zip(pieces, self.shapes, strict=True)
-        ]
-
-    def forward(
-        self, weights: Sequence[Tensor], inputs: Float[Tensor, "device batch ..."]
-    ) -> Float[Tensor, "device batch output"]:
-        remaining = iter(weights)
-        x = inputs
-        if self.image_layers and self.compiled:
-            x = _on_images_compiled(self.paddings, x, remaining)
-        elif self.image_layers:
-            x = _on_images(self.image_layers, x, remaining)
-        x = x.flatten(2)
-        for layer in self.feature_layers:
-            x = _on_features(layer, x, remaining)
-        return x
+Batches = list[Int[np.ndarray, " sample"]]
+"""One device's samples for each of its steps."""
 
 
-@torch.no_grad()
-def _activations(network: nn.Sequential, example: Tensor) -> list[Tensor]:
-    """Return the input of each layer, and the output of the last."""
-    activations = [example]
-    for layer in network:
-        activations.append(layer(activations[-1]))
-    return activations
+class Grouped:
+    """Each group runs on one thread. The groups do not depend on the threads, so neither does the result."""
+
+    name = "grouped"
+
+    def __init__(self, stack: Stack, params: Tensor, feed: Feed, backend: Backend, threads: int) -> None:
+        self.stack = stack
+        self.initial_params = params
+        self.feed = feed
+        self.backend = backend
+        self.threads = threads
+
+    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
+        devices = assignment.devices
+        batches = [assignment.batches(device, self.feed.shares) for device in devices]
+        size = self._group_size(len(devices), largest_batch=max(len(own[0]) for own in batches))
+        updates = params.new_empty(len(devices), len(params))
+
+        def train_group(start: int) -> Tensor:
+            group = slice(start, start + size)
+            weights, losses = self._train_group(params, assignment, devices[group], batches[group])
+            torch.sub(weights, params, out=updates[group])
+            return losses
+
+        losses = side_by_side(train_group, range(0, len(devices), size), self.threads)
+        return updates, torch.cat(losses) @ assignment.weights
+
+    def _group_size(self, devices: int, largest_batch: int) -> int:
+        activations = largest_batch * self.stack.widest
+        size = self.backend.room * GROUP_ACTIVATIONS // activations
+        if self.backend.threads(_FEWEST_GROUPS) > 1:
+            size = min(size, max(devices // _FEWEST_GROUPS, _LEAST_ACTIVATIONS // activations))
+        groups = math.ceil(devices / max(1, size))
+        return math.ceil(devices / groups)
+
+    def _train_group(
+        self, params: Tensor, assignment: Assignment, devices: np.ndarray, batches: Sequence[Batches]
+    ) -> tuple[Float[Tensor, "device param"], Float[Tensor, " device"]]:
+        """Return each device's weights, and its mean loss."""
+        room = self.backend.room * PASS_ACTIVATIONS // len(devices)
+        stride = max(1, room // self.stack.widest)
+        leg = _Leg(self.stack, self.feed.train, assignment.sgd, self.backend, stride)
+        generators = [torch.Generator().manual_seed(assignment.model_seed(device)) for device in devices]
+        mask_values = len(batches[0][0]) * sum(math.prod(layer.mask) for layer in self.stack.dropouts)
+        length = min(LEG_STEPS, max(1, room // (mask_values or 1)))
+        steps = np.array([len(own) for own in batches])
+
+        send = functools.partial(upload, device=params.device)
+        rate = params.new_full((), assignment.rate)
+        weights = params.expand(len(devices), -1)
+        velocity = torch.zeros_like(weights) if assignment.sgd.momentum else params.new_zeros(())
+        total = params.new_zeros(len(devices), dtype=torch.float64)
+        for first in range(0, steps.max(), length):
+            part = [own[first : first + length] for own in batches]
+            samples, shares = _padded(part)
+            masks = self._masks(part, samples.shape, generators, params.dtype)
+            given = map(send, [torch.from_numpy(samples), torch.from_numpy(shares), *masks])
+            weights, velocity, losses = repeated(leg, leg, params, weights, velocity, rate, *given)
+            total += losses
+        return weights, total / send(steps)
+
+    def _masks(
+        self,
+        batches: Sequence[Batches],
+        shape: tuple[int, ...],
+        generators: Sequence[torch.Generator],
+        dtype: torch.dtype,
+    ) -> list[Float[Tensor, "step device batch ..."]]:
+        masks = [torch.zeros(*shape, *layer.mask, dtype=dtype) for layer in self.stack.dropouts]
+        for device, (own, generator) in enumerate(zip(batches, generators, strict=True)):
+            for step, batch in enumerate(own):
+                for mask, drawn in zip(
+                    masks, self.stack.draw_masks(len(batch), generator, dtype), strict=True
+                ):
+                    mask[step, device, : len(batch)] = drawn
+        return masks
+
+    def merge_buffers(self, sizes: object) -> None:
+        """A stack has none."""
+
+    def evaluate(self, params: Tensor) -> dict[str, Tensor]:
+        stride = max(1, self.backend.room * PASS_ACTIVATIONS // self.stack.widest)
+
+        def predict(inputs: Tensor) -> Tensor:
+            return self.stack(params[None], inputs[None], self.backend)[0]
+
+        return self.feed.scores(
+            torch.cat(side_by_side(predict, self.feed.test.inputs.split(stride), self.threads))
+        )
+
+    def state(self, params: Tensor) -> dict[str, Tensor]:
+        return self.stack.state(params)
+
+    def restore(self, state: Mapping[str, Tensor]) -> Tensor:
+        return self.stack.restore(state)
 
 
-def _split(network: nn.Sequential, inputs: Sequence[Tensor]) -> tuple[list[nn.Module], list[nn.Module]]:
-    """Return the layers that work on images, and those that follow on flat features."""
-    layers: list[nn.Module] = []
-    on_images = 0
-    for layer, its_input in zip(network, inputs, strict=False):
-        if isinstance(layer, nn.Flatten):
-            continue
-        follows_relu = bool(layers) and isinstance(layers[-1], nn.ReLU)
-        if isinstance(layer, nn.MaxPool2d) and follows_relu:
-            # ReLU is monotonic, so pooling first gives the same result with a quarter of its work.
-            layers.insert(-1, layer)
-        else:
-            layers.append(layer)
-        if isinstance(layer, SPATIAL) and not _is_linear_in_disguise(layer, its_input):
-            on_images = len(layers)
-    # A ReLU after the last pooling completes that block.
-    if 0 < on_images < len(layers) and isinstance(layers[on_images], nn.ReLU):
-        on_images += 1
-    return layers[:on_images], layers[on_images:]
+@dataclass(frozen=True)
+class _Leg:
+    """Some steps of a group. It reads no value and holds nothing of one run, so runs can share its graph."""
 
+    stack: Stack
+    table: Table
+    sgd: Sgd
+    backend: Backend
+    stride: int
+    """The samples of a device in one pass."""
 
-def _is_linear_in_disguise(layer: nn.Module, inputs: Tensor) -> bool:
-    """Tell whether a convolution covers its whole input."""
-    return isinstance(layer, nn.Conv2d) and layer.kernel_size == inputs.shape[2:] and layer.padding == (0, 0)
-
-
-def _weight_and_bias(layer: nn.Conv2d | nn.Linear, weights: Iterator[Tensor]) -> tuple[Tensor, Tensor | None]:
-    weight = next(weights)
-    return weight, None if layer.bias is None else next(weights)
-
-
-def _on_images_compiled(paddings: Sequence[int], x: Tensor, weights: Iterator[Tensor]) -> Tensor:
-    x = x.movedim(2, -1)
-    for padding in paddings:
-        weight, bias = next(weights), next(weights)
-        x = pooled_convolution.PooledConvolution.apply(x, weight, bias, padding)
-    return x.movedim(-1, 2)
-
-
-def _on_images(layers: Sequence[nn.Module], x: Tensor, weights: Iterator[Tensor]) -> Tensor:
-    """Work on [batch, device × channel, row, column], in channels-last memory."""
-    devices = len(x)
-    x = x.transpose(0, 1).flatten(1, 2)
-    late_bias = None
-    for layer, following in zip(layers, [*layers[1:], None], strict=True):
-        x = x.contiguous(memory_format=torch.channels_last)
-        if isinstance(layer, nn.Conv2d):
-            weight, bias = _weight_and_bias(layer, weights)
-            if bias is not None:
-                bias = bias.flatten()
-            if devices > 1 and isinstance(following, nn.MaxPool2d):
-                # A grouped convolution is slow to add its bias, which commutes with the maximum.
-                late_bias = bias
-                bias = None
-            x = functional.conv2d(
-                x, weight.flatten(0, 1), bias, layer.stride, layer.padding, layer.dilation, devices
+    def __call__(
+        self,
+        anchor: Float[Tensor, " param"],
+        weights: Float[Tensor, "device param"],
+        velocity: Tensor,
+        rate: Float[Tensor, ""],
+        samples: Int[Tensor, "step device batch"],
+        shares: Float[Tensor, "step device batch"],
+        *masks: Float[Tensor, "step device batch ..."],
+    ) -> tuple[Tensor, Tensor, Float[Tensor, " device"]]:
+        """Return the weights and the velocity after the steps, and the sum of their losses."""
+        shares = shares.to(weights.dtype)
+        # A device that has no batch left stands still.
+        rates = rate * shares[..., :1].sign()
+        total = weights.new_zeros(len(weights), dtype=torch.float64)
+        for step in range(len(samples)):
+            passes = zip(
+                *(one[step].split(self.stride, dim=1) for one in (samples, shares, *masks)), strict=True
             )
-            continue
-        x = layer(x)
-        if late_bias is not None:
-            x = x + late_bias[:, None, None]
-            late_bias = None
-    return x.unflatten(1, (devices, -1)).transpose(0, 1)
+            gradient = None
+            for tensors in passes:
+                losses, more = self._gradient(weights, *tensors)
+                gradient = more if gradient is None else gradient.add_(more)
+                total += losses
+            assert gradient is not None
+            direction = self.sgd.direction(gradient, weights, anchor, velocity)
+            velocity = direction if self.sgd.momentum else velocity
+            weights = weights.addcmul(direction, rates[step], value=-1)
+        return weights, velocity, total
+
+    @torch.enable_grad()
+    def _gradient(
+        self, weights: Tensor, samples: Tensor, shares: Tensor, *masks: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return each device's loss, summed with `shares`, and its gradient."""
+        weights = weights.detach().requires_grad_()
+        inputs, targets = self.table.take(samples)
+        outputs = self.stack(weights, inputs, self.backend, masks)
+        losses = (self.table.losses(outputs, targets) * shares).sum(dim=1)
+        (gradient,) = torch.autograd.grad(losses.sum(), weights)
+        return losses.detach(), gradient
 
 
-def _on_features(layer: nn.Module, x: Tensor, weights: Iterator[Tensor]) -> Tensor:
-    if not isinstance(layer, nn.Conv2d | nn.Linear):
-        return layer(x)
-    weight, bias = _weight_and_bias(layer, weights)
-    # With the weight on the left, its gradient comes out in its own layout and needs no transposing.
-    product = torch.bmm(weight.flatten(2), x.transpose(1, 2)).transpose(1, 2)
-    return product if bias is None else product + bias[:, None]
+def _padded(batches: Sequence[Batches]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the samples [step, device, batch] and each one's share of its batch, or zero for padding."""
+    widest = max(len(batch) for own in batches for batch in own)
+    samples = np.zeros((max(map(len, batches)), len(batches), widest), np.int64)
+    shares = np.zeros(samples.shape)
+    for device, own in enumerate(batches):
+        for step, batch in enumerate(own):
+            samples[step, device, : len(batch)] = batch
+            shares[step, device, : len(batch)] = 1 / len(batch)
+    return samples, shares

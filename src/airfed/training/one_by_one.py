@@ -1,7 +1,8 @@
 """Local training of any `nn.Module`, device by device, as plain PyTorch would run it."""
 
+import functools
 import queue
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -10,8 +11,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from airfed.core.streams import Streams, seeded
-from airfed.training.settings import Training
-from airfed.training.steps import Feed, Sgd, as_vector, side_by_side, to_device, trained_parameters
+from airfed.kernels.devices import generator_state, upload
+from airfed.kernels.graphs import Work, can_capture, repeated
+from airfed.training.grouped import LEG_STEPS
+from airfed.training.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
+from airfed.training.tracing import is_static
 from airfed.training.trainer import Assignment
 
 _EVALUATION_BATCH = 250
@@ -26,10 +30,11 @@ class OneByOne:
 
     name = "one-by-one"
 
-    def __init__(self, copies: list[nn.Module], feed: Feed, training: Training) -> None:
-        self.copies = copies
+    def __init__(self, copies: list[nn.Module], feed: Feed) -> None:
+        self.device = feed.train.inputs.device
+        self._is_static = can_capture(self.device) and is_static(copies[0])
+        self.copies = [network.to(self.device) for network in copies]
         self.feed = feed
-        self.training = training
         self.initial_params = as_vector(trained_parameters(copies[0]))
         saved = copies[0].state_dict()
         buffers = {name: value.clone() for name, value in copies[0].named_buffers()}
@@ -37,35 +42,67 @@ class OneByOne:
         self._unsaved = {name: value for name, value in buffers.items() if name not in saved}
         """Buffers that are not persistent. No checkpoint holds them, so each device starts from these."""
         self._local_buffers: list[dict[str, Tensor]] = []
-        self._draws: bool | None = None if feed.device.type == "cpu" else True
+        self._draws: bool | None = None
         """Whether the network uses PyTorch's global generator, as dropout does. None until it has run."""
 
-    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], float]:
-        batches = assignment.batches(self.feed.shares, self.training)
+    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
+        batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
+        sizes = [tuple(map(len, own)) for own in batches]
+        # One graph must serve all devices, and no graph can take a new seed.
+        suits_a_graph = self._is_static and len(set(sizes)) == 1 and len(sizes[0]) <= LEG_STEPS
         updates = params.new_empty(len(batches), len(params))
         losses = params.new_empty(len(batches), dtype=torch.float64)
+        rate = params.new_full((), assignment.rate)
 
         def train_device(network: nn.Module, row: int) -> dict[str, Tensor]:
-            weights = self._load(network.train(), params)
-            sgd = Sgd(weights, self.training, assignment.rate)
-            total = params.new_zeros((), dtype=torch.float64)
-            for batch in batches[row]:
-                inputs, targets = self.feed.take(batch)
-                with torch.enable_grad():
-                    loss = self.feed.losses(network(inputs), targets).mean()
-                    sgd.step(torch.autograd.grad(loss, weights, allow_unused=True))
-                total += loss.detach()
-            updates[row] = as_vector(weights) - params
-            losses[row] = total / len(batches[row])
-            return {name: network.get_buffer(name).clone() for name in self.buffers}
+            work: Work = functools.partial(self._descend, network, assignment.sgd, sizes[row])
+            samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
+            if suits_a_graph and self._draws is False:
+                work = functools.partial(repeated, (network, sizes[row]), work)
+            updates[row], losses[row], *buffers = work(params, rate, samples, *self.buffers.values())
+            return dict(zip(self.buffers, buffers, strict=True))
 
-        streams = [assignment.streams.at(device) for device in assignment.devices]
-        self._local_buffers = self._each(train_device, streams)
-        return updates, float(losses @ assignment.weights)
+        self._local_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
+        return updates, losses @ assignment.weights
 
-    def merge_buffers(self, sizes: np.ndarray) -> None:
+    def _descend(
+        self,
+        network: nn.Module,
+        sgd: Sgd,
+        sizes: Sequence[int],
+        params: Tensor,
+        rate: Tensor,
+        samples: Tensor,
+        *buffers: Tensor,
+    ) -> list[Tensor]:
+        """Return one device's update, its mean loss and its buffers."""
+        weights = self._load(network.train(), params, buffers)
+        anchors = _pieces(params, weights)
+        velocities: dict[int, Tensor] = {}
+        total = params.new_zeros((), dtype=torch.float64)
+        for batch in samples.split(list(sizes)):
+            inputs, targets = self.feed.train.take(batch)
+            with torch.enable_grad():
+                loss = self.feed.train.losses(network(inputs), targets).mean()
+                gradients = torch.autograd.grad(loss, weights, allow_unused=True)
+            total += loss.detach()
+            for number, gradient in enumerate(gradients):
+                if gradient is None:
+                    continue
+                weight = weights[number].detach()
+                direction = sgd.direction(
+                    gradient.to_dense(), weight, anchors[number], velocities.get(number)
+                )
+                weight.addcmul_(direction, rate, value=-1)
+                if sgd.momentum:
+                    velocities[number] = direction
+        own_buffers = (network.get_buffer(name).clone() for name in self.buffers)
+        return [as_vector(weights) - params, total / len(sizes), *own_buffers]
+
+    def merge_buffers(self, sizes: Callable[[], Tensor]) -> None:
         """They travel beside the link, free of errors."""
-        shares = to_device(sizes / (sizes.sum() or 1), self.feed.device)
+        shares = sizes()
+        shares = shares / shares.sum().clamp_min(1e-30)
         for name, old in self.buffers.items():
             local = torch.stack([buffers[name] for buffers in self._local_buffers])
             # As changes, so that a constant stays exact even if it is infinite or a large integer.
@@ -75,22 +112,20 @@ class OneByOne:
                 change = change.round().long()
             self.buffers[name] = (old + change).to(old)
 
-    def evaluate(self, params: Tensor) -> dict[str, float]:
-        count = len(self.feed.samples(test=True))
-        parts = np.split(np.arange(count), range(_EVALUATION_BATCH, count, _EVALUATION_BATCH))
+    def evaluate(self, params: Tensor) -> dict[str, Tensor]:
+        parts = self.feed.test.inputs.split(_EVALUATION_BATCH)
 
         @torch.no_grad()
         def predict_part(network: nn.Module, part: int) -> Tensor:
-            inputs, _ = self.feed.take(parts[part], test=True)
-            return network(inputs).reshape(len(inputs), -1)
+            return network(parts[part].clone()).reshape(len(parts[part]), -1)
 
         for network in self.copies:
-            self._load(network.eval(), params)
-        streams = [Streams(0).at(part) for part in range(len(parts))]
-        return self.feed.scores(torch.cat(self._each(predict_part, streams)))
+            self._load(network.eval(), params, self.buffers.values())
+        seeds = [int(Streams(0).generator(part, "model").integers(2**63)) for part in range(len(parts))]
+        return self.feed.scores(torch.cat(self._each(predict_part, seeds)))
 
     def state(self, params: Tensor) -> dict[str, Tensor]:
-        self._load(self.copies[0], params)
+        self._load(self.copies[0], params, self.buffers.values())
         return {name: value.clone() for name, value in self.copies[0].state_dict().items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> Tensor:
@@ -100,36 +135,36 @@ class OneByOne:
         return as_vector(trained_parameters(self.copies[0]))
 
     @torch.no_grad()
-    def _load(self, network: nn.Module, params: Tensor) -> list[nn.Parameter]:
+    def _load(self, network: nn.Module, params: Tensor, buffers: Iterable[Tensor]) -> list[nn.Parameter]:
         weights = trained_parameters(network)
-        for weight, values in zip(weights, params.split([one.numel() for one in weights]), strict=True):
-            weight.copy_(values.view(weight.shape))
-        for name, values in (self.buffers | self._unsaved).items():
+        for weight, values in zip(weights, _pieces(params, weights), strict=True):
+            weight.copy_(values)
+        for name, values in (dict(zip(self.buffers, buffers, strict=True)) | self._unsaved).items():
             network.get_buffer(name).copy_(values)
         return weights
 
-    def _each(self, piece: Piece[Result], streams: Sequence[Streams]) -> list[Result]:
+    def _each(self, piece: Piece[Result], seeds: Sequence[int]) -> list[Result]:
         """Work on all threads, unless the network draws from the one generator that they would share."""
 
         def with_own_seed(number: int) -> Result:
-            with seeded(int(streams[number].generator("model").integers(2**63)), self.feed.device):
-                before = torch.get_rng_state()
+            with seeded(seeds[number], self.device):
+                before = generator_state(self.device)
                 result = piece(self.copies[0], number)
-                self._draws = self._draws or _has_drawn_since(before)
+                self._draws = self._draws or generator_state(self.device) != before
             return result
 
-        numbers = range(len(streams))
+        numbers = range(len(seeds))
         done: list[Result] = []
         if self._draws is None:
             # The first piece alone tells of dropout, so no work is thrown away.
             done = side_by_side(with_own_seed, numbers[:1], threads=1)
             numbers = numbers[1:]
         if not self._draws:
-            with seeded(0):
-                before = torch.get_rng_state()
+            with seeded(0, self.device):
+                before = generator_state(self.device)
                 results = self._on_threads(piece, numbers)
                 # A network may draw for some inputs only.
-                self._draws = _has_drawn_since(before)
+                self._draws = generator_state(self.device) != before
             if not self._draws:
                 return done + results
         return done + side_by_side(with_own_seed, numbers, threads=1)
@@ -149,5 +184,6 @@ class OneByOne:
         return side_by_side(with_free_copy, numbers, len(self.copies))
 
 
-def _has_drawn_since(state: Tensor) -> bool:
-    return not torch.equal(state, torch.get_rng_state())
+def _pieces(params: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    pieces = params.split([weight.numel() for weight in weights])
+    return [piece.view(weight.shape) for piece, weight in zip(pieces, weights, strict=True)]

@@ -47,7 +47,7 @@ class Quadratic:
         # Rounding can take a loss of zero below it.
         return updates, float(abs(loss)) / self._steps
 
-    def merge_buffers(self, sizes: np.ndarray) -> None:
+    def merge_buffers(self, sizes: object) -> None:
         """The linear model has none."""
 
     def evaluate(self, params: Tensor) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """What every way of local training offers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,6 +11,10 @@ from torch import Tensor
 from airfed.core.streams import Streams
 from airfed.data.dataset import Shares
 from airfed.training.settings import Training
+from airfed.training.steps import Sgd
+
+Figure = float | Tensor
+"""One number. It may still lie on a GPU, which would wait if it were read."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,20 @@ class Assignment:
     rate: float
     streams: Streams
     """The round's. Each device has its own below them."""
+    training: Training
 
-    def batches(self, shares: Shares, training: Training) -> list[list[Int[np.ndarray, " sample"]]]:
-        """Return each device's samples for each of its steps."""
-        return [training.batches(shares[device], self.streams.at(device)) for device in self.devices]
+    @property
+    def sgd(self) -> Sgd:
+        training = self.training
+        return Sgd(float(training.momentum), float(training.weight_decay), float(training.proximal))
+
+    def batches(self, device: int, shares: Shares) -> list[Int[np.ndarray, " sample"]]:
+        """Return a device's samples for each of its steps."""
+        return self.training.batches(shares[device], self.streams.at(device))
+
+    def model_seed(self, device: int) -> int:
+        """Return the seed of what a device's model draws, such as dropout's masks."""
+        return int(self.streams.generator(device, "model").integers(2**63))
 
 
 class Trainer(Protocol):
@@ -37,13 +51,13 @@ class Trainer(Protocol):
 
     def train(
         self, params: Float[Tensor, " param"], assignment: Assignment
-    ) -> tuple[Float[Tensor, "device param"], float]:
+    ) -> tuple[Float[Tensor, "device param"], Figure]:
         """Return the updates Δ_m, and the mean of the devices' losses."""
 
-    def merge_buffers(self, sizes: Int[np.ndarray, " device"]) -> None:
+    def merge_buffers(self, sizes: Callable[[], Float[Tensor, " device"]]) -> None:
         """Average what is not trained, such as BatchNorm's statistics. A device that was lost has size 0."""
 
-    def evaluate(self, params: Float[Tensor, " param"]) -> dict[str, float]:
+    def evaluate(self, params: Float[Tensor, " param"]) -> Mapping[str, Figure]:
         """Return the accuracy and mean loss on the test set, or without one the training set's `loss`."""
 
     def state(self, params: Float[Tensor, " param"]) -> dict[str, Tensor]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from airfed.kernels.vectors import (
+from airfed.kernels.cpu.vectors import (
     bits_of,
     from_bits,
     inline,

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy import float32 as f32
 
-from airfed.kernels import gaussians
-from airfed.kernels.gaussians import LANES
-from airfed.kernels.vectors import inline, item, leaf, like, load, store, summing_leaf, total_of, where
+from airfed.kernels.cpu import gaussians
+from airfed.kernels.cpu.gaussians import LANES
+from airfed.kernels.cpu.vectors import inline, item, leaf, like, load, store, summing_leaf, total_of, where
 
 _BLOCK_GAINS = 256
 

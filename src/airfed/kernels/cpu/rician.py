@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from airfed.kernels.vectors import inline, leaf
+from airfed.kernels.cpu.vectors import inline, leaf
 
 
 @inline

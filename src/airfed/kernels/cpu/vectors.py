@@ -17,6 +17,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 leaf = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 summing_leaf = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 inline = njit(error_model="numpy", fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+# These allocate nothing, so they need not count references, which would cost atomic operations in each loop.
+_BARE = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+bare_leaf = njit(cache=True, nogil=True, **_BARE)
+bare_part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_BARE)
+bare_inline = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_BARE)
 
 
 class Vector(types.Type):
@@ -32,7 +37,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _spread(target: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+def spread(target: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """Return `value` as a vector, repeating it if it is a number."""
     if isinstance(given, Vector):
         return value
@@ -58,7 +63,7 @@ def _define(function: Callable[..., Any], on_floats: str, on_integers: str) -> N
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = next(side for side in signature.args if isinstance(side, Vector))
         sides = [
-            _spread(target, builder, *pair, vector) for pair in zip(arguments, signature.args, strict=True)
+            spread(target, builder, *pair, vector) for pair in zip(arguments, signature.args, strict=True)
         ]
         floating = isinstance(vector.dtype, types.Float)
         if compares:
@@ -86,7 +91,7 @@ _define(operator.lt, "<", "<")
 _define(operator.eq, "==", "==")
 
 
-def _address(target: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Vector) -> Any:
+def address(target: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Vector) -> Any:
     data = target.make_array(array_type)(target, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), target.get_value_type(vector).as_pointer())
 
@@ -97,7 +102,7 @@ def load(_context: Any, array: Any, _index: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(target, builder, array, arguments[0], arguments[1], vector), align=4)
+        return builder.load(address(target, builder, array, arguments[0], arguments[1], vector), align=4)
 
     return vector(array, types.intp, lanes), emit
 
@@ -106,7 +111,7 @@ def load(_context: Any, array: Any, _index: Any, lanes: Any) -> Any:
 def store(_context: Any, array: Any, _index: Any, vector: Any) -> Any:
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         builder.store(
-            arguments[2], _address(target, builder, array, arguments[0], arguments[1], vector), align=4
+            arguments[2], address(target, builder, array, arguments[0], arguments[1], vector), align=4
         )
 
     return types.void(array, types.intp, vector), emit
@@ -128,7 +133,7 @@ def like(_context: Any, vector: Any, number: Any) -> Any:
     """Return a vector of the same type with `number` in every lane."""
 
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return _spread(target, builder, arguments[1], number, vector)
+        return spread(target, builder, arguments[1], number, vector)
 
     return vector(vector, number), emit
 
@@ -136,7 +141,7 @@ def like(_context: Any, vector: Any, number: Any) -> Any:
 @intrinsic
 def where(_context: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.select(*arguments[:2], _spread(target, builder, arguments[2], otherwise, chosen))
+        return builder.select(*arguments[:2], spread(target, builder, arguments[2], otherwise, chosen))
 
     return chosen(mask, chosen, otherwise), emit
 
@@ -178,7 +183,7 @@ def rotate(_context: Any, words: Any, bits: Any) -> Any:
     """Rotate 32-bit words to the left."""
 
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        count = _spread(target, builder, arguments[1], bits, words)
+        count = spread(target, builder, arguments[1], bits, words)
         return _call(builder, "fshl", "i32", [arguments[0], arguments[0], count])
 
     return words(words, bits), emit

@@ -1,0 +1,27 @@
+"""What NumPy and PyTorch spell differently."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+
+def namespace(array: Any) -> Any:
+    """Return NumPy or, for a tensor, PyTorch."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
+    """Return the values [symbol, device, port, ...] of the chosen ports."""
+    if not isinstance(scores, np.ndarray):
+        return scores.take_along_dim(ports.reshape(*ports.shape, *[1] * (scores.ndim - 2)), 2)[:, :, 0]
+    rows = scores.reshape(ports.size, *scores.shape[2:])
+    return rows[np.arange(ports.size), ports.ravel()].reshape(*ports.shape, *scores.shape[3:])
+
+
+def by_symbol(values: Any, subcarriers: int) -> Any:
+    """Sum a tensor [device, slot] to [symbol, device]."""
+    from torch.nn.functional import pad
+
+    return pad(values, (0, -values.shape[1] % subcarriers)).unflatten(1, (-1, subcarriers)).sum(2).T

@@ -1,0 +1,124 @@
+"""A convolution, 2×2 max pooling and ReLU in one pass.
+
+The unpooled activations are never stored: the backward pass needs only each window's winner.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from airfed.kernels.cpu.lanes import whole_vectors
+from airfed.kernels.cpu.layers import NO_BIAS, Batch, Scratch
+from airfed.kernels.cpu.tiles import (
+    HAS_WIDE_REGISTERS,
+    LANE_NUMBERS,
+    LANES,
+    add_outer,
+    items_at,
+    store_tile,
+    times,
+    vectors_at,
+    zero_tile,
+)
+from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, where
+
+_CORNERS = (0, 1, 2, 3)
+_MANY = tuple(range(6 if HAS_WIDE_REGISTERS else 3))
+"""The filters in a tile, each with the four corners of a window: as many as fit the registers."""
+_FEW = tuple(range(4 if HAS_WIDE_REGISTERS else 2))
+
+
+@bare_inline
+def pitch_of(layer: Any) -> int:
+    """Return the values in a row of a padded image."""
+    return (layer.width + 2 * layer.padding) * layer.channels
+
+
+@bare_inline
+def frame_size(layer: Any) -> int:
+    return (layer.height + 2 * layer.padding) * pitch_of(layer)
+
+
+@bare_inline
+def framed_at(layer: Any, channel: int, row: int) -> int:
+    """Return where a row of one channel begins in `Scratch.framed`."""
+    return ((row + layer.padding) * pitch_of(layer) + layer.padding * layer.channels + channel) * LANES
+
+
+@bare_part
+def frame(layer: Any, block: np.ndarray, framed: np.ndarray) -> None:
+    if layer.padding:
+        framed[: frame_size(layer) * LANES] = 0
+    width, step = layer.width, layer.channels * LANES
+    for row in range(layer.height):
+        for channel in range(layer.channels):
+            source = layer.source + (channel * layer.height + row) * width * LANES
+            target = framed_at(layer, channel, row)
+            for column in range(width):
+                store(framed, target + column * step, load(block, source + column * LANES, LANES))
+
+
+@bare_inline
+def _convolve(
+    tile_rows: Any, weights: Any, first: int, taps: int, at: int, corners: Any, scratch: Any
+) -> int:
+    """Put one window of some filters into `scratch.spare`, and return how many filters those are."""
+    filters = times(tile_rows, taps)
+    sums = zero_tile(weights, filters, corners)
+    for tap in range(taps):
+        window = vectors_at(scratch.framed, at + item(scratch.offsets, tap), corners)
+        sums = add_outer(sums, items_at(weights, first + tap, filters), window)
+    store_tile(scratch.spare, 0, times(tile_rows, 4 * LANES), times(_CORNERS, LANES), sums)
+    return len(tile_rows)
+
+
+@bare_inline
+def _pool(window: Any, bias: Any) -> Any:
+    """Return a window's output and its winner. The first of equals wins, as in PyTorch."""
+    a, b, c, d = window
+    numbers = load(LANE_NUMBERS, 0, LANES)
+    top, upper = where(b > a, b, a), where(b > a, like(numbers, 1), 0)
+    bottom, lower = where(d > c, d, c), where(d > c, like(numbers, 3), 2)
+    best = where(bottom > top, bottom, top) + bias
+    return where(best > 0, best, 0), where(bottom > top, lower, upper)
+
+
+@bare_part
+def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch: Scratch) -> None:
+    filters, rows, columns = layer.filters, layer.rows, layer.columns
+    weight, bias, target = layer.weight, layer.bias, layer.target
+    right, down = layer.channels * LANES, pitch_of(layer) * LANES
+    corners = (0, right, down, down + right)
+    taps = 0
+    for channel in range(layer.channels):
+        for i in range(layer.tall):
+            for j in range(layer.wide):
+                scratch.offsets[taps] = i * down + j * right + channel * LANES
+                taps += 1
+
+    for block in range(whole_vectors(samples)):
+        values, winners = batch.values[block], batch.winners[block]
+        frame(layer, values, scratch.framed)
+        for row in range(rows):
+            for column in range(columns):
+                at = 2 * (row * down + column * right)
+                first = 0
+                while first < filters:
+                    left = filters - first
+                    start = weight + first * taps
+                    if left <= len(_FEW) or left == 2 * len(_FEW):
+                        count = _convolve(_FEW, weights, start, taps, at, corners, scratch)
+                    else:
+                        count = _convolve(_MANY, weights, start, taps, at, corners, scratch)
+                    for k in range(min(count, left)):
+                        window = vectors_at(scratch.spare, 4 * k * LANES, times(_CORNERS, LANES))
+                        output, winner = _pool(window, bias_of(weights, bias, first + k))
+                        to = target + (((first + k) * rows + row) * columns + column) * LANES
+                        store(values, to, output)
+                        store(winners, to, winner)
+                    first += count
+
+
+@bare_inline
+def bias_of(weights: np.ndarray, bias: int, number: int) -> Any:
+    return weights.dtype.type(0) if bias == NO_BIAS else item(weights, bias + number)

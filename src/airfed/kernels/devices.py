@@ -1,0 +1,137 @@
+"""Working with the processor that holds a run's tensors, so that the host seldom waits for a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+
+def upload(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Return an array as a tensor. On the CPU, the two may share their memory."""
+    import torch
+
+    is_tensor = isinstance(array, torch.Tensor)
+    tensor: Any = array if is_tensor else torch.from_numpy(np.require(array, requirements=("C", "W")))
+    if device.type == "cuda" and tensor.is_cpu:
+        # A copy from ordinary memory may wait for all the work before it.
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
+
+
+def resident(array: np.ndarray, dtype: torch.dtype | None, device: torch.device) -> Tensor:
+    """Return a large array as a contiguous tensor, with no copy where none is needed. Never write to it."""
+    import torch
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(np.ascontiguousarray(array)).to(device, dtype)
+
+
+def read(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn the tensors in nested dictionaries into numbers and arrays, with one transfer for all."""
+    import torch
+
+    tensors: list[Tensor] = []
+    homes: list[tuple[dict[str, Any], str]] = []
+
+    def copied(table: Mapping[str, Any]) -> dict[str, Any]:
+        copy = dict(table)
+        for name, value in table.items():
+            if isinstance(value, dict):
+                copy[name] = copied(value)
+            elif isinstance(value, torch.Tensor):
+                tensors.append(value.detach())
+                homes.append((copy, name))
+        return copy
+
+    result = copied(figures)
+    for (table, name), tensor in zip(homes, _on_host(tensors), strict=True):
+        table[name] = tensor.numpy() if tensor.ndim else tensor.item()
+    return result
+
+
+def _on_host(tensors: list[Tensor]) -> list[Tensor]:
+    import torch
+
+    if all(tensor.is_cpu for tensor in tensors):
+        return tensors
+    joined = torch.cat([tensor.double().flatten() for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).to(tensor.dtype) for part, tensor in zip(parts, tensors, strict=True)]
+
+
+class Stopwatch:
+    """Times the work that is begun between its creation and `stop`, without waiting for it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._on_gpu = device.type == "cuda"
+        self._began = self._ended = self._now()
+
+    def stop(self) -> None:
+        self._ended = self._now()
+
+    @property
+    def seconds(self) -> float:
+        """Ask only after something later has been read."""
+        return self._began.elapsed_time(self._ended) / 1e3 if self._on_gpu else self._ended - self._began
+
+    def _now(self) -> Any:
+        if not self._on_gpu:
+            return time.perf_counter()
+        import torch
+
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+
+@contextlib.contextmanager
+def working_on(device: torch.device, *, tf32: bool) -> Iterator[None]:
+    """Make a GPU the current one, and set its arithmetic."""
+    import torch
+
+    if device.type != "cuda":
+        yield
+        return
+    with torch.cuda.device(device), gpu_arithmetic(tf32=tf32):
+        yield
+
+
+@contextlib.contextmanager
+def gpu_arithmetic(*, tf32: bool) -> Iterator[None]:
+    """Left alone, a GPU rounds to ten bits in convolutions, and sums in any order."""
+    import torch
+
+    cudnn: Any = torch.backends.cudnn
+    precision = "tf32" if tf32 else "ieee"
+    wanted = [
+        (part, "fp32_precision", precision) for part in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
+    ]
+    with contextlib.ExitStack() as restore:
+        for owner, name, value in [*wanted, (cudnn, "deterministic", True), (cudnn, "benchmark", False)]:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+def allows_tf32() -> bool:
+    import torch
+
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def generator_state(device: torch.device) -> list[int]:
+    """Return something that changes whenever PyTorch's global generators draw."""
+    import torch
+
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return [hash(state.numpy().tobytes()) for state in states]

@@ -1,0 +1,41 @@
+"""Holding a kernel or a graph to the plain path before a run relies on it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from airfed.core.errors import AirfedWarning
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Mismatch(Exception):
+    pass
+
+
+def require_close(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> None:
+    """The tolerance is on each tensor's error over its norm. A NaN fails."""
+    for one, wanted in zip(found, expected, strict=True):
+        error = float((one.to(wanted).double() - wanted.double()).norm())
+        size = float(wanted.double().norm())
+        if one.shape != wanted.shape or not error <= tolerance * size:
+            raise Mismatch(f"it is off by {error:.2g} in {size:.2g}")
+
+
+def passes(check: Callable[[], None], subject: str, notes: list[str]) -> bool:
+    """Run a check. If it fails, warn, and add to `notes`."""
+    try:
+        check()
+    except Exception as error:  # A compiler or a driver has no one error for what it cannot do.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        note = (
+            f"{subject} failed its first use, so plain PyTorch took its place. That is slower. Cause: {cause}"
+        )
+        if note not in notes:
+            notes.append(note)
+            warnings.warn(note, AirfedWarning, stacklevel=2)
+        return False
+    return True

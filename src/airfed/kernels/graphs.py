@@ -1,0 +1,99 @@
+"""Work that a GPU does again and again, launched as one CUDA graph."""
+
+import collections
+from collections.abc import Callable, Hashable, Sequence
+
+import torch
+from torch import Tensor
+
+from airfed.kernels.choice import backend_for
+from airfed.kernels.devices import allows_tf32
+from airfed.kernels.first_use import passes, require_close
+
+Work = Callable[..., Sequence[Tensor]]
+Replay = Callable[[], Sequence[Tensor]]
+
+_MOST_GRAPHS = 4
+"""Each holds the memory of its work. The oldest goes first."""
+_TOLERANCE = 1e-3
+"""Both launch the same kernels, but a few of PyTorch's add in any order."""
+
+
+def capture_on_gpu(work: Work, inputs: Sequence[Tensor]) -> Replay:
+    """Return what does the work again, on whatever `inputs` hold by then."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    # The outer context gives the stream back even if the capture fails.
+    with torch.cuda.stream(stream):
+        # The libraries set up their workspaces for each stream, which they may not do within a capture.
+        work(*inputs)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = work(*inputs)
+    torch.cuda.current_stream().wait_stream(stream)
+
+    def replay() -> Sequence[Tensor]:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+CAPTURES = {"cuda": capture_on_gpu}
+"""By the type of device. On any other, work is simply done."""
+
+
+def can_capture(device: torch.device) -> bool:
+    return device.type in CAPTURES
+
+
+class _Graph:
+    def __init__(self, work: Work, inputs: Sequence[Tensor]) -> None:
+        # The graph reads the tensors that the work holds, so these must outlive their run.
+        self._work = work
+        self._inputs = [one.clone(memory_format=torch.contiguous_format) for one in inputs]
+        self._replay = CAPTURES[inputs[0].device.type](work, self._inputs)
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        for own, given in zip(self._inputs, inputs, strict=True):
+            own.copy_(given)
+        return [output.clone() for output in self._replay()]
+
+
+_kept: collections.OrderedDict[Hashable, Work | None] = collections.OrderedDict()
+"""None for work that has come only once. It outlives a run, so the runs of a sweep share their graph."""
+_refused: set[int] = set()
+
+
+def repeated(key: Hashable, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
+    """Return `work(*inputs)`, from a graph once the same key and shapes have come before.
+
+    `key` must hold all else that the work depends on. The work may neither change its inputs nor read a
+    value.
+    """
+    device = inputs[0].device
+    if not can_capture(device) or hash(key) in _refused:
+        return work(*inputs)
+    backend = backend_for(device)
+    whole_key = key, backend, allows_tf32(), tuple((one.shape, one.dtype) for one in inputs)
+    has_come_before = whole_key in _kept
+    graph = _kept.pop(whole_key, None)
+    _kept[whole_key] = graph
+    while len(_kept) > _MOST_GRAPHS:
+        _kept.popitem(last=False)
+    if graph:
+        return graph(*inputs)
+
+    outputs = work(*inputs)
+
+    def capture_and_check() -> None:
+        # Captured on zeros and checked on the real inputs, so that a value which it has frozen shows.
+        graph = _Graph(work, [torch.zeros_like(one) for one in inputs])
+        require_close(graph(*inputs), outputs, _TOLERANCE)
+        _kept[whole_key] = graph
+
+    # A run that has diverged can check nothing.
+    can_check = has_come_before and all(output.isfinite().all() for output in outputs)
+    if can_check and not passes(capture_and_check, "The CUDA graph of local training", backend.notes):
+        _refused.add(hash(key))
+    return outputs

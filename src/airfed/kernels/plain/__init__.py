@@ -1,0 +1,1 @@
+"""The backend in plain PyTorch. It runs anywhere, and the others are held to it."""

@@ -1,0 +1,191 @@
+"""Reading a module as a plain chain of layers, by running it on stand-ins for tensors (torch.fx)."""
+
+import contextlib
+import copy
+import pickle
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx, nn
+
+from airfed.core.streams import seeded
+from airfed.plugins.naming import fingerprint
+from airfed.training.layers import Dropout, Layer, Shape, Slot, Weighted
+from airfed.training.recognising import READERS, Obstacle
+from airfed.training.stack import Stack, shape_after
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_OTHER_BATCHES = (1, 100_003)
+"""A network that tells small batches from large ones shows it at one of these."""
+
+
+def trace(network: nn.Module, input_shape: Shape, batch: int) -> Stack:
+    """Return the layers that `network` applies in training, or raise an `Obstacle`."""
+    _require_no_hooks(network)
+    slots = _slots(network)
+    with _watched_copy(network) as twin:
+
+        def layers_at(size: int, *, training: bool) -> list[Layer]:
+            return _Tracer(slots).layers_of(twin.train(training), (size, *input_shape))
+
+        layers = layers_at(batch, training=True)
+        without_dropout = [layer for layer in layers if not isinstance(layer, Dropout)]
+        if layers_at(batch, training=False) != without_dropout:
+            raise Obstacle("differs between training and evaluation in more than its dropout")
+        for size in _OTHER_BATCHES:
+            if layers_at(size, training=True) != layers or layers_at(size, training=False) != without_dropout:
+                raise Obstacle("depends on the size of the batch")
+    used = [
+        slot for layer in layers if isinstance(layer, Weighted) for slot in (layer.weight, layer.bias) if slot
+    ]
+    if sorted(used) != list(slots.values()):
+        raise Obstacle("uses a parameter twice, or not at all")
+    return Stack(tuple(layers), input_shape, tuple(slots.items()))
+
+
+def is_static(network: nn.Module) -> bool:
+    """Tell whether every training pass makes the same calls to PyTorch, and does nothing else."""
+    try:
+        _require_no_hooks(network)
+        with _watched_copy(network) as twin:
+            fx.Tracer().trace(nn.Sequential(twin).train())
+    except Obstacle:
+        return False
+    return True
+
+
+def _require_no_hooks(network: nn.Module) -> None:
+    on_layers = any(getattr(part, hooks) for part in network.modules() for hooks in _HOOKS)
+    on_all_modules = any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS)
+    if on_layers or on_all_modules or any(weight._backward_hooks for weight in network.parameters()):
+        raise Obstacle("has hooks")
+    if any("forward" in vars(part) for part in network.modules()):
+        # The new one may still belong to the original in a copy.
+        raise Obstacle("has had a `forward` replaced")
+
+
+def _slots(network: nn.Module) -> dict[str, Slot]:
+    """The state must hold nothing but trained weights, each once and all of one type."""
+    for part in network.modules():
+        if any(True for _ in part.buffers(recurse=False)):
+            raise Obstacle(f"has buffers, in {type(part).__name__}")
+    parameters = dict(network.named_parameters())
+    if not all(weight.requires_grad for weight in parameters.values()):
+        raise Obstacle("has frozen parameters")
+    if list(network.state_dict()) != list(parameters):
+        raise Obstacle("has tied weights, or a state other than its parameters")
+    if len({weight.dtype for weight in parameters.values()}) > 1:
+        raise Obstacle("has parameters of several types")
+    slots = {}
+    start = 0
+    for name, weight in parameters.items():
+        slots[name] = Slot(start, tuple(weight.shape))
+        start += weight.numel()
+    return slots
+
+
+@contextlib.contextmanager
+def _watched_copy(network: nn.Module) -> Iterator[nn.Module]:
+    """Yield a copy to trace. Whatever Python draws or remembers is an obstacle: a trace would freeze it."""
+
+    def generators() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+    try:
+        twin = copy.deepcopy(network).train()
+        state = fingerprint(twin)
+        with seeded(0), torch.enable_grad():
+            undrawn = generators()
+            yield twin
+            if generators() != undrawn:
+                raise Obstacle("draws random numbers other than dropout's")
+        if fingerprint(twin.train()) != state:
+            raise Obstacle("changes a value of its own while it runs")
+    except Obstacle:
+        raise
+    except Exception as error:  # The user's code may fail in any way on a stand-in.
+        cause = str(error).partition("\n")[0]
+        raise Obstacle(f"cannot be traced ({cause})") from error
+
+
+class _StandIn(fx.Proxy):
+    """It knows its shape, so that `x.view(len(x), -1)` and its like leave no trace of their own."""
+
+    shape: torch.Size
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def size(self, dim: int | None = None) -> torch.Size | int:
+        return self.shape if dim is None else self.shape[dim]
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+class _Tracer(fx.Tracer):
+    """Turns each call into a layer as it is made."""
+
+    def __init__(self, slots: Mapping[str, Slot]) -> None:
+        super().__init__()
+        self._slots = slots
+        self._layers: list[Layer] = []
+        self._latest: fx.Node | None = None
+        self._shape: Shape = ()
+
+    def layers_of(self, network: nn.Module, shape: Shape) -> list[Layer]:
+        self._shape = shape
+        # As a child, it is called as in training: with one argument, and through `__call__`.
+        *_, output = self.trace(nn.Sequential(network)).nodes
+        self._require_chain(output)
+        return self._layers
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return False
+
+    def create_arg(self, a: Any) -> Any:
+        return super().create_arg(a.item() if isinstance(a, np.generic) else a)
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        stand_in = _StandIn(node, self)
+        if node.op == "get_attr":
+            stand_in.shape = torch.Size(self._argument(node).shape)
+            return stand_in
+        if node.op != "placeholder":
+            self._read(node)
+        self._latest = node
+        stand_in.shape = torch.Size(self._shape)
+        return stand_in
+
+    def _read(self, call: fx.Node) -> None:
+        name = getattr(call.target, "__name__", call.target)
+        if call.target not in READERS:
+            raise Obstacle(f"uses `{name}`")
+        if not torch.is_grad_enabled():
+            raise Obstacle("has a part without a gradient, or with one of its own")
+        self._require_chain(call)
+        arguments, keywords = fx.map_arg((call.args[1:], call.kwargs), self._argument)
+        try:
+            layer = READERS[call.target](self._shape, *arguments, **keywords)
+        except TypeError as error:
+            raise Obstacle(f"uses `{name}` with unusual arguments") from error
+        if layer:
+            self._layers.append(layer)
+            self._shape = (self._shape[0], *shape_after(layer, self._shape[1:]))
+
+    def _require_chain(self, node: fx.Node) -> None:
+        if not node.args or node.args[0] is not self._latest:
+            raise Obstacle("is not one chain of layers")
+
+    def _argument(self, node: fx.Node) -> Any:
+        name = str(node.target).removeprefix("0.")
+        if node.op != "get_attr" or name not in self._slots:
+            raise Obstacle("has a layer whose weights are not its parameters")
+        return self._slots[name]
