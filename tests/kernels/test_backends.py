@@ -49,7 +49,13 @@ def other(request, monkeypatch):
 
 @pytest.mark.parametrize("subcarriers", [64, 5])
 @pytest.mark.parametrize(
-    "channel", [{"ports": 7}, {"kind": "block", "ports": 9}, {"kind": "independent", "ports": 2}, HARSH]
+    "channel",
+    [
+        {"kind": "reference-port", "ports": 7},
+        {"kind": "block", "ports": 9},
+        {"kind": "independent", "ports": 2},
+        HARSH,
+    ],
 )
 def test_the_gains_are_the_cpus(other, channel, subcarriers):
     address = Streams(3).key(), range(70_000, 70_009), np.array([4, 0, 9_999]), subcarriers

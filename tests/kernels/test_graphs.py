@@ -136,8 +136,9 @@ def test_a_graph_that_fails_its_first_use_is_replaced_with_a_warning(tiny, captu
 
 
 def test_devices_with_unequal_steps_share_a_graph():
+    model = Given(nn.Flatten(), nn.Linear(6, 10), nn.Tanh())
+
     def updates():
-        model = Given(nn.Flatten(), nn.Linear(6, 10), nn.Tanh())
         federation = make_federation(model, (6,), [9, 2, 5], 1, local_epochs=1, batch_size=4)
         orders = [np.array(order) for order in ([0, 1, 2], [2, 0, 1], [1, 2, 0])]
         return [federation.local_updates(federation.initial_params, 0, order) for order in orders]

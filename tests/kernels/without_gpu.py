@@ -20,8 +20,8 @@ from airfed.radio.gains import Chunk
 CPU = torch.device("cpu")
 CONVOLUTIONS = [
     # Channels, rows, columns, filters, the kernel's side, padding.
-    (1, 28, 28, 6, 5, 0),
-    (6, 12, 12, 16, 5, 0),
+    (1, 26, 24, 6, 5, 0),
+    (6, 8, 8, 16, 5, 0),
     (3, 9, 7, 37, 3, 1),
     (35, 4, 5, 3, 2, 2),
 ]

@@ -51,7 +51,7 @@ class _Graph:
     def __init__(self, work: Work, inputs: Sequence[Tensor]) -> None:
         # The graph reads the tensors that the work holds, so these must outlive their run.
         self._work = work
-        self._inputs = [one.clone(memory_format=torch.contiguous_format) for one in inputs]
+        self._inputs = [one.clone() for one in inputs]
         self._replay = CAPTURES[inputs[0].device.type](work, self._inputs)
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:

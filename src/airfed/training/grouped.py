@@ -80,7 +80,8 @@ class Grouped:
 
         send = functools.partial(upload, device=params.device)
         rate = params.new_full((), assignment.rate)
-        weights = params.expand(len(devices), -1)
+        # A copy, as a graph holds one: the layout in memory decides the order of some sums.
+        weights = params.repeat(len(devices), 1)
         velocity = torch.zeros_like(weights) if assignment.sgd.momentum else params.new_zeros(())
         total = params.new_zeros(len(devices), dtype=torch.float64)
         for first in range(0, steps.max(), length):

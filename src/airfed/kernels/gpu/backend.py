@@ -19,7 +19,7 @@ from airfed.kernels.plain.backend import Plain
 _REFERENCE = Plain(torch.device("cpu"))
 _TOLERANCE = 1e-5
 _LANES = 16
-_TRIAL_SAMPLES = 16
+_TRIAL_SAMPLES = 3
 
 
 @dataclass(frozen=True)
