@@ -39,6 +39,7 @@ from airfed.report.designs import Design as Design
 from airfed.report.results import Results
 from airfed.report.search import Search as Search
 from airfed.store.reading import read_runs
+from airfed.store.reports import ReportRecord
 from airfed.store.run import Run as Run
 from airfed.store.searches import SearchRecord
 from airfed.swarm.allocations import ALLOCATIONS
@@ -141,6 +142,15 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         )
         warnings.warn(message, AirfedWarning, stacklevel=2)
     return Results(asked_for or runs, folder)
+
+
+def refresh_report(out: Path) -> Path:
+    """Write a folder's report, unless it is as that would leave it. Only the command `run` uses this."""
+    results = load_results(out)
+    if ReportRecord.read(out) != ReportRecord.of(results.runs, out):
+        results.write_report()
+        ReportRecord.of(results.runs, out).write(out)
+    return out / "report.html"
 
 
 def load_all(out: Path) -> tuple[Results | None, Search | None]:

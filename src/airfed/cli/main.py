@@ -98,6 +98,8 @@ def run(
     tf32: Tf32 = False,
 ) -> None:
     """Train every point of a sweep and write a report. Run again, it resumes."""
+    from airfed.api import refresh_report
+
     with plain_messages() as said:
         with stdout_kept_clean():
             results = airfed.run(
@@ -132,7 +134,7 @@ def run(
         failed = [stored for stored in results.runs if stored.status == "failed"]
         for stored in failed:
             say(f"The run in {stored.folder} failed:\n{stored.error}")
-        say(f"Report: {airfed.load_results(results.folder).write_report()}")
+        say(f"Report: {refresh_report(results.folder)}")
         say(f"Figures: {results.folder / 'figures'}")
     raise typer.Exit(FAILED if failed else 0)
 

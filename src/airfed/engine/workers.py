@@ -4,16 +4,13 @@ A worker trains a few seconds of one run and hands them back. It never touches t
 loses nothing else, and it needs no shared disk.
 """
 
-import contextlib
 import os
 import pickle
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from airfed.core import processes
 from airfed.engine.stretches import Outcome, Stretch, Work, Workbench, goes_on, settled
 from airfed.engine.tasks import Setup
 from airfed.links.base import Link
@@ -95,7 +92,9 @@ class _Worker:
         # Unlike multiprocessing, loky does not run the user's script again in each worker.
         from joblib.externals.loky import ProcessPoolExecutor
 
-        self.executor = ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD)
+        self.executor = ProcessPoolExecutor(
+            1, initializer=processes.start_helper, initargs=(os.getpid(),), env=ONE_THREAD
+        )
         self.device = device
         self.work: Work | None = None
         self.future: Future[Outcome] = Future()
@@ -110,23 +109,10 @@ class _Worker:
             news["parcel"] = work.parcel
         if self.work is None or self.work.dataset is not work.dataset:
             news["dataset"] = work.dataset
-        with _deaf_to_interrupts():
+        with processes.deaf_to_interrupts():
             self.future = self.executor.submit(_serve, work.token, news, stretch.on(self.device))
         self.work = work
         return self.future
-
-
-@contextlib.contextmanager
-def _deaf_to_interrupts() -> Iterator[None]:
-    """Let a new process inherit a blocked Ctrl-C, or it would print a traceback while it starts."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 _held: dict[str, Any] = {}
@@ -137,14 +123,3 @@ _bench = Workbench()
 def _serve(token: str, news: dict[str, Any], stretch: Stretch) -> Outcome:
     _held.update(news)
     return _bench.attempt(token, lambda: pickle.loads(_held["parcel"]), _held["dataset"], stretch)
-
-
-def _start(driver: int) -> None:
-    def end_with_driver() -> None:
-        while os.getppid() == driver:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(2, 1)  # What a plug-in prints must stay out of the JSON.
-    threading.Thread(target=end_with_driver, daemon=True).start()

@@ -6,15 +6,15 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
-from PIL import Image
 
 from airfed.core.files import replace_file
 from airfed.core.text import as_text
-from airfed.report import style
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_PIXELS = 4_000_000
 
@@ -42,8 +42,10 @@ def write_latex(folder: Path, name: str, text: str) -> None:
     replace_file(folder / "figures" / f"{name}.tex", text.encode())
 
 
-def embed(figure: Figure, folder: Path, name: str, caption: str) -> Picture:
+def embed(figure: "Figure", folder: Path, name: str, caption: str) -> Picture:
     """Save a figure, and return the page's copy of it."""
+    from airfed.report import style
+
     png = _for_the_screen(style.save(figure, folder / "figures", name))
     return Picture(name, caption, base64.b64encode(png).decode(), figure.get_figwidth() > style.COLUMN_INCHES)
 
@@ -60,6 +62,8 @@ def distinct(tables: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
 
 def _for_the_screen(png: bytes) -> bytes:
     """Halve a figure of many panels, and give it a palette. In print quality it would take megabytes."""
+    from PIL import Image
+
     picture = Image.open(io.BytesIO(png))
     if picture.width * picture.height <= _MOST_PIXELS:
         return png

@@ -1,6 +1,7 @@
 """The report: one HTML file that needs no network, with its figures and metrics beside it."""
 
 import collections
+import functools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,8 @@ from airfed.analysis.series import Series
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
 from airfed.core.text import as_number, leaves
-from airfed.report import figures, gallery, html, latex, style, tables, verdicts
+from airfed.experiments.figures import FigureSettings
+from airfed.report import gallery, html, latex, painters, tables, verdicts
 from airfed.report.designs import Design, overview
 from airfed.store.layout import Layout
 from airfed.store.reading import OLDER
@@ -84,28 +86,36 @@ def _settings_by_case(series: Sequence[Series]) -> dict[str, dict[str, Any]]:
 def _pictures(folder: Path, series: Sequence[Series], metric: str) -> tuple[list[html.Picture], list[str]]:
     """Return the figures, and what kept any of them from being whole."""
     layout = Layout.read(folder) or Layout()
-    pictures = []
-    troubles: list[str] = []
-    for settings in gallery.choose(series, metric, layout.figures):
-        try:
-            figure = figures.plot(series, settings, settings.y or metric, tell=troubles.append)
-        except InputError as error:
-            troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
-            warnings.warn(troubles[-1], AirfedWarning, stacklevel=3)
-            for stale in ("pdf", "png"):
-                (folder / "figures" / f"{settings.name}.{stale}").unlink(missing_ok=True)
-            continue
-        caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
-        pictures.append(html.embed(figure, folder, settings.name, caption))
-
-    shown = {picture.name for picture in pictures}
+    shown = gallery.choose(series, metric, layout.figures)
+    names = {settings.name for settings in shown}
+    files_only = []
     for settings in gallery.repeats(series, metric):
         # Scripts for release 0.1.0, which had no cases, use these files. One that exists must not go stale.
         is_expected = not series[0].runs[0].case or (folder / "figures" / f"{settings.name}.pdf").exists()
-        if is_expected and settings.name not in shown:
-            figure = figures.plot(series, settings, metric, tell=troubles.append)
-            style.save(figure, folder / "figures", settings.name)
-    return pictures, list(dict.fromkeys(troubles))
+        if is_expected and settings.name not in names:
+            files_only.append(settings)
+
+    painted = painters.each(functools.partial(_paint, folder, series, metric), [*shown, *files_only])
+    pictures = [picture for picture, _ in painted[: len(shown)] if picture]
+    return pictures, list(dict.fromkeys(trouble for _, troubles in painted for trouble in troubles))
+
+
+def _paint(
+    folder: Path, series: Sequence[Series], metric: str, settings: FigureSettings
+) -> tuple[html.Picture | None, list[str]]:
+    from airfed.report import figures
+
+    troubles: list[str] = []
+    try:
+        figure = figures.plot(series, settings, settings.y or metric, tell=troubles.append)
+    except InputError as error:
+        troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
+        warnings.warn(troubles[-1], AirfedWarning, stacklevel=1)
+        for stale in ("pdf", "png"):
+            (folder / "figures" / f"{settings.name}.{stale}").unlink(missing_ok=True)
+        return None, troubles
+    caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
+    return html.embed(figure, folder, settings.name, caption), troubles
 
 
 def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:

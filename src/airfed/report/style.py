@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 from matplotlib.transforms import Bbox
 
 from airfed.core.files import replace_file
@@ -78,6 +79,13 @@ class _ShownFigure(Figure):
         return Bbox.union([super().get_tightbbox(renderer, **options), *boxes])
 
 
+class _PlainNumbers(ScalarFormatter):
+    """Only a power of ten beside the axis needs mathematics, whose parser took a third of a figure's time."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos).removeprefix(r"$\mathdefault{").removesuffix("}$")
+
+
 @contextlib.contextmanager
 def panels(
     count: int = 1, *, height: float = 2.5, legend_height: float = 0, **options: Any
@@ -92,6 +100,10 @@ def panels(
         for unused in axes[count:]:
             unused.remove()
         yield figure, axes[:count]
+        for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+            if axis.isDefault_majfmt and type(axis.get_major_formatter()) is ScalarFormatter:
+                axis.set_major_formatter(_PlainNumbers())
+                axis.isDefault_majfmt = True
 
 
 def count_columns(panels: int) -> int:

@@ -76,6 +76,7 @@ class Stack:
         return torch.cat([state[name].flatten() for name, _ in self.slots])
 
 
+@functools.lru_cache(maxsize=256)
 def shape_after(layer: Layer, shape: Shape) -> Shape:
     slots = [layer.weight, layer.bias] if isinstance(layer, Weighted) else []
     weights = {slot: torch.zeros(1, *slot.shape) for slot in slots if slot}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from airfed.kernels.backend import Address, Inversion, Planes
+from airfed.kernels.cpu.alignment import aligned_empty
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -104,5 +106,6 @@ def _place_of(address: Address) -> tuple[np.ndarray, int, np.ndarray]:
 
 
 def _empty_planes(address: Address, ports: int) -> Planes:
-    planes = np.empty((2, len(address.symbols), len(address.devices), ports, address.subcarriers), np.float32)
+    shape = 2, len(address.symbols), len(address.devices), ports, address.subcarriers
+    planes = aligned_empty(math.prod(shape), np.float32).reshape(shape)
     return planes[0], planes[1]

@@ -35,7 +35,7 @@ def _stream_tied(
     symbols, _, ports, subcarriers = real.shape
     block = max(1, _BLOCK_GAINS // subcarriers)
     words, radii, scratch = gaussians.workspace(block * subcarriers)
-    first = np.empty(2 * subcarriers, f32)
+    first = gaussians.aligned(2 * subcarriers, f32)
     for row in range(symbols * devices.size):
         state = gaussians.threefry(key, start + row // devices.size, devices[row % devices.size])
         for begin in range(0, ports, block):

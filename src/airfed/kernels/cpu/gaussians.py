@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from airfed.kernels.cpu.alignment import aligned_empty
 from airfed.kernels.cpu.vectors import (
     bits_of,
     from_bits,
@@ -21,6 +22,7 @@ from airfed.kernels.cpu.vectors import (
 LANES = 16
 """Fixed, so that the draws do not depend on the width of the machine's registers."""
 _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+aligned = inline(aligned_empty)
 
 
 @inline
@@ -126,7 +128,7 @@ def box_muller(words: np.ndarray, real: np.ndarray, imag: np.ndarray, count: int
 def workspace(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return room for the words, real parts and imaginary parts of `count` Gaussians."""
     size = -(-count // LANES) * LANES
-    return np.empty(2 * size, np.int32), np.empty(size, np.float32), np.empty(size, np.float32)
+    return aligned(2 * size, np.int32), aligned(size, np.float32), aligned(size, np.float32)
 
 
 @inline

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from airfed.kernels.cpu.alignment import aligned_zeros
 from airfed.kernels.cpu.tiles import LANES
 
 CONVOLUTION, DENSE, DROPOUT = range(3)
 NO_BIAS = -1
 MOST_IN_A_TILE = 9
 """No tile has more rows or columns."""
-_CACHE_LINE_BYTES = 64
 
 
 class Layer(NamedTuple):
@@ -95,13 +95,6 @@ def convolution(image: Sequence[int], kernel: Sequence[int], padding: int) -> La
     sizes = {"channels": channels, "height": height, "width": width, "padding": padding}
     sizes |= {"filters": filters, "tall": tall, "wide": wide, "rows": rows, "columns": columns}
     return Layer(CONVOLUTION, inputs, filters * rows * columns, 0, block_size(inputs), **sizes)
-
-
-def aligned_zeros(count: int, dtype: np.dtype | type) -> np.ndarray:
-    """A vector that straddles two cache lines takes twice as long to load."""
-    room = np.zeros(count + _CACHE_LINE_BYTES, dtype)
-    start = -room.ctypes.data % _CACHE_LINE_BYTES // room.itemsize
-    return room[start : start + count]
 
 
 def parameter_room(layers: Sequence[Layer], parameters: int, dtype: np.dtype) -> np.ndarray:

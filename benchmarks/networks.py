@@ -1,0 +1,74 @@
+"""Networks as users write them."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+class LeNet(nn.Module):
+    """The layers of the built-in one."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1, self.conv2, self.conv3 = nn.Conv2d(1, 6, 5), nn.Conv2d(6, 16, 5), nn.Conv2d(16, 120, 4)
+        self.fc1, self.fc2 = nn.Linear(120, 84), nn.Linear(84, 10)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.conv1(x)), 2)
+        x = F.max_pool2d(F.relu(self.conv2(x)), 2)
+        x = F.relu(self.conv3(x)).view(x.size(0), -1)
+        return self.fc2(F.relu(self.fc1(x)))
+
+
+class SmallDropout(nn.Module):
+    """21,840 parameters. Each convolution is pooled."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1, self.conv2, self.drop = nn.Conv2d(1, 10, 5), nn.Conv2d(10, 20, 5), nn.Dropout2d()
+        self.fc1, self.fc2 = nn.Linear(320, 50), nn.Linear(50, 10)
+
+    def forward(self, x):
+        x = F.relu(F.max_pool2d(self.conv1(x), 2))
+        x = F.relu(F.max_pool2d(self.drop(self.conv2(x)), 2))
+        x = F.dropout(F.relu(self.fc1(x.flatten(1))), training=self.training)
+        return F.log_softmax(self.fc2(x), dim=1)
+
+
+class WideDropout(nn.Module):
+    """1.2 million parameters. The first convolution is not pooled."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv2d(1, 32, 3), nn.Conv2d(32, 64, 3)
+        self.fc1, self.fc2 = nn.Linear(9216, 128), nn.Linear(128, 10)
+        self.drop1, self.drop2 = nn.Dropout(0.25), nn.Dropout(0.5)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.conv2(F.relu(self.conv1(x)))), 2)
+        x = torch.flatten(self.drop1(x), 1)
+        return self.fc2(self.drop2(F.relu(self.fc1(x))))
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.body = nn.Sequential(
+            *_normalised(inputs, outputs, 3, stride), nn.ReLU(), *_normalised(outputs, outputs, 3, 1)
+        )
+        self.shortcut = nn.Sequential(*_normalised(inputs, outputs, 1, stride) if stride > 1 else ())
+
+    def forward(self, x):
+        return F.relu(self.body(x) + self.shortcut(x))
+
+
+def _normalised(inputs, outputs, side, stride):
+    return nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.BatchNorm2d(outputs)
+
+
+def resnet18():
+    """He et al. (2016), with the usual stem for 32×32 images."""
+    layers = [*_normalised(3, 64, 3, 1), nn.ReLU(), _Residual(64, 64, 1), _Residual(64, 64, 1)]
+    for width in (128, 256, 512):
+        layers += [_Residual(width // 2, width, 2), _Residual(width, width, 1)]
+    return nn.Sequential(*layers, nn.AvgPool2d(4), nn.Flatten(), nn.Linear(512, 10))
