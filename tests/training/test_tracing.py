@@ -87,14 +87,22 @@ FUSED = {
     "in place": Given(nn.Conv2d(2, 3, 3), nn.ReLU(True), nn.MaxPool2d([2, 2]), nn.Dropout(0), *head(27)),
     "same": Given(nn.Conv2d(2, 3, 3, padding="same", bias=False), nn.MaxPool2d(2), nn.ReLU(), *head(48)),
     "covering": Given(nn.Conv2d(2, 7, 8), nn.Dropout2d(), nn.Flatten(), nn.ReLU(), nn.Linear(7, 11)),
+    "unpooled": Given(
+        nn.Conv2d(2, 3, 3), nn.Dropout(), nn.ReLU(), nn.Conv2d(3, 10, 6, padding=1), nn.Flatten()
+    ),
     "perceptron": Given(nn.Flatten(), nn.Linear(128, 17), nn.Identity(), nn.Linear(17, 11), nn.ReLU()),
 }
 GROUPED = {
     "stride": Given(nn.Conv2d(2, 3, 3, 2, 1, bias=False), nn.Tanh(), nn.AvgPool2d(2), *head(12)),
     "`relu`": Given(nn.ReLU(True), nn.Conv2d(2, 4, 8), nn.GELU(), nn.Conv2d(4, 5, 1, padding=1), *head(45)),
     "`max_pool2d`": Given(nn.MaxPool2d(2), nn.Conv2d(2, 3, 2, dilation=3), nn.Sigmoid(), *head(3)),
-    "2×2": Given(nn.Conv2d(2, 3, 3), nn.Dropout(), nn.MaxPool2d(2), nn.ReLU(), *head(27)),
-    "pooling": Given(nn.Conv2d(2, 3, 2), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True), *head(48)),
+    "uses `max_pool2d`": Given(nn.Conv2d(2, 3, 3), nn.Dropout(), nn.MaxPool2d(2), nn.ReLU(), *head(27)),
+    "unusual kernel": Given(nn.Conv2d(2, 3, (3, 1)), *head(144)),
+    "padding": Given(nn.Conv2d(2, 3, 2, padding=2), *head(363)),
+    "activations": Given(nn.Conv2d(2, 6_300, 1), nn.Conv2d(6_300, 1, 1), *head(64)),
+    "model uses `max_pool2d`": Given(
+        nn.Conv2d(2, 3, 2), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True), *head(48)
+    ),
     "`adaptive_avg_pool2d`": Given(nn.AdaptiveAvgPool2d(3), nn.ELU(0.5), nn.SiLU(), *head(18)),
     "`leaky_relu`": written(lambda m, x: m.out(F.leaky_relu(m.fc(m.features(x)), 0.2))),
     "`softmax`": written(lambda m, x: m.usual(x).softmax(-1)),

@@ -1,5 +1,6 @@
 """The one place that picks how a run's devices are trained."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -23,6 +24,8 @@ from airfed.training.trainer import Trainer
 
 _MOST_GRAM_VALUES = 10**6
 """A Gram matrix for each device pays only while all of them are small."""
+_MOST_FUSED_ACTIVATIONS = 400_000
+"""Each takes some 800 bytes on each thread."""
 
 
 class Pick(NamedTuple):
@@ -76,17 +79,22 @@ def _not_for_our_kernels(stack: Stack, *, classifies: bool) -> str | None:
     if not classifies:
         return "The task is regression."
     for layer in stack.layers:
-        if isinstance(layer, Convolution):
-            return (
-                "The model has a convolution with a stride or dilation, or without 2×2 max pooling and ReLU."
-            )
+        if isinstance(layer, Convolution) and not _suits_our_kernel(layer):
+            return "The model has a convolution with a stride, a dilation, or an unusual kernel or padding."
         if isinstance(layer, Activation | Pooling):
             name = layer.function.__name__.removeprefix("_apply_")
-            return f"The model uses `{name}` where our kernels have none."
+            return f"The model uses `{name}` where the fused kernels cannot."
+    if sum(map(math.prod, stack.shapes)) > _MOST_FUSED_ACTIVATIONS:
+        return f"The model makes more than {_MOST_FUSED_ACTIVATIONS:,} activations of one sample."
     *_, last = (layer for layer in stack.layers if not isinstance(layer, Reshape))
     if isinstance(last, Dropout):
         return "The model ends in dropout."
     return None
+
+
+def _suits_our_kernel(layer: Convolution) -> bool:
+    *_, tall, wide = layer.weight.shape
+    return layer.is_plain and layer.padding[0] < tall == wide
 
 
 def _is_small_least_squares(dataset: Dataset, shares: Shares, model: Linear, training: Training) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from airfed.kernels.cpu import classifier
 from airfed.kernels.cpu import layers as plans
-from airfed.training.layers import Block, Dense, Dropout, Layer, Reshape, Shape
+from airfed.training.layers import Block, Convolution, Dense, Dropout, Layer, Reshape, Shape
 from airfed.training.stack import Stack
 from airfed.training.steps import Feed, side_by_side
 from airfed.training.trainer import Assignment
@@ -122,10 +122,11 @@ def _plan(stack: Stack) -> list[plans.Layer]:
     for layer, shape in zip(stack.layers, stack.shapes, strict=False):
         if isinstance(layer, Reshape):
             continue
-        plan.append(_record(layer, shape)._replace(source=source, target=free))
+        record = _record(layer, shape)._replace(source=source, target=free)
+        plan += [plans.turned(record), record] if record.kind == plans.UNPOOLED else [record]
         if not isinstance(layer, Dropout):
             source = free
-        free += plans.block_size(plan[-1].outputs)
+        free += plans.block_size(record.outputs)
     return plan
 
 
@@ -135,6 +136,9 @@ def _record(layer: Layer, shape: Shape) -> plans.Layer:
         return plans.Layer(plans.DROPOUT, inputs, math.prod(layer.mask), 0, 0)
     if isinstance(layer, Block):
         record = plans.convolution(shape, layer.weight.shape, layer.padding)
+    elif isinstance(layer, Convolution):
+        record = plans.convolution(shape, layer.weight.shape, layer.padding[0], pools=False)
+        record = record._replace(rectifies=layer.rectifies)
     else:
         assert isinstance(layer, Dense)
         record = plans.Layer(plans.DENSE, inputs, layer.weight.shape[0], 0, 0, rectifies=layer.rectifies)

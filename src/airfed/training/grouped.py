@@ -23,9 +23,6 @@ PASS_ACTIVATIONS = 2**21
 """Activations in one pass. Larger batches are cut up, which bounds the memory."""
 LEG_STEPS = 64
 """A longer round goes in several legs, which bounds the size of a graph."""
-_FEWEST_GROUPS = 16
-"""Where threads share the groups, there are this many, as long as each is still worth a thread."""
-_LEAST_ACTIVATIONS = 200_000
 
 Batches = list[Int[np.ndarray, " sample"]]
 """One device's samples for each of its steps."""
@@ -59,10 +56,7 @@ class Grouped:
         return updates, torch.cat(losses) @ assignment.weights
 
     def _group_size(self, devices: int, largest_batch: int) -> int:
-        activations = largest_batch * self.stack.widest
-        size = self.backend.room * GROUP_ACTIVATIONS // activations
-        if self.backend.threads(_FEWEST_GROUPS) > 1:
-            size = min(size, max(devices // _FEWEST_GROUPS, _LEAST_ACTIVATIONS // activations))
+        size = self.backend.room * GROUP_ACTIVATIONS // (largest_batch * self.stack.widest)
         groups = math.ceil(devices / max(1, size))
         return math.ceil(devices / groups)
 

@@ -42,6 +42,8 @@ class Pass:
 
 
 class Layer(Protocol):
+    def __hash__(self) -> int: ...
+
     def __call__(self, x: Tensor, pass_: Pass) -> Tensor: ...
 
 
@@ -59,13 +61,18 @@ class Convolution(Weighted):
     stride: Pair
     padding: Pair
     dilation: Pair
+    rectifies: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self.stride == self.dilation == (1, 1) and self.padding[0] == self.padding[1]
 
     def __call__(self, x: Tensor, pass_: Pass) -> Tensor:
         weight, bias = self._weights(pass_)
         geometry = self.stride, self.padding, self.dilation
         flat_bias = None if bias is None else bias.flatten()
         out = functional.conv2d(_as_channels(x), weight.flatten(0, 1), flat_bias, *geometry, groups=len(x))
-        return _by_device(out, len(x))
+        return _by_device(out.relu() if self.rectifies else out, len(x))
 
 
 @dataclass(frozen=True)

@@ -65,17 +65,13 @@ def _fused(layers: list[Layer]) -> list[Layer]:
     fused: list[Layer] = []
     for layer in layers:
         match fused[-2:]:
-            case [*_, Dense() as dense] if layer == RELU:
-                fused[-1] = replace(dense, rectifies=True)
-            case [Convolution() as first, second] if (second, layer) == (HALVING, RELU) and _is_plain(first):
+            case [*_, Dense() | Convolution() as last] if layer == RELU:
+                fused[-1] = replace(last, rectifies=True)
+            case [Convolution() as first, second] if (second, layer) == (HALVING, RELU) and first.is_plain:
                 fused[-2:] = [Block(first.weight, first.bias, first.padding[0])]
             case _:
                 fused.append(layer)
     return fused
-
-
-def _is_plain(layer: Convolution) -> bool:
-    return layer.stride == layer.dilation == (1, 1) and layer.padding[0] == layer.padding[1]
 
 
 def require_equal(stack: Stack, network: nn.Module, *, classifies: bool) -> None:

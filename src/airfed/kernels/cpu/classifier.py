@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from airfed.kernels.cpu import convolution, convolution_gradients, dense
+from airfed.kernels.cpu import convolution, convolution_gradients, dense, unpooled_convolution
 from airfed.kernels.cpu.lanes import give, take, to_lanes, whole_vectors
-from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, Batch, Scratch
+from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, UNPOOLED, Batch, Scratch
 from airfed.kernels.cpu.tiles import EACH_LANE, LANES, items_at
 from airfed.kernels.cpu.vectors import bare_inline, bare_leaf, bare_part, load, store
 
@@ -60,7 +60,9 @@ def _forward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scr
             convolution.forward(layer, weights, batch, samples, scratch)
         elif layer.kind == DENSE:
             dense.forward(layer, weights, batch, samples, scratch)
-        elif drops:
+        elif layer.kind == UNPOOLED:
+            unpooled_convolution.forward(layer, weights, batch.values, samples, scratch)
+        elif layer.kind == DROPOUT and drops:
             _mask(layer, batch.values, batch.values, samples)
 
 
@@ -79,7 +81,12 @@ def _backward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Sc
             if not takes_the_data:
                 dense.to_inputs(layer, weights, batch, samples, scratch)
             dense.to_weights(layer, batch, samples, scratch, sums)
-        elif not takes_the_data:
+        elif layer.kind == UNPOOLED:
+            dense.through_relu(layer, batch, samples)
+            if not takes_the_data:
+                unpooled_convolution.to_inputs(layer, layers[number - 1], weights, batch, samples, scratch)
+            unpooled_convolution.to_weights(layer, batch, samples, scratch, sums)
+        elif layer.kind == DROPOUT and not takes_the_data:
             _mask(layer, batch.values, batch.gradients, samples)
 
 

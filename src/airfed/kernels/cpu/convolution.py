@@ -22,7 +22,7 @@ from airfed.kernels.cpu.tiles import (
 )
 from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, where
 
-_CORNERS = (0, 1, 2, 3)
+FOUR = (0, 1, 2, 3)
 _MANY = tuple(range(6 if HAS_WIDE_REGISTERS else 3))
 """The filters in a tile, each with the four corners of a window: as many as fit the registers."""
 _FEW = tuple(range(4 if HAS_WIDE_REGISTERS else 2))
@@ -58,18 +58,38 @@ def frame(layer: Any, block: np.ndarray, framed: np.ndarray) -> None:
                 store(framed, target + column * step, load(block, source + column * LANES, LANES))
 
 
+@bare_part
+def find_tap_offsets(layer: Any, offsets: np.ndarray) -> int:
+    """Note where in the frame each value of a filter meets the image, and return how many there are."""
+    taps = 0
+    for channel in range(layer.channels):
+        for i in range(layer.tall):
+            for j in range(layer.wide):
+                offsets[taps] = (i * pitch_of(layer) + j * layer.channels + channel) * LANES
+                taps += 1
+    return taps
+
+
 @bare_inline
 def _convolve(
     tile_rows: Any, weights: Any, first: int, taps: int, at: int, corners: Any, scratch: Any
 ) -> int:
-    """Put one window of some filters into `scratch.spare`, and return how many filters those are."""
+    """Put four positions of some filters into `scratch.spare`, and return how many filters those are."""
     filters = times(tile_rows, taps)
     sums = zero_tile(weights, filters, corners)
     for tap in range(taps):
         window = vectors_at(scratch.framed, at + item(scratch.offsets, tap), corners)
         sums = add_outer(sums, items_at(weights, first + tap, filters), window)
-    store_tile(scratch.spare, 0, times(tile_rows, 4 * LANES), times(_CORNERS, LANES), sums)
+    store_tile(scratch.spare, 0, times(tile_rows, 4 * LANES), times(FOUR, LANES), sums)
     return len(tile_rows)
+
+
+@bare_inline
+def convolve_some(left: int, weights: Any, first: int, taps: int, at: int, corners: Any, scratch: Any) -> int:
+    """Take the tile that wastes least on the filters that are `left`, and return how many of them it did."""
+    if left <= len(_FEW) or left == 2 * len(_FEW):
+        return min(left, _convolve(_FEW, weights, first, taps, at, corners, scratch))
+    return min(left, _convolve(_MANY, weights, first, taps, at, corners, scratch))
 
 
 @bare_inline
@@ -89,12 +109,7 @@ def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch
     weight, bias, target = layer.weight, layer.bias, layer.target
     right, down = layer.channels * LANES, pitch_of(layer) * LANES
     corners = (0, right, down, down + right)
-    taps = 0
-    for channel in range(layer.channels):
-        for i in range(layer.tall):
-            for j in range(layer.wide):
-                scratch.offsets[taps] = i * down + j * right + channel * LANES
-                taps += 1
+    taps = find_tap_offsets(layer, scratch.offsets)
 
     for block in range(whole_vectors(samples)):
         values, winners = batch.values[block], batch.winners[block]
@@ -104,14 +119,10 @@ def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch
                 at = 2 * (row * down + column * right)
                 first = 0
                 while first < filters:
-                    left = filters - first
                     start = weight + first * taps
-                    if left <= len(_FEW) or left == 2 * len(_FEW):
-                        count = _convolve(_FEW, weights, start, taps, at, corners, scratch)
-                    else:
-                        count = _convolve(_MANY, weights, start, taps, at, corners, scratch)
-                    for k in range(min(count, left)):
-                        window = vectors_at(scratch.spare, 4 * k * LANES, times(_CORNERS, LANES))
+                    count = convolve_some(filters - first, weights, start, taps, at, corners, scratch)
+                    for k in range(count):
+                        window = vectors_at(scratch.spare, 4 * k * LANES, times(FOUR, LANES))
                         output, winner = _pool(window, bias_of(weights, bias, first + k))
                         to = target + (((first + k) * rows + row) * columns + column) * LANES
                         store(values, to, output)

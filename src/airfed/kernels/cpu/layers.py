@@ -6,22 +6,22 @@ leave room.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from airfed.kernels.cpu.alignment import aligned_zeros
+from airfed.kernels.cpu.alignment import aligned_empty, aligned_zeros
 from airfed.kernels.cpu.tiles import LANES
 
-CONVOLUTION, DENSE, DROPOUT = range(3)
+CONVOLUTION, UNPOOLED, TURNED, DENSE, DROPOUT = range(5)
 NO_BIAS = -1
 MOST_IN_A_TILE = 9
 """No tile has more rows or columns."""
 
 
 class Layer(NamedTuple):
-    """A convolution with 2×2 max pooling and ReLU, a linear layer, or dropout."""
+    """A convolution with 2×2 max pooling and ReLU or without, a linear layer, or dropout."""
 
     kind: int
     inputs: int
@@ -43,7 +43,7 @@ class Layer(NamedTuple):
     tall: int = 0
     wide: int = 0
     rows: int = 0
-    """After pooling."""
+    """Of the output."""
     columns: int = 0
 
 
@@ -85,16 +85,26 @@ def in_whole_blocks(samples: int) -> int:
     return math.ceil(samples / LANES) * LANES
 
 
-def convolution(image: Sequence[int], kernel: Sequence[int], padding: int) -> Layer:
+def convolution(image: Sequence[int], kernel: Sequence[int], padding: int, *, pools: bool = True) -> Layer:
     """Return a first layer, for images [channel, row, column] and a weight [filter, channel, row, column]."""
     channels, height, width = image
     filters, _, tall, wide = kernel
-    rows = (height + 2 * padding - tall + 1) // 2
-    columns = (width + 2 * padding - wide + 1) // 2
+    window = 2 if pools else 1
+    rows = (height + 2 * padding - tall + 1) // window
+    columns = (width + 2 * padding - wide + 1) // window
     inputs = math.prod(image)
     sizes = {"channels": channels, "height": height, "width": width, "padding": padding}
     sizes |= {"filters": filters, "tall": tall, "wide": wide, "rows": rows, "columns": columns}
-    return Layer(CONVOLUTION, inputs, filters * rows * columns, 0, block_size(inputs), **sizes)
+    kind = CONVOLUTION if pools else UNPOOLED
+    return Layer(kind, inputs, filters * rows * columns, 0, block_size(inputs), **sizes)
+
+
+def turned(layer: Layer) -> Layer:
+    """Return the convolution that carries an unpooled one's gradient back. It stands just before that one."""
+    image = layer.filters, layer.rows, layer.columns
+    kernel = layer.channels, layer.filters, layer.tall, layer.wide
+    back = convolution(image, kernel, layer.tall - 1 - layer.padding, pools=False)
+    return back._replace(kind=TURNED, source=layer.target, target=layer.source)
 
 
 def parameter_room(layers: Sequence[Layer], parameters: int, dtype: np.dtype) -> np.ndarray:
@@ -104,12 +114,22 @@ def parameter_room(layers: Sequence[Layer], parameters: int, dtype: np.dtype) ->
 
 
 def batch_room(layers: Sequence[Layer], samples: int, dtype: np.dtype) -> Batch:
-    """Linear layers take the blocks in pairs."""
+    """Linear layers take the blocks in pairs. The last tile of a layer reaches past its last feature."""
     blocks = 2 * math.ceil(samples / (2 * LANES))
-    size = layers[-1].target + block_size(layers[-1].outputs + MOST_IN_A_TILE)
-    return Batch(
-        *(aligned_zeros(blocks * size, kind).reshape(blocks, size) for kind in (dtype, dtype, np.int32))
+    ends = (
+        one.target + block_size(one.outputs + MOST_IN_A_TILE * max(1, one.rows * one.columns))
+        for one in layers
     )
+    return _batch(aligned_zeros, blocks, max(ends), dtype)
+
+
+def room_for_one(layer: Layer, samples: int, dtype: np.dtype) -> Batch:
+    """For a pooled convolution alone, which reads nothing that it has not written."""
+    return _batch(aligned_empty, math.ceil(samples / LANES), layer.target + block_size(layer.outputs), dtype)
+
+
+def _batch(make: Callable[[int, Any], np.ndarray], blocks: int, size: int, dtype: np.dtype) -> Batch:
+    return Batch(*(make(blocks * size, kind).reshape(blocks, size) for kind in (dtype, dtype, np.int32)))
 
 
 def scratch_room(layers: Sequence[Layer], samples: int, dtype: np.dtype) -> Scratch:
@@ -122,8 +142,13 @@ def _scratch_sizes(layer: Layer, samples: int) -> list[int]:
     sizes = dict.fromkeys(Scratch._fields, 4 * MOST_IN_A_TILE * LANES)
     if layer.kind == DENSE:
         sizes["rows"] = (samples + LANES) * (layer.inputs + 4 * LANES)
+    frame = (layer.height + 2 * layer.padding) * (layer.width + 2 * layer.padding) * layer.channels
+    if layer.kind in (UNPOOLED, TURNED):
+        taps = layer.channels * layer.tall * layer.wide
+        sizes["framed"] = block_size(frame + MOST_IN_A_TILE * layer.channels)
+        sizes["patches"] = (layer.filters + MOST_IN_A_TILE) * taps
+        sizes["offsets"] += taps
     if layer.kind == CONVOLUTION:
-        frame = (layer.height + 2 * layer.padding) * (layer.width + 2 * layer.padding) * layer.channels
         patch = (layer.tall + 1) * ((layer.wide + 1) * layer.channels + LANES) + MOST_IN_A_TILE * LANES
         sizes["framed"] = sizes["rows"] = block_size(frame + 3 * LANES)
         sizes["places"] = sizes["scales"] = block_size(layer.outputs)

@@ -60,7 +60,7 @@ class PooledConvolution(torch.autograd.Function):
         for own_parameters, own_images, own_out in zip(parameters, _rows(images), out, strict=True):
             weights = layers.parameter_room([layer], len(own_parameters), dtype)
             weights[: len(own_parameters)] = own_parameters
-            batch = layers.batch_room([layer], count, dtype)
+            batch = layers.room_for_one(layer, count, dtype)
             _forward(plan, weights, own_images, samples, batch, scratch, own_out)
             ctx.passes.append((weights, batch))
         return torch.from_numpy(out).view(devices, -1, layer.filters, layer.rows, layer.columns)[:, :count]
