@@ -2,13 +2,13 @@
 
 import os
 import socket
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import plain_script
 import torch
-from job import THREADS, Job, Laps, alone, finish, main, start
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from job import THREADS, Job, Laps, alone, finish, in_turns, main, print_ratios, start
 
 from airfed.engine.cluster import LOOPBACK_ONLY, no_cloud_lookup
 
@@ -18,30 +18,36 @@ os.environ.update(
 STEPS, BATCH, RATE = 5, 64, 0.1
 
 
-def with_airfed(data, rounds):
-    job, laps = Job(data, {"link": "ideal"}), Laps()
+def with_airfed(data, rounds, model=None):
+    job, laps = Job(data, {"link": "ideal"} | ({"model": model} if model else {})), Laps()
     laps()
     for step in job.steps(rounds):
         params = step.params
         laps()
-    vector_to_parameters(params, (network := job.network()).parameters())
+    plain_script.load(network := job.network(), params)
     return laps.median(), job.accuracy(network)
 
 
-def with_script(data, rounds):
-    job, laps, rng = Job(data), Laps(), np.random.default_rng(0)
+def with_script(data, rounds, model=None):
+    job, laps, rng = Job(data, {"model": model} if model else {}), Laps(), np.random.default_rng(0)
     network = job.network()
-    params = parameters_to_vector(network.parameters()).detach()
+    params = plain_script.as_vector(network)
     laps()
     for _ in range(rounds):
-        updates = plain_script.local_updates(network, params, job.inputs, job.targets, job.setup.shares, rng)
-        params += torch.from_numpy(updates.mean(axis=0))
+        params += plain_script.local_updates(
+            network, params, job.inputs, job.targets, job.setup.shares, rng
+        ).mean(0)
         laps()
-    vector_to_parameters(params, network.parameters())
+    plain_script.load(network, params)
     return laps.median(), job.accuracy(network)
 
 
 def with_pfl(data, rounds):
+    return time_pfl(Job(data), rounds, "cpu")
+
+
+def time_pfl(job, rounds, device):
+    os.environ["PFL_PYTORCH_DEVICE"] = device
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
     from pfl.callback.base import TrainingProcessCallback
@@ -52,21 +58,24 @@ def with_pfl(data, rounds):
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
 
-    job, laps, rng = Job(data), Laps(), np.random.default_rng(0)
-    network, shares = job.network(), job.setup.shares
+    laps, rng = Laps(), np.random.default_rng(0)
+    network, shares = job.network().to(device), job.setup.shares
+    inputs, targets = job.inputs.to(device), job.targets.to(device)
     network.loss = lambda x, y: torch.nn.functional.cross_entropy(network(x), y)
     network.metrics = lambda x, y: {}
 
     def user(number):
         picked = rng.choice(shares[number], STEPS * BATCH, replace=False)
-        return Dataset((job.inputs[picked], job.targets[picked]), user_id=number)
+        return Dataset((inputs[picked], targets[picked]), user_id=number)
 
     class Timer(TrainingProcessCallback):
         def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
+            # Reading a value waits for a GPU.
+            next(network.parameters()).sum().item()
             laps()
             return False, Metrics()
 
-    model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
+    wrapped = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0))
     users = FederatedDataset(user, get_user_sampler("minimize_reuse", list(range(len(shares)))))
     laps()
     FederatedAveraging().run(
@@ -74,7 +83,7 @@ def with_pfl(data, rounds):
             rounds, evaluation_frequency=10 * rounds, train_cohort_size=len(shares), val_cohort_size=None
         ),
         SimulatedBackend(users, None),
-        model,
+        wrapped,
         NNTrainHyperParams(local_batch_size=BATCH, local_num_epochs=1, local_learning_rate=RATE),
         NNEvalHyperParams(local_batch_size=None),
         [Timer()],
@@ -126,20 +135,16 @@ def with_flower(data, rounds):
 
 
 def report():
-    for data, rounds in (("mnist", 60), ("cifar10", 30)):
+    for data, rounds in (("mnist", 30), ("cifar10", 15)):
         print(f"{data}, error-free, {rounds} rounds, {THREADS} cores")
-        results = {
-            "airfed": alone(with_airfed, data, rounds),
-            "pfl, a process for each core": pfl_on_processes(data, rounds),
-            "pfl, one process": alone(with_pfl, data, rounds),
-            "Flower, an actor for each core": alone(with_flower, data, rounds),
-            "Plain script": alone(with_script, data, rounds),
+        contestants = {
+            "airfed": partial(alone, with_airfed, data, rounds),
+            "pfl, a process for each core": partial(pfl_on_processes, data, rounds),
+            "pfl, one process": partial(alone, with_pfl, data, rounds),
+            "Flower, an actor for each core": partial(alone, with_flower, data, rounds),
+            "Plain script": partial(alone, with_script, data, rounds),
         }
-        for name, (seconds, accuracy) in results.items():
-            print(
-                f"  {name}: {seconds:.3f} s a round, {seconds / results['airfed'][0]:.1f} times, "
-                f"{accuracy:.1%}"
-            )
+        print_ratios(in_turns(contestants))
 
 
 if __name__ == "__main__":

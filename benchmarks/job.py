@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 
+import networks
 import numpy as np
 import torch
 
@@ -16,6 +17,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.core.threads import usable_cores
 from airfed.engine.loop import federate, train
 from airfed.engine.tasks import set_up
+from airfed.kernels.devices import working_on
 from airfed.papers import bundled
 from airfed.training.steps import one_torch_thread
 
@@ -26,32 +28,34 @@ class Job:
     """FAir-FL's job on "mnist" or "cifar10". $MNIST and $CIFAR10 name folders, in place of a download."""
 
     def __init__(self, data, changes=None):
+        changes = dict(changes or {})
+        if isinstance(name := changes.get("model"), str) and hasattr(networks, name):
+            changes["model"] = getattr(networks, name)
         path = {"data.path": os.environ[data.upper()]} if os.environ.get(data.upper()) else {}
-        self.experiment = bundled.points(f"fair-fl-{data}", {"sweep": {}, **path, **(changes or {})})[
-            0
-        ].experiment
+        self.experiment = bundled.points(f"fair-fl-{data}", {"sweep": {}, **path, **changes})[0].experiment
         self.dataset = self.experiment.data.load()
         self.setup = set_up(self.experiment, self.dataset)
         self.inputs, self.targets = map(torch.from_numpy, vars(self.dataset.train).values())
 
     def network(self):
-        """Return the network with airfed's initial weights."""
+        """Return the network with airfed's initial weights, in the layout that PyTorch is fastest with."""
         with seeded(int(Streams(0).generator("weights").integers(2**63))):
-            return self.experiment.model.build(self.dataset)
+            return self.experiment.model.build(self.dataset).to(memory_format=torch.channels_last)
 
     def accuracy(self, network):
+        network.cpu().eval()
         with torch.no_grad():
             outputs = torch.cat(
                 [network(part) for part in torch.from_numpy(self.dataset.test.inputs).split(500)]
             )
         return float(np.mean(outputs.argmax(1).numpy() == self.dataset.test.targets))
 
-    def steps(self, rounds, link=None):
+    def steps(self, rounds, link=None, device="cpu", tf32=False):
         """Yield airfed's rounds, from the loop that `airfed run` uses."""
-        federation = federate(self.setup, self.dataset, THREADS)
+        federation = federate(self.setup, self.dataset, THREADS, device)
         steps = train(federation, link or self.experiment.link, federation.initial_params, {}, range(rounds))
         for _ in range(rounds):
-            with one_torch_thread():
+            with one_torch_thread(), working_on(federation.device, tf32=tf32):
                 trained = next(steps)
             yield trained
 
@@ -91,6 +95,19 @@ def finish(process):
 def alone(function, *arguments):
     """Return `function(*arguments)` from a fresh process, so that threads and memory are its own."""
     return finish(start(function, *arguments))
+
+
+def in_turns(contestants, turns=3):
+    """Call each function in turn, again and again, and return the median of each figure that it returns."""
+    done = [{name: measure() for name, measure in contestants.items()} for _ in range(turns)]
+    return {name: np.median([turn[name] for turn in done], axis=0) for name in contestants}
+
+
+def print_ratios(results):
+    """Each result is the seconds of a round and an accuracy. The first is the unit."""
+    (unit, _), *_ = results.values()
+    for name, (seconds, accuracy) in results.items():
+        print(f"  {name}: {seconds:.4f} s a round, {seconds / unit:.2f} times, {accuracy:.1%}", flush=True)
 
 
 def main(report):

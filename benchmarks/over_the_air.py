@@ -1,13 +1,13 @@
 """The radio link beside a NumPy script, taking turns in one process: alone, and inside real rounds."""
 
 import itertools
-import statistics
 import time
+from functools import partial
 
 import numpy as np
 import plain_script
 import torch
-from job import THREADS, Job, alone, main, peak_megabytes
+from job import THREADS, Job, alone, in_turns, main, peak_megabytes
 
 from airfed.core.streams import Streams
 from airfed.links.base import Round
@@ -21,18 +21,19 @@ def make_link(ports):
     return LINKS.make({"kind": "over-the-air", "max_power": "-5 dBm", "channel": {"ports": ports}})
 
 
-def compare(name, ours, peer, turns):
+def compare(name, ours, peers):
     """Each callable does the job once, and returns its seconds and its mean relative noise."""
-    results = {ours: [], peer: []}
-    for _ in range(turns):
+
+    def ours_warm():
         ours()  # Untimed: it loads the kernels, refills the caches and lets the other side's threads go idle.
-        results[ours] += [ours() for _ in range(3)]
-        results[peer].append(peer())
-    (fast, noise), (slow, peer_noise) = (
-        map(statistics.median, zip(*r, strict=True)) for r in results.values()
-    )
-    print(f"{name}: airfed {fast:.3f} s, script {slow:.3f} s, ratio {slow / fast:.1f}")
-    print(f"  relative noise: airfed {noise:.4g}, script {peer_noise:.4g}")
+        return np.median([ours() for _ in range(5)], axis=0)
+
+    results = in_turns({"airfed": ours_warm} | peers)
+    print(name)
+    for who, (seconds, noise) in results.items():
+        print(
+            f"  {who}: {seconds:.3f} s, {seconds / results['airfed'][0]:.1f} times, relative noise {noise:.4g}"
+        )
 
 
 def timed(function, *arguments):
@@ -41,31 +42,34 @@ def timed(function, *arguments):
     return time.perf_counter() - began, result
 
 
-def numpy_link(link, updates):
+def numpy_link(link, updates, tuned=False):
     weights = np.full(len(updates), 1 / len(updates))
-    seconds, (_, noise) = timed(
-        plain_script.over_the_air, updates, weights, link.channel.ports, link.max_power, RNG
-    )
+    send = partial(plain_script.tuned_over_the_air, threads=THREADS) if tuned else plain_script.over_the_air
+    seconds, (_, noise) = timed(send, updates, weights, link.channel.ports, link.max_power, RNG)
     return seconds, noise
+
+
+def both_scripts(measure):
+    return {"NumPy script": partial(measure, False), "tuned NumPy": partial(measure, True)}
 
 
 def whole_round(ports=20):
     job, link = Job("mnist"), make_link(ports)
     steps, network = job.steps(100, link), job.network()
-    params = torch.nn.utils.parameters_to_vector(network.parameters()).detach()
+    params = plain_script.as_vector(network)
 
     def ours():
         step = next(steps)
         return step.seconds, step.delivery.metrics["relative_noise"]
 
-    def peer():
+    def peer(tuned):
         training, updates = timed(
             plain_script.local_updates, network, params, job.inputs, job.targets, job.setup.shares, RNG
         )
-        sending, noise = numpy_link(link, updates)
+        sending, noise = numpy_link(link, updates.numpy(), tuned)
         return training + sending, noise
 
-    compare(f"MNIST round, {ports} ports", ours, peer, turns=5)
+    compare(f"MNIST round, {ports} ports", ours, both_scripts(peer))
 
 
 def link_alone(ports=100, devices=20, size=44_426):
@@ -78,7 +82,7 @@ def link_alone(ports=100, devices=20, size=44_426):
             seconds, delivery = timed(link.aggregate, updates, weights, round_)
         return seconds, delivery.metrics["relative_noise"]
 
-    compare(f"Link alone, {ports} ports", ours, lambda: numpy_link(link, updates.numpy()), turns=5)
+    compare(f"Link alone, {ports} ports", ours, both_scripts(partial(numpy_link, link, updates.numpy())))
 
 
 class Watched:
@@ -104,8 +108,7 @@ def link_in_cifar_round(ports=100):
     compare(
         f"Link in a CIFAR-10 round, {ports} ports",
         ours,
-        lambda: numpy_link(watched.link, watched.updates),
-        turns=2,
+        both_scripts(lambda tuned: numpy_link(watched.link, watched.updates, tuned)),
     )
 
 

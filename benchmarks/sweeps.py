@@ -6,18 +6,22 @@ import sys
 import tempfile
 import time
 
-from job import alone, main, peak_megabytes
+from job import alone, in_turns, main, peak_megabytes
 
 import airfed
 
 
 def command(*arguments):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "airfed", *arguments], capture_output=True, check=True)
+    return time.perf_counter() - began
+
+
+def quickstart():
+    """Return the seconds of the command, of its rounds, and of the command again."""
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "airfed", *arguments], cwd=folder, capture_output=True, check=True
-        )
-        return time.perf_counter() - began
+        first, again = (command("run", "quickstart", "--out", folder) for _ in range(2))
+        return first, airfed.load_results(folder).metrics()["seconds"].sum(), again
 
 
 def sweep(changes, workers):
@@ -37,7 +41,11 @@ def memory_after(*counts):
 
 def report():
     print(f"airfed --help: {statistics.median(command('--help') for _ in range(5)):.2f} s")
-    print(f"airfed run quickstart: {command('run', 'quickstart'):.1f} s")
+    quickstart()  # Untimed: it may have to compile the kernels.
+    first, rounds, again = in_turns({"quickstart": quickstart})["quickstart"]
+    print(
+        f"airfed run quickstart: {first:.1f} s, {first / rounds:.2f} times its rounds; again: {again:.2f} s"
+    )
     one, two = (
         alone(sweep, {"rounds": 60, "sweep": {"seed": list(range(12))}}, workers) for workers in (1, 2)
     )

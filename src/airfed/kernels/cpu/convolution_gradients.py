@@ -29,7 +29,8 @@ from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load,
 _ONE = (0,)
 _LONG, _MIDDLE, _SHORT = tuple(range(9)), tuple(range(5)), tuple(range(3))
 """The strips of the weight's gradient. One of them fits the usual kernels with nothing to spare."""
-_KERNEL_STRIP = tuple(range(6 if LANES == 16 else 8))
+_EVEN = tuple(range(8))
+"""It and the long one serve the images' gradient. With fewer sums, each would wait for its last term."""
 _CACHED_VALUES = 6_000
 """What is worked on at a time, so that it stays in the first-level cache."""
 
@@ -137,12 +138,12 @@ def to_weights(layer: Any, batch: Batch, samples: int, scratch: Scratch, sums: n
 
 
 @bare_part
-def _shift_kernels(layer: Any, weights: np.ndarray, vectors: int, scratch: Scratch) -> None:
+def _shift_kernels(layer: Any, weights: np.ndarray, vectors: int, strip: int, scratch: Scratch) -> None:
     """Lay each kernel out within a whole window's patch, once for each winner.
 
     `scratch.patches` becomes [strip, filter, winner, vector, lane].
     """
-    channels, strip, padded = layer.channels, len(_KERNEL_STRIP), scratch.spare
+    channels, padded = layer.channels, scratch.spare
     run = whole_vectors((layer.wide + 1) * channels)
     pitch = run * LANES + channels
     padded[: (layer.tall + 2) * pitch] = 0
@@ -165,14 +166,14 @@ def _shift_kernels(layer: Any, weights: np.ndarray, vectors: int, scratch: Scrat
 
 
 @bare_inline
-def _add_kernel_patches(layer: Any, held: int, vectors: int, scratch: Scratch) -> None:
+def _add_kernel_patches(strip: Any, layer: Any, held: int, vectors: int, scratch: Scratch) -> None:
     """Add to each sample's row. All filters of a window are summed in registers first."""
     filters, rows, columns = layer.filters, layer.rows, layer.columns
     right, down, row_pitch = 2 * layer.channels, 2 * pitch_of(layer), _row_pitch(layer)
-    packed = times(_KERNEL_STRIP, LANES)
+    packed = times(strip, LANES)
     group = max(16, _CACHED_VALUES // (4 * len(packed) * LANES))
     for v in range(0, vectors, len(packed)):
-        offsets = items_at(scratch.offsets, v, _KERNEL_STRIP)
+        offsets = items_at(scratch.offsets, v, strip)
         kernels = scratch.patches[v * filters * 4 * LANES :]
         for first in range(0, filters, group):
             count = min(group, filters - first)
@@ -193,17 +194,21 @@ def _add_kernel_patches(layer: Any, held: int, vectors: int, scratch: Scratch) -
 def to_inputs(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch: Scratch) -> None:
     """Fill the gradient of the images."""
     channels, row_pitch = layer.channels, _row_pitch(layer)
-    strip = len(_KERNEL_STRIP)
     patch_width = (layer.wide + 1) * channels
+    needed = (layer.tall + 1) * whole_vectors(patch_width)
+    strip = len(_LONG) if -needed % len(_LONG) < -needed % len(_EVEN) else len(_EVEN)
     vectors = _find_patch_offsets(layer.tall + 1, patch_width, pitch_of(layer), strip, scratch.offsets)
-    _shift_kernels(layer, weights, vectors, scratch)
+    _shift_kernels(layer, weights, vectors, strip, scratch)
     size = strip * LANES
 
     for block in range(whole_vectors(samples)):
         held = min(LANES, samples - block * LANES)
         _list_winners(layer, batch, block, held, (0, 0, 0, 4 * size, 2 * size, size), scratch)
         scratch.rows[: LANES * row_pitch] = 0
-        _add_kernel_patches(layer, held, vectors, scratch)
+        if strip == len(_LONG):
+            _add_kernel_patches(_LONG, layer, held, vectors, scratch)
+        else:
+            _add_kernel_patches(_EVEN, layer, held, vectors, scratch)
         to_lanes(scratch.rows, times(EACH_LANE, row_pitch), frame_size(layer), scratch.framed, 0)
         _unframe(layer, scratch.framed, batch.gradients[block])
 
