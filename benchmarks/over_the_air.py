@@ -31,9 +31,7 @@ def compare(name, ours, peers):
     results = in_turns({"airfed": ours_warm} | peers)
     print(name)
     for who, (seconds, noise) in results.items():
-        print(
-            f"  {who}: {seconds:.3f} s, {seconds / results['airfed'][0]:.1f} times, relative noise {noise:.4g}"
-        )
+        print(f"  {who}: {seconds:.3f} s, {seconds / results['airfed'][0]:.1f} times, noise {noise:.4g}")
 
 
 def timed(function, *arguments):

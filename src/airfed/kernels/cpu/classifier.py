@@ -4,7 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from airfed.kernels.cpu import convolution, convolution_gradients, dense, unpooled_convolution
+from airfed.kernels.cpu import (
+    convolution,
+    convolution_gradients,
+    dense,
+    unpooled_convolution,
+    weight_gradient,
+)
 from airfed.kernels.cpu.lanes import give, take, to_lanes, whole_vectors
 from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, UNPOOLED, Batch, Scratch
 from airfed.kernels.cpu.tiles import EACH_LANE, LANES, items_at
@@ -82,10 +88,10 @@ def _backward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Sc
                 dense.to_inputs(layer, weights, batch, samples, scratch)
             dense.to_weights(layer, batch, samples, scratch, sums)
         elif layer.kind == UNPOOLED:
-            dense.through_relu(layer, batch, samples)
             if not takes_the_data:
+                dense.through_relu(layer, batch, samples)
                 unpooled_convolution.to_inputs(layer, layers[number - 1], weights, batch, samples, scratch)
-            unpooled_convolution.to_weights(layer, batch, samples, scratch, sums)
+            weight_gradient.to_weights(layer, batch, samples, scratch, sums)
         elif layer.kind == DROPOUT and not takes_the_data:
             _mask(layer, batch.values, batch.gradients, samples)
 

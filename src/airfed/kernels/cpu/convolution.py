@@ -20,12 +20,14 @@ from airfed.kernels.cpu.tiles import (
     vectors_at,
     zero_tile,
 )
-from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, where
+from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, to_bytes, where
 
 FOUR = (0, 1, 2, 3)
 _MANY = tuple(range(6 if HAS_WIDE_REGISTERS else 3))
 """The filters in a tile, each with the four corners of a window: as many as fit the registers."""
 _FEW = tuple(range(4 if HAS_WIDE_REGISTERS else 2))
+CACHED_VALUES = 6_000
+"""What is worked on at a time, so that it stays in the first-level cache."""
 
 
 @bare_inline
@@ -100,7 +102,8 @@ def _pool(window: Any, bias: Any) -> Any:
     top, upper = where(b > a, b, a), where(b > a, like(numbers, 1), 0)
     bottom, lower = where(d > c, d, c), where(d > c, like(numbers, 3), 2)
     best = where(bottom > top, bottom, top) + bias
-    return where(best > 0, best, 0), where(bottom > top, lower, upper)
+    winner = where(bottom > top, lower, upper)
+    return where(best > 0, best, 0), to_bytes(where(best > 0, winner, -1))
 
 
 @bare_part
@@ -110,23 +113,26 @@ def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch
     right, down = layer.channels * LANES, pitch_of(layer) * LANES
     corners = (0, right, down, down + right)
     taps = find_tap_offsets(layer, scratch.offsets)
+    # The windows that all filters visit before any goes on. Each needs two more columns of the images.
+    span = max(1, CACHED_VALUES // (2 * right * (layer.tall + 1)))
 
     for block in range(whole_vectors(samples)):
         values, winners = batch.values[block], batch.winners[block]
         frame(layer, values, scratch.framed)
         for row in range(rows):
-            for column in range(columns):
-                at = 2 * (row * down + column * right)
-                first = 0
+            for left in range(0, columns, span):
+                first = count = 0
                 while first < filters:
                     start = weight + first * taps
-                    count = convolve_some(filters - first, weights, start, taps, at, corners, scratch)
-                    for k in range(count):
-                        window = vectors_at(scratch.spare, 4 * k * LANES, times(FOUR, LANES))
-                        output, winner = _pool(window, bias_of(weights, bias, first + k))
-                        to = target + (((first + k) * rows + row) * columns + column) * LANES
-                        store(values, to, output)
-                        store(winners, to, winner)
+                    for column in range(left, min(left + span, columns)):
+                        at = 2 * (row * down + column * right)
+                        count = convolve_some(filters - first, weights, start, taps, at, corners, scratch)
+                        for k in range(count):
+                            window = vectors_at(scratch.spare, 4 * k * LANES, times(FOUR, LANES))
+                            output, winner = _pool(window, bias_of(weights, bias, first + k))
+                            to = target + (((first + k) * rows + row) * columns + column) * LANES
+                            store(values, to, output)
+                            store(winners, to, winner)
                     first += count
 
 

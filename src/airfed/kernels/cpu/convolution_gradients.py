@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from airfed.kernels.cpu.convolution import frame, frame_size, framed_at, pitch_of
+from airfed.kernels.cpu import weight_gradient
+from airfed.kernels.cpu.convolution import CACHED_VALUES, frame, frame_size, framed_at, pitch_of
 from airfed.kernels.cpu.lanes import to_lanes, to_rows, whole_vectors
 from airfed.kernels.cpu.layers import NO_BIAS, Batch, Scratch
 from airfed.kernels.cpu.tiles import (
@@ -24,15 +25,23 @@ from airfed.kernels.cpu.tiles import (
     vectors_at,
     zero_tile,
 )
-from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, total_of, where
+from airfed.kernels.cpu.vectors import (
+    bare_inline,
+    bare_part,
+    from_bytes,
+    item,
+    like,
+    load,
+    store,
+    total_of,
+    where,
+)
 
 _ONE = (0,)
 _LONG, _MIDDLE, _SHORT = tuple(range(9)), tuple(range(5)), tuple(range(3))
 """The strips of the weight's gradient. One of them fits the usual kernels with nothing to spare."""
 _EVEN = tuple(range(8))
 """It and the long one serve the images' gradient. With fewer sums, each would wait for its last term."""
-_CACHED_VALUES = 6_000
-"""What is worked on at a time, so that it stays in the first-level cache."""
 
 
 @bare_inline
@@ -55,18 +64,18 @@ def _find_patch_offsets(rows: int, values: int, pitch: int, strip: int, offsets:
 def _list_winners(layer: Any, batch: Batch, block: int, held: int, steps: Any, scratch: Scratch) -> None:
     """Fill `places` and `scales` as [window, filter, lane]. `steps` say how far each index moves a place."""
     per_lane, per_row, per_column, per_filter, down, right = steps
-    values, gradients, winners = batch.values[block], batch.gradients[block], batch.winners[block]
+    gradients, winners = batch.gradients[block], batch.winners[block]
     filters, rows, columns = layer.filters, layer.rows, layer.columns
     lanes = load(LANE_NUMBERS, 0, LANES)
     source = layer.target
     for number in range(filters):
         for row in range(rows):
             for column in range(columns):
-                winner = load(winners, source, LANES)
+                winner = from_bytes(load(winners, source, LANES))
                 corner = lanes * per_lane + (row * per_row + column * per_column + number * per_filter)
                 place = corner + where(winner > 1, like(lanes, down), 0)
                 place = where((winner & 1) > 0, place + right, place)
-                is_active = (load(values, source, LANES) > 0) & (lanes < held)
+                is_active = (winner > -1) & (lanes < held)
                 target = ((row * columns + column) * filters + number) * LANES
                 store(scratch.places, target, place)
                 store(scratch.scales, target, where(is_active, load(gradients, source, LANES), 0))
@@ -78,7 +87,7 @@ def _add_image_patches(strip: Any, layer: Any, held: int, vectors: int, scratch:
     """Add a block's patches to `scratch.patches` [filter, vector, lane]."""
     filters, windows = layer.filters, layer.rows * layer.columns
     # The next window of a row needs two more columns of each sample.
-    group = max(1, _CACHED_VALUES // (LANES * 2 * layer.channels * (layer.tall + 1)) - 1)
+    group = max(1, CACHED_VALUES // (LANES * 2 * layer.channels * (layer.tall + 1)) - 1)
     for first in range(0, windows, group):
         for v in range(0, vectors, len(strip)):
             offsets = items_at(scratch.offsets, v, strip)
@@ -104,6 +113,9 @@ def _add_to_bias(layer: Any, scales: np.ndarray, sums: np.ndarray) -> None:
 @bare_part
 def to_weights(layer: Any, batch: Batch, samples: int, scratch: Scratch, sums: np.ndarray) -> None:
     """Add the gradients of the weight and the bias to their places in `sums`."""
+    if weight_gradient.suits(layer):
+        weight_gradient.to_weights(layer, batch, samples, scratch, sums)
+        return
     channels, pitch, row_pitch = layer.channels, pitch_of(layer), _row_pitch(layer)
     run = whole_vectors(layer.wide * channels)
     needed = layer.tall * run
@@ -171,7 +183,7 @@ def _add_kernel_patches(strip: Any, layer: Any, held: int, vectors: int, scratch
     filters, rows, columns = layer.filters, layer.rows, layer.columns
     right, down, row_pitch = 2 * layer.channels, 2 * pitch_of(layer), _row_pitch(layer)
     packed = times(strip, LANES)
-    group = max(16, _CACHED_VALUES // (4 * len(packed) * LANES))
+    group = max(16, CACHED_VALUES // (4 * len(packed) * LANES))
     for v in range(0, vectors, len(packed)):
         offsets = items_at(scratch.offsets, v, strip)
         kernels = scratch.patches[v * filters * 4 * LANES :]

@@ -18,6 +18,8 @@ CONVOLUTION, UNPOOLED, TURNED, DENSE, DROPOUT = range(5)
 NO_BIAS = -1
 MOST_IN_A_TILE = 9
 """No tile has more rows or columns."""
+BAND_PIXELS = 256
+"""Summed at a time for a weight's gradient: few for the cache, yet worth adding up a tile's lanes."""
 
 
 class Layer(NamedTuple):
@@ -53,7 +55,7 @@ class Batch(NamedTuple):
     values: np.ndarray
     gradients: np.ndarray
     winners: np.ndarray
-    """Which position of each pooling window won, from 0 to 3."""
+    """Which position of each pooling window won, from 0 to 3, or -1 where ReLU gave zero."""
 
 
 class Scratch(NamedTuple):
@@ -116,11 +118,8 @@ def parameter_room(layers: Sequence[Layer], parameters: int, dtype: np.dtype) ->
 def batch_room(layers: Sequence[Layer], samples: int, dtype: np.dtype) -> Batch:
     """Linear layers take the blocks in pairs. The last tile of a layer reaches past its last feature."""
     blocks = 2 * math.ceil(samples / (2 * LANES))
-    ends = (
-        one.target + block_size(one.outputs + MOST_IN_A_TILE * max(1, one.rows * one.columns))
-        for one in layers
-    )
-    return _batch(aligned_zeros, blocks, max(ends), dtype)
+    size = layers[-1].target + block_size(layers[-1].outputs + MOST_IN_A_TILE)
+    return _batch(aligned_zeros, blocks, size, dtype)
 
 
 def room_for_one(layer: Layer, samples: int, dtype: np.dtype) -> Batch:
@@ -129,7 +128,7 @@ def room_for_one(layer: Layer, samples: int, dtype: np.dtype) -> Batch:
 
 
 def _batch(make: Callable[[int, Any], np.ndarray], blocks: int, size: int, dtype: np.dtype) -> Batch:
-    return Batch(*(make(blocks * size, kind).reshape(blocks, size) for kind in (dtype, dtype, np.int32)))
+    return Batch(*(make(blocks * size, kind).reshape(blocks, size) for kind in (dtype, dtype, np.int8)))
 
 
 def scratch_room(layers: Sequence[Layer], samples: int, dtype: np.dtype) -> Scratch:
@@ -143,16 +142,14 @@ def _scratch_sizes(layer: Layer, samples: int) -> list[int]:
     if layer.kind == DENSE:
         sizes["rows"] = (samples + LANES) * (layer.inputs + 4 * LANES)
     frame = (layer.height + 2 * layer.padding) * (layer.width + 2 * layer.padding) * layer.channels
-    if layer.kind in (UNPOOLED, TURNED):
+    if layer.kind in (CONVOLUTION, UNPOOLED, TURNED):
         taps = layer.channels * layer.tall * layer.wide
-        sizes["framed"] = block_size(frame + MOST_IN_A_TILE * layer.channels)
-        sizes["patches"] = (layer.filters + MOST_IN_A_TILE) * taps
-        sizes["offsets"] += taps
-    if layer.kind == CONVOLUTION:
         patch = (layer.tall + 1) * ((layer.wide + 1) * layer.channels + LANES) + MOST_IN_A_TILE * LANES
-        sizes["framed"] = sizes["rows"] = block_size(frame + 3 * LANES)
-        sizes["places"] = sizes["scales"] = block_size(layer.outputs)
-        sizes["patches"] = 4 * layer.filters * patch
+        band = MOST_IN_A_TILE * max(BAND_PIXELS, 4 * layer.columns)
+        sizes["framed"] = sizes["rows"] = block_size(frame + MOST_IN_A_TILE * layer.channels + 3 * LANES)
+        sizes["places"] = block_size(layer.outputs)
+        sizes["scales"] = block_size(max(layer.outputs, band))
+        sizes["patches"] = max(4 * layer.filters * patch, (layer.filters + MOST_IN_A_TILE) * taps)
         sizes["offsets"] = patch
         sizes["spare"] += (layer.tall + 2) * ((layer.wide + 2) * layer.channels + LANES)
     return list(sizes.values())

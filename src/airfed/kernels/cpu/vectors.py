@@ -102,7 +102,7 @@ def load(_context: Any, array: Any, _index: Any, lanes: Any) -> Any:
     vector = Vector(array.dtype, lanes.literal_value)
 
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.load(address(target, builder, array, arguments[0], arguments[1], vector), align=4)
+        return builder.load(address(target, builder, array, arguments[0], arguments[1], vector), align=1)
 
     return vector(array, types.intp, lanes), emit
 
@@ -111,7 +111,7 @@ def load(_context: Any, array: Any, _index: Any, lanes: Any) -> Any:
 def store(_context: Any, array: Any, _index: Any, vector: Any) -> Any:
     def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         builder.store(
-            arguments[2], address(target, builder, array, arguments[0], arguments[1], vector), align=4
+            arguments[2], address(target, builder, array, arguments[0], arguments[1], vector), align=1
         )
 
     return types.void(array, types.intp, vector), emit
@@ -203,5 +203,7 @@ def _conversion(instruction: str, dtype: Any) -> Any:
 
 
 to_float = _conversion("sitofp", types.float32)
+to_bytes = _conversion("trunc", types.int8)
+from_bytes = _conversion("sext", types.int32)
 bits_of = _conversion("bitcast", types.int32)
 from_bits = _conversion("bitcast", types.float32)
