@@ -132,6 +132,23 @@ def test_unpooled_convolutions_of_any_sizes_equal_torch_sgd(seed):
     assert assert_trains_as_torch(model, shape, [batch + 3, 5], batch_size=batch) == "fused"
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_minimal_filtering_of_any_sizes_equals_torch_sgd(seed):
+    first, second, third, fourth = np.random.default_rng(seed).integers(12, 35, 4).tolist()
+    shape = first, 14 + seed, 15 - seed % 2
+    torch.manual_seed(seed)
+    body = nn.Sequential(
+        *(nn.Conv2d(first, second, 3, padding=seed % 3), nn.ReLU()),
+        *(nn.Conv2d(second, third, 3, padding=seed // 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(third, fourth, 3, padding=1 + seed % 2, bias=seed > 1), nn.Flatten()),
+    )
+    model = Given(body, nn.Linear(body(torch.zeros(1, *shape)).numel(), 10))
+
+    assert assert_trains_as_torch(model, shape, [21, 5], batch_size=19) == "fused"
+    plan = make_federation(model, shape, [1]).trainer._plan
+    assert all(layer.is_minimal for layer in plan[:-1])
+
+
 @pytest.mark.parametrize("model", [LeNet(), Given(Dropping())], ids=["lenet", "dropout"])
 @pytest.mark.parametrize("backend", ["", "torch"])
 def test_a_fused_round_has_a_piece_for_each_device_and_the_same_bits_on_any_threads(

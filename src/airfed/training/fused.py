@@ -123,7 +123,9 @@ def _plan(stack: Stack) -> list[plans.Layer]:
         if isinstance(layer, Reshape):
             continue
         record = _record(layer, shape)._replace(source=source, target=free)
-        plan += [plans.turned(record), record] if record.kind == plans.UNPOOLED else [record]
+        if record.kind == plans.UNPOOLED or record.is_minimal:
+            plan.append(plans.turned(record))
+        plan.append(record)
         if not isinstance(layer, Dropout):
             source = free
         free += plans.block_size(record.outputs)

@@ -10,9 +10,10 @@ from airfed.kernels.cpu import (
     dense,
     unpooled_convolution,
     weight_gradient,
+    winograd,
 )
 from airfed.kernels.cpu.lanes import give, take, to_lanes, whole_vectors
-from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, UNPOOLED, Batch, Scratch
+from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, TURNED, UNPOOLED, Batch, Scratch
 from airfed.kernels.cpu.tiles import EACH_LANE, LANES, items_at
 from airfed.kernels.cpu.vectors import bare_inline, bare_leaf, bare_part, load, store
 
@@ -62,7 +63,9 @@ def _mask(layer: Any, masks: np.ndarray, values: np.ndarray, samples: int) -> No
 @bare_part
 def _forward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scratch, drops: bool) -> None:
     for layer in layers:
-        if layer.kind == CONVOLUTION:
+        if layer.is_minimal and layer.kind != TURNED:
+            winograd.forward(layer, weights, batch, samples, scratch)
+        elif layer.kind == CONVOLUTION:
             convolution.forward(layer, weights, batch, samples, scratch)
         elif layer.kind == DENSE:
             dense.forward(layer, weights, batch, samples, scratch)
@@ -72,28 +75,37 @@ def _forward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scr
             _mask(layer, batch.values, batch.values, samples)
 
 
+@bare_inline
+def _to_inputs(layer: Any, before: Any, weights: Any, batch: Batch, samples: int, scratch: Scratch) -> None:
+    if layer.kind == DROPOUT:
+        _mask(layer, batch.values, batch.gradients, samples)
+    elif layer.kind == DENSE:
+        dense.to_inputs(layer, weights, batch, samples, scratch)
+    elif layer.is_minimal:
+        winograd.to_inputs(layer, before, weights, batch, samples, scratch)
+    elif layer.kind == CONVOLUTION:
+        convolution_gradients.to_inputs(layer, weights, batch, samples, scratch)
+    else:
+        unpooled_convolution.to_inputs(layer, before, weights, batch, samples, scratch)
+
+
 @bare_part
 def _backward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scratch, sums: Any) -> None:
     """Each layer reads its weights before it adds to `sums`, so these may be the weights themselves."""
     for number in range(len(layers) - 1, -1, -1):
         layer = layers[number]
+        if layer.kind == TURNED:
+            continue
+        dense.through_relu(layer, batch, samples)
         takes_the_data = layer.source == 0
+        if not takes_the_data:
+            _to_inputs(layer, layers[number - 1], weights, batch, samples, scratch)
         if layer.kind == CONVOLUTION:
-            if not takes_the_data:
-                convolution_gradients.to_inputs(layer, weights, batch, samples, scratch)
             convolution_gradients.to_weights(layer, batch, samples, scratch, sums)
-        elif layer.kind == DENSE:
-            dense.through_relu(layer, batch, samples)
-            if not takes_the_data:
-                dense.to_inputs(layer, weights, batch, samples, scratch)
-            dense.to_weights(layer, batch, samples, scratch, sums)
         elif layer.kind == UNPOOLED:
-            if not takes_the_data:
-                dense.through_relu(layer, batch, samples)
-                unpooled_convolution.to_inputs(layer, layers[number - 1], weights, batch, samples, scratch)
             weight_gradient.to_weights(layer, batch, samples, scratch, sums)
-        elif layer.kind == DROPOUT and not takes_the_data:
-            _mask(layer, batch.values, batch.gradients, samples)
+        elif layer.kind == DENSE:
+            dense.to_weights(layer, batch, samples, scratch, sums)
 
 
 @bare_part

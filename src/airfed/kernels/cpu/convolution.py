@@ -23,9 +23,9 @@ from airfed.kernels.cpu.tiles import (
 from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, to_bytes, where
 
 FOUR = (0, 1, 2, 3)
-_MANY = tuple(range(6 if HAS_WIDE_REGISTERS else 3))
+MANY = tuple(range(6 if HAS_WIDE_REGISTERS else 3))
 """The filters in a tile, each with the four corners of a window: as many as fit the registers."""
-_FEW = tuple(range(4 if HAS_WIDE_REGISTERS else 2))
+FEW = tuple(range(4 if HAS_WIDE_REGISTERS else 2))
 CACHED_VALUES = 6_000
 """What is worked on at a time, so that it stays in the first-level cache."""
 
@@ -89,13 +89,13 @@ def _convolve(
 @bare_inline
 def convolve_some(left: int, weights: Any, first: int, taps: int, at: int, corners: Any, scratch: Any) -> int:
     """Take the tile that wastes least on the filters that are `left`, and return how many of them it did."""
-    if left <= len(_FEW) or left == 2 * len(_FEW):
-        return min(left, _convolve(_FEW, weights, first, taps, at, corners, scratch))
-    return min(left, _convolve(_MANY, weights, first, taps, at, corners, scratch))
+    if left <= len(FEW) or left == 2 * len(FEW):
+        return min(left, _convolve(FEW, weights, first, taps, at, corners, scratch))
+    return min(left, _convolve(MANY, weights, first, taps, at, corners, scratch))
 
 
 @bare_inline
-def _pool(window: Any, bias: Any) -> Any:
+def pool(window: Any, bias: Any) -> Any:
     """Return a window's output and its winner. The first of equals wins, as in PyTorch."""
     a, b, c, d = window
     numbers = load(LANE_NUMBERS, 0, LANES)
@@ -129,7 +129,7 @@ def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch
                         count = convolve_some(filters - first, weights, start, taps, at, corners, scratch)
                         for k in range(count):
                             window = vectors_at(scratch.spare, 4 * k * LANES, times(FOUR, LANES))
-                            output, winner = _pool(window, bias_of(weights, bias, first + k))
+                            output, winner = pool(window, bias_of(weights, bias, first + k))
                             to = target + (((first + k) * rows + row) * columns + column) * LANES
                             store(values, to, output)
                             store(winners, to, winner)

@@ -47,6 +47,8 @@ class Layer(NamedTuple):
     rows: int = 0
     """Of the output."""
     columns: int = 0
+    is_minimal: int = 0
+    """Whether a convolution goes by minimal filtering."""
 
 
 class Batch(NamedTuple):
@@ -98,15 +100,21 @@ def convolution(image: Sequence[int], kernel: Sequence[int], padding: int, *, po
     sizes = {"channels": channels, "height": height, "width": width, "padding": padding}
     sizes |= {"filters": filters, "tall": tall, "wide": wide, "rows": rows, "columns": columns}
     kind = CONVOLUTION if pools else UNPOOLED
-    return Layer(kind, inputs, filters * rows * columns, 0, block_size(inputs), **sizes)
+    # With fewer channels or positions, the transforms would cost more than they save.
+    is_large = min(channels, filters) >= 12 and window * window * rows * columns >= 16
+    is_minimal = tall == wide == 3 and padding < 3 and is_large
+    return Layer(
+        kind, inputs, filters * rows * columns, 0, block_size(inputs), is_minimal=is_minimal, **sizes
+    )
 
 
 def turned(layer: Layer) -> Layer:
-    """Return the convolution that carries an unpooled one's gradient back. It stands just before that one."""
-    image = layer.filters, layer.rows, layer.columns
+    """Return the convolution that carries another's gradient back. It stands just before that one."""
+    growth = 2 * layer.padding - layer.tall + 1
+    image = layer.filters, layer.height + growth, layer.width + growth
     kernel = layer.channels, layer.filters, layer.tall, layer.wide
     back = convolution(image, kernel, layer.tall - 1 - layer.padding, pools=False)
-    return back._replace(kind=TURNED, source=layer.target, target=layer.source)
+    return back._replace(kind=TURNED, is_minimal=layer.is_minimal, source=layer.target, target=layer.source)
 
 
 def parameter_room(layers: Sequence[Layer], parameters: int, dtype: np.dtype) -> np.ndarray:
@@ -152,4 +160,9 @@ def _scratch_sizes(layer: Layer, samples: int) -> list[int]:
         sizes["patches"] = max(4 * layer.filters * patch, (layer.filters + MOST_IN_A_TILE) * taps)
         sizes["offsets"] = patch
         sizes["spare"] += (layer.tall + 2) * ((layer.wide + 2) * layer.channels + LANES)
+    if layer.is_minimal:
+        # The last window may reach a row past the frame.
+        sizes["framed"] += block_size((layer.width + 2 * layer.padding) * layer.channels)
+        sizes["rows"] += block_size(16 * (4 * layer.channels + 1))
+        sizes["patches"] += 16 * (layer.filters + MOST_IN_A_TILE) * layer.channels
     return list(sizes.values())

@@ -13,6 +13,7 @@ from airfed.kernels.cpu.lanes import whole_vectors
 from airfed.kernels.cpu.layers import BAND_PIXELS, CONVOLUTION, NO_BIAS, Batch, Scratch
 from airfed.kernels.cpu.tiles import (
     HAS_WIDE_REGISTERS,
+    LANE_NUMBERS,
     LANES,
     add_outer,
     items_at,
@@ -35,9 +36,12 @@ def suits(layer: Any) -> bool:
 
 
 @bare_inline
-def _spread(layer: Any, batch: Batch, block: int, filters: range, rows: range, band: np.ndarray) -> None:
-    """Fill `band` [row, column, filter, lane] with the gradient before ReLU and pooling."""
-    values, gradients, winners = batch.values[block], batch.gradients[block], batch.winners[block]
+def _spread(
+    layer: Any, batch: Batch, block: int, samples: int, filters: range, rows: range, band: np.ndarray
+) -> None:
+    """Fill `band` [row, column, filter, lane] with the gradient before any pooling."""
+    gradients, winners = batch.gradients[block], batch.winners[block]
+    has_sample = load(LANE_NUMBERS, 0, LANES) < samples - block * LANES
     pools, columns = layer.kind == CONVOLUTION, layer.columns
     right = len(_FILTERS) * LANES
     down = 2 * columns * right
@@ -46,9 +50,7 @@ def _spread(layer: Any, batch: Batch, block: int, filters: range, rows: range, b
         at = (number - filters.start) * LANES
         for _ in rows:
             for _ in range(columns):
-                pull = load(gradients, source, LANES)
-                if layer.rectifies:
-                    pull = where(load(values, source, LANES) > 0, pull, 0)
+                pull = where(has_sample, load(gradients, source, LANES), 0)
                 if pools:
                     winner = from_bytes(load(winners, source, LANES))
                     for corner in range(4):
@@ -111,7 +113,7 @@ def to_weights(layer: Any, batch: Batch, samples: int, scratch: Scratch, sums: n
             bottom = min(top + height, layer.rows)
             for first in range(0, layer.filters, len(_FILTERS)):
                 filters = range(first, min(first + len(_FILTERS), layer.filters))
-                _spread(layer, batch, block, filters, range(top, bottom), scratch.scales)
+                _spread(layer, batch, block, samples, filters, range(top, bottom), scratch.scales)
                 _add_band(layer, filters, range(window * top, window * bottom), columns, scratch, sums)
                 if layer.bias != NO_BIAS:
                     _add_to_bias(layer, filters, window * (bottom - top) * columns, scratch.scales, sums)
