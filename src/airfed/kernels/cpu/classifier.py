@@ -15,7 +15,7 @@ from airfed.kernels.cpu import (
 from airfed.kernels.cpu.lanes import give, take, to_lanes, whole_vectors
 from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, TURNED, UNPOOLED, Batch, Scratch
 from airfed.kernels.cpu.tiles import EACH_LANE, LANES, items_at
-from airfed.kernels.cpu.vectors import bare_inline, bare_leaf, bare_part, load, store
+from airfed.kernels.cpu.vectors import bare_inline, bare_leaf, bare_part, load, pasted, store
 
 PASS = 64
 """Samples in one pass. A larger batch takes several, so the memory does not grow with it."""
@@ -60,7 +60,7 @@ def _mask(layer: Any, masks: np.ndarray, values: np.ndarray, samples: int) -> No
                 store(values, at, load(values, at, LANES) * factor)
 
 
-@bare_part
+@pasted
 def _forward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scratch, drops: bool) -> None:
     for layer in layers:
         if layer.is_minimal and layer.kind != TURNED:
@@ -75,7 +75,7 @@ def _forward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scr
             _mask(layer, batch.values, batch.values, samples)
 
 
-@bare_inline
+@pasted
 def _to_inputs(layer: Any, before: Any, weights: Any, batch: Batch, samples: int, scratch: Scratch) -> None:
     if layer.kind == DROPOUT:
         _mask(layer, batch.values, batch.gradients, samples)
@@ -89,7 +89,7 @@ def _to_inputs(layer: Any, before: Any, weights: Any, batch: Batch, samples: int
         unpooled_convolution.to_inputs(layer, before, weights, batch, samples, scratch)
 
 
-@bare_part
+@pasted
 def _backward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scratch, sums: Any) -> None:
     """Each layer reads its weights before it adds to `sums`, so these may be the weights themselves."""
     for number in range(len(layers) - 1, -1, -1):

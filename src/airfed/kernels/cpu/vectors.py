@@ -22,6 +22,8 @@ _BARE = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 bare_leaf = njit(cache=True, nogil=True, **_BARE)
 bare_part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_BARE)
 bare_inline = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_BARE)
+pasted = njit(inline="always")
+"""For what calls large parts. Compiled by itself, it would have all of them optimised once more."""
 
 
 class Vector(types.Type):

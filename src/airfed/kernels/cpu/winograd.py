@@ -22,7 +22,7 @@ from airfed.kernels.cpu.convolution import (
 from airfed.kernels.cpu.lanes import whole_vectors
 from airfed.kernels.cpu.layers import CONVOLUTION, Batch, Scratch
 from airfed.kernels.cpu.tiles import LANES, add_outer, items_at, store_tile, times, vectors_at, zero_tile
-from airfed.kernels.cpu.vectors import bare_inline, bare_part, from_bytes, load, store, where
+from airfed.kernels.cpu.vectors import bare_inline, bare_part, from_bytes, load, pasted, store, where
 
 _SPOTS = 16
 _GROUP = len(FOUR) * LANES
@@ -166,7 +166,7 @@ def _convolve_frame(
             first += count
 
 
-@bare_part
+@pasted
 def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch: Scratch) -> None:
     _transform_kernels(
         layer, weights, layer.weight, (9 * layer.channels, np.intp(9), np.intp(1)), scratch.patches
