@@ -122,7 +122,7 @@ def report_files(folder="results/tiny"):
         lambda cli, tiny: Path("results/tiny/metrics.csv").write_text("mine"),
         lambda cli, tiny: cli("report", "results/tiny", "--target", "0.1"),
         lambda cli, tiny: airfed.run(tiny, {"seed": 1}),
-        lambda cli, tiny: tiny.write_text(tiny.read_text() + '[figures.mine]\ny = "snr_db"'),
+        lambda cli, tiny: tiny.write_text(tiny.read_text() + '[[figure]]\nname = "mine"\ny = "snr_db"'),
     ],
     ids=["removed", "edited", "other target", "other run", "other figure"],
 )
@@ -140,7 +140,7 @@ def test_the_report_is_drawn_again_only_after_a_change(cli, tiny, change):
 
 
 def test_painters_draw_the_report_that_one_process_draws_and_end_with_the_command(tiny):
-    tiny.write_text(tiny.read_text() + '[figures.mine]\ny = "nothing"')
+    tiny.write_text(tiny.read_text() + '[[figure]]\nname = "mine"\ny = "nothing"')
     command = [sys.executable, "-m", "airfed", "run", tiny]
 
     # A painter that lived on would keep the pipes open.

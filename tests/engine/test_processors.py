@@ -98,5 +98,8 @@ def test_the_arithmetic_is_set_for_a_run_and_then_given_back(tf32):
 
     with gpu_arithmetic(tf32=tf32):
         assert settings() == (tf32, "tf32" if tf32 else "ieee", True)
+        # Models and compilers read the older switches, which raise if they disagree with the newer ones.
+        assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == tf32
 
     assert settings() == before
+    assert (torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()) == (True, "highest")

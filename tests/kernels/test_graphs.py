@@ -27,6 +27,7 @@ def fresh_start(monkeypatch):
     monkeypatch.setenv("AIRFED_BACKEND", "torch")
     monkeypatch.setattr(graphs, "CAPTURES", {})
     monkeypatch.setattr(graphs, "_kept", collections.OrderedDict())
+    monkeypatch.setattr(graphs, "_recent", collections.deque(maxlen=4))
     monkeypatch.setattr(graphs, "_refused", set())
     yield
     choice._backend.cache_clear()

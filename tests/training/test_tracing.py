@@ -72,7 +72,29 @@ def result_unused(m, x):
     return m.head(x)
 
 
+class WithClosure(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.out = nn.Linear(128, 10)
+        self.drop = lambda x: F.dropout(x, 0.5, self.training)
+
+    def forward(self, x):
+        return self.out(self.drop(x.flatten(1)))
+
+
+class Built:
+    """As a user's class is built: anew each time, and left in evaluation mode."""
+
+    def __init__(self, make):
+        self.make = make
+
+    def build(self, dataset):
+        return self.make().eval()
+
+
 FUSED = {
+    "made on the spot": written(lambda m, x: m.out(nn.ReLU()(m.fc(m.features(x))))),
+    "looks at a weight": written(lambda m, x: m.usual(x if next(m.parameters()).device else None)),
     "class": written(Written.usual),
     "size": written(lambda m, x: m.head(pooled(m, x).view(x.size(0), -1))),
     "len": written(lambda m, x: m.head(pooled(m, x).contiguous().view(len(x), 27))),
@@ -147,6 +169,21 @@ def test_dropout_drops_what_the_module_itself_would_in_any_batch(backend, monkey
     assert trainer == ("grouped" if backend else "fused")
 
 
+def test_a_closure_sees_the_mode_of_the_network_that_is_traced():
+    federation = make_federation(Built(WithClosure), IMAGE, [4])
+
+    assert [layer.rate for layer in federation.trainer.stack.dropouts] == [0.5]
+
+
+def test_a_function_that_returns_one_network_again_and_again_keeps_its_weights():
+    network = nn.Sequential(*head(128))
+    before = network[1].weight.clone()
+
+    federation = make_federation(Built(lambda: network), IMAGE, [4])
+
+    assert federation.trainer.name == "fused" and network[1].weight.equal(before)
+
+
 def counting(m, x):
     m.calls += 1
     return m.usual(x.tanh() if m.calls > 50 else x)
@@ -156,6 +193,17 @@ def frozen_in_forward(m, x):
     with torch.no_grad():
         x = m.features(x)
     return m.head(x)
+
+
+def constrained(m, x):
+    for weight in m.parameters():
+        weight.data = weight.data.clamp(-50, 50)
+    return m.usual(x)
+
+
+def in_low_precision(m, x):
+    with torch.autocast("cpu"):
+        return m.usual(x)
 
 
 def hooked():
@@ -170,7 +218,10 @@ def hooked():
         (written(counting), "changes a value of its own"),
         (written(lambda m, x: m.usual(x.tanh() if m.generator.random() < 1e-9 else x)), "changes a value"),
         (written(lambda m, x: m.usual(x.tanh() if torch.rand(()) < 1e-9 else x)), "draws random numbers"),
-        (written(lambda m, x: m.head(F.dropout(m.features(x)))), "training and evaluation"),
+        (written(lambda m, x: m.head(F.dropout(m.features(x)))), "dropout on in evaluation"),
+        (written(constrained), "changes its parameters"),
+        (written(in_low_precision), "autocast"),
+        (written(lambda m, x: m.usual(x.to(x.dtype))), "`.dtype`"),
         (written(lambda m, x: m.fc(m.features(x))), "not at all"),
         (written(frozen_in_forward), "without a gradient"),
         (written(lambda m, x: m.usual(x if isinstance(x, torch.Tensor) else x.tanh())), "other numbers"),

@@ -98,9 +98,9 @@ def run(
     tf32: Tf32 = False,
 ) -> None:
     """Train every point of a sweep and write a report. Run again, it resumes."""
-    from airfed.api import refresh_report
-
     with plain_messages() as said:
+        from airfed.api import refresh_report
+
         with stdout_kept_clean():
             results = airfed.run(
                 experiment,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from airfed.store.run import Run
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+STOPPED = "Stopped. The same command goes on from what is stored."
 
 
 @contextlib.contextmanager
@@ -58,7 +59,7 @@ def plain_messages() -> Iterator[set[str]]:
             )
             raise typer.Exit(FAILED) from None
         except KeyboardInterrupt:
-            say("Stopped. The same command goes on from what is stored.")
+            say(STOPPED)
             raise typer.Exit(INTERRUPTED) from None
 
 

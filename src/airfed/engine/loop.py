@@ -51,7 +51,7 @@ class Trained:
 
 
 Evaluation = Callable[[int, Tensor], Mapping[str, Any]]
-"""Gets a round's number and parameters, and returns figures to be read with the round's own."""
+"""Gets a round's number and parameters, and returns numbers to be read with the round's own."""
 
 
 def train(
@@ -82,11 +82,11 @@ def train(
 
         # The one place in a round where the host waits for a GPU.
         own = {"loss": loss, "peak": params.abs().max(), "evaluation": dict(evaluation(index + 1, params))}
-        figures = read(own | unread.figures)
-        delivery = unread.settled(figures)
-        is_finite = math.isfinite(figures["peak"])
+        numbers = read(own | unread.numbers)
+        delivery = unread.settled(numbers)
+        is_finite = math.isfinite(numbers["peak"])
         yield Trained(
-            index + 1, params, delivery, figures["loss"], watch.seconds, is_finite, figures["evaluation"]
+            index + 1, params, delivery, numbers["loss"], watch.seconds, is_finite, numbers["evaluation"]
         )
 
 

@@ -36,7 +36,7 @@ def resident(array: np.ndarray, dtype: torch.dtype | None, device: torch.device)
         return torch.from_numpy(np.ascontiguousarray(array)).to(device, dtype)
 
 
-def read(figures: Mapping[str, Any]) -> dict[str, Any]:
+def read(tables: Mapping[str, Any]) -> dict[str, Any]:
     """Turn the tensors in nested dictionaries into numbers and arrays, with one transfer for all."""
     import torch
 
@@ -53,7 +53,7 @@ def read(figures: Mapping[str, Any]) -> dict[str, Any]:
                 homes.append((copy, name))
         return copy
 
-    result = copied(figures)
+    result = copied(tables)
     for (table, name), tensor in zip(homes, _on_host(tensors), strict=True):
         table[name] = tensor.numpy() if tensor.ndim else tensor.item()
     return result
@@ -111,15 +111,21 @@ def gpu_arithmetic(*, tf32: bool) -> Iterator[None]:
     """Left alone, a GPU rounds to ten bits in convolutions, and sums in any order."""
     import torch
 
+    matmul: Any = torch.backends.cuda.matmul
     cudnn: Any = torch.backends.cudnn
-    precision = "tf32" if tf32 else "ieee"
-    wanted = [
-        (part, "fp32_precision", precision) for part in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
-    ]
     with contextlib.ExitStack() as restore:
-        for owner, name, value in [*wanted, (cudnn, "deterministic", True), (cudnn, "benchmark", False)]:
-            restore.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+        for part in (matmul, cudnn.conv, cudnn.rnn):
+            restore.callback(setattr, part, "fp32_precision", part.fp32_precision)
+        # The older switches set the newer ones too. If only those were set, reading these would raise.
+        restore.callback(setattr, matmul, "allow_tf32", allows_tf32())
+        restore.callback(setattr, cudnn, "allow_tf32", cudnn.conv.fp32_precision == "tf32")
+        matmul.allow_tf32 = cudnn.allow_tf32 = tf32
+        # Without it, "no TF32" would only mean "as PyTorch's overall setting says".
+        for part in (matmul, cudnn.conv, cudnn.rnn):
+            part.fp32_precision = "tf32" if tf32 else "ieee"
+        for name, value in (("deterministic", True), ("benchmark", False)):
+            restore.callback(setattr, cudnn, name, getattr(cudnn, name))
+            setattr(cudnn, name, value)
         yield
 
 

@@ -31,9 +31,7 @@ def passes(check: Callable[[], None], subject: str, notes: list[str]) -> bool:
         check()
     except Exception as error:  # A compiler or a driver has no one error for what it cannot do.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        note = (
-            f"{subject} failed its first use, so plain PyTorch took its place. That is slower. Cause: {cause}"
-        )
+        note = f"{subject} failed its first use in this process. Plain PyTorch took its place. Cause: {cause}"
         if note not in notes:
             notes.append(note)
             warnings.warn(note, AirfedWarning, stacklevel=2)

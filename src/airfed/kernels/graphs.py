@@ -1,7 +1,9 @@
 """Work that a GPU does again and again, launched as one CUDA graph."""
 
 import collections
-from collections.abc import Callable, Hashable, Sequence
+import contextlib
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -19,6 +21,19 @@ _TOLERANCE = 1e-3
 """Both launch the same kernels, but a few of PyTorch's add in any order."""
 
 
+@contextlib.contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Work that reads a value must fail before its capture, whose failure can break the generator."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+
+
 def capture_on_gpu(work: Work, inputs: Sequence[Tensor]) -> Replay:
     """Return what does the work again, on whatever `inputs` hold by then."""
     stream = torch.cuda.Stream()
@@ -26,7 +41,8 @@ def capture_on_gpu(work: Work, inputs: Sequence[Tensor]) -> Replay:
     # The outer context gives the stream back even if the capture fails.
     with torch.cuda.stream(stream):
         # The libraries set up their workspaces for each stream, which they may not do within a capture.
-        work(*inputs)
+        with _refusing_to_wait():
+            work(*inputs)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             outputs = work(*inputs)
@@ -60,8 +76,10 @@ class _Graph:
         return [output.clone() for output in self._replay()]
 
 
-_kept: collections.OrderedDict[Hashable, Work | None] = collections.OrderedDict()
-"""None for work that has come only once. It outlives a run, so the runs of a sweep share their graph."""
+_kept: collections.OrderedDict[Hashable, _Graph] = collections.OrderedDict()
+"""They outlive a run, so the runs of a sweep share their graph."""
+_recent: collections.deque[int] = collections.deque(maxlen=_MOST_GRAPHS)
+"""The work that was last done without one. Only what comes again soon is worth a capture."""
 _refused: set[int] = set()
 
 
@@ -76,14 +94,11 @@ def repeated(key: Hashable, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
         return work(*inputs)
     backend = backend_for(device)
     whole_key = key, backend, allows_tf32(), tuple((one.shape, one.dtype) for one in inputs)
-    has_come_before = whole_key in _kept
-    graph = _kept.pop(whole_key, None)
-    _kept[whole_key] = graph
-    while len(_kept) > _MOST_GRAPHS:
-        _kept.popitem(last=False)
-    if graph:
-        return graph(*inputs)
-
+    if whole_key in _kept:
+        _kept.move_to_end(whole_key)
+        return _kept[whole_key](*inputs)
+    has_come_before = hash(whole_key) in _recent
+    _recent.append(hash(whole_key))
     outputs = work(*inputs)
 
     def capture_and_check() -> None:
@@ -91,6 +106,8 @@ def repeated(key: Hashable, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
         graph = _Graph(work, [torch.zeros_like(one) for one in inputs])
         require_close(graph(*inputs), outputs, _TOLERANCE)
         _kept[whole_key] = graph
+        if len(_kept) > _MOST_GRAPHS:
+            _kept.popitem(last=False)
 
     # A run that has diverged can check nothing.
     can_check = has_come_before and all(output.isfinite().all() for output in outputs)

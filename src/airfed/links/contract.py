@@ -34,7 +34,7 @@ def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delive
 
 
 def carry_unread(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Unread:
-    """As `carry`, but a built-in link leaves its figures for the caller to read."""
+    """As `carry`, but a built-in link leaves its numbers for the caller to read."""
     if not isinstance(link, Plugin):
         round_ = DeferredRound(**vars(round_))
     delivery = carry(link, updates, weights, round_)

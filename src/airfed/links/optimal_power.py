@@ -15,7 +15,7 @@ from jaxtyping import Float
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import Rival, Threshold
-from airfed.links.readings import figure
+from airfed.links.readings import scalar
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,7 +38,7 @@ class OptimalPower(Rival):
             ports, weighted / unit * reach.minimum(level).sqrt(), weights.new_ones(len(weights))
         )
         delivery = steps.receive(sent, ports.peak != 0, level.sqrt() / unit)
-        metrics = {**delivery.metrics, "outage": figure(self._outage(reach, level), round_)}
+        metrics = {**delivery.metrics, "outage": scalar(self._outage(reach, level), round_)}
         return replace(delivery, update=delivery.update.to(updates), metrics=metrics)
 
     def _outage(self, reach: Float[Tensor, "device slot"], level: Float[Tensor, " slot"]) -> Tensor:

@@ -1,4 +1,4 @@
-"""A link's figures, left as tensors so that the loop can read all of a round's at once.
+"""A link's numbers, left as tensors so that the loop can read all of a round's at once.
 
 Each reading makes a GPU wait. The user's own link, and whoever calls a link directly, gets plain numbers.
 """
@@ -15,7 +15,7 @@ from airfed.links.base import Delivery, Round
 if TYPE_CHECKING:
     from torch import Tensor
 
-Figure = Any
+Scalar = Any
 """A float or, in a `DeferredRound`, a tensor of one number."""
 
 
@@ -32,18 +32,18 @@ class Unread(Delivery):
     """Notes, each with the condition on which it holds."""
 
     @property
-    def figures(self) -> dict[str, Any]:
+    def numbers(self) -> dict[str, Any]:
         return {"arrived": self.arrived, "metrics": dict(self.metrics), "alerts": dict(self.alerts)}
 
-    def settled(self, figures: Mapping[str, Any]) -> Delivery:
-        """Return the delivery, given its `figures` as they were read."""
-        notes = (*self.notes, *(note for note, holds in figures["alerts"].items() if holds))
-        return Delivery(self.update, figures["arrived"], figures["metrics"], self.memory, notes)
+    def settled(self, numbers: Mapping[str, Any]) -> Delivery:
+        """Return the delivery, given its `numbers` as they were read."""
+        notes = (*self.notes, *(note for note, holds in numbers["alerts"].items() if holds))
+        return Delivery(self.update, numbers["arrived"], numbers["metrics"], self.memory, notes)
 
 
-def figure(value: Tensor, round_: Round) -> Figure:
+def scalar(value: Tensor, round_: Round) -> Scalar:
     return value if isinstance(round_, DeferredRound) else float(value)
 
 
 def hand_over(delivery: Unread, round_: Round) -> Delivery:
-    return delivery if isinstance(round_, DeferredRound) else delivery.settled(read(delivery.figures))
+    return delivery if isinstance(round_, DeferredRound) else delivery.settled(read(delivery.numbers))

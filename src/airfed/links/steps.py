@@ -20,7 +20,7 @@ from airfed.kernels.choice import HOST, backend_for
 from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
-from airfed.links.readings import Figure, Unread, figure, hand_over
+from airfed.links.readings import Scalar, Unread, hand_over, scalar
 from airfed.links.step_streams import for_step
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
@@ -47,15 +47,15 @@ class Ports:
 
     link: RadioLink
     round_: Round
-    peak: Figure
+    peak: Scalar
     """β, the largest magnitude among the values to send; FAir-FL, eq. (15)."""
     power: Float[Tensor, "device slot"]
     """|ĥ|² before path loss. A slot is one subcarrier of one symbol, and carries one parameter."""
     path_gain: Float[Tensor, " device"]
     mismatch: Complex[Tensor, "device slot"] | None
     """h/ĥ, if the knowledge is imperfect."""
-    robust_share: Figure
-    silenced_share: Figure
+    robust_share: Scalar
+    silenced_share: Scalar
 
     @property
     def keep(self) -> Bool[Tensor, "device slot"]:
@@ -78,7 +78,7 @@ class Superposition:
     """S, with the path loss."""
     load: Float[Tensor, "symbol device"]
     """‖x‖² [W]; eq. (19)."""
-    truncated_share: Figure
+    truncated_share: Scalar
 
 
 def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: Round) -> Ports:
@@ -88,7 +88,7 @@ def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: 
 
 
 def sounding_of(
-    link: RadioLink, round_: Round, peak: Figure, backend: Backend = HOST
+    link: RadioLink, round_: Round, peak: Scalar, backend: Backend = HOST
 ) -> tuple[Sounding, Chunk]:
     """Return how the devices find their ports in a round, and the address of its fading."""
     if not (isinstance(link.channel, Fading) and PORT_RULES.is_built_in(link.port_rule)):
@@ -112,12 +112,12 @@ def sound(link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""]) -
     return Ports(
         link,
         round_,
-        figure(peak, round_),
+        scalar(peak, round_),
         power=place(found.power),
         path_gain=place(np.ones(len(round_.devices)) if gains is None else gains),
         mismatch=None if found.mismatch is None else place(found.mismatch),
-        robust_share=figure(place(found.robust).double().mean(), round_),
-        silenced_share=figure(place(found.silenced).double().mean(), round_),
+        robust_share=scalar(place(found.robust).double().mean(), round_),
+        silenced_share=scalar(place(found.silenced).double().mean(), round_),
     )
 
 
@@ -141,7 +141,7 @@ def superpose(
         # Only the real part meets the real updates.
         distortion = weights @ (values * ports.keep * (ports.mismatch.real - 1)).double()
     cost, load = found.cost / ports.path_gain, found.load / ports.path_gain
-    truncated_share = figure(1 - found.sent / values.numel(), ports.round_)
+    truncated_share = scalar(1 - found.sent / values.numel(), ports.round_)
     return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share)
 
 

@@ -1,5 +1,6 @@
 """The one place that picks how a run's devices are trained."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from torch import nn
 
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Shares
-from airfed.kernels.choice import HOST, backend_for
+from airfed.kernels.choice import HOST, backend_for, wants_plain
+from airfed.kernels.graphs import can_capture
 from airfed.training.grouped import Grouped
 from airfed.training.layers import Activation, Convolution, Dropout, Pooling, Reshape
 from airfed.training.models import Linear, Model, input_type
@@ -19,13 +21,14 @@ from airfed.training.rewriting import require_equal, rewritten
 from airfed.training.settings import Training
 from airfed.training.stack import Stack
 from airfed.training.steps import Feed, as_vector, trained_parameters
-from airfed.training.tracing import trace
+from airfed.training.tracing import is_static, trace
 from airfed.training.trainer import Trainer
 
 _MOST_GRAM_VALUES = 10**6
 """A Gram matrix for each device pays only while all of them are small."""
 _MOST_FUSED_ACTIVATIONS = 400_000
 """Each takes some 800 bytes on each thread."""
+_FUSED_FORMS = "they take ReLU after a convolution or a linear layer, and 2×2 max pooling next to such a ReLU"
 
 
 class Pick(NamedTuple):
@@ -51,23 +54,31 @@ def choose_trainer(
         with seeded(int(streams.generator("weights").integers(2**63))):
             return model.build(dataset)
 
+    def build_spare() -> nn.Module:
+        """The user's function may give the same weights again, which a check must not change."""
+        spare = build()
+        is_shared = set(map(id, spare.parameters())) & set(map(id, network.parameters()))
+        return copy.deepcopy(spare) if is_shared else spare
+
     network = build()
     feed = Feed.of(dataset, shares, input_type(network, dataset), device)
     backend = backend_for(device)
     threads = backend.threads(threads)
     classifies = bool(dataset.classes)
     try:
-        traced = trace(network, dataset.input_shape, training.batch(max(map(len, shares))))
+        spare = build_spare()
+        traced = trace(spare, dataset.input_shape, training.batch(max(map(len, shares))))
         stack = rewritten(traced, classifies=classifies)
-        require_equal(stack, network, classifies=classifies)
+        require_equal(stack, spare, classifies=classifies)
     except Obstacle as obstacle:
         copies = [network, *(build() for _ in range(min(threads, len(shares)) - 1))]
-        return Pick(OneByOne(copies, feed), f"The model {obstacle}.")
+        may_capture = can_capture(device) and is_static(build_spare())
+        return Pick(OneByOne(copies, feed, may_capture=may_capture), f"The model {obstacle}.")
 
     params = as_vector(trained_parameters(network)).to(device)
     grouped = Grouped(stack, params, feed, backend, threads)
     if backend is not HOST:
-        return Pick(grouped)
+        return Pick(grouped, "AIRFED_BACKEND asks for plain PyTorch." if wants_plain() else None)
     if reason := _not_for_our_kernels(stack, classifies=classifies):
         return Pick(grouped, reason)
     from airfed.training.fused import Fused
@@ -83,7 +94,7 @@ def _not_for_our_kernels(stack: Stack, *, classifies: bool) -> str | None:
             return "The model has a convolution with a stride, a dilation, or an unusual kernel or padding."
         if isinstance(layer, Activation | Pooling):
             name = layer.function.__name__.removeprefix("_apply_")
-            return f"The model uses `{name}` where the fused kernels cannot."
+            return f"The model uses `{name}` where the fused kernels cannot: {_FUSED_FORMS}."
     if sum(map(math.prod, stack.shapes)) > _MOST_FUSED_ACTIVATIONS:
         return f"The model makes more than {_MOST_FUSED_ACTIVATIONS:,} activations of one sample."
     *_, last = (layer for layer in stack.layers if not isinstance(layer, Reshape))

@@ -13,7 +13,7 @@ from airfed.kernels.devices import read, upload
 from airfed.training.choice import choose_trainer
 from airfed.training.models import Model
 from airfed.training.settings import Training
-from airfed.training.trainer import Assignment, Figure
+from airfed.training.trainer import Assignment, Scalar
 
 
 class Federation:
@@ -53,7 +53,7 @@ class Federation:
         index: int,
         devices: Int[np.ndarray, " device"],
         scale: float = 1,
-    ) -> tuple[Float[Tensor, "device param"], Figure]:
+    ) -> tuple[Float[Tensor, "device param"], Scalar]:
         """Return the updates Δ_m of round `index`, and their mean loss. `scale` is the schedule's."""
         rate = scale * float(self.training.learning_rate)
         streams = self.streams.at("batches", index)

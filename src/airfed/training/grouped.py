@@ -17,8 +17,8 @@ from airfed.training.stack import Stack
 from airfed.training.steps import Feed, Sgd, Table, side_by_side
 from airfed.training.trainer import Assignment
 
-GROUP_ACTIVATIONS = 1_200_000
-"""Activations in a group's widest layer: enough to fill the vector lanes, few enough for the cache."""
+GROUP_VALUES = 1_200_000
+"""In a group's widest layer, or in its weights: enough to fill the vector lanes, few enough for the cache."""
 PASS_ACTIVATIONS = 2**21
 """Activations in one pass. Larger batches are cut up, which bounds the memory."""
 LEG_STEPS = 64
@@ -56,7 +56,8 @@ class Grouped:
         return updates, torch.cat(losses) @ assignment.weights
 
     def _group_size(self, devices: int, largest_batch: int) -> int:
-        size = self.backend.room * GROUP_ACTIVATIONS // (largest_batch * self.stack.widest)
+        values = max(largest_batch * self.stack.widest, len(self.initial_params))
+        size = self.backend.room * GROUP_VALUES // values
         groups = math.ceil(devices / max(1, size))
         return math.ceil(devices / groups)
 

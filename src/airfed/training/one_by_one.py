@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from airfed.core.streams import Streams, seeded
 from airfed.kernels.devices import generator_state, upload
-from airfed.kernels.graphs import Work, can_capture, repeated
+from airfed.kernels.graphs import Work, repeated
 from airfed.training.grouped import LEG_STEPS
 from airfed.training.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
-from airfed.training.tracing import is_static
 from airfed.training.trainer import Assignment
 
 _EVALUATION_BATCH = 250
@@ -30,9 +29,9 @@ class OneByOne:
 
     name = "one-by-one"
 
-    def __init__(self, copies: list[nn.Module], feed: Feed) -> None:
+    def __init__(self, copies: list[nn.Module], feed: Feed, *, may_capture: bool) -> None:
         self.device = feed.train.inputs.device
-        self._is_static = can_capture(self.device) and is_static(copies[0])
+        self._may_capture = may_capture
         self.copies = [network.to(self.device) for network in copies]
         self.feed = feed
         self.initial_params = as_vector(trained_parameters(copies[0]))
@@ -48,8 +47,8 @@ class OneByOne:
     def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
         batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
         sizes = [tuple(map(len, own)) for own in batches]
-        # One graph must serve all devices, and no graph can take a new seed.
-        suits_a_graph = self._is_static and len(set(sizes)) == 1 and len(sizes[0]) <= LEG_STEPS
+        # One graph must serve all devices.
+        suits_a_graph = self._may_capture and len(set(sizes)) == 1 and len(sizes[0]) <= LEG_STEPS
         updates = params.new_empty(len(batches), len(params))
         losses = params.new_empty(len(batches), dtype=torch.float64)
         rate = params.new_full((), assignment.rate)
@@ -57,6 +56,7 @@ class OneByOne:
         def train_device(network: nn.Module, row: int) -> dict[str, Tensor]:
             work: Work = functools.partial(self._descend, network, assignment.sgd, sizes[row])
             samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
+            # No graph can take a new seed. The first device of a run shows whether the network needs one.
             if suits_a_graph and self._draws is False:
                 work = functools.partial(repeated, (network, sizes[row]), work)
             updates[row], losses[row], *buffers = work(params, rate, samples, *self.buffers.values())

@@ -1,7 +1,6 @@
 """Turning a traced stack into an equal one that our kernels can take, and holding that to the module."""
 
-import copy
-import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -49,8 +48,10 @@ def _reordered(layers: list[Layer]) -> list[Layer]:
     """Move each pooling, and then each ReLU, as far to the front as it commutes."""
     ordered: list[Layer] = []
     for layer in layers:
-        passed = list(itertools.takewhile(lambda before: _commutes(before, layer), reversed(ordered)))  # noqa: B023
-        ordered.insert(len(ordered) - len(passed), layer)
+        place = len(ordered)
+        while place and _commutes(ordered[place - 1], layer):
+            place -= 1
+        ordered.insert(place, layer)
     return ordered
 
 
@@ -75,27 +76,28 @@ def _fused(layers: list[Layer]) -> list[Layer]:
 
 
 def require_equal(stack: Stack, network: nn.Module, *, classifies: bool) -> None:
-    """Compare the outputs and the gradients of a training pass, dropout included, in float64."""
+    """Compare the outputs and the gradients in float64, in both modes. This changes the network."""
+
+    def signature(outputs: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        outputs = outputs.log_softmax(-1) if classifies else outputs
+        gradients = torch.autograd.grad(outputs.sin().sum(), parameters)
+        return as_vector([outputs, *gradients])
+
     with seeded(0), torch.enable_grad():
         inputs = torch.randn(_TRIAL_SAMPLES, *stack.input_shape, dtype=torch.float64)
-        twin = copy.deepcopy(network).double().train()
-        weights = list(twin.parameters())
+        weights = list(network.double().parameters())
         for weight in weights:
             # Weights that begin at zero would hide a difference.
             weight.detach().add_(torch.randn_like(weight), alpha=weight[0].numel() ** -0.5)
         params = as_vector(weights)[None].requires_grad_()
+        drawn = stack.draw_masks(_TRIAL_SAMPLES, torch.default_generator.clone_state(), torch.float64)
 
-        def signature(outputs: Tensor, parameters: list[Tensor]) -> Tensor:
-            outputs = outputs.log_softmax(-1) if classifies else outputs
-            gradients = torch.autograd.grad(outputs.sin().sum(), parameters)
-            return as_vector([outputs, *gradients])
-
-        masks = stack.draw_masks(_TRIAL_SAMPLES, torch.default_generator.clone_state(), torch.float64)
-        found = signature(stack(params, inputs[None], REFERENCE, [mask[None] for mask in masks]), [params])
-        try:
-            expected = signature(twin(inputs), list(weights))
-        except Exception as error:  # The user's code may fail in any way.
-            cause = str(error).partition("\n")[0]
-            raise Obstacle(f"cannot be checked against its trace ({cause})") from error
-    if found.shape != expected.shape or not (found - expected).norm() <= _TOLERANCE * expected.norm():
-        raise Obstacle("gives other numbers than its trace")
+        for masks in ([mask[None] for mask in drawn], None):
+            found = signature(stack(params, inputs[None], REFERENCE, masks), [params])
+            try:
+                expected = signature(network.train(masks is not None)(inputs.clone()), weights)
+            except Exception as error:  # The user's code may fail in any way.
+                cause = str(error).partition("\n")[0]
+                raise Obstacle(f"cannot be checked against its trace ({cause})") from error
+            if found.shape != expected.shape or not (found - expected).norm() <= _TOLERANCE * expected.norm():
+                raise Obstacle("gives other numbers than its trace")

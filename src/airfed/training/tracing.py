@@ -1,7 +1,6 @@
 """Reading a module as a plain chain of layers, by running it on stand-ins for tensors (torch.fx)."""
 
 import contextlib
-import copy
 import pickle
 import random
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from airfed.core.streams import seeded
 from airfed.plugins.naming import fingerprint
@@ -23,17 +24,23 @@ _OTHER_BATCHES = (1, 100_003)
 
 
 def trace(network: nn.Module, input_shape: Shape, batch: int) -> Stack:
-    """Return the layers that `network` applies in training, or raise an `Obstacle`."""
+    """Return the layers that `network` applies in training, or raise an `Obstacle`.
+
+    Give it a network of its own. A copy would not do, since its closures belong to the original.
+    """
     _require_no_hooks(network)
     slots = _slots(network)
-    with _watched_copy(network) as twin:
+    with _watched(network):
 
         def layers_at(size: int, *, training: bool) -> list[Layer]:
-            return _Tracer(slots).layers_of(twin.train(training), (size, *input_shape))
+            return _Tracer(slots).layers_of(network.train(training), (size, *input_shape))
 
         layers = layers_at(batch, training=True)
         without_dropout = [layer for layer in layers if not isinstance(layer, Dropout)]
-        if layers_at(batch, training=False) != without_dropout:
+        in_evaluation = layers_at(batch, training=False)
+        if any(isinstance(layer, Dropout) for layer in in_evaluation):
+            raise Obstacle("keeps its dropout on in evaluation, as `F.dropout` does without `training`")
+        if in_evaluation != without_dropout:
             raise Obstacle("differs between training and evaluation in more than its dropout")
         for size in _OTHER_BATCHES:
             if layers_at(size, training=True) != layers or layers_at(size, training=False) != without_dropout:
@@ -50,8 +57,8 @@ def is_static(network: nn.Module) -> bool:
     """Tell whether every training pass makes the same calls to PyTorch, and does nothing else."""
     try:
         _require_no_hooks(network)
-        with _watched_copy(network) as twin:
-            fx.Tracer().trace(nn.Sequential(twin).train())
+        with _watched(network):
+            fx.Tracer().trace(nn.Sequential(network).train())
     except Obstacle:
         return False
     return True
@@ -61,10 +68,9 @@ def _require_no_hooks(network: nn.Module) -> None:
     on_layers = any(getattr(part, hooks) for part in network.modules() for hooks in _HOOKS)
     on_all_modules = any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS)
     if on_layers or on_all_modules or any(weight._backward_hooks for weight in network.parameters()):
-        raise Obstacle("has hooks")
+        raise Obstacle("has hooks, of its own or from a tool such as `weight_norm`")
     if any("forward" in vars(part) for part in network.modules()):
-        # The new one may still belong to the original in a copy.
-        raise Obstacle("has had a `forward` replaced")
+        raise Obstacle("has a `forward` that was replaced or compiled")
 
 
 def _slots(network: nn.Module) -> dict[str, Slot]:
@@ -87,22 +93,35 @@ def _slots(network: nn.Module) -> dict[str, Slot]:
     return slots
 
 
+class _ParameterGuard(TorchFunctionMode):
+    """A trace records nothing of what is done with the real parameters, as `self.parameters()` gives them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = list(tree_leaves((args, kwargs)))
+        is_traced = any(isinstance(one, fx.Proxy) for one in given)
+        attribute = getattr(getattr(func, "__self__", None), "__name__", None)
+        only_looks = attribute in ("device", "dtype", "shape", "ndim", "requires_grad")
+        if any(isinstance(one, nn.Parameter) for one in given) and not (is_traced or only_looks):
+            raise Obstacle("reads or changes its parameters outside its layers")
+        return func(*args, **(kwargs or {}))
+
+
 @contextlib.contextmanager
-def _watched_copy(network: nn.Module) -> Iterator[nn.Module]:
-    """Yield a copy to trace. Whatever Python draws or remembers is an obstacle: a trace would freeze it."""
+def _watched(network: nn.Module) -> Iterator[None]:
+    """Trace in here. Whatever Python draws or remembers is an obstacle: a trace would freeze it."""
 
     def generators() -> bytes:
         return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
 
     try:
-        twin = copy.deepcopy(network).train()
-        state = fingerprint(twin)
+        state = fingerprint(network.train())
         with seeded(0), torch.enable_grad():
             undrawn = generators()
-            yield twin
+            with _ParameterGuard():
+                yield
             if generators() != undrawn:
                 raise Obstacle("draws random numbers other than dropout's")
-        if fingerprint(twin.train()) != state:
+        if fingerprint(network.train()) != state:
             raise Obstacle("changes a value of its own while it runs")
     except Obstacle:
         raise
@@ -147,8 +166,9 @@ class _Tracer(fx.Tracer):
         self._require_chain(output)
         return self._layers
 
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return False
+    def call_module(self, m: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
+        """Go into every module, even one that is made on the spot."""
+        return forward(*args, **kwargs)
 
     def create_arg(self, a: Any) -> Any:
         return super().create_arg(a.item() if isinstance(a, np.generic) else a)
@@ -165,17 +185,19 @@ class _Tracer(fx.Tracer):
         return stand_in
 
     def _read(self, call: fx.Node) -> None:
-        name = getattr(call.target, "__name__", call.target)
+        name = f".{call.args[1]}" if call.target is getattr else getattr(call.target, "__name__", call.target)
         if call.target not in READERS:
             raise Obstacle(f"uses `{name}`")
         if not torch.is_grad_enabled():
             raise Obstacle("has a part without a gradient, or with one of its own")
+        if any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
+            raise Obstacle("uses autocast")
         self._require_chain(call)
         arguments, keywords = fx.map_arg((call.args[1:], call.kwargs), self._argument)
         try:
             layer = READERS[call.target](self._shape, *arguments, **keywords)
         except TypeError as error:
-            raise Obstacle(f"uses `{name}` with unusual arguments") from error
+            raise Obstacle(f"uses `{name}` in a form that is not recognised") from error
         if layer:
             self._layers.append(layer)
             self._shape = (self._shape[0], *shape_after(layer, self._shape[1:]))

@@ -13,7 +13,7 @@ from airfed.data.dataset import Shares
 from airfed.training.settings import Training
 from airfed.training.steps import Sgd
 
-Figure = float | Tensor
+Scalar = float | Tensor
 """One number. It may still lie on a GPU, which would wait if it were read."""
 
 
@@ -51,13 +51,13 @@ class Trainer(Protocol):
 
     def train(
         self, params: Float[Tensor, " param"], assignment: Assignment
-    ) -> tuple[Float[Tensor, "device param"], Figure]:
+    ) -> tuple[Float[Tensor, "device param"], Scalar]:
         """Return the updates Δ_m, and the mean of the devices' losses."""
 
     def merge_buffers(self, sizes: Callable[[], Float[Tensor, " device"]]) -> None:
         """Average what is not trained, such as BatchNorm's statistics. A device that was lost has size 0."""
 
-    def evaluate(self, params: Float[Tensor, " param"]) -> Mapping[str, Figure]:
+    def evaluate(self, params: Float[Tensor, " param"]) -> Mapping[str, Scalar]:
         """Return the accuracy and mean loss on the test set, or without one the training set's `loss`."""
 
     def state(self, params: Float[Tensor, " param"]) -> dict[str, Tensor]:
