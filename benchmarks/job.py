@@ -40,7 +40,8 @@ class Job:
     def network(self):
         """Return the network with airfed's initial weights, in the layout that PyTorch is fastest with."""
         with seeded(int(Streams(0).generator("weights").integers(2**63))):
-            return self.experiment.model.build(self.dataset).to(memory_format=torch.channels_last)
+            network = self.experiment.model.build(self.dataset)
+        return network.train().to(memory_format=torch.channels_last)
 
     def accuracy(self, network):
         network.cpu().eval()

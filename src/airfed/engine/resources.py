@@ -12,7 +12,7 @@ from airfed.engine.workers import LocalWorkers, Pool, ThisProcess
 from airfed.kernels.choice import wants_plain
 
 _WORKERS_PAY_FROM = 5e10
-"""The effort of about half a minute on one core. A smaller sweep would mostly wait for workers to start."""
+"""The effort of some ten seconds on one core. A smaller sweep would mostly wait for workers to start."""
 _WORKER_BYTES = 5e8
 """What a worker takes with PyTorch and Numba loaded."""
 _ESTIMATE_MARGIN = 1.5

@@ -17,7 +17,7 @@ Replay = Callable[[], Sequence[Tensor]]
 
 _MOST_GRAPHS = 4
 """Each holds the memory of its work. The oldest goes first."""
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-5
 """Both launch the same kernels, but a few of PyTorch's add in any order."""
 
 
