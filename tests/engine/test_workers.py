@@ -40,6 +40,24 @@ def choose(candidates, fate):
         os._exit(9)
     return candidates.cost.argmin(axis=2)
 """
+GROWING = """
+import os, pathlib, sys, time
+
+def choose(candidates):
+    sys.calls = getattr(sys, "calls", 0) + 1
+    if sys.calls == 12:  # In this worker's second run.
+        sys.hoard = b"x" * 400_000_000
+        time.sleep(1.1)  # Loky looks at the memory once a second.
+    pathlib.Path(f"process-{os.getpid()}").touch()
+    return candidates.cost.argmin(axis=2)
+"""
+FORGETFUL = """
+import sys
+
+def choose(candidates):
+    sys.modules["airfed.engine.workers"]._held.clear()
+    return candidates.cost.argmin(axis=2)
+"""
 COMMAND = """
 import signal, sys
 import airfed
@@ -166,6 +184,25 @@ def test_a_failed_run_or_a_dead_worker_does_not_stop_the_rest():
     assert "worker died" in dies.error
     assert "fates.py" in raises.error and 'raise KeyError("my mistake")' in raises.error
     assert numbers(once) == numbers(fine) and fine.status == "completed"
+
+
+def test_a_worker_may_grow_after_its_first_run():
+    Path("growing.py").write_text(GROWING)
+
+    runs = run(SMALL, {"link.port_rule": "growing:choose", "sweep.seed": range(8)}, workers=2).runs
+
+    assert [one.status for one in runs] == ["completed"] * 8
+    assert len(list(Path().glob("process-*"))) <= 2
+
+
+def test_a_worker_that_has_lost_its_data_is_sent_them_again():
+    Path("forgetful.py").write_text(FORGETFUL)
+
+    runs = run(SMALL, {"link.port_rule": "forgetful:choose", "sweep.seed": range(4)}, workers=2).runs
+
+    expected = run(SMALL, {"link.port_rule": "robust", "sweep.seed": range(4)}, "direct").runs
+    assert [one.status for one in runs] == ["completed"] * 4
+    assert [one.final for one in runs] == [one.final for one in expected]
 
 
 def test_a_full_disk_gets_a_message_and_loses_no_finished_run(tiny, cli, monkeypatch):

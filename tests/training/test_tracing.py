@@ -1,6 +1,8 @@
 """Whichever trainer a model gets, it trains as in PyTorch, and the run says why it got that one."""
 
+import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import airfed
-from airfed.training import layers, rewriting
+from airfed.training import layers, rewriting, tracing
 
 IMAGE = (2, 8, 8)
 
@@ -279,3 +281,17 @@ def test_the_command_and_the_report_say_what_kept_a_run_off_the_faster_trainer(t
     assert f"Trainer: one-by-one, not the fastest. {reason}" in said
     assert airfed.load_results("results/tiny").runs[0].trainer_reason == reason
     assert reason in (tiny.parent / "results/tiny/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("look", [tracing.is_static, lambda network: tracing.trace(network, IMAGE, 4)])
+def test_a_trace_holds_no_weights_until_garbage_is_collected(look):
+    network = Written(Written.usual)
+    weight = weakref.ref(network.fc.weight)
+
+    gc.disable()
+    try:
+        assert look(network)
+        del network
+        assert weight() is None
+    finally:
+        gc.enable()

@@ -6,6 +6,7 @@ loses nothing else, and it needs no shared disk.
 
 import os
 import pickle
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
@@ -92,9 +93,7 @@ class _Worker:
         # Unlike multiprocessing, loky does not run the user's script again in each worker.
         from joblib.externals.loky import ProcessPoolExecutor
 
-        self.executor = ProcessPoolExecutor(
-            1, initializer=processes.start_helper, initargs=(os.getpid(),), env=ONE_THREAD
-        )
+        self.executor = ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD)
         self.device = device
         self.work: Work | None = None
         self.future: Future[Outcome] = Future()
@@ -104,10 +103,12 @@ class _Worker:
         return not self.future.exception() and goes_on(self.future.result())
 
     def submit(self, work: Work, stretch: Stretch) -> Future[Outcome]:
+        # After an error, we cannot know what the process holds, nor that it is the same one.
+        held = None if self.work is None or self.future.exception() else self.work
         news: dict[str, Any] = {}
-        if work is not self.work:
+        if held is not work:
             news["parcel"] = work.parcel
-        if self.work is None or self.work.dataset is not work.dataset:
+        if held is None or held.dataset is not work.dataset:
             news["dataset"] = work.dataset
         with processes.deaf_to_interrupts():
             self.future = self.executor.submit(_serve, work.token, news, stretch.on(self.device))
@@ -118,6 +119,14 @@ class _Worker:
 _held: dict[str, Any] = {}
 """In a worker: what it was last sent."""
 _bench = Workbench()
+
+
+def _start(driver: int) -> None:
+    from joblib.externals.loky import process_executor
+
+    # Loky takes growth by 300 MB for a leak, and replaces the process. A larger run may need that much.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    processes.start_helper(driver)
 
 
 def _serve(token: str, news: dict[str, Any], stretch: Stretch) -> Outcome:

@@ -58,10 +58,22 @@ def is_static(network: nn.Module) -> bool:
     try:
         _require_no_hooks(network)
         with _watched(network):
-            fx.Tracer().trace(nn.Sequential(network).train())
+            _graph_of(network.train(), fx.Tracer())
     except Obstacle:
         return False
     return True
+
+
+def _graph_of(network: nn.Module, tracer: fx.Tracer) -> fx.Graph:
+    # As a child, it is called as in training: with one argument, and through `__call__`.
+    parent = nn.Sequential(network)
+    try:
+        return tracer.trace(parent)
+    finally:
+        # A trace leaves cycles of references, which would hold the weights until garbage is next collected.
+        del parent[0]
+        tracer.submodule_paths = None
+        tracer.tensor_attrs = {}
 
 
 def _require_no_hooks(network: nn.Module) -> None:
@@ -161,8 +173,7 @@ class _Tracer(fx.Tracer):
 
     def layers_of(self, network: nn.Module, shape: Shape) -> list[Layer]:
         self._shape = shape
-        # As a child, it is called as in training: with one argument, and through `__call__`.
-        *_, output = self.trace(nn.Sequential(network)).nodes
+        *_, output = _graph_of(network, self).nodes
         self._require_chain(output)
         return self._layers
 
