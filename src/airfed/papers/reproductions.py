@@ -30,7 +30,7 @@ class Study:
     """The settings that the claims are about. An empty one stands for all."""
 
 
-_MNIST = "48 runs of 100 rounds on MNIST, about 15 minutes of one core (fair-fl-3 and 4 share them)"
+_MNIST = "48 runs of 100 rounds on MNIST, about 12 minutes of one core (fair-fl-3 and 4 share them)"
 _CIFAR = "up to 18 runs of 300 rounds on CIFAR-10, about 2 hours of one core (fair-fl-5 and 6 share them)"
 _GRID = ("link.max_power", "link.channel.ports")
 _BANDS = ("link.uplink_bandwidth", "link.downlink_bandwidth")
