@@ -127,7 +127,7 @@ def with_flower(data, rounds):
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
     resources = {
         "client_resources": {"num_cpus": 1},
-        "init_args": {"num_cpus": THREADS, "include_dashboard": False},
+        "init_args": {"address": "local", "num_cpus": THREADS, "include_dashboard": False},
     }
     with no_cloud_lookup():
         run_simulation(server, app, clients, backend_config=resources)

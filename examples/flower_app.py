@@ -67,7 +67,8 @@ def simulate():
 
     resources = {
         "client_resources": {"num_cpus": 1},
-        "init_args": {"num_cpus": 2, "include_dashboard": False},
+        # Without "local", Ray would join any cluster that runs on this machine.
+        "init_args": {"address": "local", "num_cpus": 2, "include_dashboard": False},
     }
     run_simulation(server, client, CLIENTS, backend_config=resources)
     return models
