@@ -8,6 +8,7 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from support import SMALL, TINY, numbers
 
 import airfed
 from airfed.engine import cluster, driver
+from airfed.engine.workers import _Worker
 from airfed.training.federation import Federation
 
 SWEEP = {"sweep.seed": [0, 1, 2, 3], "link.port_rule": "rule:choose", "rounds": 6}
@@ -159,6 +161,19 @@ def test_ctrl_c_stops_cleanly_and_the_sweep_goes_on(sweep):
     assert process.returncode == 130
     assert "Stopped" in errors and "Traceback" not in errors
     assert all_numbers(run(sweep[0])) == sweep[1]
+
+
+def test_a_worker_killed_right_after_a_request_prints_no_traceback(monkeypatch):
+    errors = []
+    monkeypatch.setattr(threading, "excepthook", errors.append)
+    worker = _Worker("cpu")
+    worker.executor.submit(abs, 1).result()
+    time.sleep(0.05)  # Loky's thread goes back to waiting.
+
+    worker.future = worker.executor.submit(time.sleep, 5)
+    worker.kill()
+
+    assert errors == []
 
 
 def test_two_commands_on_one_folder_share_the_work(sweep):

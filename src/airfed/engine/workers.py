@@ -7,6 +7,7 @@ loses nothing else, and it needs no shared disk.
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ from airfed.store.state import Failure
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """Keeps the libraries' own thread pools from competing with the other workers."""
+_PICK_UP_SECONDS = 1
 
 
 class Pool(Protocol):
@@ -83,7 +85,7 @@ class LocalWorkers:
 
     def close(self) -> None:
         for worker in self._workers:
-            worker.executor.shutdown(kill_workers=True)
+            worker.kill()
 
 
 class _Worker:
@@ -114,6 +116,13 @@ class _Worker:
             self.future = self.executor.submit(_serve, work.token, news, stretch.on(self.device))
         self.work = work
         return self.future
+
+    def kill(self) -> None:
+        # Loky prints a traceback if it is shut down before its thread has picked up the last request.
+        deadline = time.monotonic() + _PICK_UP_SECONDS
+        while not (self.future.running() or self.future.done()) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self.executor.shutdown(kill_workers=True)
 
 
 _held: dict[str, Any] = {}
