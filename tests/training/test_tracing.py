@@ -284,7 +284,7 @@ def test_the_command_and_the_report_say_what_kept_a_run_off_the_faster_trainer(t
 
 
 @pytest.mark.parametrize("look", [tracing.is_static, lambda network: tracing.trace(network, IMAGE, 4)])
-def test_a_trace_holds_no_weights_until_garbage_is_collected(look):
+def test_a_traced_network_is_freed_without_collecting_garbage(look):
     network = Written(Written.usual)
     weight = weakref.ref(network.fc.weight)
 
