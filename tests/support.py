@@ -14,6 +14,7 @@ from airfed.core.streams import Streams
 from airfed.data.image_files import IDX_FILES
 from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
+from airfed.links.contract import carry
 
 CASES = Path(__file__).parent / "cases"
 ROOT = Path(__file__).parent.parent
@@ -25,6 +26,16 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 def make_round(devices, seed=0, threads=1):
     return Round(0, Streams(seed), np.arange(devices), threads=threads)
+
+
+def in_rounds(link, updates, weights, rounds=1, groups=None, threads=1):
+    """Return what a run with seed 0 would be delivered for the same updates in each round."""
+    deliveries = []
+    for index, devices in enumerate(groups or [range(len(updates))] * rounds):
+        memory = deliveries[-1].memory if deliveries else {}
+        round_ = Round(index, Streams(0).at("link", index), np.array(devices), memory, threads)
+        deliveries.append(carry(link, updates, weights, round_))
+    return deliveries
 
 
 def numbers(run):
@@ -146,7 +157,16 @@ def random_updates(devices, size, seed=0):
     return torch.from_numpy(rng.normal(0, 0.05, (devices, size)).astype("f4")), torch.from_numpy(weights)
 
 
-ANALOG = ["over-the-air", "tight-scaling", "broadband", "cotaf", "optimal-power", "error-feedback", "one-bit"]
+ANALOG = [
+    "over-the-air",
+    "tight-scaling",
+    "broadband",
+    "cotaf",
+    "optimal-power",
+    "error-feedback",
+    "one-bit",
+    "regularised-inversion",
+]
 
 
 def radio_link(kind, **settings):

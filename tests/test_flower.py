@@ -12,6 +12,7 @@ import airfed
 from airfed.engine import cluster
 from airfed.links.ideal import Ideal
 from airfed.papers import bundled
+from airfed.training.server import SERVERS, step_checked
 
 pytest.importorskip("flwr")
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
@@ -82,6 +83,43 @@ def test_over_the_ideal_link_a_strategy_is_itself(name):
 
     for key in plain:
         np.testing.assert_allclose(wrapped[key], plain[key], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("server", "strategy"),
+    [
+        ({"kind": "momentum"}, lambda: strategies.FedAvgM(server_momentum=0.9)),
+        ({"kind": "adam"}, lambda: strategies.FedAdam(eta=0.01, tau=1e-3)),
+        ({"kind": "yogi"}, lambda: strategies.FedYogi(eta=0.01, tau=1e-3)),
+        (
+            {"kind": "yogi", "beta_2": 0.5, "rate": 0.3},
+            lambda: strategies.FedYogi(eta=0.3, tau=1e-3, beta_2=0.5),
+        ),
+    ],
+)
+def test_our_servers_equal_flowers(server, strategy):
+    groups = [range(5), [0, 3], [1], [2, 4], [0, 1, 2]]
+    params, state = torch.tensor(model(0)["weight"]).ravel(), {}
+
+    for group in groups:
+        updates = torch.stack([torch.tensor(model(n + 1)["weight"]).ravel() - params for n in group])
+        sizes = torch.tensor([SIZES[n] for n in group])
+        delivered = Ideal().aggregate(updates, sizes / sizes.sum(), make_round(len(group))).update
+        step, state = step_checked(SERVERS.make(server), delivered, state)
+        params = params + step
+
+    flowers = rounds(strategy(), *map(replies, groups))["weight"]
+    np.testing.assert_allclose(params, flowers.ravel(), atol=1e-5)
+
+
+def test_scheduling_reaches_a_strategy_of_single_updates_but_sparsification_cannot():
+    first_two = {"kind": "ideal", "scheduling": {"kind": "round-robin", "count": 2}}
+
+    found = rounds(OverLink(strategies.FedMedian(), first_two), replies())
+
+    np.testing.assert_allclose(found["weight"], rounds(strategies.FedMedian(), replies([0, 1]))["weight"])
+    with pytest.raises(airfed.InputError, match="sparsify cannot apply"):
+        OverLink(strategies.FedMedian(), {"kind": "ideal", "sparsify": {"kind": "top-k", "share": 0.1}})
 
 
 def test_position_and_memory_follow_the_stable_id_and_buffers_meet_no_noise():

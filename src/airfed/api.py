@@ -15,26 +15,21 @@ from airfed.analysis.search import carry_out
 from airfed.analysis.search_plan import SearchPlan
 from airfed.core.errors import AirfedWarning, InputError, RunError, suggest
 from airfed.core.text import finite
-from airfed.data.partitions import PARTITIONS
 from airfed.engine import link_statistics, tracing
 from airfed.engine.jobs import prepare
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.engine.sweeps import train
 from airfed.engine.tracing import Trace as Trace
-from airfed.experiments.experiment import DATA
 from airfed.experiments.reading import read_toml
+from airfed.experiments.revisions import ROLES
 from airfed.experiments.sweep import Point, Sweep
-from airfed.links.catalogue import LINKS
 from airfed.links.radio import RadioLink
 from airfed.links.swarm import SwarmLink
 from airfed.papers import bundled, reproductions
 from airfed.papers.claims import Lab
 from airfed.papers.reproductions import Reproduction as Reproduction
 from airfed.plugins.plugin import unwrap
-from airfed.radio.channels import CHANNELS
-from airfed.radio.port_rules import PORT_RULES
-from airfed.radio.spectra import SPECTRA
 from airfed.report.designs import Design as Design
 from airfed.report.results import Results
 from airfed.report.search import Search as Search
@@ -42,9 +37,6 @@ from airfed.store.reading import read_runs
 from airfed.store.reports import ReportRecord
 from airfed.store.run import Run as Run
 from airfed.store.searches import SearchRecord
-from airfed.swarm.allocations import ALLOCATIONS
-from airfed.training.models import MODELS
-from airfed.training.settings import SCHEDULES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -296,7 +288,7 @@ def catalogue() -> pd.DataFrame:
     """Return the role, name and description of each bundled experiment and built-in component."""
     rows = [("experiment", name, bundled.summary(path)) for name, path in bundled.experiments().items()]
     rows += [("figure", name, f"To reproduce: {one.cost}.") for name, one in reproductions.STUDIES.items()]
-    for kinds in (DATA, PARTITIONS, MODELS, SCHEDULES, LINKS, CHANNELS, SPECTRA, PORT_RULES, ALLOCATIONS):
+    for kinds in ROLES.values():
         for name, cls in kinds.classes.items():
             rows.append((kinds.role, name, (inspect.getdoc(cls) or "").partition("\n")[0]))
     return pd.DataFrame(rows, columns=["role", "name", "description"])

@@ -9,10 +9,13 @@ from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
 from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.ideal import Ideal
+from airfed.links.non_coherent import NonCoherent
 from airfed.links.one_bit import OneBit
 from airfed.links.optimal_power import OptimalPower
 from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink
+from airfed.links.regularised_inversion import RegularisedInversion
+from airfed.links.scheduling import Contenders
 from airfed.links.steps import (
     Ports,
     Superposition,
@@ -36,6 +39,7 @@ __all__ = [
     "Choice",
     "Chunk",
     "Component",
+    "Contenders",
     "Cotaf",
     "Decibels",
     "Delivery",
@@ -47,12 +51,14 @@ __all__ = [
     "Hybrid",
     "Ideal",
     "InputPath",
+    "NonCoherent",
     "OneBit",
     "OptimalPower",
     "OverTheAir",
     "Ports",
     "Power",
     "RadioLink",
+    "RegularisedInversion",
     "Robust",
     "Round",
     "Superposition",

@@ -14,11 +14,13 @@ from flwr.serverapp import strategy as strategies
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.streams import Streams
 from airfed.core.threads import usable_cores
+from airfed.links.additions import additions_of
 from airfed.links.base import Link, Memory, Round, is_exhausted, plan_for
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.ideal import Ideal
 from airfed.links.radio import RadioLink
+from airfed.links.sparsifiers import Dense
 from airfed.links.swarm import SwarmLink
 from airfed.plugins.plugin import unwrap
 from airfed.training.task import Task
@@ -81,6 +83,10 @@ class OverLink(strategies.Strategy):
                 f"{type(strategy).__name__} may need each client's own update, but the link {self.link.kind} "
                 "delivers only their sum. Use the ideal or the swarm link; or, if a strategy of your own "
                 "uses nothing but the weighted mean, pass needs_only_mean=True."
+            )
+        if not (self._sums or isinstance(additions_of(self.link).sparsify, Dense)):
+            raise InputError(
+                f"{type(strategy).__name__} gets each client's whole update, so link.sparsify cannot apply."
             )
         self._begin(rounds=1)
 

@@ -16,15 +16,16 @@ import torch
 from airfed.core.streams import Streams
 from airfed.data.partitions import PARTITIONS, deal
 from airfed.experiments.experiment import DATA
-from airfed.links.base import Round, on_host, plan_for
+from airfed.kernels.arrays import on_host
+from airfed.links.base import Round, plan_for
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.radio import RadioLink, round_budget
 from airfed.plugins.plugin import unwrap
-from airfed.radio.channels import CHANNELS, draw_checked
+from airfed.radio.channels import CHANNELS, draw_checked, follows_time
 from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
-from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, choose_checked
+from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, Choice, choose_in_order, first_memory_of
 from airfed.training.federation import Federation
 from airfed.training.models import MODELS
 from airfed.training.settings import Training
@@ -36,9 +37,11 @@ _REPEATS = "must give the same result again: it may keep no state and use no glo
 
 
 def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> None:
-    """Gains have unit mean power, and depend on their key, symbol and device alone."""
+    """Gains have unit mean power, and depend on their keys, symbol, time and device alone."""
     channel = _shipped(CHANNELS.make(channel))
-    chunk = Chunk(Streams(0).key(), range(400), np.arange(devices), subcarriers)
+    chunk = Chunk(
+        Streams(0).key(), range(400), np.arange(devices), subcarriers, run_key=Streams(0).key("run")
+    )
 
     def draw(**changes: Any) -> np.ndarray:
         with _contract():
@@ -50,16 +53,21 @@ def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> N
     _require(
         np.allclose(whole[37:41, :0:-1], part, atol=1e-6), "A gain must not depend on the rest of its chunk."
     )
-    _require(not np.array_equal(whole, draw(key=Streams(1).key())), "Another key must give other gains.")
+    other = draw(key=Streams(1).key(), run_key=Streams(1).key("run"))
+    _require(not np.array_equal(whole, other), "Another key must give other gains.")
+    if follows_time(channel, subcarriers):
+        # It shows its mean only over many runs.
+        runs = map(Streams, range(400))
+        whole = np.array([draw(key=run.key(), run_key=run.key("run"), symbols=range(1)) for run in runs])
     power = np.mean(np.abs(whole) ** 2)
     _require(0.8 < power < 1.25, f"The mean power must be one, not {power:.3g}. The link has the path loss.")
 
 
 def check_port_rule(rule: Any) -> None:
-    """The choice is a valid port, depends on its own symbol alone, and leaves the candidates as they were."""
+    """The choice is a valid port, follows from its symbol and its memory, and leaves the candidates alone."""
     rule = _shipped(PORT_RULES.make(rule))
 
-    def choose(symbols: range, ports: int = 6, threshold: float = 0.3) -> np.ndarray:
+    def choose(symbols: range, ports: int = 6, threshold: float = 0.3, memory: Any = None) -> Choice:
         chunk = Chunk(Streams(0).key(), symbols, np.arange(4), 16)
         given = Candidates.score(
             ReferencePort(ports=ports).draw(chunk), Budget(threshold, 1e-3, 1e-8, 1), chunk, None
@@ -67,14 +75,17 @@ def check_port_rule(rule: Any) -> None:
         arrays = given.gains.real, given.gains.imag, given.cost, given.kept
         before = [array.copy() for array in arrays]
         with _contract():
-            chosen = choose_checked(rule, given).ports
+            if memory is None and (first := first_memory_of(rule, ports)) is not None:
+                memory = first[None].repeat(len(chunk.devices), 0)
+            chosen = choose_in_order(rule, given, memory)
         _require(all(map(np.array_equal, before, arrays)), "A port rule must not change its candidates.")
         return chosen
 
-    whole = choose(range(50))
-    _require(np.array_equal(whole, choose(range(50))), f"A port rule {_REPEATS}. Use chunk.uniforms().")
+    whole = choose(range(50)).ports
+    _require(np.array_equal(whole, choose(range(50)).ports), f"A port rule {_REPEATS}. Use chunk.uniforms().")
+    part = choose(range(20, 30), memory=choose(range(20)).memory).ports
     _require(
-        np.array_equal(whole[20:30], choose(range(20, 30))), "A choice must not depend on other symbols."
+        np.array_equal(whole[20:30], part), "A choice must not depend on other symbols, but by its memory."
     )
     choose(range(3), ports=1)
     choose(range(3), threshold=50)

@@ -43,5 +43,8 @@ def test_a_new_seed_joins_the_stored_ones():
 def test_the_cases_the_figures_and_the_search_of_a_folder_open_whole():
     shutil.copytree(HERE / "format-2/cases", "cases")
 
-    assert concluded("cases") == json.loads((HERE / "format-2/conclusions.json").read_text())
+    stored = json.loads((HERE / "format-2/conclusions.json").read_text())
+    for found, expected in zip(concluded("cases"), stored, strict=True):
+        # Later releases add columns.
+        assert [{key: row[key] for key in expected[0]} for row in found] == expected
     assert "figures/gap.pdf" in airfed.load_results("cases").write_report().read_text()

@@ -78,7 +78,7 @@ def test_a_key_inside_a_swept_table_is_not_overwritten(tiny):
 
 
 def test_setting_a_table_replaces_it_whole(tiny):
-    assert points(tiny, 'link={kind="ideal"}')[0].experiment.link.model_dump() == {"kind": "ideal"}
+    assert points(tiny, 'link={kind="ideal"}')[0].experiment.link.identity() == {"kind": "ideal"}
 
 
 @pytest.mark.parametrize(

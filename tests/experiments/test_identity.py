@@ -36,14 +36,14 @@ def test_after_a_correction_old_runs_are_marked_and_neither_reused_nor_pooled(mo
 
 def test_a_setting_that_a_release_adds_neither_renames_runs_nor_parts_them_from_new_seeds(monkeypatch):
     class Later(over_the_air.OverTheAir):
-        phase_error: float = 0.0
+        frequency_error: float = 0.0
 
     old = run_small().runs[0]
     monkeypatch.setitem(LINKS.classes, "over-the-air", Later)
 
     same, new = run_small({"sweep.seed": [0, 1]}).runs
 
-    assert "phase_error" in new.settings["link"] and "phase_error" not in old.settings["link"]
+    assert "frequency_error" in new.settings["link"] and "frequency_error" not in old.settings["link"]
     assert same.rows == old.rows
     assert list(airfed.load_results("out").table()["seeds"]) == [2]
 

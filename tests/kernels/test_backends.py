@@ -25,7 +25,9 @@ HARSH = {
     "rician_factor": 1,
     "spectrum": {"kind": "exponential", "delay_spread": "9 us"},
 }
+MOVING = HARSH | {"kind": "waves", "doppler": "70 Hz"}
 IMPERFECT = {"threshold": 0.3, "knowledge": 0.95, "path_loss": {"gains": ["0 dB", "-3 dB", "-6 dB"]}}
+SOUNDED = {"knowledge": 1.0, "sounding": {"every": 3, "pilot_snr": "20 dB"}}
 
 
 @pytest.fixture(
@@ -55,6 +57,7 @@ def other(request, monkeypatch):
         {"kind": "block", "ports": 9},
         {"kind": "independent", "ports": 2},
         HARSH,
+        MOVING,
     ],
 )
 def test_the_gains_are_the_cpus(other, channel, subcarriers):
@@ -68,12 +71,17 @@ def test_the_gains_are_the_cpus(other, channel, subcarriers):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [(kind, {}) for kind in [*ANALOG, "digital"]]
+    [(kind, {}) for kind in [*ANALOG, "non-coherent", "digital"]]
     + [("over-the-air", {"port_rule": rule}) for rule in PORT_RULES.classes]
-    + [("broadband", {"coherence": "round"}), ("over-the-air", {"port_rule": {"criterion": "variance"}})],
+    + [("broadband", {"coherence": "round"}), ("over-the-air", {"port_rule": {"criterion": "variance"}})]
+    + [
+        ("cotaf", {"channel": MOVING, "phase_error": "9 deg", "timing_error": "1 us", "packing": "complex"}),
+        ("broadband", {"channel": MOVING, "peak_limit": "0 dBm", "senders": "expected", **SOUNDED}),
+        ("digital", {"coherence": "round", **SOUNDED}),
+    ],
 )
 def test_a_link_delivers_what_it_does_on_the_cpu(other, kind, settings):
-    link = radio_link(kind, channel=HARSH, **IMPERFECT, **settings)
+    link = radio_link(kind, **{"channel": HARSH} | IMPERFECT | settings)
     updates, weights = random_updates(3, 1_003)
     expected = link.aggregate(updates, weights, make_round(3))
     device = other()
@@ -125,7 +133,11 @@ def swarm_link():
 
 @pytest.mark.parametrize(
     ("model", "link"),
-    [(LeNet(), kind) for kind in [*ANALOG, "digital", "swarm"]]
+    [
+        (LeNet(), kind)
+        for kind in [*ANALOG, "non-coherent", "digital", "swarm"]
+        if kind != "regularised-inversion"
+    ]
     + [(Given(Dropping()), "digital"), (Given(Awkward()), "digital")],
 )
 def test_a_round_reads_from_its_device_once(model, link, monkeypatch):

@@ -13,7 +13,7 @@ import airfed
 from airfed import testing
 from airfed.links import steps
 from airfed.links.catalogue import LINKS
-from airfed.links.optimal_power import denoising_factor
+from airfed.links.power_control import denoising_factor
 from airfed.papers import bundled
 from airfed.radio.gains import Chunk
 
@@ -22,10 +22,10 @@ QUIET = {"noise_power": "0 W"}
 
 
 def test_every_built_in_link_is_tested_here():
-    assert {*ANALOG, "digital", "ideal", "swarm"} == LINKS.classes.keys()
+    assert {*ANALOG, "non-coherent", "digital", "ideal", "swarm"} == LINKS.classes.keys()
 
 
-@pytest.mark.parametrize("kind", [*ANALOG, "digital"])
+@pytest.mark.parametrize("kind", [*ANALOG, "non-coherent", "digital"])
 def test_each_scheme_keeps_the_contract_on_a_plain_and_a_harsh_channel(kind):
     channel = {"kind": "jakes", "ports": 3, "rician_factor": 1, "spectrum": "flat"}
     path_loss = {"distances": ["1 m", "2 m", "3 m", "1 m", "2 m"]}
@@ -80,7 +80,7 @@ def test_each_schemes_real_power_keeps_to_its_budget(kind, ports, monkeypatch):
 
     power = transmitted(link, *random_updates(3, F * 3_000), monkeypatch) / P
 
-    if kind in ("broadband", "one-bit"):
+    if kind in ("broadband", "one-bit", "regularised-inversion"):
         assert power.mean(axis=0).max() == pytest.approx(1, abs=0.025)
     elif kind == "tight-scaling":
         np.testing.assert_allclose(power.max(axis=1), 1, rtol=1e-4)

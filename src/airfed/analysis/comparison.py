@@ -10,6 +10,7 @@ import pandas as pd
 from airfed.analysis import finals
 from airfed.analysis.intervals import mean_and_margin
 from airfed.analysis.labels import joined
+from airfed.analysis.outcomes import mean_cost
 from airfed.analysis.paired import Paired, paired_test, ranks, with_holm
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
@@ -32,6 +33,15 @@ class Standing:
     @property
     def is_baseline(self) -> bool:
         return self.series is self.baseline
+
+    @property
+    def energy_j(self) -> float:
+        """Of all devices and rounds. Like the peak, it is a mean over the seeds that did not diverge."""
+        return mean_cost(self.series, "total_energy_j")
+
+    @property
+    def peak_power_w(self) -> float:
+        return mean_cost(self.series, "peak_power_w")
 
     @property
     def point_label(self) -> str:
@@ -63,6 +73,11 @@ class Comparison:
             | asdict(one.paired)
             | {"diverged": one.series.diverged}
             | {"baseline_diverged": one.baseline.diverged if one.baseline else 0}
+            | {"energy_j": one.energy_j, "peak_power_w": one.peak_power_w}
+            | {
+                "baseline_energy_j": mean_cost(one.baseline, "total_energy_j"),
+                "baseline_peak_power_w": mean_cost(one.baseline, "peak_power_w"),
+            }
             for one in self.standings
         ]
         is_rival = [not one.is_baseline for one in self.standings]

@@ -79,10 +79,17 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     row["snr_db"] = _median([line.get("snr_db") for line in lines])
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
     for cost in COSTS:
-        row[cost], _ = mean_and_margin(final_value(series, run, cost) for run in series.pooled)
+        row[cost] = mean_cost(series, cost)
     if series.runs[0].case:
         row |= {"case": series.case, **series.point}
     return row
+
+
+def mean_cost(series: Series | None, cost: str) -> float:
+    """A seed that diverged has stopped early, so it does not count."""
+    if series is None:
+        return math.nan
+    return mean_and_margin(final_value(series, run, cost) for run in series.pooled)[0]
 
 
 def _speed(series: Series, goal: Goal) -> dict[str, Any]:

@@ -105,7 +105,9 @@ _WATTS = Units("dBm", _prefixed("W", "muμnpk"), {"dBm": 1e-3, "dBW": 1.0}, why=
 
 Power = Annotated[float, _WATTS]
 PowerOrZero = Annotated[float, replace(_WATTS, zero=True)]
-Frequency = Annotated[float, Units("Hz", _prefixed("Hz", "kMG"))]
+_HERTZ = Units("Hz", _prefixed("Hz", "kMG"))
+Frequency = Annotated[float, _HERTZ]
+FrequencyOrZero = Annotated[float, replace(_HERTZ, zero=True)]
 PowerDensity = Annotated[float, Units("dBm/Hz", _prefixed("W/Hz", "m"), {"dBm/Hz": 1e-3, "dBW/Hz": 1.0})]
 Decibels = Annotated[
     float, Units("dB", {}, {"dB": 1.0, "dBi": 1.0}, why=", since {0} dB is not a ratio of {0}")
@@ -129,7 +131,7 @@ Speed = Annotated[float, replace(_SPEEDS, zero=True)]
 DIMENSIONS: list[Units] = [
     get_args(quantity)[1]
     for quantity in (
-        *(PowerOrZero, Frequency, PowerDensity, Decibels, Duration, Delay, Energy),
+        *(PowerOrZero, FrequencyOrZero, PowerDensity, Decibels, Duration, Delay, Energy),
         *(Bits, Angle, Length, Area, Mass, MassDensity, Speed),
     )
 ]

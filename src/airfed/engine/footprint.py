@@ -5,7 +5,6 @@ import math
 from airfed.data.dataset import Dataset
 from airfed.experiments.experiment import Experiment
 from airfed.links.footprint import link_bytes
-from airfed.plugins.plugin import unwrap
 from airfed.training.settings import Training
 from airfed.training.task import Task
 
@@ -20,7 +19,7 @@ def peak_bytes(experiment: Experiment, dataset: Dataset, task: Task) -> float:
     devices = training.count_participants(len(task.samples))
     updates = _FLOAT_BYTES * devices * task.parameters
     batches = sum(_batch_bytes(training, held) for held in task.samples) * devices / len(task.samples)
-    link = link_bytes(unwrap(experiment.link), devices, task.parameters)
+    link = link_bytes(experiment.link, devices, task.parameters)
     # The scores of all test samples, and their logarithms.
     evaluation = 2 * _FLOAT_BYTES * len(dataset.test) * dataset.classes
     return max(updates + batches, updates + link, evaluation)

@@ -9,6 +9,8 @@ from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for
+from airfed.links.finding import require_round_fits
+from airfed.links.radio import RadioLink
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import Description
 
@@ -61,6 +63,9 @@ def prepare(point: Point) -> Job:
         dataset = experiment.data.load()
         task = describe_task(experiment, dataset)
         plan = plan_for(experiment.link, task)
+        if isinstance(experiment.link, RadioLink):
+            devices = experiment.training.count_participants(len(task.samples))
+            require_round_fits(experiment.link, task.parameters, devices)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)

@@ -15,12 +15,17 @@ from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.experiments.sweep import Point
+from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, OwnAggregate, Round
 from airfed.links.contract import carry
 from airfed.links.footprint import link_bytes
-from airfed.links.radio import RadioLink
+from airfed.links.ledger import links_own
+from airfed.links.radio import RadioLink, notes_on_settings, symbol_width
+from airfed.links.scheduling import Everyone
+from airfed.links.sparsifiers import Dense
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import Plugin, unwrap
+from airfed.radio.channels import follows_time
 from airfed.radio.port_rules import Hybrid
 
 if TYPE_CHECKING:
@@ -32,6 +37,8 @@ PEAK_OVER_DEVIATION = 5
 
 _BLOCK_VALUES = 2**22
 """So many updates are sent at once, as one round."""
+_SHORT_RUN = 16
+"""Where the fading lasts, one run shows few fades. So there are many runs of at least so many symbols."""
 _REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_share")
 
 PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
@@ -61,18 +68,28 @@ class Probe:
         self._streams = Streams(point.experiment.seed)
         self._devices = np.arange(devices)
         self._symbols = symbols
-        self._width = radio.subcarriers
-        self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * radio.subcarriers)))
-        needed = link_bytes(radio, devices, self._block * radio.subcarriers)
+        self._width = symbol_width(radio)
+        self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * self._width)))
+        additions = additions_of(radio)
+        needs_rounds = additions.sounding or not isinstance(additions.scheduling, Everyone)
+        with blaming("link.channel"):
+            self._in_short_runs = bool(needs_rounds) or follows_time(radio.channel, radio.subcarriers)
+        if self._in_short_runs:
+            every = additions.sounding.every if additions.sounding else 1
+            self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
+        needed = link_bytes(radio, devices, self._block * self._width)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
 
-        self._notes: list[str] = []
+        self._notes = list(notes_on_settings(radio))
         if depends_on_peak(radio):
             self._notes.append(PEAK_IS_ONE)
         self._link: Any = point.experiment.link
-        if radio.coherence == "round":
+        changes: dict[str, Any] = {"round_time": None} if additions.round_time else {}
+        if radio.coherence == "round" and not self._in_short_runs:
             self._notes.append(_NO_ROUNDS)
-            radio = radio.model_copy(update={"coherence": "symbol"})
+            changes["coherence"] = "symbol"
+        if changes:
+            radio = radio.model_copy(update=changes)
             self._link = replace(self._link, target=radio) if isinstance(self._link, Plugin) else radio
 
     def measure(self, threads: int) -> dict[str, float]:
@@ -87,7 +104,10 @@ class Probe:
         wanted = radio.error_free(updates, weights) if isinstance(radio, OwnAggregate) else weights @ updates
 
         def send(index: int, symbols: int) -> Delivery:
-            round_ = Round(index, self._streams.at("link", index), self._devices, {}, threads)
+            streams = self._streams
+            if self._in_short_runs:
+                streams = Streams(int(streams.generator("runs", index).integers(2**63)))
+            round_ = Round(index, streams.at("link", index), self._devices, {}, threads)
             return carry(self._link, updates[:, : symbols * self._width], weights, round_)
 
         means: dict[str, float] = collections.defaultdict(float)
@@ -100,7 +120,7 @@ class Probe:
                 for name, value in _statistics(delivery, wanted).items():
                     means[name] += value * symbols / self._symbols
                 self._notes += delivery.notes
-                if delivery.memory:
+                if links_own(delivery.memory) or not isinstance(additions_of(radio).sparsify, Dense):
                     self._notes.append(_NO_MEMORY)
             seconds = time.perf_counter() - began
         for note in dict.fromkeys(self._notes):

@@ -15,14 +15,17 @@ from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset
 from airfed.engine.processors import Processor
 from airfed.engine.tasks import Setup
+from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import Stopwatch, read, working_on
-from airfed.links.base import Delivery, Link, Memory, Round, is_exhausted, on_host
+from airfed.links.base import Delivery, Link, Memory, Round, is_exhausted
 from airfed.links.contract import carry_unread
+from airfed.links.ledger import Ledger, links_own
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
 from airfed.store.state import Checkpoint, Segment, Status
 from airfed.training.federation import Federation
+from airfed.training.server import Server, Sgd, step_checked
 from airfed.training.steps import one_torch_thread
 
 DIVERGENCE = 1e6
@@ -30,8 +33,8 @@ DIVERGENCE = 1e6
 
 _KEEPS_STATE = (
     '"{}" changed a value of its own while it ran. No checkpoint holds that, and runs may share it. If it '
-    "affects the numbers, they will not repeat. Keep state in a Delivery's memory, and draw from "
-    "round_.streams or the chunk."
+    "affects the numbers, they will not repeat. Keep state in the memory or state that it returns, and draw "
+    "from the streams or the chunk that it gets."
 )
 
 
@@ -43,6 +46,8 @@ class Trained:
     """Counted from one."""
     params: Tensor
     delivery: Delivery
+    memory: Memory
+    """The link's, with the state of the shared steps and of the server."""
     loss: float
     seconds: float
     is_finite: bool
@@ -76,8 +81,8 @@ def train(
         del updates
 
         federation.merge_buffers(devices, unread.arrived)
-        params = params.add(unread.update, alpha=training.server_learning_rate)
-        memory = unread.memory
+        step, memory = _server_step(training.server, unread.update, unread.memory)
+        params = params.add(step, alpha=training.server_learning_rate)
         watch.stop()
 
         # The one place in a round where the host waits for a GPU.
@@ -86,8 +91,24 @@ def train(
         delivery = unread.settled(numbers)
         is_finite = math.isfinite(numbers["peak"])
         yield Trained(
-            index + 1, params, delivery, numbers["loss"], watch.seconds, is_finite, numbers["evaluation"]
+            index + 1,
+            params,
+            delivery,
+            memory,
+            numbers["loss"],
+            watch.seconds,
+            is_finite,
+            numbers["evaluation"],
         )
+
+
+def _server_step(server: Server, update: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+    if isinstance(server, Sgd):
+        return update, memory
+    ledger = Ledger.within(memory)
+    step, state = step_checked(server, update, ledger.read("server"))
+    ledger.write("server", state)
+    return step, links_own(memory) | ledger.kept
 
 
 def federate(setup: Setup, dataset: Dataset, threads: int, device: str = "cpu") -> Federation:
@@ -105,7 +126,8 @@ class Loop:
         self.setup = setup
         self.link = link
         self.processor = processor
-        self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins_in(link)]
+        plugins = [*plugins_in(link), *plugins_in(setup.training)]
+        self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins]
         with self._numerics():
             self.federation = federate(setup, dataset, threads, processor.device)
 
@@ -131,7 +153,7 @@ class Loop:
                 on_round(done.number)
                 if status != "unfinished" or time.monotonic() > deadline:
                     break
-            memory = {name: on_host(value) for name, value in done.delivery.memory.items()}
+            memory = {name: on_host(value) for name, value in done.memory.items()}
             end = Checkpoint(done.number, federation.state(done.params), memory, first_loss)
         return self._segment(rows, end, status, [*notes, *self._notes_on_state()])
 

@@ -10,13 +10,23 @@ from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.engine.link_statistics import PEAK_IS_ONE, depends_on_peak
+from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
+from airfed.links.additions import additions_of
 from airfed.links.base import Round
-from airfed.links.radio import RadioLink
-from airfed.links.steps import sounding_of
+from airfed.links.finding import airtime_of, find_ports, finder_of, most_senders, reads_the_clock, start_of
+from airfed.links.ledger import Ledger
+from airfed.links.radio import RadioLink, slots_in_a_round
+from airfed.links.scheduling import Everyone
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import unwrap
+from airfed.radio.port_rules import first_memory_of
+from airfed.radio.selection import PortFinder
 
+_UNSCHEDULED = (
+    "A trace cannot tell whom link.scheduling chose in earlier rounds, so a rule's memory and the times of "
+    "a digital link may differ from the run's."
+)
 _BYTES_A_GAIN = 48
 """The planes, and the known and the true gains with a copy of each."""
 
@@ -32,9 +42,12 @@ class Trace:
     ports: Int[np.ndarray, "symbol device"]
     """The chosen ones, counted from zero."""
     times: Float[np.ndarray, " symbol"]
-    """At which each symbol begins, in seconds from the start of the round."""
+    """At which each data symbol begins, in seconds from the start of the run.
+
+    On a built-in channel without time, and without a `round_time`, they count from the start of the round.
+    """
     devices: Int[np.ndarray, " device"]
-    """The ids of those that take part in the round."""
+    """The ids of those that take part in the round, before any scheduling."""
 
     def __repr__(self) -> str:
         return "Trace of {} symbols, {} devices, {} ports and {} subcarriers".format(*self.gains.shape)
@@ -54,10 +67,38 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     if depends_on_peak(link):
         warnings.warn(f"{point.source}: {PEAK_IS_ONE}", AirfedWarning, stacklevel=3)
 
-    sounding, address = sounding_of(link, Round(index, streams.at("link", index), devices), peak=1.0)
     with blaming("link"):
-        known, true, ports = sounding.trace(address, symbols)
-    if sounding.path_gains is not None:
-        amplitudes = np.sqrt(sounding.path_gains).astype(np.float32)[:, None, None]
+        finder = _finder(experiment, link, count, index)
+        known, true, ports = finder.trace(symbols)
+    if finder.path_gains is not None:
+        amplitudes = np.sqrt(finder.path_gains).astype(np.float32)[:, None, None]
         known, true = known * amplitudes, true * amplitudes
-    return Trace(true, known, ports, np.arange(symbols) / link.subcarrier_spacing, devices)
+    return Trace(true, known, ports, finder.observer.timeline.data.times(range(symbols)), devices)
+
+
+def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> PortFinder:
+    """Earlier rounds count only through the clock and a rule's memory, which need the model's size."""
+    streams = Streams(experiment.seed)
+
+    def round_at(number: int, ledger: Ledger) -> Round:
+        devices = experiment.training.participants(count, streams, number)
+        return Round(number, streams.at("link", number), devices, ledger=ledger)
+
+    additions = additions_of(link)
+    remembers = first_memory_of(link.port_rule, link.channel.ports) is not None
+    counts_airtime = reads_the_clock(link) and not additions.round_time
+    ledger = Ledger()
+    airtime = 0.0
+    if index and (remembers or counts_airtime):
+        slots = slots_in_a_round(link, experiment.model.count_parameters(experiment.data.load()))
+        if counts_airtime:
+            airtime = airtime_of(
+                link, slots, most_senders(link, experiment.training.count_participants(count))
+            )
+        if not isinstance(additions.scheduling, Everyone):
+            warnings.warn(_UNSCHEDULED, AirfedWarning, stacklevel=4)
+        for earlier in range(index if remembers else 0):
+            find_ports(link, round_at(earlier, ledger), slots, peak=1.0)
+            ledger = Ledger(ledger.kept)
+    round_ = round_at(index, ledger)
+    return finder_of(link, round_, start_of(link, round_, airtime), peak=1.0)

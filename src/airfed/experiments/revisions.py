@@ -6,11 +6,15 @@ from typing import Any
 from airfed.data.partitions import PARTITIONS
 from airfed.experiments.experiment import DATA
 from airfed.links.catalogue import LINKS
+from airfed.links.radio import RadioLink
+from airfed.links.scheduling import SCHEDULERS
+from airfed.links.sparsifiers import SPARSIFIERS
 from airfed.radio.channels import CHANNELS
 from airfed.radio.port_rules import PORT_RULES
 from airfed.radio.spectra import SPECTRA
 from airfed.swarm.allocations import ALLOCATIONS
 from airfed.training.models import MODELS
+from airfed.training.server import SERVERS
 from airfed.training.settings import SCHEDULES
 
 ROLES = {
@@ -18,10 +22,13 @@ ROLES = {
     "partition": PARTITIONS,
     "model": MODELS,
     "schedule": SCHEDULES,
+    "server": SERVERS,
     "link": LINKS,
     "channel": CHANNELS,
     "spectrum": SPECTRA,
     "port_rule": PORT_RULES,
+    "scheduling": SCHEDULERS,
+    "sparsify": SPARSIFIERS,
     "allocation": ALLOCATIONS,
 }
 """The components that each key can hold."""
@@ -36,9 +43,16 @@ def revisions_of(si_settings: Mapping[str, Any]) -> dict[str, int]:
     for key, table in tables_in(si_settings):
         kinds = ROLES.get(key.rpartition(".")[2])
         component = kinds.classes.get(str(table.get("kind"))) if kinds else None
+        if key == "link" and not component and _is_radio(table):
+            # The user's own scheme, which is built on the shared steps.
+            component = RadioLink
         if component and (revision := component.revision_for(table)):
             revisions[key] = revision
     return revisions
+
+
+def _is_radio(link: Mapping[str, Any]) -> bool:
+    return isinstance(link.get("channel"), Mapping) and {"coherence", "port_rule"} <= link.keys()
 
 
 def tables_in(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:

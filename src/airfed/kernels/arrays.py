@@ -12,6 +12,11 @@ def namespace(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
+def on_host(value: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    return np.asarray(value.detach().cpu() if torch and torch.is_tensor(value) else value)
+
+
 def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
     """Return the values [symbol, device, port, ...] of the chosen ports."""
     if not isinstance(scores, np.ndarray):

@@ -29,6 +29,14 @@ class Address(Protocol):
     def subcarriers(self) -> int: ...
 
 
+class PlaneWaves(NamedTuple):
+    """The phase of each wave, in turns, is phases + slopes × place + shifts × time."""
+
+    phases: Float[np.ndarray, "device tap wave"]
+    slopes: Float[np.ndarray, "device tap wave"]
+    shifts: Float[np.ndarray, "device tap wave"]
+
+
 class Inversion(NamedTuple):
     """What comes of sending values through inverted channels, in float64."""
 
@@ -79,6 +87,15 @@ class Backend(Protocol):
 
     def draw_blocks(self, address: Address, blocks: Int[np.ndarray, " port"], share: float) -> Planes:
         """Return h_u = √(1 - share) z_u + √share c_b, where b is the block of port u."""
+
+    def sum_waves(
+        self,
+        waves: PlaneWaves,
+        places: Float[np.ndarray, " port"],
+        times: Float[np.ndarray, "symbol visit"],
+        ports: Int[np.ndarray, "symbol device visit"],
+    ) -> Planes:
+        """Return the waves' sum [symbol, device, visit, tap] over the root of their number."""
 
     def spread_taps(self, taps: Planes, response: tuple[np.ndarray, np.ndarray]) -> Planes:
         """Turn gains [..., tap] into gains [..., subcarrier], by a response [tap, subcarrier]."""

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from airfed.core.streams import Streams
+from airfed.links.ledger import Ledger, links_own
 from airfed.plugins.plugin import Plugin, unwrap
 from airfed.training.task import Task
 
@@ -34,6 +35,10 @@ class Round:
     memory: Memory = field(default_factory=dict)
     """What the link returned as memory in the round before."""
     threads: int = 1
+    mask: Bool[Tensor, "#device param"] | None = None
+    """What `link.sparsify` lets through. If all devices share it, the updates have only those columns."""
+    ledger: Ledger | None = field(default=None, repr=False, compare=False)
+    """The shared steps' own."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +100,6 @@ class OwnAggregate(Protocol):
         """Return what it would deliver over a perfect channel."""
 
 
-def on_host(value: Any) -> np.ndarray:
-    import torch
-
-    return np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
-
-
 def plan_for(link: Any, task: Task) -> Plan:
     planner = unwrap(link)
     if not isinstance(planner, Planner):
@@ -115,4 +114,4 @@ def plan_for(link: Any, task: Task) -> Plan:
 def is_exhausted(link: Link, memory: Memory) -> bool:
     inner = unwrap(link)
     # By its class, since asking an object takes as long as a whole round of least squares.
-    return issubclass(type(inner), Exhaustible) and inner.exhausted(memory)
+    return issubclass(type(inner), Exhaustible) and inner.exhausted(links_own(memory))

@@ -3,15 +3,18 @@
 from collections.abc import Set
 
 from airfed.core.kinds import Kinds
+from airfed.links.additions import Narrowing
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
 from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.ideal import Ideal
+from airfed.links.non_coherent import NonCoherent
 from airfed.links.one_bit import OneBit
 from airfed.links.optimal_power import OptimalPower
 from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink
+from airfed.links.regularised_inversion import RegularisedInversion
 from airfed.links.step_streams import STEP_STREAMS
 from airfed.links.swarm import SwarmLink
 from airfed.links.tight_scaling import TightScaling
@@ -31,9 +34,11 @@ LINKS = Kinds(
     Broadband,
     Cotaf,
     OptimalPower,
+    RegularisedInversion,
     ErrorFeedback,
     OneBit,
+    NonCoherent,
     Digital,
     SwarmLink,
-    plugin=WithMethod("aggregate", 3, _drew_from_the_steps_streams),
+    plugin=WithMethod("aggregate", 3, _drew_from_the_steps_streams, beside=Narrowing),
 )

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from airfed.links.base import Delivery, Link, Round, on_host
-from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
+from airfed.kernels.arrays import on_host
+from airfed.links.additions import additions_of, is_narrowing
+from airfed.links.base import Delivery, Link, Round
+from airfed.links.ledger import Ledger, links_own
+from airfed.links.narrowing import narrowed
+from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, packed, round_budget
 from airfed.links.readings import DeferredRound, Unread
 from airfed.links.step_streams import SAME_NOISE, SchemeStreams
 from airfed.plugins.plugin import Plugin
@@ -24,7 +29,22 @@ _ONE_NUMBER = {"channel_uses", "time_s", "energy_j", "snr_db", "arrivals"}
 
 
 def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-    """Aggregate over a link. The user's own may return just the update, and is held to the contract."""
+    """Aggregate over a link, with its scheduling and sparsification. The memory holds the ledger too."""
+    ledger = Ledger.within(round_.memory)
+    round_ = replace(round_, memory=links_own(round_.memory), ledger=ledger)
+    if is_narrowing(additions_of(link)):
+        delivery = narrowed(_send, link, updates, weights, round_, ledger)
+    else:
+        delivery = _send(link, updates, weights, round_)
+    if not (ledger.kept or ledger.metrics):
+        return delivery
+    return replace(
+        delivery, metrics={**ledger.metrics, **delivery.metrics}, memory={**delivery.memory, **ledger.kept}
+    )
+
+
+def _send(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+    """The user's own link may return just the update, and is held to the contract."""
     if not isinstance(link, Plugin):
         return link.aggregate(updates, weights, round_)
     weights = weights.to(updates.dtype)
@@ -51,7 +71,8 @@ def _over_radio(link: Plugin, updates: Tensor, weights: Tensor, round_: Round) -
     devices, parameters = updates.shape
     metrics: Mapping[str, Any] = delivery.metrics
     # A scheme may take more symbols than one pass over the parameters does.
-    budget = devices * round_budget(link.target, max(parameters, metrics.get("channel_uses", 0)))
+    data_uses = metrics.get("channel_uses", 0) - metrics.get("pilot_uses", 0)
+    budget = devices * round_budget(link.target, max(math.ceil(parameters / packed(link.target)), data_uses))
     if metrics.get("energy_j", 0) > BUDGET_SLACK * budget:
         notes.append(OVER_BUDGET)
     return replace(delivery, notes=tuple(notes))

@@ -9,14 +9,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from pydantic import Field
 
 from airfed.core.component import Count, Positive
 from airfed.kernels.arrays import by_symbol
 from airfed.links import steps
+from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Rival
+from airfed.links.radio import InTurns, timeline_of
 from airfed.links.readings import Unread, hand_over
 from airfed.links.step_streams import for_step
 
@@ -30,7 +31,7 @@ _BLOCK_SLOTS = 2**20
 _MOSTLY_LATE = "In some rounds most packets were late. Raise link.airtime, or lower link.bits."
 
 
-class Digital(Rival):
+class Digital(InTurns):
     """Each device quantises its update and sends it in a turn of its own. Late packets are lost."""
 
     kind: Literal["digital"] = "digital"
@@ -40,28 +41,55 @@ class Digital(Rival):
     """Each device's turn, in lengths of an analog round. A longer one spreads that round's energy."""
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        size = updates.shape[1]
-        analog_symbols = math.ceil(size / self.subcarriers)
-        symbols = math.ceil(self.airtime * analog_symbols)
-        power = self.max_power * min(1, analog_symbols / symbols)
-        slots = symbols * self.subcarriers
+        # A turn is made for the whole model, so a sparse packet is done sooner.
+        size = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
+        slots = self._slots_for(size)
+        symbols = slots // self.subcarriers
+        power = self.max_power * min(1, math.ceil(size / self.subcarriers) / symbols)
+        power = min(power, additions_of(self).peak_limit or math.inf)
         ports = steps.sound(self, round_, slots, updates.abs().max())
         carried = self._bits_carried(ports, power)
-        payload = size * self.bits + (_SCALE_BITS if self.bits < 32 else 0)
+        payload = self._payload(updates, round_)
         arrived = carried[-1] >= payload
-        used = ((carried < payload).sum(0) + 1).clamp_max(symbols).sum()
+        used = ((carried < payload).sum(0) + 1).clamp_max(symbols)
         shares = weights * arrived
         update = (shares / shares.sum().clamp_min(1e-30)).to(updates) @ self._quantise(updates, round_)
         metrics: dict[str, Any] = {
             "arrivals": arrived.sum(),
             "outage": 1 - arrived.double().mean(),
             "peak_power_w": float(power),
-            "energy_j": used.double() * power / self.subcarrier_spacing,
-            "channel_uses": used * self.subcarriers,
-            "time_s": used.double() / self.subcarrier_spacing,
+            "energy_j": used.sum().double() * power / self.subcarrier_spacing,
+            **self._airtime_metrics(used),
         }
         alerts = {_MOSTLY_LATE: metrics["outage"] > 0.5}
         return hand_over(Unread(update, arrived, metrics, alerts=alerts), round_)
+
+    def _slots_for(self, parameters: int) -> int:
+        return math.ceil(self.airtime * math.ceil(parameters / self.subcarriers)) * self.subcarriers
+
+    def _payload(self, updates: Tensor, round_: Round) -> Tensor | int:
+        """Return each device's bits. To name k of d parameters takes log2 (d choose k), at the least."""
+        size = updates.shape[1]
+        scale_bits = _SCALE_BITS if self.bits < 32 else 0
+        if round_.mask is None or round_.mask.ndim == 1:
+            return size * self.bits + scale_bits
+        count = round_.mask.sum(1).double()
+        log_choices = math.lgamma(size + 1) - (count + 1).lgamma() - (size - count + 1).lgamma()
+        return count * self.bits + scale_bits + (log_choices / math.log(2) - 1e-6).ceil()
+
+    def _airtime_metrics(self, used: Int[Tensor, " device"]) -> dict[str, Tensor]:
+        """Each turn has soundings of its own."""
+        timeline = timeline_of(self)
+        uses = used.sum() * self.subcarriers
+        seconds = used.sum().double() / self.subcarrier_spacing
+        if not timeline.sounding:
+            return {"channel_uses": uses, "time_s": seconds}
+        pilots = timeline.ports * (used.double() / timeline.sounding.every).ceil().long().sum()
+        return {
+            "channel_uses": uses + pilots * self.subcarriers,
+            "time_s": seconds + pilots.double() * timeline.dwell,
+            "pilot_uses": pilots * self.subcarriers,
+        }
 
     def _bits_carried(self, ports: steps.Ports, power: float) -> Float[Tensor, "symbol device"]:
         """Return the bits that each device has sent by the end of each symbol, at the Shannon rate."""
@@ -90,4 +118,6 @@ class Digital(Rival):
             step = (2 * peak / (2**self.bits - 1)).clamp_min(1e-300)
             chance = steps.random_like(row, streams.at(device), normal=False)
             row.copy_(((row.double() + peak) / step + chance).floor() * step - peak)
+        if round_.mask is not None and round_.mask.ndim == 2:
+            rounded *= round_.mask
         return rounded

@@ -6,10 +6,15 @@ The threshold is the user's, not optimised, and the power scaling is FAir-FL's o
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
+from pydantic import model_validator
+
+from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
 from airfed.links import steps
+from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import RadioLink, Threshold
 
@@ -24,17 +29,38 @@ class ErrorFeedback(RadioLink):
     threshold: Threshold = 0.3
     scaling: Literal["peak", "tight"] = "peak"
 
-    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        import torch
+    @model_validator(mode="after")
+    def _check_senders(self) -> Self:
+        if additions_of(self).senders == "actual":
+            raise SettingError(
+                "senders", '= "actual" would make up twice for what is truncated, since it is sent later.'
+            )
+        return self
 
-        # A row for each stable id, since not every device takes part in every round.
-        before = torch.as_tensor(round_.memory.get("kept", updates[:0])).to(updates)
-        kept = torch.cat(
-            [before, updates.new_zeros(max(0, round_.devices.max() + 1 - len(before)), updates.shape[1])]
-        )
-        rows = upload(round_.devices, updates.device)
-        owed = updates + kept[rows]
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        if round_.mask is None:
+            columns: Any = slice(None)
+            kept = table_by_id(round_.memory.get("kept"), updates, round_.devices)
+            rows = upload(round_.devices, updates.device)
+        else:
+            [columns] = round_.mask.nonzero().T
+            kept = table_by_id(
+                round_.memory.get("kept"), updates.new_zeros(0, len(round_.mask)), round_.devices
+            )
+            rows = upload(round_.devices, updates.device)[:, None]
+        owed = updates + kept[rows, columns]
         sent = steps.superpose(steps.select_ports(self, owed, round_), owed, weights)
-        kept[rows] = owed * ~sent.ports.keep
+        kept[rows, columns] = owed * ~sent.ports.keep
         scaling = steps.peak_scaling if self.scaling == "peak" else steps.tight_scaling
-        return replace(steps.receive(sent, scaling(sent)), memory={"kept": kept})
+        # All that is owed arrives in the end, so the expected share of senders is one.
+        everyone = sent.signal.new_ones(())
+        return replace(steps.receive(sent, scaling(sent), everyone), memory={"kept": kept})
+
+
+def table_by_id(before: Any, like: Tensor, devices: np.ndarray) -> Tensor:
+    """Return a copy of `before`, or zeros, with a row for each stable id up to the largest of `devices`."""
+    import torch
+
+    before = like[:0] if before is None else torch.as_tensor(before).to(like)
+    missing = max(0, devices.max() + 1 - len(before))
+    return torch.cat([before, like.new_zeros(missing, like.shape[1])])

@@ -1,14 +1,18 @@
-"""The memory that a link takes beside the updates, as measured on the CPU."""
+"""The memory that a link takes beside the updates on the CPU, at the least."""
 
-import math
-
+from airfed.links.additions import additions_of
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
 from airfed.links.error_feedback import ErrorFeedback
+from airfed.links.finding import most_senders
+from airfed.links.non_coherent import NonCoherent
 from airfed.links.one_bit import OneBit
 from airfed.links.optimal_power import OptimalPower
-from airfed.links.radio import RadioLink
+from airfed.links.radio import RadioLink, slots_in_a_round
+from airfed.links.regularised_inversion import RegularisedInversion
+from airfed.links.sparsifiers import Dense, RandomMask
+from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import draws_per_port
 
 _SLOT_BYTES = 4
@@ -16,22 +20,34 @@ _SLOT_BYTES = 4
 _MISMATCH_BYTES = 8
 """More of the same, where the knowledge is imperfect."""
 _GAIN_BYTES = 8
+_SPARSIFY_BYTES = 8
+"""For each device and parameter: what it has kept, and what it owes."""
 _SCHEME_BYTES: dict[type, int] = {
     Digital: 4,
     Broadband: 12,
     Cotaf: 12,
     OneBit: 16,
     ErrorFeedback: 12,
-    OptimalPower: 48,
+    OptimalPower: 40,
+    RegularisedInversion: 48,
+    NonCoherent: 24,
 }
 """For each device and parameter: what a scheme works with, beside the ports."""
 
 
 def link_bytes(link: object, devices: int, parameters: int) -> float:
+    kept = 0 if isinstance(additions_of(link).sparsify, Dense) else devices * parameters * _SPARSIFY_BYTES
+    link = unwrap(link)
     if not isinstance(link, RadioLink):
-        return 0
-    slots = math.ceil(link.airtime * parameters) if isinstance(link, Digital) else parameters
-    slot_bytes = _SLOT_BYTES + (_MISMATCH_BYTES if link.knowledge < 1 else 0)
+        return kept
+    additions = additions_of(link)
+    devices = most_senders(link, devices)
+    slots = slots_in_a_round(link, parameters)
+    is_mismatched = (
+        link.knowledge < 1 or additions.sounding or additions.phase_error or additions.timing_error
+    )
+    slot_bytes = _SLOT_BYTES + (_MISMATCH_BYTES if is_mismatched else 0)
     drawing = _GAIN_BYTES * link.channel.ports * draws_per_port(link.channel, link.subcarriers)
-    working = parameters * _SCHEME_BYTES.get(type(link), 0)
-    return devices * (slots * slot_bytes + max(drawing, working))
+    sent = additions.sparsify.count(parameters) if isinstance(additions.sparsify, RandomMask) else parameters
+    working = sent * _SCHEME_BYTES.get(type(link), 0)
+    return kept + devices * (slots * slot_bytes + max(drawing, working))

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from airfed.core.component import Component
+from airfed.links.additions import Narrowing, require_carried
 from airfed.links.base import Delivery, Round
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Ideal(Component):
+class Ideal(Narrowing):
     """Federated averaging with no loss and no noise. It has no radio, hence no energy or airtime."""
 
     kind: Literal["ideal"] = "ideal"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        require_carried(self, round_)
         return Delivery(
             weights.to(updates.dtype) @ updates,
             arrived=np.ones(len(updates), bool),

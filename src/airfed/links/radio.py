@@ -1,19 +1,27 @@
 """The settings that every link over a fading channel shares."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from airfed.core.component import Component, Count, NonNegative, Number
+from airfed.core.component import Count, NonNegative, Number
 from airfed.core.errors import SettingError
 from airfed.core.units import Frequency, Power, PowerOrZero, typed
+from airfed.links.additions import Additions, additions_of, own_names
 from airfed.links.base import Plan
-from airfed.radio.channels import CHANNELS, Channel
+from airfed.links.scheduling import Best, RoundRobin, Within
+from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
+from airfed.plugins.blame import blaming
+from airfed.radio.channels import CHANNELS, Channel, follows_time
 from airfed.radio.fading import MAX_PORTS, ReferencePort
 from airfed.radio.measured import Measured
 from airfed.radio.path_loss import PathLoss
-from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Strongest
+from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Random, Sticky, Strongest
+from airfed.radio.synchronisation import CYCLIC_PREFIX
+from airfed.radio.timeline import Timeline
+from airfed.radio.waves import Waves
 from airfed.training.task import Task
 
 MAX_GAINS_IN_A_SYMBOL = 2**24
@@ -23,12 +31,15 @@ OVER_BUDGET = (
     "In some rounds a device spent more than twice the energy that link.max_power allows. Unless the scheme "
     "keeps that limit on average, it is not fair to compare it at an equal limit. See the metric energy_j."
 )
+_FADES_ANEW = (
+    'since this channel fades anew in each symbol. Use the channel "waves", or link.coherence = "round".'
+)
 
 Threshold = Annotated[Number, Field(ge=1e-9, le=100)]
 Rule = Annotated[PortRule, PORT_RULES]
 
 
-class RadioLink(Component):
+class RadioLink(Additions):
     """OFDM from devices with fluid antennas. A scheme adds its `aggregate`, and any settings of its own."""
 
     kind: str = ""
@@ -37,7 +48,7 @@ class RadioLink(Component):
     noise_power: PowerOrZero = typed("-50 dBm")
     """Noise power N0 on one subcarrier; eq. (9)."""
     subcarriers: Annotated[Count, Field(le=8_192)] = 64
-    """F, the parameters that one symbol carries."""
+    """F."""
     subcarrier_spacing: Frequency = typed("15 kHz")
     """The inverse of a symbol's duration. The default is our assumption."""
     threshold: Threshold = 0.003
@@ -51,6 +62,33 @@ class RadioLink(Component):
     knowledge: Annotated[NonNegative, Field(le=1)] = 1.0
     """r, the correlation between the scattering that a device knows and the one that its signal meets."""
     path_loss: PathLoss | None = None
+
+    @classmethod
+    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
+        """In revision 0, a round's last symbol could take another port although the channel was held."""
+        channel = si_settings["channel"]
+        has_one_port = channel.get("ports", channel.get("use_ports")) == 1
+        return cls.revision + int(si_settings["coherence"] == "round" and not has_one_port)
+
+    @model_validator(mode="after")
+    def _check_radio(self) -> Self:
+        additions = additions_of(self)
+        prefix = CYCLIC_PREFIX / self.subcarrier_spacing
+        if additions.timing_error > prefix:
+            raise SettingError(
+                "timing_error",
+                f"passes the cyclic prefix of {prefix * 1e6:.3g} us. Overlapping symbols are not modelled.",
+            )
+        if additions.sounding and self.knowledge < 1:
+            raise SettingError(
+                "knowledge",
+                "follows from the pilots where there is sounding. Set sounding.pilot_snr instead.",
+            )
+        if isinstance(additions.sparsify, TopK) and not isinstance(self, InTurns):
+            raise SettingError("sparsify", f'= "top-k" {OWN_MASKS_DO_NOT_ADD_UP}')
+        if isinstance(additions.scheduling, Within) and not (self.path_loss and self.path_loss.distances):
+            raise SettingError("scheduling", '= "within" needs link.path_loss.distances.')
+        return self
 
     def check(self, devices: int) -> None:
         """Refuse what does not fit this many devices."""
@@ -70,15 +108,19 @@ class RadioLink(Component):
             self.path_loss.check(devices)
         if isinstance(self.channel, Measured):
             self.channel.check(devices, self.subcarriers)
+        if isinstance(self.channel, Waves):
+            self.channel.check(devices, self.subcarriers)
+        if additions_of(self).sounding and not fading_lasts(self):
+            raise SettingError("link.sounding", f"cannot tell of later symbols, {_FADES_ANEW}")
+        _check_scheduling(self, devices)
 
     def plan(self, task: Task) -> Plan:
         self.check(len(task.samples))
-        return Plan(self)  # type: ignore[arg-type]
+        return Plan(self, notes=notes_on_settings(self))  # type: ignore[arg-type]
 
-
-def round_budget(link: RadioLink, slots: int) -> float:
-    """Return the energy [J] that one device may spend on so many slots."""
-    return link.max_power * math.ceil(slots / link.subcarriers) / link.subcarrier_spacing
+    def _slots_for(self, parameters: int) -> int:
+        """Return the subcarrier-symbols that a device needs for so many parameters."""
+        return math.ceil(parameters / packed(self))
 
 
 class Rival(RadioLink):
@@ -86,3 +128,95 @@ class Rival(RadioLink):
 
     threshold: Threshold = 0.3
     port_rule: Rule = Strongest()
+
+
+class NoInversion(Rival):
+    """A scheme whose devices do not invert their channel, so that their signals never add up in phase."""
+
+    @model_validator(mode="after")
+    def _check_packing(self) -> Self:
+        if packed(self) > 1:
+            reason = (
+                "uses both parts of a subcarrier already" if isinstance(self, InTurns) else "has no phase"
+            )
+            raise SettingError(
+                "packing", f'= "complex" is for coherent analog schemes. "{self.kind}" {reason}.'
+            )
+        return self
+
+
+class InTurns(NoInversion):
+    """A scheme whose devices send one after another."""
+
+
+def packed(link: RadioLink) -> int:
+    """Return the parameters on one subcarrier."""
+    return 2 if additions_of(link).packing == "complex" else 1
+
+
+def symbol_width(link: RadioLink) -> int:
+    """Return the parameters in one analog symbol."""
+    return packed(link) * link.subcarriers
+
+
+def round_budget(link: RadioLink, slots: int) -> float:
+    """Return the energy [J] that one device may spend on so many subcarrier-symbols."""
+    return link.max_power * math.ceil(slots / link.subcarriers) / link.subcarrier_spacing
+
+
+def timeline_of(link: RadioLink) -> Timeline:
+    return Timeline(link.subcarrier_spacing, link.channel.ports, additions_of(link).sounding)
+
+
+def fading_lasts(link: RadioLink) -> bool:
+    """Tell whether what a device learns of its channel can hold for more than one symbol."""
+    with blaming("link.channel"):
+        return link.coherence == "round" or follows_time(link.channel, link.subcarriers)
+
+
+def slots_in_a_round(link: RadioLink, parameters: int) -> int:
+    """Return the subcarrier-symbols of a built-in scheme, for one device and a model of this size."""
+    sparsify = additions_of(link).sparsify
+    if isinstance(sparsify, RandomMask) and not isinstance(link, InTurns):
+        parameters = sparsify.count(parameters)
+    return link._slots_for(parameters)
+
+
+def require_room(link: RadioLink, airtime: float) -> None:
+    round_time = additions_of(link).round_time
+    if round_time and airtime > round_time * (1 + 1e-6):
+        raise SettingError(
+            "link.round_time",
+            f"= {round_time:g} s is shorter than the {airtime:.6g} s that a round is on the air. Raise it.",
+        )
+
+
+def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
+    """Tell of settings that do not do what they seem to."""
+    notes = [
+        f"{type(link).__name__} has a `{name}` of its own, so airfed's link.{name} stays at its default."
+        for name in sorted(own_names(type(link)))
+    ]
+    rule_ignores_threshold = isinstance(link.port_rule, Strongest | Sticky | Random)
+    if isinstance(link, NoInversion) and rule_ignores_threshold and not link.is_default("threshold"):
+        notes.append("link.threshold has no effect here: neither this scheme nor its port rule truncates.")
+    return tuple(notes)
+
+
+def _check_scheduling(link: RadioLink, devices: int) -> None:
+    scheduling = additions_of(link).scheduling
+    if isinstance(scheduling, Best | RoundRobin) and scheduling.count > devices:
+        raise SettingError(
+            "link.scheduling.count", f"= {scheduling.count} is more than the {devices} devices."
+        )
+    if isinstance(scheduling, Best) and scheduling.needs_gains and not (link.path_loss or fading_lasts(link)):
+        raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
+    if (
+        isinstance(scheduling, Within)
+        and link.path_loss
+        and min(link.path_loss.distances) > scheduling.distance
+    ):
+        raise SettingError(
+            "link.scheduling.distance",
+            f"leaves no device. The nearest is at {min(link.path_loss.distances):g} m.",
+        )

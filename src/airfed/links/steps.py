@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from airfed.core.streams import Streams
-from airfed.kernels.backend import Backend
-from airfed.kernels.choice import HOST, backend_for
+from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import upload
+from airfed.links import accounts
+from airfed.links.additions import additions_of, require_carried
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, round_budget
+from airfed.links.finding import find_ports
+from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, packed, round_budget, symbol_width
 from airfed.links.readings import Scalar, Unread, hand_over, scalar
 from airfed.links.step_streams import for_step
 from airfed.radio.fading import Fading
-from airfed.radio.gains import Chunk
-from airfed.radio.port_rules import PORT_RULES, Accuracy, Budget, Hybrid, power_floor
-from airfed.radio.selection import Sounding
+from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
+from airfed.radio.waves import Waves
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,10 +51,10 @@ class Ports:
     peak: Scalar
     """β, the largest magnitude among the values to send; FAir-FL, eq. (15)."""
     power: Float[Tensor, "device slot"]
-    """|ĥ|² before path loss. A slot is one subcarrier of one symbol, and carries one parameter."""
+    """|ĥ|² before path loss. A slot carries one parameter: it is a subcarrier of a symbol, or half of one."""
     path_gain: Float[Tensor, " device"]
     mismatch: Complex[Tensor, "device slot"] | None
-    """h/ĥ, if the knowledge is imperfect."""
+    """h/ĥ, turned by any error of synchronisation. None stands for one."""
     robust_share: Scalar
     silenced_share: Scalar
 
@@ -61,6 +62,11 @@ class Ports:
     def keep(self) -> Bool[Tensor, "device slot"]:
         """Where |ĥ| ≥ τ."""
         return self.power >= float(power_floor(self.link.threshold))
+
+    @property
+    def true_power(self) -> Float[Tensor, "device slot"]:
+        """|h|² before path loss."""
+        return self.power if self.mismatch is None else self.power * self.mismatch.abs().square()
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Superposition:
     signal: Float[Tensor, " slot"]
     """Σ_m ρ_m keep Δ_m."""
     distortion: Float[Tensor, " slot"]
-    """What imperfect knowledge adds to it."""
+    """What the mismatch adds to it."""
     cost: Float[Tensor, "symbol device"]
     """S, with the path loss."""
     load: Float[Tensor, "symbol device"]
@@ -84,37 +90,31 @@ class Superposition:
 def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: Round) -> Ports:
     """Draw the channel, and let the link's rule pick a port for each device and symbol."""
     low, high = values.aminmax()
-    return sound(link, round_, values.shape[1], high.maximum(-low))
+    size = values.shape[1]
+    ports = sound(link, round_, math.ceil(size / packed(link)), high.maximum(-low))
+    if packed(link) == 1:
+        return ports
 
+    def for_both_parts(gains: Tensor) -> Tensor:
+        return gains.repeat_interleave(2, 1)[:, :size].contiguous()
 
-def sounding_of(
-    link: RadioLink, round_: Round, peak: Scalar, backend: Backend = HOST
-) -> tuple[Sounding, Chunk]:
-    """Return how the devices find their ports in a round, and the address of its fading."""
-    if not (isinstance(link.channel, Fading) and PORT_RULES.is_built_in(link.port_rule)):
-        # Other channels and rules are written for NumPy.
-        backend = HOST
-    gains = link.path_loss.of(round_.devices) if link.path_loss else None
-    budget = Budget(link.threshold, link.max_power, link.noise_power, backend.number(peak))
-    held = link.coherence == "round"
-    sounding = Sounding(link.channel, link.port_rule, budget, gains, link.knowledge, held)
-    key = for_step(round_.streams, "fading").key()
-    band = link.subcarriers, link.subcarrier_spacing
-    return sounding, Chunk(key, range(0), round_.devices, *band, backend=backend)
+    mismatch = None if ports.mismatch is None else for_both_parts(ports.mismatch)
+    return replace(ports, power=for_both_parts(ports.power), mismatch=mismatch)
 
 
 def sound(link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""]) -> Ports:
+    """As `select_ports`, for so many subcarrier-symbols."""
+    require_carried(link, round_)
     peak = peak.detach().double()
-    sounding, address = sounding_of(link, round_, peak, backend_for(peak.device))
-    found = sounding.select(address, slots, round_.threads)
-    gains = sounding.path_gains
+    found = find_ports(link, round_, slots, peak, backend_for(peak.device))
+    gains = link.path_loss.of(round_.devices) if link.path_loss else np.ones(len(round_.devices))
     place = functools.partial(upload, device=peak.device)
     return Ports(
         link,
         round_,
         scalar(peak, round_),
         power=place(found.power),
-        path_gain=place(np.ones(len(round_.devices)) if gains is None else gains),
+        path_gain=place(gains),
         mismatch=None if found.mismatch is None else place(found.mismatch),
         robust_share=scalar(place(found.robust).double().mean(), round_),
         silenced_share=scalar(place(found.silenced).double().mean(), round_),
@@ -135,14 +135,27 @@ def superpose(
     weights = weights.double()
     values = values.detach()
     invert = backend_for(values.device).invert
-    found = invert(ports.power, power_floor(link.threshold), values, weights, link.subcarriers)
+    found = invert(ports.power, power_floor(link.threshold), values, weights, symbol_width(link))
     distortion = torch.zeros_like(found.signal)
     if ports.mismatch is not None:
-        # Only the real part meets the real updates.
-        distortion = weights @ (values * ports.keep * (ports.mismatch.real - 1)).double()
+        distortion = weights @ _distortions(ports, ports.mismatch, values).double()
     cost, load = found.cost / ports.path_gain, found.load / ports.path_gain
     truncated_share = scalar(1 - found.sent / values.numel(), ports.round_)
     return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share)
+
+
+def _distortions(ports: Ports, mismatch: Tensor, values: Tensor) -> Float[Tensor, "device slot"]:
+    from torch.nn.functional import pad
+
+    sent = values * ports.keep
+    distortions = sent * (mismatch.real - 1)
+    if packed(ports.link) == 1:
+        return distortions
+    # A turned subcarrier leaks each of its two parameters into the other: j(a + jb) = -b + ja.
+    size = sent.shape[1]
+    turned = pad(sent, (0, size % 2)).unflatten(1, (-1, 2)).flip(2)
+    turned[..., 0] *= -1
+    return distortions + turned.flatten(1)[:, :size] * mismatch.imag
 
 
 def peak_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
@@ -162,12 +175,20 @@ def average_scaling(sent: Superposition) -> Float[Tensor, ""]:
     """
     from scipy.special import exp1
 
-    link, channel = sent.ports.link, sent.ports.link.channel
-    if isinstance(channel, Fading) and channel.ports == 1 and not channel.rician_factor:
+    link = sent.ports.link
+    if _has_one_rayleigh_port(link):
         cost = float(exp1(link.threshold**2)) / sent.ports.path_gain
     else:
         cost = sent.cost.sum(0) / len(sent.signal)
-    return (mean_squares(sent) * cost).max() * (link.subcarriers / link.max_power)
+    return (mean_squares(sent) * cost).max() * (symbol_width(link) / link.max_power)
+
+
+def _has_one_rayleigh_port(link: RadioLink) -> bool:
+    """Waves do not count, since a device that stands never meets their mean."""
+    channel = link.channel
+    if not isinstance(channel, Fading) or isinstance(channel, Waves):
+        return False
+    return channel.ports == 1 and not channel.rician_factor
 
 
 def mean_squares(sent: Superposition) -> Float[Tensor, " device"]:
@@ -176,14 +197,25 @@ def mean_squares(sent: Superposition) -> Float[Tensor, " device"]:
 
 
 def senders(sent: Superposition) -> Float[Tensor, " slot"]:
-    """Return the summed weight of the devices that sent in each slot."""
-    return sent.weights @ sent.ports.keep.double()
+    """Return the summed weight of the devices that sent in each slot, or its mean if `link.senders` says so.
+
+    The chance to send is exp(-τ²) for one Rayleigh port, and else the mean over the round.
+    """
+    link = sent.ports.link
+    if additions_of(link).senders != "expected":
+        return sent.weights @ sent.ports.keep.double()
+    if _has_one_rayleigh_port(link):
+        expected = sent.weights.sum() * math.exp(-(link.threshold**2))
+    else:
+        expected = sent.weights @ sent.ports.keep.sum(1).double() / len(sent.signal)
+    return expected.expand(len(sent.signal))
 
 
 def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | None = None) -> Delivery:
     """Add the noise that 1/γ² = `scaling` leaves, and account for the power; eqs. (21) and (22).
 
     The estimate is divided by `divide_by` [slot], and is zero where that is.
+    Without it, `link.senders` decides.
     """
     import torch
 
@@ -191,32 +223,49 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     link = ports.link
     slots = len(sent.signal)
     scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
+    if divide_by is None and additions_of(link).senders != "own":
+        divide_by = senders(sent) / sent.weights.sum()
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
-    # Only the real part of the noise meets the real updates.
-    variance = (scaling * (link.noise_power / 2)).repeat_interleave(link.subcarriers)[:slots] * factor**2
+    # A parameter meets only one of the noise's two parts.
+    variance = (scaling * (link.noise_power / 2)).repeat_interleave(symbol_width(link))[:slots] * factor**2
     signal = sent.signal * factor
     noise = random_like(variance, for_step(ports.round_.streams, "noise"), normal=True)
-    power = torch.where(scaling[:, None] > 0, sent.load / scaling[:, None], 0)
-    distortion = sent.distortion * factor
+    amplified = accounts.amplify(link, sent.load, scaling)
+    distortion = sent.distortion
+    if amplified.passed is not None:
+        distortion = distortion + _clipping(sent, amplified.passed)
+    distortion = distortion * factor
     noise_variance = variance.mean()
-    disturbance = noise_variance + distortion.square().mean()
+    uses = math.ceil(slots / packed(link))
     metrics: dict[str, Any] = {
         "truncated_share": sent.truncated_share,
-        "inversion_cost": sent.cost.mean(),
+        "inversion_cost": sent.cost.mean() / packed(link),
         "relative_noise": torch.where(noise_variance == 0, 0, noise_variance / (ports.peak * ports.peak)),
         "robust_share": ports.robust_share,
         "noise_variance": noise_variance,
-        "snr_db": torch.where(
-            disturbance == 0, math.inf, 10 * (signal.square().mean() / disturbance).log10()
-        ),
-        "peak_power_w": power.max(),
-        "energy_j": power.sum() / link.subcarrier_spacing,
-        "channel_uses": slots,
-        "time_s": len(power) / link.subcarrier_spacing,
+        "snr_db": decibels_over(signal.square().mean(), noise_variance + distortion.square().mean()),
+        **accounts.costs(link, amplified, uses),
     }
     update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
-    alerts = _alerts(sent, most_energy=power.sum(0).max() / link.subcarrier_spacing)
+    most_energy = amplified.power.sum(0).max() / link.subcarrier_spacing
+    alerts = {OVER_BUDGET: most_energy > BUDGET_SLACK * round_budget(link, uses), **_alerts(sent)}
     return hand_over(Unread(update, np.ones(len(sent.values), bool), metrics, alerts=alerts), ports.round_)
+
+
+def _clipping(sent: Superposition, passed: Float[Tensor, "symbol device"]) -> Float[Tensor, " slot"]:
+    """Return what the amplifiers add to the sum, by letting only a share of the power pass."""
+    ports = sent.ports
+    arriving = sent.values * ports.keep
+    if ports.mismatch is not None:
+        arriving = arriving + _distortions(ports, ports.mismatch, sent.values)
+    change = (passed.sqrt() - 1).T.repeat_interleave(symbol_width(ports.link), 1)
+    return sent.weights @ (arriving * change[:, : len(sent.signal)])
+
+
+def decibels_over(signal: Tensor, disturbance: Tensor) -> Tensor:
+    import torch
+
+    return torch.where(disturbance == 0, math.inf, 10 * (signal / disturbance).log10())
 
 
 def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
@@ -226,11 +275,10 @@ def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
     return upload(draw(tuple(tensor.shape)), tensor.device)
 
 
-def _alerts(sent: Superposition, most_energy: Tensor) -> dict[str, Any]:
+def _alerts(sent: Superposition) -> dict[str, Any]:
     ports = sent.ports
     link = ports.link
     alerts = {
-        OVER_BUDGET: most_energy > BUDGET_SLACK * round_budget(link, len(sent.signal)),
         _MOSTLY_TRUNCATED: sent.truncated_share > 0.95,
         _SILENCED: (ports.silenced_share > 0.01) & (ports.robust_share > 0),
     }

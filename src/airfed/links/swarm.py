@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from jaxtyping import Bool, Float
 
+from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
 from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Plan, Round
@@ -40,6 +41,16 @@ class SwarmLink(Swarm):
     """The powers, the time split and the speed."""
     aggregation: Aggregation = "renormalised"
     """Eq. (9); the same without its division; or each weight over its follower's chance to arrive."""
+
+    @classmethod
+    def _keys_to_offer(cls, unknown: str) -> set[str]:
+        if unknown in ("scheduling", "sparsify"):
+            raise SettingError(
+                unknown,
+                "does not fit the swarm, whose design gives every follower a band and a deadline for a "
+                "whole model. For fewer followers in a round, use training.participation.",
+            )
+        return super()._keys_to_offer(unknown)
 
     @classmethod
     def revision_for(cls, si_settings: Mapping[str, Any]) -> int:

@@ -92,10 +92,32 @@ class WithMethod:
     """If given, a function of so many arguments may stand for the method."""
     draws_anew: Callable[[object, Set[str]], bool] = lambda target, words: False
     """Tells from the words of its code whether a plug-in gets other random numbers than in release 0.1.0."""
+    beside: type[Component] | None = None
+    """Settings that any such plug-in can have, unless it takes keys of their names itself."""
 
     def __call__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> Plugin:
         draft = Draft(kind, settings, surroundings)
+        offered = self.beside.model_fields if self.beside else {}
+        ours = {
+            key: draft.settings.pop(key) for key in settings if key in offered and not self._takes(draft, key)
+        }
+        plugin = self._build(draft)
+        if not (self.beside and ours):
+            return plugin
+        beside = self.beside.model_validate(ours, context=surroundings)
+        return replace(plugin, beside=beside, former_name=replace(plugin.former_name, is_sound=False))
+
+    def _takes(self, draft: Draft, key: str) -> bool:
         given = draft.given
+        if self._is_ready(given) or not callable(given):
+            return isinstance(given, Component) and key in type(given).model_fields
+        if isinstance(given, type) and issubclass(given, Component):
+            return key in given.model_fields
+        parameters = inspect.signature(given).parameters.values()
+        return any(one.name == key or one.kind == one.VAR_KEYWORD for one in parameters)
+
+    def _build(self, draft: Draft) -> Plugin:
+        given, settings = draft.given, draft.settings
         if self._is_ready(given):
             draft.refuse_settings()
             target = built = given

@@ -29,6 +29,8 @@ class Plugin(StandIn):
     """The source that travels to the workers."""
     todays_name: Name
     former_name: FormerName
+    beside: Component | None = None
+    """Keys of its table that are airfed's, and not for the user's code."""
 
     @property
     def unseen(self) -> str | None:
@@ -36,7 +38,8 @@ class Plugin(StandIn):
         return self.todays_name.opaque
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.kind, "source": self.todays_name.digest}
+        beside = self.beside.identity() if self.beside else {}
+        return {"kind": self.kind, "source": self.todays_name.digest, **beside}
 
     def former_identity(self) -> dict[str, Any]:
         validated = former_identity(self.target) if isinstance(self.target, Component) else {}
@@ -44,6 +47,8 @@ class Plugin(StandIn):
 
     def model_dump(self, **options: Any) -> dict[str, Any]:
         validated = self.target.model_dump(**options) if isinstance(self.target, Component) else {}
+        if self.beside:
+            validated |= self.beside.model_dump(**options, include=self.beside.model_fields_set)
         return self._as_table(validated, self.todays_name.digest)
 
     def _as_table(self, validated: dict[str, Any], source: str) -> dict[str, Any]:
@@ -93,6 +98,7 @@ def plugins_in(component: object) -> Iterator[Plugin]:
     """Yield the plug-ins at and below a component."""
     if isinstance(component, Plugin):
         yield component
+        yield from plugins_in(component.beside)
     inner = unwrap(component)
     if isinstance(inner, Component):
         for _, setting in inner:

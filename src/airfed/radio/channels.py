@@ -1,16 +1,20 @@
 """What a channel is, and the built-in ones."""
 
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Complex
 
 from airfed.core.kinds import Kinds
+from airfed.core.streams import Streams
 from airfed.plugins.building import WithMethod
 from airfed.radio.fading import Blocks, Fading, IndependentPorts, Jakes, ReferencePort
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.measured import Measured
 from airfed.radio.sionna import SionnaTdl
+from airfed.radio.timeline import Clock
+from airfed.radio.waves import Waves
 
 
 class Channel(Protocol):
@@ -42,6 +46,7 @@ CHANNELS = Kinds(
     Jakes,
     Blocks,
     IndependentPorts,
+    Waves,
     Measured,
     SionnaTdl,
     plugin=WithMethod("draw"),
@@ -50,11 +55,19 @@ CHANNELS = Kinds(
 
 def draws_per_port(channel: Channel, subcarriers: int) -> int:
     """Return the values that one port takes in one symbol: its subcarriers, or else its taps."""
-    profile = channel.spectrum.profile() if isinstance(channel, Fading) else None
-    if profile is None:
-        return subcarriers
-    delays, _ = profile
-    return max(subcarriers, len(delays))
+    taps = channel.count_taps(subcarriers) if isinstance(channel, Fading) else 1
+    return max(subcarriers, taps)
+
+
+def follows_time(channel: Channel, subcarriers: int) -> bool:
+    """Tell whether the gains depend on the time, or else are drawn anew for each symbol."""
+    if CHANNELS.is_built_in(channel):
+        return isinstance(channel, Waves)
+    # The user's own is tried: several symbols at one moment must meet the same gains.
+    streams = Streams(0)
+    chunk = Chunk(streams.key(0), range(16), np.arange(1), subcarriers, run_key=streams.key(1))
+    gains = draw_checked(channel, replace(chunk, clock=Clock(0, 0))).as_complex()
+    return bool(np.allclose(gains, gains[0], atol=1e-5))
 
 
 def draw_checked(channel: Channel, chunk: Chunk) -> Gains:

@@ -47,19 +47,27 @@ class Fading(Component):
     def _places(self) -> Complex[np.ndarray, " port"]:
         return correlation.port_places(self.ports, self.aperture)
 
-    def draw(self, chunk: Chunk) -> Gains:
+    def count_taps(self, subcarriers: int) -> int:
+        """Return how many values fade independently across the band."""
         profile = self.spectrum.profile()
-        paths = chunk if profile is None else replace(chunk, subcarriers=len(profile[0]))
-        gains = self._scatter(paths)
-        if profile is not None:
-            response = _responses(self.spectrum, chunk.subcarriers, chunk.spacing)
-            gains = spread(gains, response, chunk.backend)
+        return subcarriers if profile is None else len(profile[0])
+
+    def draw(self, chunk: Chunk) -> Gains:
+        taps = self._scatter(replace(chunk, subcarriers=self.count_taps(chunk.subcarriers)))
+        gains = self._across_band(taps, chunk)
         if self.rician_factor:
-            sight = chunk.backend.place(self.line_of_sight())[:, None]
-            for plane, part in ((gains.real, sight.real), (gains.imag, sight.imag)):
-                plane *= self._scattered
-                plane += part
+            self._add_sight(gains, chunk.backend.place(self.line_of_sight()))
         return gains
+
+    def _across_band(self, taps: Gains, chunk: Chunk) -> Gains:
+        if isinstance(self.spectrum, Independent):
+            return taps
+        return spread(taps, _responses(self.spectrum, chunk.subcarriers, chunk.spacing), chunk.backend)
+
+    def _add_sight(self, gains: Gains, sight: Complex[np.ndarray, "... port"]) -> None:
+        for plane, part in ((gains.real, sight.real), (gains.imag, sight.imag)):
+            plane *= self._scattered
+            plane += part[..., None]
 
     def line_of_sight(self) -> Complex[np.ndarray, " port"]:
         """Return the mean of each port's gain."""

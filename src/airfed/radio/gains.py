@@ -12,6 +12,7 @@ from jaxtyping import Complex, Float, Int
 from airfed.kernels.arrays import namespace
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST
+from airfed.radio.timeline import Clock
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,23 @@ class Chunk:
     """It has no effect, and stays for programs that pass it."""
     backend: Backend = HOST
     """What draws and holds the gains. The user's own channel or rule always meets NumPy's arrays."""
+    run_key: np.ndarray | None = None
+    """Like `key`, but the same in every round of a run."""
+    clock: Clock | None = None
+
+    @property
+    def times(self) -> Float[np.ndarray, " symbol"]:
+        """At which each symbol begins, in seconds from the start of the run."""
+        return (self.clock or Clock(0, 1 / self.spacing)).times(self.symbols)
+
+    def for_run(self) -> Chunk:
+        """Return a chunk of one symbol whose draws are the same throughout the run."""
+        return replace(self, key=self.key if self.run_key is None else self.run_key, symbols=range(1))
 
     def at(self, purpose: str) -> Chunk:
         """Return the same symbols and devices with randomness of their own."""
-        sequence = np.random.SeedSequence(self.key.tolist(), spawn_key=[zlib.crc32(purpose.encode())])
-        return replace(self, key=sequence.generate_state(4))
+        run_key = None if self.run_key is None else _key_below(self.run_key, purpose)
+        return replace(self, key=_key_below(self.key, purpose), run_key=run_key)
 
     def gaussians(self, ports: int) -> Complex[np.ndarray, "symbol device port subcarrier"]:
         """Return independent complex Gaussians of unit power. The same chunk gives the same again."""
@@ -48,6 +61,10 @@ class Chunk:
     def planes(self, ports: int) -> Gains:
         untied = np.eye(1, ports)[0]
         return Gains(*self.backend.draw_tied_to_first(self, untied))
+
+
+def _key_below(key: np.ndarray, purpose: str) -> np.ndarray:
+    return np.random.SeedSequence(key.tolist(), spawn_key=[zlib.crc32(purpose.encode())]).generate_state(4)
 
 
 @dataclass(frozen=True)

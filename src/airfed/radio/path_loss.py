@@ -35,6 +35,11 @@ class PathLoss(Component):
                 f"link.path_loss.{key}", f"has {len(getattr(self, key))} entries for {devices} devices."
             )
 
+    def distances_of(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"] | None:
+        if not self.distances:
+            return None
+        return np.array(self.distances, float)[devices * (len(self.distances) > 1)]
+
     def of(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
         gains = np.array(
             self.gains or self.reference_gain * np.array(self.distances) ** -self.exponent, float

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
+from airfed.core import units
 from airfed.core.component import Component, Positive
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import at_ports, namespace
 from airfed.plugins.building import WithMethod
+from airfed.plugins.plugin import unwrap
 from airfed.radio.gains import Chunk, Gains
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Every port of every device, for a chunk of symbols."""
+    """Every port of every device, for a chunk of symbols. With sounding, a symbol stands for a sounding."""
 
     gains: Gains
     cost: Float[np.ndarray, "symbol device port"]
@@ -60,6 +62,8 @@ class Candidates:
     budget: Budget
     chunk: Chunk
     """The symbols and the devices' ids. `chunk.uniforms()` is the rule's own randomness."""
+    memory: Shaped[np.ndarray, "device ..."] | None = None
+    """For a rule with a `first_memory`: what its choice before this one returned."""
 
     @classmethod
     def score(cls, gains: Gains, budget: Budget, chunk: Chunk, path_gains: np.ndarray | None) -> Candidates:
@@ -72,10 +76,20 @@ class Choice:
     ports: Int[np.ndarray, "symbol device"]
     robust: Bool[np.ndarray, " symbol"] | bool = False
     """Where the robust rule made the choice."""
+    memory: Shaped[np.ndarray, "device ..."] | None = None
+    """What a rule with a `first_memory` gets at its next choice, in this round or a later one."""
 
 
 class PortRule(Protocol):
     def choose(self, candidates: Candidates) -> Choice | Int[np.ndarray, "symbol device"]: ...
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """A rule with memory. It is asked for one symbol at a time, in their order."""
+
+    def first_memory(self, ports: int) -> np.ndarray | float:
+        """Return what one device remembers before its first choice. Its shape and type stay."""
 
 
 class Robust(Component):
@@ -126,9 +140,29 @@ class Strongest(Component):
     kind: Literal["strongest"] = "strongest"
 
     def choose(self, candidates: Candidates) -> Choice:
-        x, y = candidates.gains.real, candidates.gains.imag
-        dot = namespace(x).einsum
-        return Choice((dot("...f,...f", x, x) + dot("...f,...f", y, y)).argmax(axis=2))
+        return Choice(total_power(candidates.gains).argmax(axis=2))
+
+
+class Sticky(Component):
+    """Stay on a port until the strongest has more power by a margin."""
+
+    kind: Literal["sticky"] = "sticky"
+    margin: units.Decibels = units.typed("1 dB")
+
+    def first_memory(self, ports: int) -> int:
+        return -1
+
+    def choose(self, candidates: Candidates) -> Choice:
+        [power] = total_power(candidates.gains)
+        last = np.asarray(candidates.memory)
+        is_good_enough = self.margin * power[np.arange(len(power)), last] >= power.max(axis=1)
+        ports = np.where((last >= 0) & is_good_enough, last, power.argmax(axis=1))
+        return Choice(ports[None], memory=ports)
+
+
+def total_power(gains: Gains) -> Float[np.ndarray, "symbol device port"]:
+    dot = namespace(gains.real).einsum
+    return dot("...f,...f", gains.real, gains.real) + dot("...f,...f", gains.imag, gains.imag)
 
 
 class Random(Component):
@@ -152,7 +186,14 @@ def _may_draw(_rule: object, words: Set[str]) -> bool:
 
 
 PORT_RULES = Kinds(
-    "port rule", Robust, Accuracy, Hybrid, Strongest, Random, plugin=WithMethod("choose", 1, _may_draw)
+    "port rule",
+    Robust,
+    Accuracy,
+    Hybrid,
+    Strongest,
+    Sticky,
+    Random,
+    plugin=WithMethod("choose", 1, _may_draw),
 )
 
 
@@ -169,4 +210,52 @@ def choose_checked(rule: PortRule, candidates: Candidates) -> Choice:
             f"A port rule must return whole numbers from 0 to {count - 1}, shaped [symbol, device], here "
             f"{shape}. It returned {ports.dtype} of the shape {list(ports.shape)}."
         )
-    return Choice(np.ascontiguousarray(ports, np.int64), choice.robust)
+    return Choice(np.ascontiguousarray(ports, np.int64), choice.robust, _checked_memory(choice, candidates))
+
+
+def _checked_memory(choice: Choice, candidates: Candidates) -> np.ndarray | None:
+    before = candidates.memory
+    if before is None:
+        if choice.memory is not None:
+            raise ValueError("A port rule that returns a memory needs a method first_memory(self, ports).")
+        return None
+    memory = np.asarray(choice.memory)
+    if memory.shape != before.shape or not np.can_cast(memory.dtype, before.dtype, "same_kind"):
+        raise ValueError(
+            f"A port rule with a first_memory must return Choice(ports, memory=...) with what it got: "
+            f"{before.dtype} of the shape {list(before.shape)}. It returned {memory.dtype} of the shape "
+            f"{list(memory.shape)}."
+        )
+    return memory.astype(before.dtype)
+
+
+def first_memory_of(rule: PortRule, ports: int) -> np.ndarray | None:
+    """Return one device's memory before its first choice, if the rule has any."""
+    inner = unwrap(rule)
+    if not issubclass(type(inner), Remembering):
+        return None
+    memory = np.asarray(inner.first_memory(ports))
+    if memory.dtype.kind not in "biuf":
+        raise ValueError("A port rule's first_memory must return a real number, or an array of them.")
+    return memory
+
+
+def choose_in_order(rule: PortRule, candidates: Candidates, memory: np.ndarray | None) -> Choice:
+    """As `choose_checked`, but a rule with a memory meets one symbol after another."""
+    if memory is None:
+        return choose_checked(rule, candidates)
+    gains, chunk = candidates.gains, candidates.chunk
+    ports = np.empty(candidates.cost.shape[:2], np.int64)
+    robust = np.empty(len(ports), bool)
+    for index in range(len(ports)):
+        one = slice(index, index + 1)
+        scores = candidates.cost[one], candidates.kept[one]
+        own_chunk = replace(chunk, symbols=chunk.symbols[one])
+        own = Candidates(
+            Gains(gains.real[one], gains.imag[one]), *scores, candidates.budget, own_chunk, memory
+        )
+        choice = choose_checked(rule, own)
+        ports[one] = choice.ports
+        robust[one] = choice.robust
+        memory = choice.memory
+    return Choice(ports, robust, memory)

@@ -1,44 +1,38 @@
 """Draw a round's channel chunk by chunk, and keep only what each device's chosen port sees."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Int, Shaped
 
 from airfed.core.threads import map_threads
 from airfed.kernels.arrays import at_ports
-from airfed.plugins.plugin import unwrap
-from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_checked, draws_per_port
+from airfed.radio.channels import draws_per_port
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.port_rules import Budget, Candidates, PortRule, choose_checked
+from airfed.radio.knowledge import Observer, chosen
+from airfed.radio.port_rules import Budget, Candidates, PortRule, choose_in_order
+from airfed.radio.synchronisation import Misalignment
+from airfed.radio.waves import Waves
 
 
-@dataclass(frozen=True)
+@dataclass
 class Selection:
     """Its arrays are those of the backend that drew them."""
 
     power: Float[np.ndarray, "device slot"]
-    """|ĥ|² at the chosen port. A slot is one subcarrier of one symbol, and carries one parameter."""
+    """|ĥ|² at the chosen port. A slot is one subcarrier of one symbol."""
     mismatch: Complex[np.ndarray, "device slot"] | None
-    """h/ĥ, if the knowledge is imperfect."""
-    robust: Bool[np.ndarray, " symbol"]
+    """h/ĥ, turned by any error of synchronisation. None stands for one."""
+    ports: Int[np.ndarray, "look device"]
+    robust: Bool[np.ndarray, " look"]
     """Where the robust rule chose."""
-    silenced: Bool[np.ndarray, "symbol device"]
+    silenced: Bool[np.ndarray, "look device"]
     """Where the chosen port truncates everything although another would not."""
-
-    @classmethod
-    def empty(cls, address: Chunk, slots: int, *, with_mismatch: bool) -> Self:
-        devices = len(address.devices)
-        symbols = math.ceil(slots / address.subcarriers)
-        empty = address.backend.empty
-        return cls(
-            power=empty((devices, slots), "float32"),
-            mismatch=empty((devices, slots), "complex64") if with_mismatch else None,
-            robust=empty((symbols,), "bool"),
-            silenced=empty((symbols, devices), "bool"),
-        )
+    memory: Shaped[np.ndarray, "device ..."] | None
+    """What the rule remembers after its latest choice."""
 
 
 @dataclass(frozen=True)
@@ -50,59 +44,120 @@ class _Span:
     """The subcarriers in use. Only a round's last symbol may leave some idle."""
     first_slot: int
 
-    def write(self, target: np.ndarray, values: Shaped[np.ndarray, "symbol device subcarrier"]) -> None:
-        """Put values into their slots of `target` [device, slot]. One symbol's values serve for all."""
+    def write(self, target: np.ndarray, values: Shaped[np.ndarray, "#symbol device subcarrier"]) -> None:
+        """Put values into their slots of `target` [device, slot]."""
         slots = target[:, self.first_slot : self.first_slot + len(self.symbols) * self.width]
-        slots.reshape(len(target), len(self.symbols), self.width)[...] = values.swapaxes(0, 1)
+        in_use = values[..., : self.width]
+        slots.reshape(len(target), len(self.symbols), self.width)[...] = in_use.swapaxes(0, 1)
 
 
 @dataclass(frozen=True)
-class Sounding:
-    """How the devices find their ports in one round."""
+class PortFinder:
+    """How the devices find their ports for one transmission."""
 
-    channel: Channel
+    observer: Observer
     rule: PortRule
     budget: Budget
+    address: Chunk
+    """Of the fading. Its symbols do not matter."""
     path_gains: Float[np.ndarray, " device"] | None = None
-    knowledge: float = 1.0
-    """r, the correlation between the known and the true scattering."""
-    held: bool = False
-    """Whether one draw lasts the whole round."""
+    misalignment: Misalignment | None = None
+    memory: Shaped[np.ndarray, "device ..."] | None = None
+    """What the rule remembers from before, if it is one that does."""
 
-    def select(self, address: Chunk, slots: int, threads: int = 1) -> Selection:
-        """Pick a port for each device and symbol. The result depends on neither chunk size nor threads."""
-        backend = address.backend
-        selection = Selection.empty(address, slots, with_mismatch=self.knowledge < 1)
-        path_gains = None if self.path_gains is None else backend.place(self.path_gains)
-        rule_key = address.at("port rule").key
-
-        def fill(span: _Span) -> None:
-            chunk = replace(address, symbols=range(1) if self.held else span.symbols)
-            self._fill(selection, chunk, rule_key, span, path_gains)
-
-        map_threads(fill, self._spans(address, slots), backend.threads(threads))
+    def select(self, slots: int, threads: int = 1) -> Selection:
+        """Pick a port for each device and look. The result depends on neither chunk size nor threads."""
+        observer = self.observer
+        threads = self.address.backend.threads(threads)
+        selection = self._empty(slots)
+        lasts = observer.held or observer.timeline.sounding or isinstance(observer.channel, Waves)
+        if lasts:
+            self._select_then_send(selection, slots, threads)
+        else:
+            self._select_for_each_symbol(selection, slots, threads)
         return selection
 
-    def trace(self, address: Chunk, symbols: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def trace(self, symbols: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the known and the true gains of all ports before path loss, and the chosen ports."""
-        chunk = replace(address, symbols=range(1 if self.held else symbols))
-        gains = draw_checked(self.channel, chunk)
-        rule_chunk = address.at("port rule")
-        candidates = Candidates.score(gains, self.budget, replace(chunk, key=rule_chunk.key), self.path_gains)
-        ports = choose_checked(self.rule, candidates).ports
-        known = true = gains.as_complex()
-        if self.knowledge < 1:
-            each_port = range(known.shape[2])
-            true = np.stack(
-                [self._true(known[:, :, port], chunk, np.full_like(ports, port)) for port in each_port], 2
-            )
-        copies = symbols // len(chunk.symbols)
-        return known.repeat(copies, 0), true.repeat(copies, 0), ports.repeat(copies, 0)
+        selection = self._empty(symbols * self.address.subcarriers)
+        gains = self._look(selection, range(len(selection.ports)), self.address.subcarriers)
+        looks = np.arange(symbols) // self.observer.symbols_in_a_look(symbols)
+        known = gains.as_complex()[looks]
+        ports = selection.ports[looks]
+        chunk = self._data_chunk(range(symbols))
+        true = np.empty_like(known)
+        for port in range(known.shape[2]):
+            true[:, :, port] = self.observer.met(chunk, known[:, :, port], np.full_like(ports, port))
+        if self.misalignment:
+            true *= self.misalignment.turns(chunk)[:, :, None]
+        return known, true, ports
 
-    def _spans(self, address: Chunk, slots: int) -> list[_Span]:
+    def first_look(self) -> Gains:
+        """Return what the devices know of their ports as the transmission begins."""
+        return self.observer.known(self._look_chunk(self.address, range(1)))
+
+    def _empty(self, slots: int) -> Selection:
+        devices = len(self.address.devices)
+        symbols = math.ceil(slots / self.address.subcarriers)
+        looks = math.ceil(symbols / self.observer.symbols_in_a_look(symbols))
+        is_matched = self.observer.is_exact and not self.misalignment
+        empty = self.address.backend.empty
+        return Selection(
+            power=empty((devices, slots), "float32"),
+            mismatch=None if is_matched else empty((devices, slots), "complex64"),
+            ports=empty((looks, devices), "int64"),
+            robust=empty((looks,), "bool"),
+            silenced=empty((looks, devices), "bool"),
+            memory=self.memory,
+        )
+
+    def _select_for_each_symbol(self, out: Selection, slots: int, threads: int) -> None:
+        """One pass, in which the gains never leave the cache."""
+
+        def fill(span: _Span) -> None:
+            gains = self._look(out, span.symbols, span.width)
+            ports = out.ports[span.symbols.start : span.symbols.stop]
+            self.address.backend.gather_power((gains.real, gains.imag), ports, out.power, span.first_slot)
+            if out.mismatch is not None:
+                span.write(out.mismatch, self._mismatch(span, chosen(gains, ports).as_complex(), ports))
+
+        self._in_order_if_needed(fill, self._spans(slots, self.observer.channel.ports), threads)
+
+    def _select_then_send(self, out: Selection, slots: int, threads: int) -> None:
+        """Two passes, since a choice may last longer than any chunk."""
+        address = self.address
+        channel = self.observer.channel
+        width = min(address.subcarriers, slots)
+        every = self.observer.symbols_in_a_look(math.ceil(slots / address.subcarriers))
+        known = address.backend.empty((*out.ports.shape, width), "complex64")
+        power = address.backend.empty((*out.ports.shape, width), "float32")
+
+        def look(span: _Span) -> None:
+            looks = slice(span.symbols.start, span.symbols.stop)
+            gains = chosen(self._look(out, span.symbols, width), out.ports[looks])
+            known[looks] = gains.as_complex()
+            power[looks] = gains.power
+
+        def send(span: _Span) -> None:
+            looks = address.backend.place(np.array(span.symbols) // every)
+            span.write(out.power, power[looks])
+            if out.mismatch is not None:
+                span.write(out.mismatch, self._mismatch(span, known[looks], out.ports[looks]))
+
+        self._in_order_if_needed(look, self._spans(len(known) * address.subcarriers, channel.ports), threads)
+        # Other channels draw all their ports to give one. Several arrays are at work for each of its gains.
+        at_once = 4 if isinstance(channel, Waves) or self.observer.held else max(4, channel.ports)
+        map_threads(send, self._spans(slots, at_once), threads)
+
+    def _in_order_if_needed(self, work: Callable[[_Span], None], spans: list[_Span], threads: int) -> None:
+        map_threads(work, spans, threads if self.memory is None else 1)
+
+    def _spans(self, slots: int, ports: int) -> list[_Span]:
+        address = self.address
         width = address.subcarriers
         full_symbols, last_width = divmod(slots, width)
-        length = max(1, full_symbols if self.held else self._symbols_in_a_chunk(address))
+        gains_in_a_symbol = len(address.devices) * ports * draws_per_port(self.observer.channel, width)
+        length = max(1, address.backend.chunk_gains // gains_in_a_symbol)
         spans = []
         for start in range(0, full_symbols, length):
             symbols = range(start, min(start + length, full_symbols))
@@ -111,46 +166,43 @@ class Sounding:
             spans.append(_Span(range(full_symbols, full_symbols + 1), last_width, full_symbols * width))
         return spans
 
-    def _symbols_in_a_chunk(self, address: Chunk) -> int:
-        ports = len(address.devices) * self.channel.ports
-        return address.backend.chunk_gains // (ports * draws_per_port(self.channel, address.subcarriers))
+    def _look(self, out: Selection, looks: range, width: int) -> Gains:
+        """Note the rule's choices at some looks, and return the known gains of all ports."""
+        gains = self.observer.known(self._look_chunk(self.address, looks))
+        if width < self.address.subcarriers:
+            # Idle subcarriers must not sway the choice.
+            gains = gains.first_subcarriers(width)
+        path_gains = None if self.path_gains is None else self.address.backend.place(self.path_gains)
+        candidates = Candidates.score(
+            gains, self.budget, self._look_chunk(self._rules_address, looks), path_gains
+        )
+        choice = choose_in_order(self.rule, candidates, out.memory)
 
-    def _fill(
-        self, out: Selection, chunk: Chunk, rule_key: np.ndarray, span: _Span, path_gains: np.ndarray | None
-    ) -> None:
-        gains = draw_checked(self.channel, chunk)
-        if span.width < chunk.subcarriers:
-            # The idle subcarriers of the last symbol must not sway the choice.
-            gains = gains.first_subcarriers(span.width)
-        candidates = Candidates.score(gains, self.budget, replace(chunk, key=rule_key), path_gains)
-        choice = choose_checked(self.rule, candidates)
-
-        symbols = slice(span.symbols.start, span.symbols.stop)
+        rows = slice(looks.start, looks.stop)
         keeps_nothing = at_ports(candidates.kept, choice.ports) == 0
-        out.silenced[symbols] = keeps_nothing & (candidates.kept > 0).any(2)
-        out.robust[symbols] = choice.robust
+        out.silenced[rows] = keeps_nothing & (candidates.kept > 0).any(2)
+        out.robust[rows] = choice.robust
+        out.ports[rows] = choice.ports
+        out.memory = choice.memory
+        return gains
 
-        if self.held:
-            span.write(out.power, _chosen(gains, choice.ports).power)
-        else:
-            chunk.backend.gather_power((gains.real, gains.imag), choice.ports, out.power, span.first_slot)
-        if out.mismatch is not None:
-            known = _chosen(gains, choice.ports).as_complex()
-            # A gain of zero is truncated anyway.
-            span.write(out.mismatch, self._true(known, chunk, choice.ports) / (known + (known == 0)))
+    def _mismatch(self, span: _Span, known: np.ndarray, ports: np.ndarray) -> np.ndarray:
+        chunk = self._data_chunk(span.symbols)
+        true = self.observer.met(chunk, known, ports)
+        # A gain of zero is truncated anyway.
+        divisor = known + (known == 0)
+        # The second form is exactly one where nothing has changed.
+        mismatch = true / divisor if self.observer.knowledge < 1 else 1 + (true - known) / divisor
+        if self.misalignment:
+            return mismatch * self.misalignment.turns(chunk)[..., : known.shape[2]]
+        return mismatch
 
-    def _true(self, known: np.ndarray, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
-        """Return h = r ĥ + √(1 - r²) n at some ports, where the line of sight is known exactly."""
-        channel = unwrap(self.channel)
-        fresh = chunk.at("unknown")
-        unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
-        width = known.shape[2]
-        true = self.knowledge * known
-        true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, :width]
-        if isinstance(channel, LineOfSight):
-            true += (1 - self.knowledge) * chunk.backend.place(channel.line_of_sight())[ports][..., None]
-        return true
+    @functools.cached_property
+    def _rules_address(self) -> Chunk:
+        return self.address.at("port rule")
 
+    def _look_chunk(self, address: Chunk, looks: range) -> Chunk:
+        return replace(address, symbols=looks, clock=self.observer.timeline.looks)
 
-def _chosen(gains: Gains, ports: Int[np.ndarray, "symbol device"]) -> Gains:
-    return Gains(at_ports(gains.real, ports), at_ports(gains.imag, ports))
+    def _data_chunk(self, symbols: range) -> Chunk:
+        return replace(self.address, symbols=symbols, clock=self.observer.timeline.data)

@@ -46,6 +46,8 @@ def at_hand() -> Iterator[None]:
         _pools.remove(pool)
         for painter in painters:
             painter.kill()
+        # Else Python 3.11 may write to the pool's pipe on exit just as that closes, and print a traceback.
+        pool.shutdown(cancel_futures=True)
 
 
 def each(paint: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

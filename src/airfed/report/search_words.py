@@ -46,7 +46,7 @@ def spending_table(needs: Sequence[Need]) -> pd.DataFrame:
             "Energy (J)": as_number(need.energy[0], ".2e"),
             "Energy gap (dB)": _gap(need, need.energy_gap, ".1f"),
             "p (Holm)": _p(need, need.energy_gap),
-            "Peak (dBm)": as_number(_in_dbm(need.peak_power), ".1f"),
+            "Peak (dBm)": as_number(words.in_dbm(need.peak_power), ".1f"),
         }
 
     return _table(needs, row)
@@ -124,10 +124,6 @@ def _short(settings: dict[str, object]) -> str:
     return ", ".join(f"{key.rpartition('.')[2]} = {as_text(value)}" for key, value in settings.items())
 
 
-def _in_dbm(watts: float) -> float:
-    return 10 * math.log10(watts) + 30 if watts > 0 else math.nan
-
-
 def method(needs: Sequence[Need]) -> str:
     """Return what a caption should say of the tables."""
     record = needs[0].record
@@ -171,7 +167,9 @@ def sentences(needs: Sequence[Need]) -> list[str]:
 def _sentence(need: Need, is_adjusted: bool) -> str:
     text = _finding(need, is_adjusted)
     if need.exceeds_limit:
-        text += f" It keeps that limit only on average, with peaks of {_in_dbm(need.peak_power):.1f} dBm."
+        text += (
+            f" It keeps that limit only on average, with peaks of {words.in_dbm(need.peak_power):.1f} dBm."
+        )
     return f"At {need.point_label}: {text}" if need.point_label else text
 
 

@@ -6,10 +6,10 @@ import pandas as pd
 
 from airfed.analysis.comparison import Comparison, Standing
 from airfed.analysis.finals import SHARES, direction
-from airfed.core.text import counted
+from airfed.core.text import as_number, counted
 from airfed.report import words
 
-_OPTIONAL = ("Point", "Rank", "Difference", "p (Holm)", "Verdict")
+_OPTIONAL = ("Point", "Rank", "Difference", "p (Holm)", "Verdict", "Energy (J)", "Peak (dBm)")
 
 
 def as_table(comparison: Comparison) -> pd.DataFrame:
@@ -37,6 +37,8 @@ def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
         "Difference": "baseline" if standing.is_baseline else difference,
         "p (Holm)": "" if standing.is_baseline else words.p_value(standing.paired.p_adjusted),
         "Verdict": _verdict(standing, metric),
+        "Energy (J)": as_number(standing.energy_j, ".2e"),
+        "Peak (dBm)": as_number(words.in_dbm(standing.peak_power_w), ".1f"),
     }
 
 
@@ -64,6 +66,8 @@ def method(comparison: Comparison) -> str:
             f" Differences to {comparison.baseline} are paired by seed, and their two-sided p-values are "
             "adjusted by Holm's method over all rows."
         )
+    if any(one.energy_j > 0 for one in comparison.standings):
+        text += " The energy of all devices and the peak power are means over the seeds that did not diverge."
     return text
 
 

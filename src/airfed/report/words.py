@@ -51,6 +51,10 @@ def shown_scale(metric: str) -> int:
     return 100 if metric in SHARES else 1
 
 
+def in_dbm(watts: float) -> float:
+    return 10 * math.log10(watts) + 30 if watts > 0 else math.nan
+
+
 def interval(
     mean: float, margin: float, form: str, lowest: float = -math.inf, highest: float = math.inf
 ) -> str:

@@ -11,6 +11,7 @@ from airfed.core.component import Component, Count, NonNegative, Positive
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
+from airfed.training.server import SERVERS, Server, Sgd
 
 
 def _either(expected: str) -> WrapValidator:
@@ -79,7 +80,9 @@ class Training(Component):
     proximal: NonNegative = 0.0
     """FedProx's μ, which adds μ/2 ‖w - w_global‖² to each device's loss."""
     server_learning_rate: Positive = 1.0
-    """The factor on what the link delivers."""
+    """The factor on the server's step."""
+    server: Annotated[Server, SERVERS] = Sgd()
+    """What the server makes of the update that the link delivers."""
     participation: Annotated[Positive, Field(le=1)] = 1.0
     """The share of the devices that is drawn for each round."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from airfed.kernels.backend import Address, Inversion, Planes
+from airfed.kernels.backend import Address, Inversion, Planes, PlaneWaves
 from airfed.kernels.cpu.alignment import aligned_empty
 
 if TYPE_CHECKING:
@@ -58,6 +58,15 @@ class Numba:
         planes = _empty_planes(address, len(blocks))
         fading.draw_blocks(*_place_of(address), blocks, share, *planes)
         return planes
+
+    def sum_waves(
+        self, waves: PlaneWaves, places: np.ndarray, times: np.ndarray, ports: np.ndarray
+    ) -> Planes:
+        from airfed.kernels.cpu.waves import sum_waves
+
+        real, imag = np.empty((2, *ports.shape, waves.phases.shape[1]), np.float32)
+        sum_waves(*waves, places, times, ports, real, imag)
+        return real, imag
 
     def spread_taps(self, taps: Planes, response: tuple[np.ndarray, np.ndarray]) -> Planes:
         from airfed.kernels.cpu import fading

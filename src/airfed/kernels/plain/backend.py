@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from airfed.kernels.arrays import at_ports, by_symbol
-from airfed.kernels.backend import Address, Array, Inversion, Planes
+from airfed.kernels.backend import Address, Array, Inversion, Planes, PlaneWaves
 from airfed.kernels.devices import allows_tf32, upload
 from airfed.kernels.plain import gaussians
 
@@ -56,6 +56,22 @@ class Plain:
         centres = modes.index_select(3, self.place(ports + blocks))
         real, imag = math.sqrt(1 - share) * modes[..., :ports, :] + math.sqrt(share) * centres
         return real, imag
+
+    def sum_waves(
+        self, waves: PlaneWaves, places: np.ndarray, times: np.ndarray, ports: np.ndarray
+    ) -> Planes:
+        phases, slopes, shifts = (self.place(part)[:, None] for part in waves)
+        place = self.place(places[ports])[..., None]
+        time = self.place(times)[:, None, :, None]
+        real, imag = torch.zeros((2, *ports.shape, phases.shape[2]), device=self.device)
+        count = phases.shape[3]
+        # One wave at a time, which bounds the memory.
+        for wave in range(count):
+            turns = phases[..., wave] + slopes[..., wave] * place + shifts[..., wave] * time
+            angle = 2 * math.pi * (turns - turns.round()).float()
+            real += angle.cos()
+            imag += angle.sin()
+        return real / math.sqrt(count), imag / math.sqrt(count)
 
     def spread_taps(self, taps: Planes, response: tuple[np.ndarray, np.ndarray]) -> Planes:
         x, y = taps

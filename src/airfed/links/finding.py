@@ -1,0 +1,149 @@
+"""A radio link's settings and ledger, joined into the search for ports of one transmission."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.core.streams import Streams
+from airfed.kernels.arrays import on_host
+from airfed.kernels.backend import Backend
+from airfed.kernels.choice import HOST
+from airfed.links.additions import additions_of
+from airfed.links.base import Round
+from airfed.links.ledger import Ledger
+from airfed.links.radio import (
+    InTurns,
+    RadioLink,
+    fading_lasts,
+    packed,
+    require_room,
+    slots_in_a_round,
+    timeline_of,
+)
+from airfed.links.readings import Scalar
+from airfed.links.scheduling import Best, Everyone, RoundRobin
+from airfed.links.sparsifiers import SPARSIFIERS
+from airfed.links.step_streams import for_step
+from airfed.radio.channels import CHANNELS
+from airfed.radio.fading import Fading
+from airfed.radio.gains import Chunk
+from airfed.radio.knowledge import Observer
+from airfed.radio.port_rules import PORT_RULES, Budget, first_memory_of, total_power
+from airfed.radio.selection import PortFinder, Selection
+from airfed.radio.synchronisation import Misalignment
+from airfed.radio.waves import Waves
+
+_NO_PORT = np.array(-1)
+
+
+def find_ports(
+    link: RadioLink, round_: Round, slots: int, peak: Scalar, backend: Backend = HOST
+) -> Selection:
+    """Select the ports for one transmission, and note in the ledger what the next one builds on."""
+    ledger = round_.ledger or Ledger()
+    airtime = airtime_of(link, slots, len(round_.devices))
+    finder = finder_of(link, round_, start_of(link, round_, airtime), peak, backend)
+    ledger.now = finder.observer.timeline.start + airtime
+    if round_time := additions_of(link).round_time:
+        require_room(link, ledger.now - round_.index * round_time)
+    elif reads_the_clock(link):
+        ledger.write("clock", {"now": np.array(ledger.now)})
+
+    found = finder.select(slots, round_.threads)
+    first_memory = first_memory_of(link.port_rule, link.channel.ports)
+    if first_memory is not None and found.memory is not None:
+        ledger.write_rows("port rule", round_.devices, first_memory, found.memory)
+    if first_memory is not None or additions_of(link).sounding or isinstance(link.channel, Waves):
+        _count_switches(ledger, round_.devices, on_host(found.ports))
+    return found
+
+
+def finder_of(
+    link: RadioLink, round_: Round, start: float, peak: Scalar, backend: Backend = HOST
+) -> PortFinder:
+    additions = additions_of(link)
+    memory = first_memory_of(link.port_rule, link.channel.ports)
+    if not (isinstance(link.channel, Fading) and PORT_RULES.is_built_in(link.port_rule) and memory is None):
+        # Other channels and rules are written for NumPy.
+        backend = HOST
+    if memory is not None:
+        memory = (round_.ledger or Ledger()).read_rows("port rule", round_.devices, memory)
+    misalignment = None
+    if additions.phase_error or additions.timing_error:
+        phase_is_held = additions.phase_coherence == "round"
+        misalignment = Misalignment(additions.phase_error, phase_is_held, additions.timing_error)
+    key = for_step(round_.streams, "fading").key()
+    band = link.subcarriers, link.subcarrier_spacing
+    timeline = replace(timeline_of(link), start=start)
+    return PortFinder(
+        Observer(link.channel, timeline, link.knowledge, held=link.coherence == "round"),
+        link.port_rule,
+        # Two parameters on a subcarrier share its power.
+        Budget(link.threshold, link.max_power / packed(link), link.noise_power, backend.number(peak)),
+        Chunk(key, range(0), round_.devices, *band, backend=backend, run_key=_run_key(round_.streams.seed)),
+        link.path_loss.of(round_.devices) if link.path_loss else None,
+        misalignment,
+        memory,
+    )
+
+
+def airtime_of(link: RadioLink, slots: int, devices: int) -> float:
+    """Return the seconds that a transmission holds the band for."""
+    turns = devices if isinstance(link, InTurns) else 1
+    return turns * timeline_of(link).airtime(math.ceil(slots / link.subcarriers))
+
+
+def require_round_fits(link: RadioLink, parameters: int, devices: int) -> None:
+    """Refuse before the run a round time that a built-in scheme is sure to pass."""
+    additions = additions_of(link)
+    if not (additions.round_time and SPARSIFIERS.is_built_in(additions.sparsify)):
+        return
+    is_foreseen = isinstance(additions.scheduling, Everyone | Best | RoundRobin)
+    senders = most_senders(link, devices) if is_foreseen else 1
+    require_room(link, airtime_of(link, slots_in_a_round(link, parameters), senders))
+
+
+def most_senders(link: RadioLink, devices: int) -> int:
+    scheduling = additions_of(link).scheduling
+    return min(devices, scheduling.count) if isinstance(scheduling, Best | RoundRobin) else devices
+
+
+def start_of(link: RadioLink, round_: Round, airtime: float) -> float:
+    """Return when the next transmission begins. Without a ledger, each earlier round took `airtime`."""
+    ledger = round_.ledger or Ledger()
+    if ledger.now is not None:
+        return ledger.now
+    if round_time := additions_of(link).round_time:
+        return round_.index * round_time
+    return float(ledger.read("clock").get("now", round_.index * airtime))
+
+
+def reads_the_clock(link: RadioLink) -> bool:
+    return isinstance(link.channel, Waves) or not CHANNELS.is_built_in(link.channel)
+
+
+def gains_at_start(link: RadioLink, round_: Round, slots: int) -> Float[np.ndarray, " device"]:
+    """Return what a scheduler can know of each device's power gain."""
+    start = start_of(link, round_, airtime_of(link, slots, len(round_.devices)))
+    finder = finder_of(link, round_, start, peak=1.0)
+    gains = np.ones(len(round_.devices)) if finder.path_gains is None else finder.path_gains
+    if not fading_lasts(link):
+        return gains
+    return gains * total_power(finder.first_look())[0].max(axis=1) / link.subcarriers
+
+
+def _count_switches(ledger: Ledger, devices: np.ndarray, ports: np.ndarray) -> None:
+    before = np.vstack([ledger.read_rows("ports", devices, _NO_PORT), ports[:-1]])
+    switches = int(np.count_nonzero((ports != before) & (before != _NO_PORT)))
+    ledger.metrics["port_switches"] = ledger.metrics.get("port_switches", 0) + switches
+    ledger.write_rows("ports", devices, _NO_PORT, ports[-1])
+
+
+@functools.lru_cache(maxsize=8)
+def _run_key(seed: int) -> np.ndarray:
+    return Streams(seed).key("channel of the run")

@@ -1,0 +1,78 @@
+"""Aggregation by energy, with no knowledge of the fading; compare arXiv 2605.07263.
+
+Each device turns each value by a random phase, so that a channel which stays, or has a line of sight, leaves
+no bias from the signals' interference.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.core.streams import Streams
+from airfed.kernels.arrays import by_symbol
+from airfed.kernels.devices import upload
+from airfed.links import accounts, steps
+from airfed.links.base import Delivery, Round
+from airfed.links.radio import NoInversion
+from airfed.links.readings import Unread, hand_over
+from airfed.links.step_streams import for_step
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class NonCoherent(NoInversion):
+    """Devices send √|ρΔ| on one of two subcarriers by its sign, and the server subtracts their energies."""
+
+    kind: Literal["non-coherent"] = "non-coherent"
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        import torch
+
+        size = updates.shape[1]
+        ports = steps.sound(self, round_, self._slots_for(size), updates.abs().max())
+        weighted = weights.to(updates.dtype)[:, None] * updates
+        energies = torch.stack([weighted, -weighted], dim=2).clamp_min(0).flatten(1)
+        load = by_symbol(energies, self.subcarriers) / ports.path_gain
+        # It takes twice the symbols of an analog round, and spreads that round's energy over them.
+        scaling = load.sum(0).max() / (math.ceil(size / self.subcarriers) * self.max_power)
+        amplified = accounts.amplify(self, load, scaling.expand(len(load)))
+        if amplified.passed is not None:
+            passed = amplified.passed.T.to(energies).repeat_interleave(self.subcarriers, 1)
+            energies = energies * passed[:, : 2 * size]
+
+        gains = ports.true_power
+        streams = for_step(round_.streams, "noise")
+        heard = _add_with_random_phases((energies * gains).sqrt(), round_.devices, streams)
+        heard += (scaling * self.noise_power / 2).sqrt() * steps.random_like(heard, streams, normal=True)
+        positive, negative = heard.square().sum(0).view(size, 2).T
+        # Choosing among ports raises the mean gain above one.
+        mean_gain = gains.double().mean() if self.channel.ports > 1 else 1
+        update = (positive - negative) / mean_gain
+
+        wanted = weighted.sum(0).double()
+        metrics: dict[str, Any] = {
+            "snr_db": steps.decibels_over(wanted.square().mean(), (update - wanted).square().mean()),
+            **accounts.costs(self, amplified, 2 * size),
+        }
+        return hand_over(Unread(update.to(updates), np.ones(len(updates), bool), metrics), round_)
+
+    def _slots_for(self, parameters: int) -> int:
+        return 2 * parameters
+
+
+def _add_with_random_phases(
+    amplitudes: Float[Tensor, "device slot"], devices: np.ndarray, streams: Streams
+) -> Float[Tensor, "2 slot"]:
+    """Return the real and the imaginary part of the sum. The random phase hides the channel's own."""
+    total = amplitudes.new_zeros(2, amplitudes.shape[1]).double()
+    for row, device in zip(amplitudes, devices, strict=True):
+        turns = streams.generator("phases", device).random(len(row), np.float32)
+        phases = 2 * math.pi * upload(turns, row.device)
+        total[0] += row * phases.cos()
+        total[1] += row * phases.sin()
+    return total

@@ -1,0 +1,104 @@
+"""Power control over fading for the least mean error of the sum, after Cao, Zhu, Xu and Huang (2020).
+
+Here a gain g is the SNR at which a device arrives with its mean power, and t = σ²/η. A device sends at
+g t/(g t + μ)² times its mean power, and so arrives with g t/(g t + μ) of the full amplitude. The means are
+those over the round's own parameters, so all of its channel is known ahead.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.links import power_control, steps
+from airfed.links.base import Delivery, Round
+from airfed.links.radio import Rival, Threshold
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_SAMPLED_SLOTS = 2_048
+_TINY = 1e-40
+_NEWTON_STEPS = 50
+
+
+class RegularisedInversion(Rival):
+    """Each device saves power in deep fades and on strong channels, and spends P on average."""
+
+    kind: Literal["regularised-inversion"] = "regularised-inversion"
+    threshold: Threshold = 1e-9
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        ports = steps.select_ports(self, updates, round_)
+        reach = power_control.reach_of(ports)
+        # Only the real part of the noise meets a real update.
+        noise = self.noise_power / 2
+        if noise < 1e-20 * self.max_power * float(ports.path_gain.min()):
+            # Without noise, plain inversion leaves no error.
+            level = power_control.denoising_factor(reach, noise)
+            return power_control.send_at(ports, updates, weights, reach.minimum(level).sqrt(), level)
+        gains = reach / noise
+        prices, inverse_level = solve(gains)
+        amplitudes = gains * (noise * inverse_level).sqrt() / (gains * inverse_level + prices[:, None])
+        return power_control.send_at(ports, updates, weights, amplitudes, noise / inverse_level)
+
+
+def solve(gains: Float[Tensor, "device slot"]) -> tuple[Float[Tensor, " device"], Float[Tensor, " slot"]]:
+    """Return μ and t. The μ that a sample of the slots gives are corrected so that no budget is passed."""
+    import torch
+
+    slots = gains.shape[1]
+    sample = torch.linspace(0, slots - 1, min(slots, _SAMPLED_SLOTS), device=gains.device).long()
+    prices = _best_prices(gains[:, sample].cpu()).to(gains.device)
+    inverse_level = _inverse_levels(gains, prices)
+    # Nobody sends where all gains are too weak to be worth the power.
+    inverse_level = inverse_level * (inverse_level > _TINY)
+    return _root((gains * inverse_level).T, slots), inverse_level
+
+
+def _best_prices(gains: Float[Tensor, "device slot"]) -> Float[Tensor, " device"]:
+    """Maximise the dual function over log μ. Its slope in μ is the power spent beyond the budget."""
+    import torch
+    from scipy.optimize import minimize
+
+    # At the optimum, the prices sum to the mean of t. Full power in every slot gives its size.
+    total = float((1 / power_control.denoising_factor(gains, 1)).mean().clamp_min(_TINY))
+    first = total / len(gains)
+
+    def negative_dual(exponents: np.ndarray) -> tuple[float, np.ndarray]:
+        prices = first * torch.tensor(exponents).exp()
+        inverse_level = _inverse_levels(gains, prices)
+        arriving = gains * inverse_level
+        divisor = arriving + prices[:, None]
+        dual = (prices[:, None] / divisor).mean(1).sum() + inverse_level.mean() - prices.sum()
+        excess = (arriving / divisor.square()).mean(1) - 1
+        return -float(dual) / first, -(prices * excess).numpy() / first
+
+    bounds = [(-40, 40)] * len(gains)
+    options = {"gtol": 0.01, "ftol": 0, "maxiter": 60}
+    found = minimize(negative_dual, np.zeros(len(gains)), jac=True, bounds=bounds, options=options)
+    return first * torch.tensor(found.x).exp()
+
+
+def _inverse_levels(gains: Tensor, prices: Tensor) -> Float[Tensor, " slot"]:
+    """Solve Σ_i μ_i g_i/(g_i t + μ_i)² = 1 for each slot's t."""
+    return _root(prices[:, None] / gains.clamp_min(_TINY**2), 1)
+
+
+def _root(c: Float[Tensor, "term equation"], target: float) -> Float[Tensor, " equation"]:
+    """Return the least x ≥ 0 with Σ c/(c + x)² ≤ target.
+
+    The sum to the power -1/2 is concave and nearly straight, so Newton's method climbs to the root.
+    """
+    x = ((c / target).sqrt() - c).amax(0).clamp_min(_TINY)
+    for _ in range(_NEWTON_STEPS):
+        inverse = (c + x).reciprocal_()
+        terms = inverse.square().mul_(c)
+        total = terms.sum(0)
+        excess = (total / target).sqrt() - 1
+        if not (excess > 1e-6).any():
+            break
+        x = x + (excess * total / terms.mul_(inverse).sum(0)).nan_to_num(0).clamp_min(0)
+    return x

@@ -1,0 +1,130 @@
+"""Which of a round's devices get to send."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from airfed.core import units
+from airfed.core.component import Component, Count
+from airfed.core.kinds import Kinds
+from airfed.core.streams import Streams
+from airfed.kernels.arrays import on_host
+from airfed.plugins.building import WithMethod
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Contenders:
+    """The devices that have trained in a round. What the server learns of them here costs nothing."""
+
+    index: int
+    """Of the round, counted from zero."""
+    devices: Int[np.ndarray, " device"]
+    """Stable ids."""
+    weights: Float[np.ndarray, " device"]
+    ages: Int[np.ndarray, " device"]
+    """Rounds since each was last chosen, or since the run began. The least is one."""
+    distances: Float[np.ndarray, " device"] | None
+    """In metres, if the link's path loss has them."""
+    streams: Streams
+    """The scheduler's own randomness in this round."""
+    _updates: Tensor = field(repr=False)
+    _find_gains: Callable[[], np.ndarray] = field(repr=False)
+
+    @functools.cached_property
+    def norms(self) -> Float[np.ndarray, " device"]:
+        """‖Δ‖ of each update."""
+        return on_host(self._updates.norm(dim=1))
+
+    @functools.cached_property
+    def gains(self) -> Float[np.ndarray, " device"]:
+        """The path gain, times the best port's mean |ĥ|² as the round begins if the fading lasts."""
+        return self._find_gains()
+
+    def best(self, scores: Float[np.ndarray, " device"], count: int) -> Bool[np.ndarray, " device"]:
+        """Mark those with the highest scores. Of equal ones, the lower id wins."""
+        ranking = np.lexsort((self.devices, -np.asarray(scores, float)))
+        return np.isin(np.arange(len(ranking)), ranking[:count])
+
+
+class Scheduler(Protocol):
+    def choose(self, contenders: Contenders) -> Bool[np.ndarray, " device"]: ...
+
+
+class Everyone(Component):
+    """All devices send."""
+
+    kind: Literal["all"] = "all"
+
+    def choose(self, contenders: Contenders) -> np.ndarray:
+        return np.ones(len(contenders.devices), bool)
+
+
+class Best(Component):
+    """Those send that have the best channel, the largest update, the best of both, or have waited longest."""
+
+    kind: Literal["best"] = "best"
+    count: Count
+    by: Literal["channel", "norm", "product", "age"] = "channel"
+    """The product is that of the channel's magnitude and the update's norm."""
+
+    @property
+    def needs_gains(self) -> bool:
+        return self.by in ("channel", "product")
+
+    def choose(self, contenders: Contenders) -> np.ndarray:
+        return contenders.best(self._scores(contenders), self.count)
+
+    def _scores(self, contenders: Contenders) -> np.ndarray:
+        match self.by:
+            case "channel":
+                return contenders.gains
+            case "norm":
+                return contenders.norms
+            case "product":
+                return np.sqrt(contenders.gains) * contenders.norms
+            case "age":
+                return contenders.ages
+
+
+class RoundRobin(Component):
+    """The devices take turns, in the order of their ids."""
+
+    kind: Literal["round-robin"] = "round-robin"
+    count: Count
+
+    def choose(self, contenders: Contenders) -> np.ndarray:
+        places = contenders.devices.argsort().argsort()
+        return (places - contenders.index * self.count) % len(places) < self.count
+
+
+class Within(Component):
+    """Only the devices in the cell's interior send, after arXiv 1812.11494."""
+
+    kind: Literal["within"] = "within"
+    distance: units.Length
+
+    def choose(self, contenders: Contenders) -> np.ndarray:
+        return np.asarray(contenders.distances) <= self.distance
+
+
+SCHEDULERS = Kinds("scheduler", Everyone, Best, RoundRobin, Within, plugin=WithMethod("choose", 1))
+
+
+def schedule_checked(scheduler: Scheduler, contenders: Contenders) -> Bool[np.ndarray, " device"]:
+    chosen = on_host(scheduler.choose(contenders))
+    # Numbers could be ids or places in the round.
+    if chosen.dtype != bool or chosen.shape != contenders.devices.shape:
+        raise ValueError(
+            f"A scheduler must return a boolean for each of the {len(contenders.devices)} contenders, as "
+            f"contenders.best(scores, count) does. It returned {chosen.dtype} of the shape {chosen.shape}."
+        )
+    return chosen

@@ -1,0 +1,144 @@
+"""What the devices know of their channel, and what their signals then meet.
+
+A *look* is one occasion on which a device learns its ports and picks one: a sounding or, where knowledge
+is free, each symbol or round. The symbols of a look's chunk count the looks.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Complex, Int
+
+from airfed.kernels.arrays import at_ports, on_host
+from airfed.plugins.plugin import unwrap
+from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_checked
+from airfed.radio.fading import Fading, IndependentPorts
+from airfed.radio.gains import Chunk, Gains
+from airfed.radio.timeline import Timeline
+from airfed.radio.waves import Waves
+
+
+@dataclass(frozen=True)
+class Observer:
+    channel: Channel
+    timeline: Timeline
+    knowledge: float = 1.0
+    """r, the correlation between the known and the true scattering, where there is no sounding."""
+    held: bool = False
+    """Whether one draw lasts the whole round."""
+
+    @property
+    def is_exact(self) -> bool:
+        return self.knowledge == 1 and not self.timeline.sounding
+
+    def symbols_in_a_look(self, symbols: int) -> int:
+        if self.timeline.sounding:
+            return min(self.timeline.sounding.every, symbols)
+        return symbols if self.held else 1
+
+    def known(self, looks: Chunk) -> Gains:
+        """Return ĥ on every port."""
+        sounding = self.timeline.sounding
+        if not sounding:
+            return draw_checked(self.channel, looks)
+        heard = self._heard(looks)
+        return heard if sounding.pilot_snr is None else self._estimated(heard, looks, sounding.pilot_snr)
+
+    def met(
+        self,
+        chunk: Chunk,
+        known: Complex[np.ndarray, "symbol device subcarrier"],
+        ports: Int[np.ndarray, "symbol device"],
+    ) -> Complex[np.ndarray, "#symbol device subcarrier"]:
+        """Return h at one port of each device, for which it believes in `known`."""
+        if self.held:
+            chunk = self._first_moment(chunk)
+            if not self.timeline.sounding:
+                known, ports = known[:1], ports[:1]
+        if self.timeline.sounding:
+            return self._at_ports(chunk, ports).as_complex()[..., : known.shape[2]]
+        return known if self.knowledge == 1 else self._partly_known(chunk, known, ports)
+
+    def _first_moment(self, chunk: Chunk) -> Chunk:
+        return replace(chunk, symbols=range(1), clock=self.timeline.looks)
+
+    def _heard(self, looks: Chunk) -> Gains:
+        """Return each port as it was at its own pilot."""
+        if self.held:
+            gains = draw_checked(self.channel, self._first_moment(looks))
+            copies = looks.backend.place(np.zeros(len(looks.symbols), int))
+            return Gains(gains.real[copies], gains.imag[copies])
+        delays = self.timeline.dwell * np.arange(self.channel.ports)
+        if isinstance(self.channel, Waves):
+            return self.channel.visit(looks, np.arange(len(delays)), looks.times[:, None] + delays)
+        heard = Gains.empty(looks, len(delays))
+        clock = self.timeline.looks
+        for port, delay in enumerate(delays):
+            later = replace(looks, clock=replace(clock, start=clock.start + delay))
+            gains = draw_checked(self.channel, later)
+            heard.real[:, :, port] = gains.real[:, :, port]
+            heard.imag[:, :, port] = gains.imag[:, :, port]
+        return heard
+
+    def _estimated(self, heard: Gains, looks: Chunk, snr: float) -> Gains:
+        """Return the linear least-squares estimate of the scattering, scaled to the scattering's power."""
+        channel = unwrap(self.channel)
+        fresh = looks.at("pilot noise")
+        if isinstance(channel, Fading):
+            # The estimate is made for each tap, so its error has the channel's spectrum.
+            noise = IndependentPorts(ports=channel.ports, spectrum=channel.spectrum).draw(fresh)
+            scattered_snr = snr / (channel.rician_factor + 1)
+        else:
+            noise = fresh.planes(channel.ports)
+            scattered_snr = snr
+        correlation = math.sqrt(scattered_snr / (1 + scattered_snr))
+        estimate = correlation * (heard.as_complex() + noise.as_complex() / math.sqrt(snr))
+        ports = np.arange(channel.ports)
+        if self.held:
+            sight = self._sight(self._first_moment(looks), ports)
+        else:
+            sight = self._sight(looks, ports, self.timeline.dwell * ports)
+        estimate += (1 - correlation) * sight
+        # The product is a contiguous copy, in NumPy and PyTorch alike.
+        return Gains(estimate.real * 1, estimate.imag * 1)
+
+    def _at_ports(self, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]) -> Gains:
+        if self.held:
+            gains = draw_checked(self.channel, chunk)
+            rows = chunk.backend.place(np.arange(len(chunk.devices)))
+            return Gains(gains.real[0, rows, ports], gains.imag[0, rows, ports])
+        if isinstance(self.channel, Waves):
+            gains = self.channel.visit(chunk, on_host(ports)[..., None], chunk.times[:, None])
+            return Gains(gains.real[:, :, 0], gains.imag[:, :, 0])
+        return chosen(draw_checked(self.channel, chunk), ports)
+
+    def _partly_known(
+        self, chunk: Chunk, known: np.ndarray, ports: Int[np.ndarray, "symbol device"]
+    ) -> np.ndarray:
+        """Return h = r ĥ + √(1 - r²) n, where the line of sight is known exactly."""
+        channel = unwrap(self.channel)
+        fresh = chunk.at("unknown")
+        unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
+        true = self.knowledge * known
+        true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, : known.shape[2]]
+        true += (1 - self.knowledge) * self._sight(chunk, ports[..., None])[:, :, 0]
+        return true
+
+    def _sight(
+        self, chunk: Chunk, ports: Int[np.ndarray, "#symbol #device visit"], delays: np.ndarray | float = 0
+    ) -> Complex[np.ndarray, "#symbol #device #visit 1"]:
+        channel = unwrap(self.channel)
+        if not isinstance(channel, LineOfSight) or (
+            isinstance(channel, Fading) and not channel.rician_factor
+        ):
+            return chunk.backend.place(np.zeros((1, 1, 1, 1), np.complex64))
+        if isinstance(channel, Waves):
+            sight = channel.sight(chunk, on_host(ports), chunk.times[:, None] + delays)
+            return chunk.backend.place(sight[..., None])
+        return chunk.backend.place(channel.line_of_sight())[chunk.backend.place(ports)][..., None]
+
+
+def chosen(gains: Gains, ports: Int[np.ndarray, "symbol device"]) -> Gains:
+    """Return the gains [symbol, device, subcarrier] of one port each."""
+    return Gains(at_ports(gains.real, ports), at_ports(gains.imag, ports))

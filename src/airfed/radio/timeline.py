@@ -1,0 +1,72 @@
+"""When each pilot and each data symbol of a transmission is on the air."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.core import units
+from airfed.core.component import Component, Count
+
+
+class Sounding(Component):
+    """Pilots. A device has one radio chain, so it visits its ports one after another to hear them."""
+
+    every: Count
+    """Data symbols from one sounding to the next. Until then a device keeps its port and what it heard."""
+    switch_time: units.Delay = units.typed("0 us")
+    """What each port takes beside its one pilot symbol."""
+    pilot_snr: units.Decibels | None = None
+    """At a port of mean gain, for every device. By default the pilots have no noise."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Evenly spaced moments [s], with a pause after `every` of them."""
+
+    start: float
+    step: float
+    every: int = 1
+    pause: float = 0.0
+
+    def times(self, moments: range) -> Float[np.ndarray, " moment"]:
+        numbers = np.array(moments)
+        return self.start + numbers * self.step + numbers // self.every * self.pause
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A sounding comes before the first data symbol, and again after every so many."""
+
+    spacing: float
+    """Between subcarriers [Hz], which is the inverse of a symbol's duration."""
+    ports: int
+    sounding: Sounding | None = None
+    start: float = 0.0
+    """In seconds from the start of the run."""
+
+    @property
+    def dwell(self) -> float:
+        """From one port's pilot to the next port's [s]."""
+        return 1 / self.spacing + self.sounding.switch_time if self.sounding else 0.0
+
+    def pilots(self, symbols: int) -> int:
+        """Return the pilot symbols that so many data symbols need."""
+        return self.ports * math.ceil(symbols / self.sounding.every) if self.sounding else 0
+
+    def airtime(self, symbols: int) -> float:
+        """Return the seconds that so many data symbols take, with their pilots."""
+        return symbols / self.spacing + self.pilots(symbols) * self.dwell
+
+    @property
+    def data(self) -> Clock:
+        if not self.sounding:
+            return Clock(self.start, 1 / self.spacing)
+        pause = self.ports * self.dwell
+        return Clock(self.start + pause, 1 / self.spacing, self.sounding.every, pause)
+
+    @property
+    def looks(self) -> Clock:
+        """When the devices look at their first port: at each sounding, or else at each symbol."""
+        return Clock(self.start, self.airtime(self.sounding.every if self.sounding else 1))

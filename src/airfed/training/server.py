@@ -1,0 +1,118 @@
+"""What the server makes of the update that the link delivers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import Field
+
+from airfed.core.component import Component, NonNegative, Positive
+from airfed.core.kinds import Kinds
+from airfed.kernels.arrays import on_host
+from airfed.plugins.building import WithMethod
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+State = Mapping[str, Any]
+"""Named tensors, which are checkpointed. It is empty in the first round."""
+Decay = Annotated[NonNegative, Field(lt=1)]
+
+
+class Server(Protocol):
+    def step(self, update: Float[Tensor, " param"], state: State) -> tuple[Float[Tensor, " param"], State]:
+        """Return what is added to the model, before the server's learning rate, and the next state."""
+
+
+class Sgd(Component):
+    """Add the update as it is."""
+
+    kind: Literal["sgd"] = "sgd"
+
+    def step(self, update: Tensor, state: State) -> tuple[Tensor, State]:
+        return update, {}
+
+
+class Momentum(Component):
+    """Add a fading sum of all updates so far (FedAvgM, arXiv 1909.06335)."""
+
+    kind: Literal["momentum"] = "momentum"
+    momentum: Decay = 0.9
+
+    def step(self, update: Tensor, state: State) -> tuple[Tensor, State]:
+        velocity = self.momentum * state.get("velocity", 0) + update
+        return velocity, {"velocity": velocity}
+
+
+class _Adaptive(Component):
+    """Each parameter moves by about `rate`, whatever the size of its updates (arXiv 2003.00295)."""
+
+    kind: str
+    rate: Positive = 0.01
+    """η. The default is our assumption."""
+    beta_1: Decay = 0.9
+    beta_2: Decay = 0.99
+    tau: Positive = 0.001
+    """It keeps the divisor above zero."""
+
+    def _move(self, update: Tensor, state: State, square: Tensor) -> tuple[Tensor, State]:
+        mean = self.beta_1 * state.get("mean", 0) + (1 - self.beta_1) * update
+        return self.rate * mean / (square.sqrt() + self.tau), {"mean": mean, "square": square}
+
+
+class Adam(_Adaptive):
+    """Divide the mean update by its root mean square (FedAdam), with Flower's correction of the start."""
+
+    kind: Literal["adam"] = "adam"
+
+    def step(self, update: Tensor, state: State) -> tuple[Tensor, State]:
+        square = self.beta_2 * state.get("square", 0) + (1 - self.beta_2) * update.square()
+        move, moments = self._move(update, state, square)
+        rounds = int(state.get("rounds", 0)) + 1
+        correction = math.sqrt(1 - self.beta_2 ** (rounds + 1)) / (1 - self.beta_1 ** (rounds + 1))
+        return correction * move, {**moments, "rounds": rounds}
+
+
+class Yogi(_Adaptive):
+    """As FedAdam, but the mean square changes by bounded steps (FedYogi)."""
+
+    kind: Literal["yogi"] = "yogi"
+
+    def step(self, update: Tensor, state: State) -> tuple[Tensor, State]:
+        before = state.get("square", 0)
+        newest = update.square()
+        return self._move(update, state, before + (1 - self.beta_2) * newest * (newest - before).sign())
+
+
+SERVERS = Kinds("server", Sgd, Momentum, Adam, Yogi, plugin=WithMethod("step", 2))
+
+
+def step_checked(server: Server, update: Tensor, state: State) -> tuple[Tensor, State]:
+    """A server meets the same tensors whether its state comes from a checkpoint or from the round before."""
+    import torch
+
+    if SERVERS.is_built_in(server):
+        # A count stays on the host, where reading it makes no GPU wait.
+        placed = {
+            name: value if name == "rounds" else torch.as_tensor(value, device=update.device)
+            for name, value in state.items()
+        }
+        return server.step(update, placed)
+    copies = {name: torch.as_tensor(value, device=update.device).clone() for name, value in state.items()}
+    match server.step(update, copies):
+        case (torch.Tensor() as move, Mapping() as after) if move.shape == update.shape:
+            return move.to(update).detach(), {name: _storable(name, value) for name, value in after.items()}
+    raise ValueError(
+        f"A server's step must return a tensor of the shape {tuple(update.shape)}, and its state as a dict."
+    )
+
+
+def _storable(name: object, value: object) -> np.ndarray:
+    array = on_host(value)
+    if not isinstance(name, str) or array.dtype.kind not in "biuf":
+        raise ValueError(f"A server's state must hold real numbers or arrays under texts, unlike {name!r}.")
+    return array.copy()

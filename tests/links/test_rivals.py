@@ -1,0 +1,315 @@
+"""The optimum for fading, energy detection, equal knowledge, complex packing and the amplifier."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+from support import ANALOG, CLASSES, RARE, in_rounds, make_round, radio_link, random_updates, run_classes
+
+import airfed
+from airfed import extend, testing
+from airfed.links import regularised_inversion
+
+P, F = 1e-3, 64
+SIGMAS = stats.norm.isf(RARE / 40)
+
+
+def signs(devices, size):
+    return torch.from_numpy(np.random.default_rng(0).choice([-1, 1], (devices, size)).astype("f4"))
+
+
+def spent_share(link, delivery, devices, size):
+    """Return the mean device's energy over its budget, which is P for each analog symbol."""
+    budget = link.max_power * math.ceil(size / link.subcarriers) / link.subcarrier_spacing
+    return delivery.metrics["energy_j"] / devices / budget
+
+
+@pytest.mark.parametrize(("noise", "price", "error"), [(0.5, 0.0573, 1.58), (0.05, 0.0109, 0.254)])
+def test_regularised_inversion_reaches_the_known_optimum(noise, price, error):
+    # A unit budget for each parameter, and σ² in the real part.
+    link = radio_link("regularised-inversion", max_power="64 W", noise_power=f"{2 * noise} W")
+    updates = signs(20, 192_000)
+    gains = torch.from_numpy(np.random.default_rng(1).exponential(size=(20, 50_000)))
+
+    delivery = link.aggregate(updates, torch.ones(20), make_round(20))
+    prices, _ = regularised_inversion.solve(gains / noise)
+
+    # Normal: each tolerance is five standard errors. At little noise, a few deep fades decide the price.
+    assert (delivery.update - updates.sum(0)).square().mean() == pytest.approx(error, rel=0.02)
+    assert prices.mean() == pytest.approx(price, rel=0.02 if noise == 0.5 else 0.15)
+    assert spent_share(link, delivery, *updates.shape) == pytest.approx(1, rel=1e-4)
+
+
+def test_no_other_powers_within_the_budgets_leave_less_error():
+    gains = np.random.default_rng(0).exponential(size=(3, 6)) * [[30], [3], [0.3]]
+
+    def error(powers):
+        amplitudes = np.sqrt(gains * powers.reshape(gains.shape))
+        return np.mean(3 - amplitudes.sum(0) ** 2 / (np.square(amplitudes).sum(0) + 1))
+
+    prices, inverse_level = (part.numpy() for part in regularised_inversion.solve(torch.from_numpy(gains)))
+
+    ours = gains * inverse_level / (gains * inverse_level + prices[:, None]) ** 2
+    budgets = {"type": "ineq", "fun": lambda powers: 1 - powers.reshape(gains.shape).mean(1)}
+    best = optimize.minimize(
+        error, np.full(18, 0.5), bounds=[(1e-12, 6)] * 18, constraints=budgets, tol=1e-12
+    )
+    assert error(ours) == pytest.approx(best.fun, rel=1e-3)
+
+
+@given(st.integers(0, 2**31), st.integers(1, 6), st.integers(1, 300), st.floats(-8, 12), st.floats(0, 8))
+def test_no_device_passes_its_budget_at_any_scale(seed, devices, slots, decades, spread):
+    rng = np.random.default_rng(seed)
+    gains = rng.exponential(size=(devices, slots)) * 10 ** (decades - spread * rng.random((devices, 1)))
+    gains[rng.random(gains.shape) < 0.1] = 0
+
+    prices, inverse_level = regularised_inversion.solve(torch.from_numpy(gains))
+
+    arriving = torch.from_numpy(gains) * inverse_level
+    assert ((arriving / (arriving + prices[:, None]) ** 2).mean(1) <= 1 + 1e-5).all()
+
+
+@pytest.mark.parametrize("power", ["-50 dBm", "-30 dBm", "0 dBm", "60 dBm"])
+@pytest.mark.parametrize("coherence", ["symbol", "round"])
+def test_the_optimum_for_fading_is_never_worse_than_the_static_one(power, coherence):
+    settings = {"max_power": power, "coherence": coherence, "channel": {"spectrum": "flat"}}
+    settings["path_loss"] = {"gains": ["0 dB", "-3 dB", "-10 dB", "-30 dB"]}
+    updates = signs(4, 32_000)
+
+    def error(kind):
+        delivery = radio_link(kind, **settings).aggregate(updates, torch.ones(4), make_round(4))
+        return (delivery.update - updates.sum(0)).square().mean()
+
+    # They share the noise. On a held flat channel, they are one scheme.
+    assert error("regularised-inversion") <= 1.02 * error("optimal-power")
+
+
+@pytest.mark.parametrize("kind", ["regularised-inversion", "non-coherent"])
+def test_the_new_schemes_cope_with_no_noise_one_device_and_a_threshold_that_nothing_passes(kind):
+    updates, weights = random_updates(1, 5)
+    for settings in ({"noise_power": "0 W"}, {"threshold": 100}, {"max_power": "-200 dBm"}):
+        [delivery] = in_rounds(radio_link(kind, **settings), updates, weights)
+        assert delivery.update.isfinite().all()
+    updates[0, 0] = math.nan
+    assert in_rounds(radio_link(kind), updates, weights)[0].update.isnan().any()
+
+
+def repeated(values, copies):
+    return torch.tensor(values)[:, None].repeat(1, copies), torch.ones(len(values)) / len(values)
+
+
+@pytest.mark.parametrize("spectrum", ["independent", "flat"])
+def test_energy_detection_is_unbiased_and_has_its_variance(spectrum):
+    losses = np.array([1, 0.5, 0.1, 1])
+    path_loss = {"gains": [f"{10 * math.log10(loss)} dB" for loss in losses]}
+    link = radio_link(
+        "non-coherent",
+        noise_power="-4 dBm",
+        path_loss=path_loss,
+        subcarriers=2,
+        channel={"spectrum": spectrum},
+    )
+    updates, weights = repeated([0.4, 0.8, -0.2, 0.0], 100_000)
+
+    delivery = link.aggregate(updates, weights, make_round(4))
+
+    magnitudes = np.array([0.1, 0.2, 0.05, 0])
+    noise = link.noise_power * (magnitudes / losses).max() / (P / 2)
+    variance = (0.3 + noise) ** 2 + (0.05 + noise) ** 2
+    found = delivery.update.double()
+    # Normal. The kurtosis of a difference of exponentials is at most nine.
+    assert found.mean() == pytest.approx(0.25, abs=SIGMAS * math.sqrt(variance / 100_000))
+    assert found.var() == pytest.approx(variance, rel=SIGMAS * math.sqrt(8 / 100_000))
+    needs = magnitudes / losses
+    assert spent_share(link, delivery, *updates.shape) == pytest.approx(needs.mean() / needs.max())
+    assert delivery.metrics["channel_uses"] == 200_000
+
+
+@pytest.mark.parametrize("channel", [{"rician_factor": 100}, {"kind": "independent", "ports": 6}])
+def test_energy_detection_stays_unbiased_with_a_line_of_sight_and_with_ports(channel):
+    link = radio_link("non-coherent", subcarriers=2, channel=channel)
+
+    delivery = link.aggregate(*repeated([1.0, 1.0, 1.0], 100_000), make_round(3))
+
+    # Normal: the variance is at most one.
+    assert delivery.update.mean() == pytest.approx(1, abs=SIGMAS / math.sqrt(100_000))
+
+
+INVERTING = ["over-the-air", "tight-scaling", "broadband", "cotaf", "optimal-power", "regularised-inversion"]
+
+
+@pytest.mark.parametrize("kind", INVERTING)
+@pytest.mark.parametrize("ports", [1, 3])
+def test_the_expected_senders_are_one_number_that_removes_the_bias(kind, ports):
+    settings = {"threshold": 0.8, "channel": {"ports": ports}, "max_power": "0 dBm"}
+    updates, weights = repeated([1.0] * 5, 64_000)
+
+    def received(senders):
+        return radio_link(kind, senders=senders, **settings).aggregate(updates, weights, make_round(5)).update
+
+    expected, actual = received("expected"), received("actual")
+
+    # Normal: the deviation of one estimate is below a half.
+    assert expected.mean() == pytest.approx(1, abs=SIGMAS * 0.5 / math.sqrt(64_000))
+    assert expected.std() > 0.3 > 5 * actual[actual != 0].std()
+
+
+def test_one_rayleigh_port_expects_its_senders_without_looking_at_the_round():
+    link = radio_link("broadband", senders="expected", threshold=0.8, noise_power="0 W")
+    updates, weights = random_updates(3, 7)
+    keep = extend.select_ports(link, updates, make_round(3)).keep
+
+    delivery = link.aggregate(updates, weights, make_round(3))
+
+    torch.testing.assert_close(delivery.update, weights.float() @ (updates * keep) / math.exp(-0.64))
+
+
+def test_error_feedback_expects_all_that_is_owed():
+    updates, weights = random_updates(3, 100)
+
+    own, expected = (
+        in_rounds(radio_link("error-feedback", senders=one), updates, weights) for one in ("own", "expected")
+    )
+
+    assert own[0].update.equal(expected[0].update)
+
+
+def literal(link, updates, weights, scaling_of):
+    """Send complex symbols as a script would. Return the sum at the server, and the powers."""
+    devices, size = updates.shape
+    symbols = math.ceil(size / 2 / F)
+    values = np.zeros((devices, 2 * symbols * F))
+    values[:, :size] = weights.numpy()[:, None] * updates.numpy()
+    packed = (values[:, ::2] + 1j * values[:, 1::2]).reshape(devices, symbols, F).swapaxes(0, 1)
+    changes = {"link": link, "data.devices": devices}
+    trace = airfed.trace(CLASSES, changes, symbols=symbols)
+    known, true = trace.known[:, :, 0], trace.gains[:, :, 0]
+    unit = packed * (abs(known) >= link.threshold) / known
+    gamma = np.sqrt(P / scaling_of((abs(unit) ** 2).sum(2)))[:, None, None]
+    x = gamma * unit
+    if link.peak_limit:
+        x *= np.minimum(1, link.peak_limit / (abs(x) ** 2).sum(2, keepdims=True)) ** 0.5
+    y = ((true * x).sum(1) / gamma[:, 0]).ravel()
+    return np.c_[y.real, y.imag].ravel()[:size], (abs(x) ** 2).sum(2)
+
+
+@pytest.mark.parametrize("extra", [{}, {"peak_limit": "-3 dBm"}])
+def test_packing_and_clipping_equal_a_transcription_with_complex_signals(extra):
+    settings = {"packing": "complex", "threshold": 0.3, "knowledge": 0.9, "phase_error": "30 deg"}
+    link = radio_link("tight-scaling", noise_power="0 W", **settings, **extra)
+    updates, weights = random_updates(4, 301)
+
+    [delivery] = in_rounds(link, updates, weights)
+
+    update, powers = literal(link, updates, weights, lambda load: load.max(1))
+    np.testing.assert_allclose(delivery.update, update, atol=1e-6)
+    assert delivery.metrics["energy_j"] == pytest.approx(powers.sum() / 15e3, rel=1e-5)
+    assert delivery.metrics["peak_power_w"] == pytest.approx(link.peak_limit or P)
+    assert (delivery.metrics["channel_uses"], delivery.metrics["time_s"]) == (151, 3 / 15e3)
+    if extra:
+        assert delivery.metrics["clipped_share"] == np.isclose(powers, link.peak_limit).mean() > 0
+
+
+@pytest.mark.parametrize("kind", ANALOG)
+def test_two_parameters_share_a_subcarriers_power(kind):
+    updates, weights = signs(4, 2**17), torch.full((4,), 0.25)
+    real = radio_link(kind, threshold=0.3, port_rule="strongest")
+    packed = radio_link(kind, threshold=0.3, port_rule="strongest", packing="complex", max_power="2 mW")
+
+    one, two = (link.aggregate(updates, weights, make_round(4)).metrics for link in (real, packed))
+
+    # With twice the power for half the time, each parameter fares as before.
+    assert two["time_s"] == one["time_s"] / 2
+    assert two["energy_j"] == pytest.approx(one["energy_j"], rel=0.03)
+    assert two["noise_variance"] == pytest.approx(one["noise_variance"], rel=0.05)
+    testing.check_link({"kind": kind, "max_power": "0 dBm", "packing": "complex"})
+
+
+def test_the_hybrid_rule_judges_the_noise_that_packing_leaves():
+    settings = {"packing": "complex", "threshold": 0.3, "channel": {"ports": 4}}
+    updates, weights = random_updates(3, 128)
+
+    def metrics(rule):
+        return (
+            radio_link("over-the-air", port_rule=rule, **settings)
+            .aggregate(updates, weights, make_round(3))
+            .metrics
+        )
+
+    noise = metrics("accuracy")["relative_noise"]
+
+    assert metrics({"noise_limit": 0.99 * noise})["robust_share"] == 1
+    assert metrics({"noise_limit": 1.01 * noise})["robust_share"] == 0
+
+
+@pytest.mark.parametrize("kind", [*ANALOG, "non-coherent", "digital"])
+def test_no_symbol_passes_the_amplifiers_limit_and_a_high_one_changes_nothing(kind):
+    updates, weights = random_updates(4, 1_000)
+
+    def send(**limit):
+        return in_rounds(radio_link(kind, **limit), updates, weights)[0]
+
+    free = send()
+    half = free.metrics["peak_power_w"] / 2
+
+    assert send(peak_limit="1 kW").update.equal(free.update)
+    clipped = send(peak_limit=f"{half} W")
+    assert clipped.metrics["peak_power_w"] == pytest.approx(half)
+    assert clipped.metrics["energy_j"] < free.metrics["energy_j"]
+    assert kind == "digital" or not clipped.update.equal(free.update)
+
+
+@pytest.mark.parametrize(
+    ("link", "cause"),
+    [
+        ({"kind": "digital", "packing": "complex"}, "uses both parts of a subcarrier already"),
+        ({"kind": "non-coherent", "packing": "complex"}, "has no phase"),
+        ({"kind": "error-feedback", "senders": "actual"}, "make up twice"),
+    ],
+)
+def test_what_a_scheme_cannot_do_is_refused_with_the_reason(link, cause):
+    with pytest.raises(airfed.InputError, match=cause):
+        run_classes({"link": {"max_power": "0 dBm"} | link})
+
+
+def test_a_threshold_that_does_nothing_is_warned_of():
+    link = {"kind": "digital", "max_power": "0 dBm", "threshold": 0.5}
+
+    with pytest.warns(airfed.AirfedWarning, match="link.threshold has no effect"):
+        run_classes({"link": link, "rounds": 1})
+
+    assert not run_classes({"link": link | {"port_rule": "robust"}, "rounds": 1}).runs[0].notes
+
+
+class Older(extend.RadioLink):
+    """A scheme from before these settings existed, which uses their names."""
+
+    peak_limit: float = 0.01
+    scheduling: str = "mine"
+
+    @property
+    def packing(self):
+        return "complex"
+
+    def senders(self, sent):
+        return extend.senders(sent)
+
+    def aggregate(self, updates, weights, round_):
+        values = updates.clamp(-self.peak_limit, self.peak_limit)
+        sent = extend.superpose(extend.select_ports(self, values, round_), values, weights)
+        return extend.receive(sent, extend.average_scaling(sent), self.senders(sent))
+
+
+def test_a_scheme_keeps_the_names_that_it_had_before_they_became_settings():
+    updates, weights = random_updates(3, 200)
+
+    [found] = in_rounds(radio_link(Older, peak_limit=0.02, threshold=0.3), updates, weights)
+
+    [expected] = in_rounds(radio_link("broadband"), updates.clamp(-0.02, 0.02), weights)
+    torch.testing.assert_close(found.update, expected.update)
+    with pytest.warns(airfed.AirfedWarning, match="Older has a `.*` of its own"):
+        assert run_classes({"link.kind": Older, "rounds": 1}).runs[0].status == "completed"
