@@ -66,6 +66,22 @@ def test_false_alarms_on_like_cases_stay_at_their_nominal_rate():
     assert stats.binomtest(family, trials, 0.05, alternative="greater").pvalue > RARE
 
 
+def test_every_comparison_shows_the_energy_and_the_peak_power():
+    cases = {"Slack": {}, "Tight": {"link.kind": "tight-scaling"}, "Free": {"link": "ideal"}}
+    results = run_classes({"cases": cases, "sweep.seed": [0, 1]})
+
+    tight, free = results.compare("Slack").to_dict("records")
+
+    energies = results.metrics().groupby("case")["energy_j"].sum() / 2
+    assert [tight["energy_j"], tight["baseline_energy_j"]] == pytest.approx(
+        list(energies[["Tight", "Slack"]])
+    )
+    assert tight["baseline_peak_power_w"] < tight["peak_power_w"] == pytest.approx(1e-5)
+    assert math.isnan(free["energy_j"])
+    assert results.compare(as_text=True)["Peak (dBm)"].tolist()[1:] == ["-20.0", "-"]
+    assert "Energy (J) & Peak (dBm)" in results.latex()
+
+
 def test_equal_cases_are_not_told_apart():
     results = run_classes({"cases": {"A": {}, "B": {}}, "sweep.seed": [0, 1, 2]})
 

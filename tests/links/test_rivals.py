@@ -36,7 +36,7 @@ def test_regularised_inversion_reaches_the_known_optimum(noise, price, error):
     gains = torch.from_numpy(np.random.default_rng(1).exponential(size=(20, 50_000)))
 
     delivery = link.aggregate(updates, torch.ones(20), make_round(20))
-    prices, _ = regularised_inversion.solve(gains / noise)
+    prices, _ = regularised_inversion.solve(gains / noise, torch.ones(20).double())
 
     # Normal: each tolerance is five standard errors. At little noise, a few deep fades decide the price.
     assert (delivery.update - updates.sum(0)).square().mean() == pytest.approx(error, rel=0.02)
@@ -47,13 +47,18 @@ def test_regularised_inversion_reaches_the_known_optimum(noise, price, error):
 def test_no_other_powers_within_the_budgets_leave_less_error():
     gains = np.random.default_rng(0).exponential(size=(3, 6)) * [[30], [3], [0.3]]
 
+    squares = np.array([[0.5], [1], [0.2]])
+
     def error(powers):
+        # Of the best linear estimate of the sum.
         amplitudes = np.sqrt(gains * powers.reshape(gains.shape))
-        return np.mean(3 - amplitudes.sum(0) ** 2 / (np.square(amplitudes).sum(0) + 1))
+        explained = (np.sqrt(squares) * amplitudes).sum(0) ** 2 / (np.square(amplitudes).sum(0) + 1)
+        return squares.sum() - explained.mean()
 
-    prices, inverse_level = (part.numpy() for part in regularised_inversion.solve(torch.from_numpy(gains)))
+    solved = regularised_inversion.solve(torch.from_numpy(gains), torch.from_numpy(squares[:, 0]))
 
-    ours = gains * inverse_level / (gains * inverse_level + prices[:, None]) ** 2
+    prices, inverse_level = (part.numpy() for part in solved)
+    ours = squares * gains * inverse_level / (gains * inverse_level + prices[:, None]) ** 2
     budgets = {"type": "ineq", "fun": lambda powers: 1 - powers.reshape(gains.shape).mean(1)}
     best = optimize.minimize(
         error, np.full(18, 0.5), bounds=[(1e-12, 6)] * 18, constraints=budgets, tol=1e-12
@@ -67,10 +72,12 @@ def test_no_device_passes_its_budget_at_any_scale(seed, devices, slots, decades,
     gains = rng.exponential(size=(devices, slots)) * 10 ** (decades - spread * rng.random((devices, 1)))
     gains[rng.random(gains.shape) < 0.1] = 0
 
-    prices, inverse_level = regularised_inversion.solve(torch.from_numpy(gains))
+    squares = torch.from_numpy(rng.random(devices).round(1))
+
+    prices, inverse_level = regularised_inversion.solve(torch.from_numpy(gains), squares)
 
     arriving = torch.from_numpy(gains) * inverse_level
-    assert ((arriving / (arriving + prices[:, None]) ** 2).mean(1) <= 1 + 1e-5).all()
+    assert (squares * (arriving / (arriving + prices[:, None]) ** 2).mean(1) <= 1 + 1e-5).all()
 
 
 @pytest.mark.parametrize("power", ["-50 dBm", "-30 dBm", "0 dBm", "60 dBm"])

@@ -1,8 +1,8 @@
 """Power control over fading for the least mean error of the sum, after Cao, Zhu, Xu and Huang (2020).
 
-Here a gain g is the SNR at which a device arrives with its mean power, and t = σ²/η. A device sends at
-g t/(g t + μ)² times its mean power, and so arrives with g t/(g t + μ) of the full amplitude. The means are
-those over the round's own parameters, so all of its channel is known ahead.
+Here a gain g is the SNR at which a device arrives if it spreads P evenly, and t = σ²/η. A device whose
+values have the mean square s sends at s g t/(g t + μ)² times that power, and so arrives with g t/(g t + μ)
+of the full amplitude. The means are those over the round, so all of its channel is known ahead.
 """
 
 from __future__ import annotations
@@ -40,25 +40,28 @@ class RegularisedInversion(Rival):
             level = power_control.denoising_factor(reach, noise)
             return power_control.send_at(ports, updates, weights, reach.minimum(level).sqrt(), level)
         gains = reach / noise
-        prices, inverse_level = solve(gains)
+        squares = (weights.double()[:, None] * updates).square().mean(1)
+        prices, inverse_level = solve(gains, squares / squares.max().clamp_min(1e-300))
         amplitudes = gains * (noise * inverse_level).sqrt() / (gains * inverse_level + prices[:, None])
         return power_control.send_at(ports, updates, weights, amplitudes, noise / inverse_level)
 
 
-def solve(gains: Float[Tensor, "device slot"]) -> tuple[Float[Tensor, " device"], Float[Tensor, " slot"]]:
+def solve(
+    gains: Float[Tensor, "device slot"], squares: Float[Tensor, " device"]
+) -> tuple[Float[Tensor, " device"], Float[Tensor, " slot"]]:
     """Return μ and t. The μ that a sample of the slots gives are corrected so that no budget is passed."""
     import torch
 
     slots = gains.shape[1]
     sample = torch.linspace(0, slots - 1, min(slots, _SAMPLED_SLOTS), device=gains.device).long()
-    prices = _best_prices(gains[:, sample].cpu()).to(gains.device)
-    inverse_level = _inverse_levels(gains, prices)
+    prices = _best_prices(gains[:, sample].cpu(), squares.cpu()).to(gains.device)
+    inverse_level = _inverse_levels(gains, squares, prices)
     # Nobody sends where all gains are too weak to be worth the power.
     inverse_level = inverse_level * (inverse_level > _TINY)
-    return _root((gains * inverse_level).T, slots), inverse_level
+    return _root((gains * inverse_level).T, squares / slots), inverse_level
 
 
-def _best_prices(gains: Float[Tensor, "device slot"]) -> Float[Tensor, " device"]:
+def _best_prices(gains: Tensor, squares: Tensor) -> Float[Tensor, " device"]:
     """Maximise the dual function over log μ. Its slope in μ is the power spent beyond the budget."""
     import torch
     from scipy.optimize import minimize
@@ -69,11 +72,11 @@ def _best_prices(gains: Float[Tensor, "device slot"]) -> Float[Tensor, " device"
 
     def negative_dual(exponents: np.ndarray) -> tuple[float, np.ndarray]:
         prices = first * torch.tensor(exponents).exp()
-        inverse_level = _inverse_levels(gains, prices)
+        inverse_level = _inverse_levels(gains, squares, prices)
         arriving = gains * inverse_level
         divisor = arriving + prices[:, None]
-        dual = (prices[:, None] / divisor).mean(1).sum() + inverse_level.mean() - prices.sum()
-        excess = (arriving / divisor.square()).mean(1) - 1
+        dual = squares @ (prices[:, None] / divisor).mean(1) + inverse_level.mean() - prices.sum()
+        excess = squares * (arriving / divisor.square()).mean(1) - 1
         return -float(dual) / first, -(prices * excess).numpy() / first
 
     bounds = [(-40, 40)] * len(gains)
@@ -82,22 +85,23 @@ def _best_prices(gains: Float[Tensor, "device slot"]) -> Float[Tensor, " device"
     return first * torch.tensor(found.x).exp()
 
 
-def _inverse_levels(gains: Tensor, prices: Tensor) -> Float[Tensor, " slot"]:
-    """Solve Σ_i μ_i g_i/(g_i t + μ_i)² = 1 for each slot's t."""
-    return _root(prices[:, None] / gains.clamp_min(_TINY**2), 1)
+def _inverse_levels(gains: Tensor, squares: Tensor, prices: Tensor) -> Float[Tensor, " slot"]:
+    """Solve Σ_i s_i μ_i g_i/(g_i t + μ_i)² = 1 for each slot's t."""
+    return _root(prices[:, None] / gains.clamp_min(_TINY**2), squares[:, None])
 
 
-def _root(c: Float[Tensor, "term equation"], target: float) -> Float[Tensor, " equation"]:
-    """Return the least x ≥ 0 with Σ c/(c + x)² ≤ target.
+def _root(c: Float[Tensor, "term equation"], weights: Tensor) -> Float[Tensor, " equation"]:
+    """Return the least x ≥ 0 with Σ weights c/(c + x)² ≤ 1.
 
     The sum to the power -1/2 is concave and nearly straight, so Newton's method climbs to the root.
     """
-    x = ((c / target).sqrt() - c).amax(0).clamp_min(_TINY)
+    numerators = weights * c
+    x = (numerators.sqrt() - c).amax(0).clamp_min(_TINY)
     for _ in range(_NEWTON_STEPS):
         inverse = (c + x).reciprocal_()
-        terms = inverse.square().mul_(c)
+        terms = inverse.square().mul_(numerators)
         total = terms.sum(0)
-        excess = (total / target).sqrt() - 1
+        excess = total.sqrt() - 1
         if not (excess > 1e-6).any():
             break
         x = x + (excess * total / terms.mul_(inverse).sum(0)).nan_to_num(0).clamp_min(0)
