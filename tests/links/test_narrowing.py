@@ -7,7 +7,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ANALOG, CLASSES, in_rounds, radio_link, random_updates, run_classes
+from scipy import stats
+from support import ANALOG, CLASSES, RARE, in_rounds, radio_link, random_updates, run_classes
 
 import airfed
 from airfed import extend, testing
@@ -220,6 +221,22 @@ def test_a_function_that_takes_such_a_key_itself_keeps_it():
     assert delivery.update.tolist() == [3] * 4
 
 
+def test_a_link_that_swallows_every_key_is_told_that_nobody_is_scheduled():
+    def greedy(updates, weights, round_, **options):
+        return weights @ updates
+
+    with pytest.warns(airfed.AirfedWarning, match="takes `scheduling` for itself"):
+        run_classes({"link": {"kind": greedy, "scheduling": {"kind": "round-robin", "count": 1}}})
+
+
+def test_the_lottery_gives_each_device_its_share():
+    chosen = scheduled(
+        LINKS.make({"kind": "ideal", "scheduling": {"kind": "random", "count": 2}}), rounds=300
+    )
+
+    assert stats.chisquare(np.bincount(np.ravel(chosen), minlength=5)).pvalue > RARE
+
+
 def test_a_link_with_a_memory_is_told_that_its_columns_change():
     def remembering(updates, weights, round_):
         return extend.Delivery(weights @ updates, np.ones(len(updates), bool), memory={"last": updates})
@@ -235,6 +252,10 @@ def test_a_link_with_a_memory_is_told_that_its_columns_change():
         ({"sparsify": {"kind": "top-k", "share": 0.1}}, "must carry the same ones"),
         ({"sparsify": {"kind": "random", "share": 10}}, "share = 10 is past the limit of 1"),
         ({"scheduling": {"kind": "best", "count": 2}}, "fades anew in each symbol"),
+        (
+            {"scheduling": {"kind": "best", "count": 2}, "path_loss": {"gains": ["-3 dB"]}},
+            "no channel better",
+        ),
         ({"scheduling": {"kind": "round-robin", "count": 5}}, "more than the 4 devices"),
         ({"scheduling": {"kind": "within", "distance": "1 m"}}, "needs link.path_loss.distances"),
         (

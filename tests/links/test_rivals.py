@@ -36,7 +36,7 @@ def test_regularised_inversion_reaches_the_known_optimum(noise, price, error):
     gains = torch.from_numpy(np.random.default_rng(1).exponential(size=(20, 50_000)))
 
     delivery = link.aggregate(updates, torch.ones(20), make_round(20))
-    prices, _ = regularised_inversion.solve(gains / noise, torch.ones(20).double())
+    prices, _ = regularised_inversion.solve(gains / noise, torch.ones_like(gains))
 
     # Normal: each tolerance is five standard errors. At little noise, a few deep fades decide the price.
     assert (delivery.update - updates.sum(0)).square().mean() == pytest.approx(error, rel=0.02)
@@ -55,7 +55,7 @@ def test_no_other_powers_within_the_budgets_leave_less_error():
         explained = (np.sqrt(squares) * amplitudes).sum(0) ** 2 / (np.square(amplitudes).sum(0) + 1)
         return squares.sum() - explained.mean()
 
-    solved = regularised_inversion.solve(torch.from_numpy(gains), torch.from_numpy(squares[:, 0]))
+    solved = regularised_inversion.solve(torch.from_numpy(gains), torch.from_numpy(squares.repeat(6, 1)))
 
     prices, inverse_level = (part.numpy() for part in solved)
     ours = squares * gains * inverse_level / (gains * inverse_level + prices[:, None]) ** 2
@@ -72,12 +72,12 @@ def test_no_device_passes_its_budget_at_any_scale(seed, devices, slots, decades,
     gains = rng.exponential(size=(devices, slots)) * 10 ** (decades - spread * rng.random((devices, 1)))
     gains[rng.random(gains.shape) < 0.1] = 0
 
-    squares = torch.from_numpy(rng.random(devices).round(1))
+    squares = torch.from_numpy(rng.random((devices, 1)).round(1) * rng.exponential(size=gains.shape) ** 3)
 
     prices, inverse_level = regularised_inversion.solve(torch.from_numpy(gains), squares)
 
     arriving = torch.from_numpy(gains) * inverse_level
-    assert (squares * (arriving / (arriving + prices[:, None]) ** 2).mean(1) <= 1 + 1e-5).all()
+    assert ((squares * arriving / (arriving + prices[:, None]) ** 2).mean(1) <= 1 + 1e-5).all()
 
 
 @pytest.mark.parametrize("power", ["-50 dBm", "-30 dBm", "0 dBm", "60 dBm"])
@@ -103,6 +103,16 @@ def test_the_new_schemes_cope_with_no_noise_one_device_and_a_threshold_that_noth
         assert delivery.update.isfinite().all()
     updates[0, 0] = math.nan
     assert in_rounds(radio_link(kind), updates, weights)[0].update.isnan().any()
+
+
+def test_the_budget_holds_where_all_large_values_meet_one_fade():
+    channel = {"kind": "waves", "doppler": "100 Hz", "spectrum": "flat"}
+    link = radio_link("regularised-inversion", channel=channel, max_power="-10 dBm")
+    updates = signs(1, 6_400) * torch.where(torch.arange(6_400) < 200, 1, 0.01)
+
+    deliveries = in_rounds(link, updates, torch.ones(1), rounds=20)
+
+    assert max(spent_share(link, one, 1, 6_400) for one in deliveries) == pytest.approx(1, rel=1e-4)
 
 
 def repeated(values, copies):
@@ -173,6 +183,17 @@ def test_one_rayleigh_port_expects_its_senders_without_looking_at_the_round():
     delivery = link.aggregate(updates, weights, make_round(3))
 
     torch.testing.assert_close(delivery.update, weights.float() @ (updates * keep) / math.exp(-0.64))
+
+
+@pytest.mark.parametrize("channel", [{"ports": 1}, {"kind": "jakes", "ports": 2}, {"kind": "waves"}])
+def test_where_the_fading_lasts_every_antenna_gets_the_rounds_mean(channel):
+    settings = {"coherence": "round", "threshold": 0.7, "noise_power": "0 W", "senders": "expected"}
+
+    deliveries = in_rounds(
+        radio_link("broadband", channel=channel, **settings), *repeated([1.0] * 3, 64), rounds=3
+    )
+
+    assert [float(one.update.mean()) for one in deliveries] == pytest.approx([1] * 3)
 
 
 def test_error_feedback_expects_all_that_is_owed():
@@ -318,5 +339,5 @@ def test_a_scheme_keeps_the_names_that_it_had_before_they_became_settings():
 
     [expected] = in_rounds(radio_link("broadband"), updates.clamp(-0.02, 0.02), weights)
     torch.testing.assert_close(found.update, expected.update)
-    with pytest.warns(airfed.AirfedWarning, match="Older has a `.*` of its own"):
+    with pytest.warns(airfed.AirfedWarning, match="Older. takes `.*` for itself"):
         assert run_classes({"link.kind": Older, "rounds": 1}).runs[0].status == "completed"

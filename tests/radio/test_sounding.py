@@ -195,7 +195,7 @@ def test_noiseless_pilots_change_no_update_of_a_device_that_stands(kind):
     paid = in_rounds(radio_link(kind, sounding=SOUNDING, **settings), updates, weights, rounds=2)
 
     assert paid[1].update.equal(free[1].update)
-    assert paid[1].metrics["port_switches"] == 0
+    assert paid[1].metrics.get("port_switches") == (None if kind == "digital" else 0)
 
 
 @pytest.mark.parametrize(
@@ -375,8 +375,9 @@ class Memoryless:
         ({"sounding": SOUNDING, "channel": MOVING, "round_time": "0.8 ms"}, "shorter than the 0.00086 s"),
         ({"kind": "digital", "round_time": "1 ms"}, "shorter than the 0.0016 s"),
         ({"timing_error": "5 us"}, "passes the cyclic prefix of 4.69 us"),
-        ({"phase_error": "-1 deg"}, "phase_error"),
-        ({"phase_error": 10}, "needs a unit"),
+        ({"phase_error": "-1 deg"}, "must not be negative"),
+        ({"phase_error": 10}, 'Write "10 deg"'),
+        ({"port_rule": {"kind": "sticky", "margin": "-1 dB"}}, "must be 0 dB or more"),
     ],
 )
 def test_what_physics_does_not_allow_is_refused_before_the_run(link, cause):
@@ -389,6 +390,40 @@ def test_a_users_scheme_that_overruns_the_round_fails_with_the_reason():
 
     assert run.status == "failed" and run.rounds == 0
     assert "link.round_time = 0.0005 s is shorter" in run.error
+
+
+def test_a_case_turns_a_shared_setting_off_with_none():
+    link = CLASSES["link"] | {"channel": MOVING}
+    costly = link | {"sounding": SOUNDING, "peak_limit": "-60 dBm", "round_time": "1 s"}
+    free = dict.fromkeys(("link.sounding", "link.peak_limit", "link.round_time"), "none")
+
+    [run] = run_classes({"link": costly, "cases": {"Free": free}}).runs
+
+    assert run.folder == run_classes({"link": link}).runs[0].folder
+
+
+@pytest.mark.parametrize(
+    ("link", "words"),
+    [
+        (
+            {"kind": "non-coherent", "threshold": 0.3, "channel": "waves", "sounding": SOUNDING},
+            "pilots that it does not use",
+        ),
+        ({"channel": MOVING | {"doppler": "2 kHz"}}, "disturb each other"),
+    ],
+)
+def test_a_doubtful_setting_gets_a_warning(link, words):
+    with pytest.warns(airfed.AirfedWarning, match=words):
+        run_classes({"link": CLASSES["link"] | link, "rounds": 1})
+
+
+def test_link_statistics_warn_where_the_length_of_a_round_matters_and_show_the_pilots():
+    link = CLASSES["link"] | {"kind": "broadband", "channel": MOVING, "sounding": {"every": 9}}
+
+    with pytest.warns(airfed.AirfedWarning, match="rounds of 18 symbols"):
+        row = airfed.measure_link(CLASSES, {"link": link}, symbols=36, progress=False).iloc[0]
+
+    assert row["pilot_share"] == pytest.approx(3 / (9 + 3))
 
 
 def test_link_statistics_average_over_many_surroundings():

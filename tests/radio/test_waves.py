@@ -138,6 +138,18 @@ def test_imperfect_knowledge_knows_the_moving_line_of_sight():
     assert not np.allclose(trace.gains[0], trace.gains[3], atol=0.1)
 
 
+def test_imperfect_knowledge_blurs_what_is_known_and_not_the_waves():
+    link = {"channel": {"kind": "waves"}, "subcarriers": 4_096}
+
+    blurred = traced(link | {"knowledge": 0.6})
+
+    assert np.array_equal(blurred.gains, traced(link).gains)
+    # Normal.
+    tolerance = SIGMAS / np.sqrt(blurred.known[0].size)
+    assert np.mean(blurred.gains * blurred.known.conj()) == pytest.approx(0.6, abs=tolerance)
+    assert np.mean(abs(blurred.known) ** 2) == pytest.approx(1, abs=tolerance)
+
+
 def test_too_many_waves_are_refused_at_once():
     with pytest.raises(airfed.InputError, match=r"paths = 4096 makes 67,108,864 waves.*flat"):
         traced({"channel": {"kind": "waves", "paths": 4_096}, "subcarriers": 4_096})

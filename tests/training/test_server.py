@@ -20,7 +20,7 @@ class Averaging:
 
 def weights_after(rounds, server, **changes):
     [run] = run_classes({"link": "ideal", "rounds": rounds, "training.server": server} | changes).runs
-    return np.concatenate([array.ravel() for array in run.weights().values()])
+    return np.concatenate([array.ravel() for _, array in sorted(run.weights().items())])
 
 
 def test_momentum_adds_its_share_of_the_step_before():

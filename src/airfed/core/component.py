@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from airfed.core.errors import UnknownSetting, suggest
 from airfed.core.units import Quantity
@@ -17,6 +25,9 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+
+OR_NONE = BeforeValidator(lambda value: None if isinstance(value, str) and value == "none" else value)
+"""TOML has no null, so a case or a sweep turns such a setting off with "none"."""
 
 
 @dataclass(frozen=True)

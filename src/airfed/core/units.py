@@ -119,7 +119,9 @@ Bits = Annotated[
     float,
     Units("kB", _prefixed("bit", "kMG") | {"B": 8.0, "kB": 8e3, "MB": 8e6, "KiB": 2.0**13, "MiB": 2.0**23}),
 ]
-Angle = Annotated[float, Units("rad", {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180}, signed=True)]
+_ANGLES = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180}
+Angle = Annotated[float, Units("rad", _ANGLES, signed=True)]
+AngleSpread = Annotated[float, Units("deg", _ANGLES, zero=True)]
 Length = Annotated[float, Units("m", _prefixed("m", "mk") | {"cm": 0.01})]
 Area = Annotated[float, Units("m^2", {"m^2": 1.0, "m2": 1.0, "cm^2": 1e-4, "cm2": 1e-4}, zero=True)]
 Mass = Annotated[float, Units("kg", {"kg": 1.0, "g": 1e-3})]

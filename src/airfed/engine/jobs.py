@@ -8,6 +8,7 @@ from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
+from airfed.links.additions import notes_on_names
 from airfed.links.base import Plan, plan_for
 from airfed.links.finding import require_round_fits
 from airfed.links.radio import RadioLink
@@ -34,7 +35,7 @@ class Job:
     @property
     def notes(self) -> list[str]:
         """What the user is told before the run."""
-        notes = list(self.plan.notes)
+        notes = [*self.plan.notes, *notes_on_names(self.point.experiment.link)]
         for plugin in plugins_in(self.point.experiment):
             if plugin.unseen:
                 notes.append(

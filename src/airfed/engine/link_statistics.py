@@ -6,6 +6,7 @@ import collections
 import math
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +16,17 @@ from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.experiments.sweep import Point
-from airfed.links.additions import additions_of
+from airfed.links.additions import additions_of, notes_on_names
 from airfed.links.base import Delivery, OwnAggregate, Round
 from airfed.links.contract import carry
+from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.footprint import link_bytes
 from airfed.links.ledger import links_own
+from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink, notes_on_settings, symbol_width
-from airfed.links.scheduling import Everyone
+from airfed.links.scheduling import SCHEDULERS, Best
 from airfed.links.sparsifiers import Dense
+from airfed.links.tight_scaling import TightScaling
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import Plugin, unwrap
 from airfed.radio.channels import follows_time
@@ -43,11 +47,28 @@ _REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_shar
 
 PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
 _NO_ROUNDS = "Without rounds, the channel is drawn for each symbol."
+_SYMBOL_BY_SYMBOL = (OverTheAir, TightScaling, ErrorFeedback)
+_SHORT_ROUNDS = (
+    "These are the figures of rounds of {} symbols. This scheme works with a whole round, so where a run's "
+    "longer rounds meet more fades, its figures differ. Take them from a run's metrics."
+)
 _NO_MEMORY = "These are the figures of a first round: the link's memory helps only in later ones."
 
 
 def depends_on_peak(link: RadioLink) -> bool:
     return isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative"
+
+
+def _needs_lasting_fades(link: RadioLink) -> bool:
+    """Otherwise the channel can be drawn for each symbol."""
+    additions = additions_of(link)
+    scheduling = additions.scheduling
+    reads_gains = (
+        scheduling.needs_gains if isinstance(scheduling, Best) else not SCHEDULERS.is_built_in(scheduling)
+    )
+    if link.coherence == "round" and (additions.sounding or reads_gains):
+        return True
+    return follows_time(link.channel, link.subcarriers)
 
 
 class Probe:
@@ -70,17 +91,18 @@ class Probe:
         self._symbols = symbols
         self._width = symbol_width(radio)
         self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * self._width)))
+        self._notes = [*notes_on_settings(radio), *notes_on_names(point.experiment.link)]
         additions = additions_of(radio)
-        needs_rounds = additions.sounding or not isinstance(additions.scheduling, Everyone)
         with blaming("link.channel"):
-            self._in_short_runs = bool(needs_rounds) or follows_time(radio.channel, radio.subcarriers)
+            self._in_short_runs = _needs_lasting_fades(radio)
         if self._in_short_runs:
             every = additions.sounding.every if additions.sounding else 1
             self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
+            if not (type(radio) in _SYMBOL_BY_SYMBOL and additions.senders != "expected"):
+                self._notes.append(_SHORT_ROUNDS.format(self._block))
         needed = link_bytes(radio, devices, self._block * self._width)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
 
-        self._notes = list(notes_on_settings(radio))
         if depends_on_peak(radio):
             self._notes.append(PEAK_IS_ONE)
         self._link: Any = point.experiment.link
@@ -141,4 +163,7 @@ def _statistics(delivery: Delivery, wanted: Tensor) -> dict[str, Any]:
     statistics["outage"] = delivery.metrics.get("outage", statistics["truncated_share"])
     error = (delivery.update - wanted[: len(delivery.update)]).double().square().mean()
     statistics["aggregation_error"] = float(error / wanted.double().square().mean())
+    if "pilot_uses" in delivery.metrics:
+        metrics: Mapping[str, Any] = delivery.metrics
+        statistics["pilot_share"] = metrics["pilot_uses"] / metrics["channel_uses"]
     return statistics

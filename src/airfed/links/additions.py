@@ -8,15 +8,15 @@ import functools
 import inspect
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from airfed.core import units
-from airfed.core.component import Component
+from airfed.core.component import OR_NONE, Component
 from airfed.core.errors import SettingError
 from airfed.links.base import Round
 from airfed.links.scheduling import SCHEDULERS, Best, Everyone, Scheduler, Within
 from airfed.links.sparsifiers import SPARSIFIERS, Dense, Sparsifier
-from airfed.plugins.plugin import Plugin
+from airfed.plugins.plugin import Plugin, unwrap
 from airfed.radio.timeline import Sounding
 
 
@@ -52,11 +52,11 @@ class Narrowing(Component):
 class Additions(Narrowing):
     """Those of a radio link."""
 
-    round_time: units.Duration | None = None
+    round_time: Annotated[units.Duration | None, OR_NONE] = None
     """From the start of one round to that of the next. By default the round's own airtime."""
-    sounding: Sounding | None = None
+    sounding: Annotated[Sounding | None, OR_NONE] = None
     """By default the devices know every port at every symbol, free of cost."""
-    phase_error: Annotated[units.Angle, Field(ge=0)] = units.typed("0 deg")
+    phase_error: units.AngleSpread = units.typed("0 deg")
     """The deviation σ of the Gaussian phase by which a device's signal arrives turned."""
     phase_coherence: Literal["symbol", "round"] = "symbol"
     """How long one such phase lasts."""
@@ -66,7 +66,7 @@ class Additions(Narrowing):
     """One parameter on a subcarrier, or two."""
     senders: Literal["own", "actual", "expected"] = "own"
     """The server divides as the scheme's source does, by the share that sent a parameter, or by its mean."""
-    peak_limit: units.Power | None = None
+    peak_limit: Annotated[units.Power | None, OR_NONE] = None
     """The amplifier scales a device's symbol down to this power."""
 
 
@@ -78,9 +78,8 @@ def additions_of(link: object) -> Additions:
         return _defaults()
     if isinstance(link, Additions) and not own_names(type(link)):
         return link
-    names = (Additions if isinstance(link, Additions) else Narrowing).model_fields.keys() - own_names(
-        type(link)
-    )
+    offered = Additions if isinstance(link, Additions) else Narrowing
+    names = offered.model_fields.keys() - own_names(type(link))
     return _defaults().model_copy(update={name: getattr(link, name) for name in names})
 
 
@@ -95,6 +94,22 @@ def own_names(cls: type) -> frozenset[str]:
     below = [base for base in cls.__mro__ if base not in Additions.__mro__]
     used = {name for base in below for name in (*vars(base), *inspect.get_annotations(base))}
     return frozenset(used & Additions.model_fields.keys())
+
+
+def notes_on_names(link: object) -> list[str]:
+    """Tell where the user's link takes one of these settings for itself."""
+    if not isinstance(link, Plugin):
+        return []
+    target = unwrap(link)
+    if isinstance(target, Narrowing):
+        offered = Additions if isinstance(target, Additions) else Narrowing
+        names = own_names(type(target)) & offered.model_fields.keys()
+    else:
+        names = frozenset(link.settings.keys() & Narrowing.model_fields.keys())
+    return [
+        f'"{link.kind}" takes `{name}` for itself, so airfed\'s own link.{name} stays at its default.'
+        for name in sorted(names)
+    ]
 
 
 def is_narrowing(additions: Additions) -> bool:

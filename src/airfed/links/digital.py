@@ -47,7 +47,7 @@ class Digital(InTurns):
         symbols = slots // self.subcarriers
         power = self.max_power * min(1, math.ceil(size / self.subcarriers) / symbols)
         power = min(power, additions_of(self).peak_limit or math.inf)
-        ports = steps.sound(self, round_, slots, updates.abs().max())
+        ports = steps.select_for_slots(self, round_, slots, updates.abs().max())
         carried = self._bits_carried(ports, power)
         payload = self._payload(updates, round_)
         arrived = carried[-1] >= payload

@@ -8,7 +8,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
 from pydantic import model_validator
 
 from airfed.core.errors import SettingError
@@ -16,6 +15,7 @@ from airfed.kernels.devices import upload
 from airfed.links import steps
 from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Round
+from airfed.links.ledger import table_by_id
 from airfed.links.radio import RadioLink, Threshold
 
 if TYPE_CHECKING:
@@ -55,12 +55,3 @@ class ErrorFeedback(RadioLink):
         # All that is owed arrives in the end, so the expected share of senders is one.
         everyone = sent.signal.new_ones(())
         return replace(steps.receive(sent, scaling(sent), everyone), memory={"kept": kept})
-
-
-def table_by_id(before: Any, like: Tensor, devices: np.ndarray) -> Tensor:
-    """Return a copy of `before`, or zeros, with a row for each stable id up to the largest of `devices`."""
-    import torch
-
-    before = like[:0] if before is None else torch.as_tensor(before).to(like)
-    missing = max(0, devices.max() + 1 - len(before))
-    return torch.cat([before, like.new_zeros(missing, like.shape[1])])

@@ -26,7 +26,7 @@ from airfed.links.radio import (
     timeline_of,
 )
 from airfed.links.readings import Scalar
-from airfed.links.scheduling import Best, Everyone, RoundRobin
+from airfed.links.scheduling import Counted, Everyone
 from airfed.links.sparsifiers import SPARSIFIERS
 from airfed.links.step_streams import for_step
 from airfed.radio.channels import CHANNELS
@@ -58,7 +58,9 @@ def find_ports(
     first_memory = first_memory_of(link.port_rule, link.channel.ports)
     if first_memory is not None and found.memory is not None:
         ledger.write_rows("port rule", round_.devices, first_memory, found.memory)
-    if first_memory is not None or additions_of(link).sounding or isinstance(link.channel, Waves):
+    ports_last = first_memory is not None or additions_of(link).sounding or isinstance(link.channel, Waves)
+    # A turn has ports for its full length, although its packet may end long before.
+    if ports_last and not isinstance(link, InTurns):
         _count_switches(ledger, round_.devices, on_host(found.ports))
     return found
 
@@ -103,14 +105,14 @@ def require_round_fits(link: RadioLink, parameters: int, devices: int) -> None:
     additions = additions_of(link)
     if not (additions.round_time and SPARSIFIERS.is_built_in(additions.sparsify)):
         return
-    is_foreseen = isinstance(additions.scheduling, Everyone | Best | RoundRobin)
+    is_foreseen = isinstance(additions.scheduling, Everyone | Counted)
     senders = most_senders(link, devices) if is_foreseen else 1
     require_room(link, airtime_of(link, slots_in_a_round(link, parameters), senders))
 
 
 def most_senders(link: RadioLink, devices: int) -> int:
     scheduling = additions_of(link).scheduling
-    return min(devices, scheduling.count) if isinstance(scheduling, Best | RoundRobin) else devices
+    return min(devices, scheduling.count) if isinstance(scheduling, Counted) else devices
 
 
 def start_of(link: RadioLink, round_: Round, airtime: float) -> float:

@@ -29,7 +29,7 @@ _SCHEME_BYTES: dict[type, int] = {
     OneBit: 16,
     ErrorFeedback: 12,
     OptimalPower: 40,
-    RegularisedInversion: 48,
+    RegularisedInversion: 64,
     NonCoherent: 24,
 }
 """For each device and parameter: what a scheme works with, beside the ports."""

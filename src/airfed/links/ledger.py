@@ -1,11 +1,16 @@
 """What the shared steps keep beside a link, which hands on only its own memory."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Int, Shaped
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MARK = "kept by airfed"
 """A key (mark, part, name) in a run's memory is the ledger's, and the link never sees it."""
@@ -51,6 +56,15 @@ class Ledger:
         before = self.read(part).get("rows", first[None])
         missing = max(0, devices.max() + 1 - len(before))
         return np.concatenate([before, first[None].repeat(missing, 0)])
+
+
+def table_by_id(before: Any, like: Tensor, devices: np.ndarray) -> Tensor:
+    """Return a copy of `before`, or zeros, with a row for each stable id up to the largest of `devices`."""
+    import torch
+
+    before = like[:0] if before is None else torch.as_tensor(before).to(like)
+    missing = max(0, devices.max() + 1 - len(before))
+    return torch.cat([before, like.new_zeros(missing, like.shape[1])])
 
 
 def links_own(memory: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -14,9 +14,9 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.devices import upload
 from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Link, Round
-from airfed.links.error_feedback import ErrorFeedback, table_by_id
+from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.finding import gains_at_start
-from airfed.links.ledger import Ledger
+from airfed.links.ledger import Ledger, table_by_id
 from airfed.links.radio import InTurns, RadioLink
 from airfed.links.scheduling import Contenders, Everyone, schedule_checked
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, Dense, select_checked

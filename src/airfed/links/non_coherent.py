@@ -34,7 +34,7 @@ class NonCoherent(NoInversion):
         import torch
 
         size = updates.shape[1]
-        ports = steps.sound(self, round_, self._slots_for(size), updates.abs().max())
+        ports = steps.select_for_slots(self, round_, self._slots_for(size), updates.abs().max())
         weighted = weights.to(updates.dtype)[:, None] * updates
         energies = torch.stack([weighted, -weighted], dim=2).clamp_min(0).flatten(1)
         load = by_symbol(energies, self.subcarriers) / ports.path_gain

@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from airfed.core.component import Count, NonNegative, Number
 from airfed.core.errors import SettingError
 from airfed.core.units import Frequency, Power, PowerOrZero, typed
-from airfed.links.additions import Additions, additions_of, own_names
+from airfed.links.additions import Additions, additions_of
 from airfed.links.base import Plan
-from airfed.links.scheduling import Best, RoundRobin, Within
+from airfed.links.scheduling import Best, Counted, Within
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
 from airfed.radio.channels import CHANNELS, Channel, follows_time
@@ -31,6 +32,8 @@ OVER_BUDGET = (
     "In some rounds a device spent more than twice the energy that link.max_power allows. Unless the scheme "
     "keeps that limit on average, it is not fair to compare it at an equal limit. See the metric energy_j."
 )
+_SLOW_ENOUGH = 0.1
+"""The Doppler shift over the spacing, at which the subcarriers leak -18 dB into each other."""
 _FADES_ANEW = (
     'since this channel fades anew in each symbol. Use the channel "waves", or link.coherence = "round".'
 )
@@ -193,30 +196,33 @@ def require_room(link: RadioLink, airtime: float) -> None:
 
 def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
     """Tell of settings that do not do what they seem to."""
-    notes = [
-        f"{type(link).__name__} has a `{name}` of its own, so airfed's link.{name} stays at its default."
-        for name in sorted(own_names(type(link)))
-    ]
+    notes = []
     rule_ignores_threshold = isinstance(link.port_rule, Strongest | Sticky | Random)
     if isinstance(link, NoInversion) and rule_ignores_threshold and not link.is_default("threshold"):
         notes.append("link.threshold has no effect here: neither this scheme nor its port rule truncates.")
+    needs_no_pilots = isinstance(link, NoInversion) and not isinstance(link, InTurns)
+    if needs_no_pilots and link.channel.ports == 1 and additions_of(link).sounding:
+        notes.append(
+            'With one port, this scheme pays for pilots that it does not use. Set link.sounding = "none".'
+        )
+    if isinstance(link.channel, Waves) and link.channel.doppler > _SLOW_ENOUGH * link.subcarrier_spacing:
+        notes.append("At this Doppler shift the subcarriers would disturb each other, which is not modelled.")
     return tuple(notes)
 
 
 def _check_scheduling(link: RadioLink, devices: int) -> None:
     scheduling = additions_of(link).scheduling
-    if isinstance(scheduling, Best | RoundRobin) and scheduling.count > devices:
+    if isinstance(scheduling, Counted) and scheduling.count > devices:
         raise SettingError(
             "link.scheduling.count", f"= {scheduling.count} is more than the {devices} devices."
         )
-    if isinstance(scheduling, Best) and scheduling.needs_gains and not (link.path_loss or fading_lasts(link)):
-        raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
-    if (
-        isinstance(scheduling, Within)
-        and link.path_loss
-        and min(link.path_loss.distances) > scheduling.distance
-    ):
-        raise SettingError(
-            "link.scheduling.distance",
-            f"leaves no device. The nearest is at {min(link.path_loss.distances):g} m.",
-        )
+    if isinstance(scheduling, Best) and scheduling.needs_gains:
+        paths_differ = link.path_loss and np.ptp(link.path_loss.of(np.arange(devices))) > 0
+        if not (paths_differ or fading_lasts(link)):
+            raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
+    if isinstance(scheduling, Within) and link.path_loss:
+        nearest = min(link.path_loss.distances)
+        if nearest > scheduling.distance:
+            raise SettingError(
+                "link.scheduling.distance", f"leaves no device. The nearest is at {nearest:g} m."
+            )

@@ -40,25 +40,30 @@ class RegularisedInversion(Rival):
             level = power_control.denoising_factor(reach, noise)
             return power_control.send_at(ports, updates, weights, reach.minimum(level).sqrt(), level)
         gains = reach / noise
-        squares = (weights.double()[:, None] * updates).square().mean(1)
-        prices, inverse_level = solve(gains, squares / squares.max().clamp_min(1e-300))
+        squares = (weights.double()[:, None] * updates).square()
+        prices, inverse_level = solve(gains, squares / squares.mean(1).max().clamp_min(1e-300))
         amplitudes = gains * (noise * inverse_level).sqrt() / (gains * inverse_level + prices[:, None])
         return power_control.send_at(ports, updates, weights, amplitudes, noise / inverse_level)
 
 
 def solve(
-    gains: Float[Tensor, "device slot"], squares: Float[Tensor, " device"]
+    gains: Float[Tensor, "device slot"], squares: Float[Tensor, "device slot"]
 ) -> tuple[Float[Tensor, " device"], Float[Tensor, " slot"]]:
-    """Return μ and t. The μ that a sample of the slots gives are corrected so that no budget is passed."""
+    """Return μ and t, for values with these squares.
+
+    The server finds t from each device's mean square. A device then takes the μ with which its true values
+    keep its budget, since a few large ones may all meet one fade.
+    """
     import torch
 
     slots = gains.shape[1]
     sample = torch.linspace(0, slots - 1, min(slots, _SAMPLED_SLOTS), device=gains.device).long()
-    prices = _best_prices(gains[:, sample].cpu(), squares.cpu()).to(gains.device)
-    inverse_level = _inverse_levels(gains, squares, prices)
+    means = squares.mean(1)
+    prices = _best_prices(gains[:, sample].cpu(), means.cpu()).to(gains.device)
+    inverse_level = _inverse_levels(gains, means, prices)
     # Nobody sends where all gains are too weak to be worth the power.
     inverse_level = inverse_level * (inverse_level > _TINY)
-    return _root((gains * inverse_level).T, squares / slots), inverse_level
+    return _root((gains * inverse_level).T, squares.T / slots), inverse_level
 
 
 def _best_prices(gains: Tensor, squares: Tensor) -> Float[Tensor, " device"]:

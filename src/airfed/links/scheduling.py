@@ -68,11 +68,16 @@ class Everyone(Component):
         return np.ones(len(contenders.devices), bool)
 
 
-class Best(Component):
+class Counted(Component):
+    kind: str
+    count: Count
+    """How many send in a round, if so many take part."""
+
+
+class Best(Counted):
     """Those send that have the best channel, the largest update, the best of both, or have waited longest."""
 
     kind: Literal["best"] = "best"
-    count: Count
     by: Literal["channel", "norm", "product", "age"] = "channel"
     """The product is that of the channel's magnitude and the update's norm."""
 
@@ -95,15 +100,24 @@ class Best(Component):
                 return contenders.ages
 
 
-class RoundRobin(Component):
+class RoundRobin(Counted):
     """The devices take turns, in the order of their ids."""
 
     kind: Literal["round-robin"] = "round-robin"
-    count: Count
 
     def choose(self, contenders: Contenders) -> np.ndarray:
         places = contenders.devices.argsort().argsort()
         return (places - contenders.index * self.count) % len(places) < self.count
+
+
+class Lottery(Counted):
+    """Any devices send: a control."""
+
+    kind: Literal["random"] = "random"
+
+    def choose(self, contenders: Contenders) -> np.ndarray:
+        lots = contenders.streams.generator().random(contenders.devices.max() + 1)
+        return contenders.best(lots[contenders.devices], self.count)
 
 
 class Within(Component):
@@ -116,7 +130,7 @@ class Within(Component):
         return np.asarray(contenders.distances) <= self.distance
 
 
-SCHEDULERS = Kinds("scheduler", Everyone, Best, RoundRobin, Within, plugin=WithMethod("choose", 1))
+SCHEDULERS = Kinds("scheduler", Everyone, Best, RoundRobin, Lottery, Within, plugin=WithMethod("choose", 1))
 
 
 def schedule_checked(scheduler: Scheduler, contenders: Contenders) -> Bool[np.ndarray, " device"]:

@@ -91,7 +91,7 @@ def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: 
     """Draw the channel, and let the link's rule pick a port for each device and symbol."""
     low, high = values.aminmax()
     size = values.shape[1]
-    ports = sound(link, round_, math.ceil(size / packed(link)), high.maximum(-low))
+    ports = select_for_slots(link, round_, math.ceil(size / packed(link)), high.maximum(-low))
     if packed(link) == 1:
         return ports
 
@@ -102,7 +102,7 @@ def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: 
     return replace(ports, power=for_both_parts(ports.power), mismatch=mismatch)
 
 
-def sound(link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""]) -> Ports:
+def select_for_slots(link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""]) -> Ports:
     """As `select_ports`, for so many subcarrier-symbols."""
     require_carried(link, round_)
     peak = peak.detach().double()
@@ -199,12 +199,12 @@ def mean_squares(sent: Superposition) -> Float[Tensor, " device"]:
 def senders(sent: Superposition) -> Float[Tensor, " slot"]:
     """Return the summed weight of the devices that sent in each slot, or its mean if `link.senders` says so.
 
-    The chance to send is exp(-τ²) for one Rayleigh port, and else the mean over the round.
+    The mean is that over the round. One Rayleigh port that fades anew in each symbol has it as exp(-τ²).
     """
     link = sent.ports.link
     if additions_of(link).senders != "expected":
         return sent.weights @ sent.ports.keep.double()
-    if _has_one_rayleigh_port(link):
+    if _has_one_rayleigh_port(link) and link.coherence == "symbol":
         expected = sent.weights.sum() * math.exp(-(link.threshold**2))
     else:
         expected = sent.weights @ sent.ports.keep.sum(1).double() / len(sent.signal)

@@ -39,11 +39,10 @@ class Observer:
 
     def known(self, looks: Chunk) -> Gains:
         """Return ĥ on every port."""
-        sounding = self.timeline.sounding
-        if not sounding:
+        if not self._draws_the_truth:
             return draw_checked(self.channel, looks)
         heard = self._heard(looks)
-        return heard if sounding.pilot_snr is None else self._estimated(heard, looks, sounding.pilot_snr)
+        return heard if self._correlation == 1 else self._estimated(heard, looks)
 
     def met(
         self,
@@ -54,11 +53,31 @@ class Observer:
         """Return h at one port of each device, for which it believes in `known`."""
         if self.held:
             chunk = self._first_moment(chunk)
-            if not self.timeline.sounding:
+            if not self._draws_the_truth:
                 known, ports = known[:1], ports[:1]
-        if self.timeline.sounding:
+        if self._draws_the_truth:
             return self._at_ports(chunk, ports).as_complex()[..., : known.shape[2]]
         return known if self.knowledge == 1 else self._partly_known(chunk, known, ports)
+
+    @property
+    def _draws_the_truth(self) -> bool:
+        """Whether the channel's draw is h, and not ĥ. The joint law is one, but h must follow time."""
+        is_moving = isinstance(unwrap(self.channel), Waves)
+        return bool(self.timeline.sounding) or (is_moving and self.knowledge < 1)
+
+    @property
+    def _scattered_share(self) -> float:
+        channel = unwrap(self.channel)
+        return 1 / (channel.rician_factor + 1) if isinstance(channel, Fading) else 1.0
+
+    @property
+    def _correlation(self) -> float:
+        """r. The linear least-squares estimate from a pilot at the SNR s has √(s/(1 + s))."""
+        sounding = self.timeline.sounding
+        if not (sounding and sounding.pilot_snr):
+            return self.knowledge
+        snr = sounding.pilot_snr * self._scattered_share
+        return math.sqrt(snr / (1 + snr))
 
     def _first_moment(self, chunk: Chunk) -> Chunk:
         return replace(chunk, symbols=range(1), clock=self.timeline.looks)
@@ -81,19 +100,18 @@ class Observer:
             heard.imag[:, :, port] = gains.imag[:, :, port]
         return heard
 
-    def _estimated(self, heard: Gains, looks: Chunk, snr: float) -> Gains:
-        """Return the linear least-squares estimate of the scattering, scaled to the scattering's power."""
+    def _estimated(self, heard: Gains, looks: Chunk) -> Gains:
+        """Return ĥ = r h + √(1 - r²) n, which has the power of h. The line of sight is known exactly."""
         channel = unwrap(self.channel)
         fresh = looks.at("pilot noise")
         if isinstance(channel, Fading):
             # The estimate is made for each tap, so its error has the channel's spectrum.
             noise = IndependentPorts(ports=channel.ports, spectrum=channel.spectrum).draw(fresh)
-            scattered_snr = snr / (channel.rician_factor + 1)
         else:
             noise = fresh.planes(channel.ports)
-            scattered_snr = snr
-        correlation = math.sqrt(scattered_snr / (1 + scattered_snr))
-        estimate = correlation * (heard.as_complex() + noise.as_complex() / math.sqrt(snr))
+        correlation = self._correlation
+        estimate = correlation * heard.as_complex()
+        estimate += math.sqrt((1 - correlation**2) * self._scattered_share) * noise.as_complex()
         ports = np.arange(channel.ports)
         if self.held:
             sight = self._sight(self._first_moment(looks), ports)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+from pydantic import field_validator
 
 from airfed.core import units
 from airfed.core.component import Component, Positive
@@ -148,6 +149,13 @@ class Sticky(Component):
 
     kind: Literal["sticky"] = "sticky"
     margin: units.Decibels = units.typed("1 dB")
+
+    @field_validator("margin")
+    @classmethod
+    def _check_margin(cls, margin: float) -> float:
+        if margin < 1:
+            raise ValueError("must be 0 dB or more.")
+        return margin
 
     def first_memory(self, ports: int) -> int:
         return -1

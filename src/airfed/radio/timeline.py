@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float
 
 from airfed.core import units
-from airfed.core.component import Component, Count
+from airfed.core.component import OR_NONE, Component, Count
 
 
 class Sounding(Component):
@@ -17,7 +18,7 @@ class Sounding(Component):
     """Data symbols from one sounding to the next. Until then a device keeps its port and what it heard."""
     switch_time: units.Delay = units.typed("0 us")
     """What each port takes beside its one pilot symbol."""
-    pilot_snr: units.Decibels | None = None
+    pilot_snr: Annotated[units.Decibels | None, OR_NONE] = None
     """At a port of mean gain, for every device. By default the pilots have no noise."""
 
 

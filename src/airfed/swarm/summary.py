@@ -153,7 +153,7 @@ def _learning_notes(checked: Assessment, task: Task, prediction: Prediction | No
             "Energy is planned for the experiment's rounds."
         )
     if prediction is None:
-        yield "The exact predictor needs plain full-batch steps on all followers."
+        yield "The exact predictor needs plain full-batch steps on all followers, and a plain server."
     elif prediction.rounds is None and prediction.floor is None:
         yield (
             f"The expected gap is still above the target after {prediction.followed:,} rounds, where the "
