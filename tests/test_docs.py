@@ -12,12 +12,15 @@ from support import ROOT
 
 import airfed
 from airfed import testing
+from airfed.analysis.search_plan import SearchPlan
 from airfed.experiments.reading import read_toml
-from airfed.experiments.sweep import expand
+from airfed.experiments.sweep import Sweep, expand
+from airfed.links.catalogue import LINKS
 from airfed.papers import bundled
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = ["--set=rounds=1", "--set=training.local_steps=1", "--workers=1"]
+OFFLINE = ["--set=data.kind=mnist-5k", "--set=data.devices=5", "--set=seed=0"]
 FEW_STEPS = ['--set=search={lowest="link.max_power", values=["-80 dBm", "-68 dBm", "-56 dBm"], target=0.01}']
 
 
@@ -30,6 +33,8 @@ def small(arguments):
         return [*arguments, "--symbols=20"]
     if arguments[:2] == ["search", "ranking"]:
         return [*arguments, *SMALL, *FEW_STEPS, "--set=seed=0", "--set=data.devices=2"]
+    if arguments[0] == "search" and "findings" in arguments[1]:
+        return [*arguments, *SMALL, *FEW_STEPS, *OFFLINE, "--set=cases={}"]
     if arguments[1:2] == ["paper.toml"]:
         return [
             *arguments,
@@ -41,7 +46,7 @@ def small(arguments):
     if arguments[0] != "run":
         return arguments
     if "findings" in " ".join(arguments):
-        return [*arguments, *SMALL, "--set=data.kind=mnist-5k", "--set=data.devices=5", "--set=seed=0"]
+        return [*arguments, *SMALL, *OFFLINE]
     return arguments + SMALL
 
 
@@ -130,9 +135,18 @@ def test_the_rivals_share_one_power_and_their_labels_differ():
     assert table["series"].nunique() == len(links)
 
 
-def test_the_ranking_has_the_schemes_of_the_rivals():
-    def schemes(name):
-        links = [point.experiment.link for point in bundled.points(name, {"seed": 0})]
-        return sorted((link.kind, link.channel.ports, link.threshold) for link in links)
+@pytest.mark.parametrize("path", [bundled.experiments()["ranking"], ROOT / "examples/findings/schemes.toml"])
+def test_the_rankings_give_every_radio_scheme_the_same_knowledge(path):
+    links = [point.experiment.link for point in expand(read_toml(path), {"seed": 0}, "", path.parent)]
 
-    assert schemes("ranking") == schemes("rivals")
+    assert {link.kind for link in links} == LINKS.classes.keys() - {"ideal", "swarm"}
+    assert {link.senders for link in links} == {"expected"}
+
+
+@pytest.mark.parametrize("name", ["schemes", "ports"])
+def test_the_searches_of_the_findings_are_sound_and_tune_every_case(name):
+    path = ROOT / f"examples/findings/{name}.toml"
+
+    plan = SearchPlan(Sweep(read_toml(path), {"data.kind": "mnist-5k"}, name, path.parent), None)
+
+    assert len(plan.seeds) >= 5 and all(len(entry.candidates) > 1 for entry in plan.entries)
