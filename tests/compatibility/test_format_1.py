@@ -134,6 +134,16 @@ def test_a_plugin_that_has_found_its_old_runs_keeps_them_through_a_comment_and_n
     assert run("plug-ins").runs[0].final != first.final
 
 
+@pytest.mark.filterwarnings("ignore::airfed.AirfedWarning")
+def test_settings_that_came_later_do_not_tell_an_old_run_from_a_new_one():
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("argmin", "argmax"))
+    run("plug-ins")
+
+    labels = airfed.load_results("store").table()["series"]
+
+    assert labels.is_unique and not labels.str.contains("sgd|scheduling|sparsify|sounding").any()
+
+
 def test_a_doubled_line_is_noticed_without_a_checksum():
     metrics = Path("store/runs", FOLDERS["memory"][0], "metrics.jsonl")
     lines = metrics.read_bytes().splitlines(keepends=True)

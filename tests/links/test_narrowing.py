@@ -212,6 +212,14 @@ def test_the_users_parts_stand_beside_the_users_link_and_name_its_runs():
     assert len({run.final["test_loss"] for run in results.runs}) == results.table()["series"].nunique() == 5
 
 
+def test_a_label_names_the_scheduler_and_a_setting_that_is_off():
+    sweep = {"link.scheduling": ["all", {"kind": "random", "count": 2}], "link.peak_limit": ["none", "0 dBm"]}
+
+    labels = run_classes({"sweep": sweep, "rounds": 1}).table()["series"]
+
+    assert "scheduling = random, peak_limit = none" in set(labels)
+
+
 def test_a_function_that_takes_such_a_key_itself_keeps_it():
     def own(updates, weights, round_, sparsify=1.0):
         return sparsify * weights @ updates

@@ -1,16 +1,21 @@
 """The fewest words that tell series apart."""
 
 import collections
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from airfed.core.text import as_text, leaves
+from airfed.links.additions import Additions, Narrowing
 from airfed.store.run import Run
+from airfed.training.server import Sgd
 
 _FEW_DIFFERENCES = 4
 _SPOKEN = {"link.max_power": "power limit", "link.knowledge": "channel knowledge", "link.kind": "scheme"}
+_NAMED_KINDS = {"link.scheduling.kind": "scheduling", "link.sparsify.kind": "sparsify"}
+"""Their kinds, such as "all" and "random", say too little by themselves."""
 
 Settings = dict[str, Any]
 """One series' settings in SI units, by dotted key."""
@@ -99,7 +104,23 @@ def value_labels(values: Sequence[Any]) -> list[str]:
 
 
 def _settings(run: Run) -> Settings:
-    return {"older": run.older} | dict(leaves(run.si_settings | {"seed": None}))
+    settings = {"older": run.older} | dict(leaves(run.si_settings | {"seed": None}))
+    # That an earlier release did not store a setting tells nothing of its runs.
+    has_radio = "link.port_rule.kind" in settings
+    stored = {".".join(key.split(".")[:2]) for key in settings}
+    missing = {
+        key: default
+        for key, default in _later_defaults(has_radio).items()
+        if ".".join(key.split(".")[:2]) not in stored
+    }
+    return settings | missing
+
+
+@functools.cache
+def _later_defaults(has_radio: bool) -> Settings:
+    link = Additions() if has_radio else Narrowing()
+    later = {"link": link.model_dump(mode="json", context="si"), "training": {"server": Sgd().model_dump()}}
+    return dict(leaves(later))
 
 
 def _comes_with_scheme(key: str, own: Settings, tables: list[Settings]) -> bool:
@@ -140,14 +161,15 @@ def _count_distinct(tables: list[Settings], keys: list[str]) -> int:
 
 def _short_names(keys: list[str]) -> dict[str, str]:
     """Return each key's last part, or the whole key where that would be unclear."""
-    last = {key: key.rpartition(".")[2] for key in keys}
+    last = {key: _NAMED_KINDS.get(key, key.rpartition(".")[2]) for key in keys}
     counts = collections.Counter(last.values())
     unclear = {name for name, count in counts.items() if count > 1 and name != "kind"} | {"digest"}
     return {key: key if name in unclear else name for key, name in last.items()}
 
 
 def _phrase(name: str, value: Any) -> str:
-    return as_text(value) if name in ("kind", "link", "channel", "case") else f"{name} = {as_text(value)}"
+    text = "none" if value is None else as_text(value)
+    return text if name in ("kind", "link", "channel", "case") else f"{name} = {text}"
 
 
 def _rank(table: Settings, keys: list[str]) -> list[tuple[float, str]]:
