@@ -107,13 +107,14 @@ def _settings(run: Run) -> Settings:
     settings = {"older": run.older} | dict(leaves(run.si_settings | {"seed": None}))
     # That an earlier release did not store a setting tells nothing of its runs.
     has_radio = "link.port_rule.kind" in settings
-    stored = {".".join(key.split(".")[:2]) for key in settings}
-    missing = {
-        key: default
-        for key, default in _later_defaults(has_radio).items()
-        if ".".join(key.split(".")[:2]) not in stored
-    }
-    return settings | missing
+    stored = set(map(_setting_of, settings))
+    later = _later_defaults(has_radio)
+    return settings | {key: default for key, default in later.items() if _setting_of(key) not in stored}
+
+
+def _setting_of(key: str) -> str:
+    """Return "link.sounding" for "link.sounding.every"."""
+    return ".".join(key.split(".")[:2])
 
 
 @functools.cache

@@ -60,7 +60,7 @@ def depends_on_peak(link: RadioLink) -> bool:
 
 
 def _needs_lasting_fades(link: RadioLink) -> bool:
-    """Otherwise the channel can be drawn for each symbol."""
+    """Tell whether the figures would be wrong with a channel that is drawn anew for each symbol."""
     additions = additions_of(link)
     scheduling = additions.scheduling
     reads_gains = (
@@ -98,7 +98,7 @@ class Probe:
         if self._in_short_runs:
             every = additions.sounding.every if additions.sounding else 1
             self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
-            if not (type(radio) in _SYMBOL_BY_SYMBOL and additions.senders != "expected"):
+            if type(radio) not in _SYMBOL_BY_SYMBOL or additions.senders == "expected":
                 self._notes.append(_SHORT_ROUNDS.format(self._block))
         needed = link_bytes(radio, devices, self._block * self._width)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")

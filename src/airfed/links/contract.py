@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from airfed.links.additions import additions_of, is_narrowing
 from airfed.links.base import Delivery, Link, Round
 from airfed.links.ledger import Ledger, links_own
 from airfed.links.narrowing import narrowed
-from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, packed, round_budget
+from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, analog_uses, round_budget
 from airfed.links.readings import DeferredRound, Unread
 from airfed.links.step_streams import SAME_NOISE, SchemeStreams
 from airfed.plugins.plugin import Plugin
@@ -72,7 +71,7 @@ def _over_radio(link: Plugin, updates: Tensor, weights: Tensor, round_: Round) -
     metrics: Mapping[str, Any] = delivery.metrics
     # A scheme may take more symbols than one pass over the parameters does.
     data_uses = metrics.get("channel_uses", 0) - metrics.get("pilot_uses", 0)
-    budget = devices * round_budget(link.target, max(math.ceil(parameters / packed(link.target)), data_uses))
+    budget = devices * round_budget(link.target, max(analog_uses(link.target, parameters), data_uses))
     if metrics.get("energy_j", 0) > BUDGET_SLACK * budget:
         notes.append(OVER_BUDGET)
     return replace(delivery, notes=tuple(notes))

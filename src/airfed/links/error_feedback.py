@@ -6,7 +6,7 @@ The threshold is the user's, not optimised, and the power scaling is FAir-FL's o
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import model_validator
 
@@ -38,19 +38,14 @@ class ErrorFeedback(RadioLink):
         return self
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        if round_.mask is None:
-            columns: Any = slice(None)
-            kept = table_by_id(round_.memory.get("kept"), updates, round_.devices)
-            rows = upload(round_.devices, updates.device)
-        else:
-            [columns] = round_.mask.nonzero().T
-            kept = table_by_id(
-                round_.memory.get("kept"), updates.new_zeros(0, len(round_.mask)), round_.devices
-            )
-            rows = upload(round_.devices, updates.device)[:, None]
-        owed = updates + kept[rows, columns]
+        parameters = updates.shape[1] if round_.mask is None else len(round_.mask)
+        kept = table_by_id(round_.memory.get("kept"), updates, round_.devices, parameters)
+        rows = upload(round_.devices, updates.device)
+        # Under a mask, the updates have only some of the parameters.
+        own = (rows,) if round_.mask is None else (rows[:, None], round_.mask.nonzero()[:, 0])
+        owed = updates + kept[own]
         sent = steps.superpose(steps.select_ports(self, owed, round_), owed, weights)
-        kept[rows, columns] = owed * ~sent.ports.keep
+        kept[own] = owed * ~sent.ports.keep
         scaling = steps.peak_scaling if self.scaling == "peak" else steps.tight_scaling
         # All that is owed arrives in the end, so the expected share of senders is one.
         everyone = sent.signal.new_ones(())

@@ -58,13 +58,16 @@ class Ledger:
         return np.concatenate([before, first[None].repeat(missing, 0)])
 
 
-def table_by_id(before: Any, like: Tensor, devices: np.ndarray) -> Tensor:
-    """Return a copy of `before`, or zeros, with a row for each stable id up to the largest of `devices`."""
+def table_by_id(before: Any, like: Tensor, devices: np.ndarray, width: int) -> Tensor:
+    """Return a copy of `before`, or zeros, with a row for each stable id up to the largest of `devices`.
+
+    It has the type and the device of `like`.
+    """
     import torch
 
-    before = like[:0] if before is None else torch.as_tensor(before).to(like)
+    before = like.new_zeros(0, width) if before is None else torch.as_tensor(before).to(like)
     missing = max(0, devices.max() + 1 - len(before))
-    return torch.cat([before, like.new_zeros(missing, like.shape[1])])
+    return torch.cat([before, like.new_zeros(missing, width)])
 
 
 def links_own(memory: Mapping[Any, Any]) -> dict[Any, Any]:

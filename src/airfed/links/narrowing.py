@@ -86,7 +86,7 @@ def _sparsified(
     sparsifier = additions_of(link).sparsify
     if isinstance(sparsifier, Dense):
         return send(link, updates, weights, round_)
-    kept = table_by_id(ledger.read("sparsify").get("kept"), updates, round_.devices)
+    kept = table_by_id(ledger.read("sparsify").get("kept"), updates, round_.devices, updates.shape[1])
     rows = upload(round_.devices, updates.device)
     owed = updates + kept[rows]
     mask = select_checked(sparsifier, owed, Streams(round_.streams.seed).at("sparsify", round_.index))

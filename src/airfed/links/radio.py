@@ -123,7 +123,7 @@ class RadioLink(Additions):
 
     def _slots_for(self, parameters: int) -> int:
         """Return the subcarrier-symbols that a device needs for so many parameters."""
-        return math.ceil(parameters / packed(self))
+        return analog_uses(self, parameters)
 
 
 class Rival(RadioLink):
@@ -155,6 +155,11 @@ class InTurns(NoInversion):
 def packed(link: RadioLink) -> int:
     """Return the parameters on one subcarrier."""
     return 2 if additions_of(link).packing == "complex" else 1
+
+
+def analog_uses(link: RadioLink, parameters: int) -> int:
+    """Return the subcarrier-symbols that carry so many parameters."""
+    return math.ceil(parameters / packed(link))
 
 
 def symbol_width(link: RadioLink) -> int:

@@ -25,7 +25,7 @@ _NEWTON_STEPS = 50
 
 
 class RegularisedInversion(Rival):
-    """Each device saves power in deep fades and on strong channels, and spends P on average."""
+    """Each device saves power in deep fades and on strong channels, within the round's budget."""
 
     kind: Literal["regularised-inversion"] = "regularised-inversion"
     threshold: Threshold = 1e-9

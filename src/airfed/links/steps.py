@@ -21,7 +21,15 @@ from airfed.links import accounts
 from airfed.links.additions import additions_of, require_carried
 from airfed.links.base import Delivery, Round
 from airfed.links.finding import find_ports
-from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, packed, round_budget, symbol_width
+from airfed.links.radio import (
+    BUDGET_SLACK,
+    OVER_BUDGET,
+    RadioLink,
+    analog_uses,
+    packed,
+    round_budget,
+    symbol_width,
+)
 from airfed.links.readings import Scalar, Unread, hand_over, scalar
 from airfed.links.step_streams import for_step
 from airfed.radio.fading import Fading
@@ -91,7 +99,7 @@ def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: 
     """Draw the channel, and let the link's rule pick a port for each device and symbol."""
     low, high = values.aminmax()
     size = values.shape[1]
-    ports = select_for_slots(link, round_, math.ceil(size / packed(link)), high.maximum(-low))
+    ports = select_for_slots(link, round_, analog_uses(link, size), high.maximum(-low))
     if packed(link) == 1:
         return ports
 
@@ -236,7 +244,7 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         distortion = distortion + _clipping(sent, amplified.passed)
     distortion = distortion * factor
     noise_variance = variance.mean()
-    uses = math.ceil(slots / packed(link))
+    uses = analog_uses(link, slots)
     metrics: dict[str, Any] = {
         "truncated_share": sent.truncated_share,
         "inversion_cost": sent.cost.mean() / packed(link),

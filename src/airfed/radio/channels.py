@@ -1,6 +1,5 @@
 """What a channel is, and the built-in ones."""
 
-from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -65,8 +64,9 @@ def follows_time(channel: Channel, subcarriers: int) -> bool:
         return isinstance(channel, Waves)
     # The user's own is tried: several symbols at one moment must meet the same gains.
     streams = Streams(0)
-    chunk = Chunk(streams.key(0), range(16), np.arange(1), subcarriers, run_key=streams.key(1))
-    gains = draw_checked(channel, replace(chunk, clock=Clock(0, 0))).as_complex()
+    stopped = Clock(start=0, step=0)
+    chunk = Chunk(streams.key(0), range(16), np.arange(1), subcarriers, run_key=streams.key(1), clock=stopped)
+    gains = draw_checked(channel, chunk).as_complex()
     return bool(np.allclose(gains, gains[0], atol=1e-5))
 
 

@@ -61,9 +61,13 @@ class Observer:
 
     @property
     def _draws_the_truth(self) -> bool:
-        """Whether the channel's draw is h, and not ĥ. The joint law is one, but h must follow time."""
-        is_moving = isinstance(unwrap(self.channel), Waves)
-        return bool(self.timeline.sounding) or (is_moving and self.knowledge < 1)
+        """Whether the channel gives the true h, from which ĥ is then estimated.
+
+        Otherwise it gives ĥ, and h is that plus an error. Within one symbol both ways have the same law.
+        But only the first keeps h correlated in time.
+        """
+        has_waves = isinstance(unwrap(self.channel), Waves)
+        return bool(self.timeline.sounding) or (has_waves and self.knowledge < 1)
 
     @property
     def _scattered_share(self) -> float:

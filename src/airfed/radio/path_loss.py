@@ -38,10 +38,15 @@ class PathLoss(Component):
     def distances_of(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"] | None:
         if not self.distances:
             return None
-        return np.array(self.distances, float)[devices * (len(self.distances) > 1)]
+        return _for_each(devices, np.array(self.distances, float))
 
     def of(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
         gains = np.array(
             self.gains or self.reference_gain * np.array(self.distances) ** -self.exponent, float
         )
-        return gains[devices * (len(gains) > 1)]
+        return _for_each(devices, gains)
+
+
+def _for_each(devices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A single value serves all devices."""
+    return values[devices * (len(values) > 1)]

@@ -11,7 +11,6 @@ from airfed.core import units
 from airfed.core.component import Count
 from airfed.core.errors import SettingError
 from airfed.kernels.backend import PlaneWaves
-from airfed.radio import correlation
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk, Gains
 
@@ -36,9 +35,6 @@ class Waves(Fading):
     """L."""
     heading: units.Angle | None = None
     """ψ, between the motion and the antenna's axis. By default each device draws its own."""
-
-    def mixing(self) -> Float[np.ndarray, "port mode"]:
-        return correlation.jakes_factor(self.ports, self.aperture)
 
     def check(self, devices: int, subcarriers: int) -> None:
         count = devices * self.count_taps(subcarriers) * self.paths
