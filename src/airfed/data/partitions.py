@@ -1,9 +1,9 @@
-"""Ways to deal the training samples out to the devices. Each sample is used once, and no device is empty."""
+"""Ways to deal the training samples out to devices. No sample is used twice, and no device is empty."""
 
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal, Protocol, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from airfed.core.component import Component, Count, Number
 from airfed.core.errors import SettingError
@@ -70,7 +70,37 @@ class Shards(Component):
         return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
 
 
-PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, plugin=WithMethod("split", 3))
+class TwoSizes(Component):
+    """A random half of the devices hold few samples and the others many, as in arXiv 2011.10282."""
+
+    kind: Literal["two-sizes"] = "two-sizes"
+    few: tuple[Count, Count] = (100, 200)
+    """The least and the most. Each device draws its number between them, and the rest go unused."""
+    many: tuple[Count, Count] = (1_000, 2_000)
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        for key, (least, most) in {"few": self.few, "many": self.many}.items():
+            if least > most:
+                raise SettingError(key, f"must give the least first: [{most}, {least}].")
+        return self
+
+    def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares:
+        with_few = devices // 2
+        most = with_few * self.few[1] + (devices - with_few) * self.many[1]
+        if most > len(labels):
+            raise SettingError(
+                "data.partition",
+                f"may take {most:,} samples for {devices:,} devices, but there are only {len(labels):,}. "
+                "Lower its `many`.",
+            )
+        few = generator.integers(*self.few, with_few, endpoint=True)
+        many = generator.integers(*self.many, devices - with_few, endpoint=True)
+        sizes = generator.permutation(np.concatenate([few, many]))
+        return np.split(generator.permutation(len(labels)), np.cumsum(sizes))[:-1]
+
+
+PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, TwoSizes, plugin=WithMethod("split", 3))
 
 
 def deal(partition: Partition, labels: np.ndarray, devices: int, streams: Streams) -> Shares:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 _TRIAL_SAMPLES = [0, -1, 0]
-_INPUT_SHAPES = {"lenet": (1, 28, 28), "cifar-cnn": (3, 32, 32)}
+_INPUT_SHAPES = {"lenet": (1, 28, 28), "cifar-cnn": (3, 32, 32), "ris-cnn": (1, 28, 28)}
 
 
 class Model(Protocol):
@@ -72,6 +72,27 @@ class CifarCnn(Component):
             *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
             *(nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
             *(nn.Flatten(), nn.Linear(1024, 500), nn.ReLU(), nn.Linear(500, 10)),
+        )
+
+
+class RisCnn(Component):
+    """The Fashion-MNIST network of arXiv 2011.10282, with BatchNorm and 21,880 parameters."""
+
+    kind: Literal["ris-cnn"] = "ris-cnn"
+
+    def count_parameters(self, dataset: Dataset) -> int:
+        _require_shape(self.kind, dataset)
+        return 21_880
+
+    def build(self, dataset: Dataset) -> nn.Sequential:
+        from torch import nn
+
+        from airfed.training.pooled_block import PooledBlock
+
+        return nn.Sequential(
+            PooledBlock(1, 10, 5),
+            *(nn.Conv2d(10, 20, 5), nn.BatchNorm2d(20), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(320, 50), nn.ReLU(), nn.Dropout(0.5), nn.Linear(50, 10)),
         )
 
 
@@ -188,7 +209,7 @@ def input_type(network: nn.Module, dataset: Dataset) -> torch.dtype:
     return next((weight.dtype for weight in network.parameters()), torch.float32)
 
 
-MODELS = Kinds("model", LeNet, CifarCnn, Linear, plugin=UserModel.make)
+MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, Linear, plugin=UserModel.make)
 
 
 def _require_shape(kind: str, dataset: Dataset) -> None:
