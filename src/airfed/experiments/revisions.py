@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from airfed.beamforming.combiners import COMBINERS
 from airfed.data.partitions import PARTITIONS
 from airfed.experiments.experiment import DATA
 from airfed.links.catalogue import LINKS
@@ -27,6 +28,7 @@ ROLES = {
     "channel": CHANNELS,
     "spectrum": SPECTRA,
     "port_rule": PORT_RULES,
+    "combiner": COMBINERS,
     "scheduling": SCHEDULERS,
     "sparsify": SPARSIFIERS,
     "allocation": ALLOCATIONS,

@@ -10,11 +10,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from airfed.beamforming.settings import Array, Surface
 from airfed.core import units
 from airfed.core.component import OR_NONE, Component
 from airfed.core.errors import SettingError
 from airfed.links.base import Round
-from airfed.links.scheduling import SCHEDULERS, Best, Everyone, Scheduler, Within
+from airfed.links.scheduling import SCHEDULERS, Best, ByBeam, Everyone, Scheduler, Within
 from airfed.links.sparsifiers import SPARSIFIERS, Dense, Sparsifier
 from airfed.plugins.plugin import Plugin, unwrap
 from airfed.radio.timeline import Sounding
@@ -41,7 +42,9 @@ class Narrowing(Component):
         if isinstance(self, Additions):
             return self
         scheduling = additions_of(self).scheduling
-        if isinstance(scheduling, Within) or (isinstance(scheduling, Best) and scheduling.needs_gains):
+        if isinstance(scheduling, Within | ByBeam) or (
+            isinstance(scheduling, Best) and scheduling.needs_gains
+        ):
             raise SettingError(
                 "scheduling",
                 'needs a radio, which this link lacks. Schedule by = "norm" or "age", or by "round-robin".',
@@ -68,6 +71,9 @@ class Additions(Narrowing):
     """The server divides as the scheme's source does, by the share that sent a parameter, or by its mean."""
     peak_limit: Annotated[units.Power | None, OR_NONE] = None
     """The amplifier scales a device's symbol down to this power."""
+    server: Array = Array()
+    """The server's antennas."""
+    surface: Surface = Surface()
 
 
 def additions_of(link: object) -> Additions:

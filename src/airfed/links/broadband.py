@@ -22,5 +22,5 @@ class Broadband(Rival):
     kind: Literal["broadband"] = "broadband"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        sent = steps.superpose(steps.select_ports(self, updates, round_), updates, weights)
+        sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         return steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))

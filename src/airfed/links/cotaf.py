@@ -21,7 +21,7 @@ class Cotaf(Rival):
     kind: Literal["cotaf"] = "cotaf"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        sent = steps.superpose(steps.select_ports(self, updates, round_), updates, weights)
+        sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         # γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor.
         energy = (steps.mean_squares(sent) / sent.ports.path_gain).max() * updates.shape[1]
         scaling = energy / (len(sent.load) * self.max_power * self.threshold**2)

@@ -44,7 +44,8 @@ class ErrorFeedback(RadioLink):
         # Under a mask, the updates have only some of the parameters.
         own = (rows,) if round_.mask is None else (rows[:, None], round_.mask.nonzero()[:, 0])
         owed = updates + kept[own]
-        sent = steps.superpose(steps.select_ports(self, owed, round_), owed, weights)
+        ports = steps.select_ports(self, owed, round_, None if self.scaling == "peak" else weights)
+        sent = steps.superpose(ports, owed, weights)
         kept[own] = owed * ~sent.ports.keep
         scaling = steps.peak_scaling if self.scaling == "peak" else steps.tight_scaling
         # All that is owed arrives in the end, so the expected share of senders is one.

@@ -9,10 +9,12 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
+from airfed.beamforming.finder import ArrayFinder, first_paths
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST
+from airfed.links import arrays
 from airfed.links.additions import additions_of
 from airfed.links.base import Round
 from airfed.links.ledger import Ledger
@@ -23,10 +25,11 @@ from airfed.links.radio import (
     packed,
     require_room,
     slots_in_a_round,
+    symbol_width,
     timeline_of,
 )
 from airfed.links.readings import Scalar
-from airfed.links.scheduling import Counted, Everyone
+from airfed.links.scheduling import Counted, Everyone, Prospect
 from airfed.links.sparsifiers import SPARSIFIERS
 from airfed.links.step_streams import for_step
 from airfed.radio.channels import CHANNELS
@@ -41,13 +44,30 @@ from airfed.radio.waves import Waves
 _NO_PORT = np.array(-1)
 
 
+class BeamRound(Round):
+    """A round that reports the metrics of a beam even for a single antenna, to compare arrays with."""
+
+
+def wants_needs(link: RadioLink, round_: Round) -> bool:
+    return arrays.has_array(link) or isinstance(round_, BeamRound)
+
+
 def find_ports(
-    link: RadioLink, round_: Round, slots: int, peak: Scalar, backend: Backend = HOST
+    link: RadioLink,
+    round_: Round,
+    slots: int,
+    peak: Scalar,
+    backend: Backend = HOST,
+    needs: Float[np.ndarray, " device"] | None = None,
 ) -> Selection:
-    """Select the ports for one transmission, and note in the ledger what the next one builds on."""
+    """Select the ports for one transmission, and note in the ledger what the next one builds on.
+
+    `needs` are the amplitudes with which the devices should arrive, up to a factor. A beam goes by them.
+    """
     ledger = round_.ledger or Ledger()
     airtime = airtime_of(link, slots, len(round_.devices))
-    finder = finder_of(link, round_, start_of(link, round_, airtime), peak, backend)
+    weights = arrays.usable_weights(needs, len(round_.devices))
+    finder = finder_of(link, round_, start_of(link, round_, airtime), peak, backend, weights)
     ledger.now = finder.observer.timeline.start + airtime
     if round_time := additions_of(link).round_time:
         require_room(link, ledger.now - round_.index * round_time)
@@ -55,6 +75,8 @@ def find_ports(
         ledger.write("clock", {"now": np.array(ledger.now)})
 
     found = finder.select(slots, round_.threads)
+    if wants_needs(link, round_) and found.noise_gain is None:
+        ledger.metrics |= arrays.beam_metrics(link, found, _direct_gains(link, round_), weights)
     first_memory = first_memory_of(link.port_rule, link.channel.ports)
     if first_memory is not None and found.memory is not None:
         ledger.write_rows("port rule", round_.devices, first_memory, found.memory)
@@ -66,7 +88,23 @@ def find_ports(
 
 
 def finder_of(
-    link: RadioLink, round_: Round, start: float, peak: Scalar, backend: Backend = HOST
+    link: RadioLink,
+    round_: Round,
+    start: float,
+    peak: Scalar,
+    backend: Backend = HOST,
+    weights: Float[np.ndarray, " device"] | None = None,
+) -> PortFinder:
+    if not arrays.has_array(link):
+        return _for_one_antenna(link, round_, start, peak, backend)
+    finder = _for_one_antenna(link, round_, start, peak, HOST)
+    hearing = arrays.hearing_of(link, finder, round_.streams.seed)
+    weights = arrays.usable_weights(weights, len(round_.devices))
+    return ArrayFinder.around(finder, additions_of(link).server, hearing, weights)
+
+
+def _for_one_antenna(
+    link: RadioLink, round_: Round, start: float, peak: Scalar, backend: Backend
 ) -> PortFinder:
     additions = additions_of(link)
     memory = first_memory_of(link.port_rule, link.channel.ports)
@@ -83,15 +121,21 @@ def finder_of(
     band = link.subcarriers, link.subcarrier_spacing
     timeline = replace(timeline_of(link), start=start)
     return PortFinder(
-        Observer(link.channel, timeline, link.knowledge, held=link.coherence == "round"),
+        Observer(link.channel, timeline, link.knowledge, link.coherence != "symbol", link.coherence == "run"),
         link.port_rule,
         # Two parameters on a subcarrier share its power.
         Budget(link.threshold, link.max_power / packed(link), link.noise_power, backend.number(peak)),
         Chunk(key, range(0), round_.devices, *band, backend=backend, run_key=_run_key(round_.streams.seed)),
-        link.path_loss.of(round_.devices) if link.path_loss else None,
+        _direct_gains(link, round_) if link.path_loss else None,
         misalignment,
         memory,
     )
+
+
+def _direct_gains(link: RadioLink, round_: Round) -> Float[np.ndarray, " device"]:
+    if link.path_loss:
+        return link.path_loss.of(round_.devices, round_.streams.seed)
+    return np.ones(len(round_.devices))
 
 
 def airtime_of(link: RadioLink, slots: int, devices: int) -> float:
@@ -131,12 +175,27 @@ def reads_the_clock(link: RadioLink) -> bool:
 
 def gains_at_start(link: RadioLink, round_: Round, slots: int) -> Float[np.ndarray, " device"]:
     """Return what a scheduler can know of each device's power gain."""
-    start = start_of(link, round_, airtime_of(link, slots, len(round_.devices)))
-    finder = finder_of(link, round_, start, peak=1.0)
-    gains = np.ones(len(round_.devices)) if finder.path_gains is None else finder.path_gains
+    finder = _at_start(link, round_, slots)
+    if arrays.has_array(link):
+        hearing = arrays.hearing_of(link, finder, round_.streams.seed)
+        return first_paths(hearing).mean_gains() if fading_lasts(link) else hearing.mean_gains
+    gains = _direct_gains(link, round_)
     if not fading_lasts(link):
         return gains
     return gains * total_power(finder.first_look())[0].max(axis=1) / link.subcarriers
+
+
+def prospect_at_start(link: RadioLink, round_: Round, slots: int) -> Prospect:
+    """Movable antennas count as a fixed array here, which they can only better."""
+    hearing = arrays.hearing_of(link, _at_start(link, round_, slots), round_.streams.seed)
+    return Prospect(
+        first_paths(hearing), hearing.surface.bits, link.noise_power * symbol_width(link) / link.max_power
+    )
+
+
+def _at_start(link: RadioLink, round_: Round, slots: int) -> PortFinder:
+    start = start_of(link, round_, airtime_of(link, slots, len(round_.devices)))
+    return _for_one_antenna(link, round_, start, 1.0, HOST)
 
 
 def _count_switches(ledger: Ledger, devices: np.ndarray, ports: np.ndarray) -> None:

@@ -15,7 +15,7 @@ from airfed.kernels.devices import upload
 from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Link, Round
 from airfed.links.error_feedback import ErrorFeedback
-from airfed.links.finding import gains_at_start
+from airfed.links.finding import gains_at_start, prospect_at_start
 from airfed.links.ledger import Ledger, table_by_id
 from airfed.links.radio import InTurns, RadioLink
 from airfed.links.scheduling import Contenders, Everyone, schedule_checked
@@ -58,6 +58,7 @@ def _schedule(
 ) -> Bool[np.ndarray, " device"]:
     radio = unwrap(link)
     devices = round_.devices
+    seed = round_.streams.seed
     has_radio = isinstance(radio, RadioLink)
 
     def find_gains() -> np.ndarray:
@@ -68,10 +69,12 @@ def _schedule(
         devices=devices.copy(),
         weights=on_host(weights).copy(),
         ages=round_.index - ledger.read_rows("last chosen", devices, _NEVER),
-        distances=radio.path_loss.distances_of(devices) if has_radio and radio.path_loss else None,
-        streams=Streams(round_.streams.seed).at("scheduling", round_.index),
+        distances=radio.path_loss.distances_of(devices, seed) if has_radio and radio.path_loss else None,
+        streams=Streams(seed).at("scheduling", round_.index),
         _updates=updates,
         _find_gains=find_gains,
+        _find_prospect=lambda: prospect_at_start(radio, round_, updates.shape[1]),
+        _metrics=ledger.metrics,
     )
     chosen = schedule_checked(additions_of(link).scheduling, contenders)
     if chosen.any():

@@ -10,9 +10,10 @@ from pydantic import Field, model_validator
 from airfed.core.component import Count, NonNegative, Number
 from airfed.core.errors import SettingError
 from airfed.core.units import Frequency, Power, PowerOrZero, typed
+from airfed.links import arrays
 from airfed.links.additions import Additions, additions_of
 from airfed.links.base import Plan
-from airfed.links.scheduling import Best, Counted, Within
+from airfed.links.scheduling import Best, ByBeam, Counted, Within
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
 from airfed.radio.channels import CHANNELS, Channel, follows_time
@@ -60,7 +61,7 @@ class RadioLink(Additions):
     """The fading on each device's ports."""
     port_rule: Rule = Hybrid()
     """How a device picks its port for each symbol."""
-    coherence: Literal["symbol", "round"] = "symbol"
+    coherence: Literal["symbol", "round", "run"] = "symbol"
     """How long one draw of the channel lasts."""
     knowledge: Annotated[NonNegative, Field(le=1)] = 1.0
     """r, the correlation between the scattering that a device knows and the one that its signal meets."""
@@ -89,8 +90,9 @@ class RadioLink(Additions):
             )
         if isinstance(additions.sparsify, TopK) and not isinstance(self, InTurns):
             raise SettingError("sparsify", f'= "top-k" {OWN_MASKS_DO_NOT_ADD_UP}')
-        if isinstance(additions.scheduling, Within) and not (self.path_loss and self.path_loss.distances):
-            raise SettingError("scheduling", '= "within" needs link.path_loss.distances.')
+        if isinstance(additions.scheduling, Within) and not (self.path_loss and not self.path_loss.gains):
+            raise SettingError("scheduling", '= "within" needs link.path_loss.distances, positions or areas.')
+        arrays.check_settings(self)
         return self
 
     def check(self, devices: int) -> None:
@@ -115,11 +117,20 @@ class RadioLink(Additions):
             self.channel.check(devices, self.subcarriers)
         if additions_of(self).sounding and not fading_lasts(self):
             raise SettingError("link.sounding", f"cannot tell of later symbols, {_FADES_ANEW}")
+        with blaming("link.channel"):
+            cannot_stay = self.coherence == "run" and follows_time(self.channel, self.subcarriers)
+        if cannot_stay:
+            raise SettingError(
+                "link.coherence",
+                '= "run" is for channels without time. Waves stay at a Doppler shift of 0 Hz.',
+            )
+        arrays.check_size(self, devices)
         _check_scheduling(self, devices)
 
     def plan(self, task: Task) -> Plan:
         self.check(len(task.samples))
-        return Plan(self, notes=notes_on_settings(self))  # type: ignore[arg-type]
+        effort = arrays.notes_on_effort(self, len(task.samples), slots_in_a_round(self, task.parameters))
+        return Plan(self, notes=(*notes_on_settings(self), *effort))  # type: ignore[arg-type]
 
     def _slots_for(self, parameters: int) -> int:
         """Return the subcarrier-symbols that a device needs for so many parameters."""
@@ -144,6 +155,22 @@ class NoInversion(Rival):
             )
             raise SettingError(
                 "packing", f'= "complex" is for coherent analog schemes. "{self.kind}" {reason}.'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_one_antenna(self) -> Self:
+        additions = additions_of(self)
+        if arrays.has_array(self) or isinstance(additions.scheduling, ByBeam):
+            key = (
+                "surface"
+                if additions.surface.elements
+                else "server"
+                if arrays.has_array(self)
+                else "scheduling"
+            )
+            raise SettingError(
+                key, f'sets a beam for signals that add up in phase. Those of "{self.kind}" do not.'
             )
         return self
 
@@ -179,7 +206,7 @@ def timeline_of(link: RadioLink) -> Timeline:
 def fading_lasts(link: RadioLink) -> bool:
     """Tell whether what a device learns of its channel can hold for more than one symbol."""
     with blaming("link.channel"):
-        return link.coherence == "round" or follows_time(link.channel, link.subcarriers)
+        return link.coherence != "symbol" or follows_time(link.channel, link.subcarriers)
 
 
 def slots_in_a_round(link: RadioLink, parameters: int) -> int:
@@ -212,6 +239,10 @@ def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
         )
     if isinstance(link.channel, Waves) and link.channel.doppler > _SLOW_ENOUGH * link.subcarrier_spacing:
         notes.append("At this Doppler shift the subcarriers would disturb each other, which is not modelled.")
+    if arrays.has_array(link) and additions_of(link).sounding:
+        notes.append(
+            "Pilots are charged for the ports alone. Those of further antennas and elements are free."
+        )
     return tuple(notes)
 
 
@@ -222,11 +253,13 @@ def _check_scheduling(link: RadioLink, devices: int) -> None:
             "link.scheduling.count", f"= {scheduling.count} is more than the {devices} devices."
         )
     if isinstance(scheduling, Best) and scheduling.needs_gains:
-        paths_differ = link.path_loss and np.ptp(link.path_loss.of(np.arange(devices))) > 0
+        paths_differ = link.path_loss and np.ptp(link.path_loss.of(np.arange(devices), seed=0)) > 0
         if not (paths_differ or fading_lasts(link)):
             raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
-    if isinstance(scheduling, Within) and link.path_loss:
-        nearest = min(link.path_loss.distances)
+    if isinstance(scheduling, ByBeam) and not fading_lasts(link):
+        raise SettingError("link.scheduling", f"cannot choose for a whole round, {_FADES_ANEW}")
+    if isinstance(scheduling, Within) and link.path_loss and not link.path_loss.areas:
+        nearest = np.min(link.path_loss.distances_of(np.arange(devices)))  # type: ignore[arg-type]
         if nearest > scheduling.distance:
             raise SettingError(
                 "link.scheduling.distance", f"leaves no device. The nearest is at {nearest:g} m."

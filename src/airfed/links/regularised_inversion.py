@@ -31,7 +31,7 @@ class RegularisedInversion(Rival):
     threshold: Threshold = 1e-9
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        ports = steps.select_ports(self, updates, round_)
+        ports = steps.select_ports(self, updates, round_, weights)
         reach = power_control.reach_of(ports)
         # Only the real part of the noise meets a real update.
         noise = self.noise_power / 2

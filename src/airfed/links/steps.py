@@ -15,12 +15,14 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from airfed.core.streams import Streams
+from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import upload
 from airfed.links import accounts
 from airfed.links.additions import additions_of, require_carried
+from airfed.links.arrays import has_array
 from airfed.links.base import Delivery, Round
-from airfed.links.finding import find_ports
+from airfed.links.finding import find_ports, wants_needs
 from airfed.links.radio import (
     BUDGET_SLACK,
     OVER_BUDGET,
@@ -65,6 +67,8 @@ class Ports:
     """h/ĥ, turned by any error of synchronisation. None stands for one."""
     robust_share: Scalar
     silenced_share: Scalar
+    noise_gain: Float[Tensor, " slot"] | None = None
+    """The factor on the noise's power from a blind combiner. None stands for one."""
 
     @property
     def keep(self) -> Bool[Tensor, "device slot"]:
@@ -95,27 +99,42 @@ class Superposition:
     truncated_share: Scalar
 
 
-def select_ports(link: RadioLink, values: Float[Tensor, "device slot"], round_: Round) -> Ports:
-    """Draw the channel, and let the link's rule pick a port for each device and symbol."""
+def select_ports(
+    link: RadioLink,
+    values: Float[Tensor, "device slot"],
+    round_: Round,
+    weights: Float[Tensor, " device"] | None = None,
+) -> Ports:
+    """Draw the channel, and let the link's rule pick a port for each device and symbol.
+
+    A server with an array or a surface aims at all devices alike, which suits `peak_scaling`. With `weights`
+    it favours those whose weighted values are larger, which suits any scaling that follows the true values.
+    """
     low, high = values.aminmax()
     size = values.shape[1]
-    ports = select_for_slots(link, round_, analog_uses(link, size), high.maximum(-low))
+    needs = None
+    if weights is not None and wants_needs(link, round_):
+        needs = on_host(weights.double().abs() * values.norm(dim=1))
+    ports = select_for_slots(link, round_, analog_uses(link, size), high.maximum(-low), needs)
     if packed(link) == 1:
         return ports
 
     def for_both_parts(gains: Tensor) -> Tensor:
-        return gains.repeat_interleave(2, 1)[:, :size].contiguous()
+        return gains.repeat_interleave(2, -1)[..., :size].contiguous()
 
     mismatch = None if ports.mismatch is None else for_both_parts(ports.mismatch)
-    return replace(ports, power=for_both_parts(ports.power), mismatch=mismatch)
+    noise_gain = None if ports.noise_gain is None else for_both_parts(ports.noise_gain)
+    return replace(ports, power=for_both_parts(ports.power), mismatch=mismatch, noise_gain=noise_gain)
 
 
-def select_for_slots(link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""]) -> Ports:
+def select_for_slots(
+    link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""], needs: np.ndarray | None = None
+) -> Ports:
     """As `select_ports`, for so many subcarrier-symbols."""
     require_carried(link, round_)
     peak = peak.detach().double()
-    found = find_ports(link, round_, slots, peak, backend_for(peak.device))
-    gains = link.path_loss.of(round_.devices) if link.path_loss else np.ones(len(round_.devices))
+    found = find_ports(link, round_, slots, peak, backend_for(peak.device), needs)
+    gains = np.ones(len(round_.devices)) if found.path_gains is None else found.path_gains
     place = functools.partial(upload, device=peak.device)
     return Ports(
         link,
@@ -126,6 +145,7 @@ def select_for_slots(link: RadioLink, round_: Round, slots: int, peak: Float[Ten
         mismatch=None if found.mismatch is None else place(found.mismatch),
         robust_share=scalar(place(found.robust).double().mean(), round_),
         silenced_share=scalar(place(found.silenced).double().mean(), round_),
+        noise_gain=None if found.noise_gain is None else place(found.noise_gain),
     )
 
 
@@ -192,8 +212,10 @@ def average_scaling(sent: Superposition) -> Float[Tensor, ""]:
 
 
 def _has_one_rayleigh_port(link: RadioLink) -> bool:
-    """Waves do not count, since a device that stands never meets their mean."""
+    """Waves do not count, since a device that stands never meets their mean. Nor does a draw that stays."""
     channel = link.channel
+    if has_array(link) or link.coherence == "run":
+        return False
     if not isinstance(channel, Fading) or isinstance(channel, Waves):
         return False
     return channel.ports == 1 and not channel.rician_factor
@@ -236,6 +258,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
     # A parameter meets only one of the noise's two parts.
     variance = (scaling * (link.noise_power / 2)).repeat_interleave(symbol_width(link))[:slots] * factor**2
+    if ports.noise_gain is not None:
+        variance = variance * ports.noise_gain
     signal = sent.signal * factor
     noise = random_like(variance, for_step(ports.round_.streams, "noise"), normal=True)
     amplified = accounts.amplify(link, sent.load, scaling)

@@ -21,5 +21,5 @@ class TightScaling(RadioLink):
     kind: Literal["tight-scaling"] = "tight-scaling"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        sent = steps.superpose(steps.select_ports(self, updates, round_), updates, weights)
+        sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         return steps.receive(sent, steps.tight_scaling(sent))

@@ -8,10 +8,12 @@ from jaxtyping import Complex
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
 from airfed.plugins.building import WithMethod
+from airfed.plugins.plugin import unwrap
 from airfed.radio.fading import Blocks, Fading, IndependentPorts, Jakes, ReferencePort
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.measured import Measured
 from airfed.radio.sionna import SionnaTdl
+from airfed.radio.spectra import Flat
 from airfed.radio.timeline import Clock
 from airfed.radio.waves import Waves
 
@@ -56,6 +58,14 @@ def draws_per_port(channel: Channel, subcarriers: int) -> int:
     """Return the values that one port takes in one symbol: its subcarriers, or else its taps."""
     taps = channel.count_taps(subcarriers) if isinstance(channel, Fading) else 1
     return max(subcarriers, taps)
+
+
+def is_flat(channel: Channel, subcarriers: int) -> bool:
+    """Tell whether all subcarriers are sure to fade together."""
+    if isinstance(channel, Measured):
+        return subcarriers == 1 or "subcarrier" not in channel.axes
+    inner = unwrap(channel)
+    return subcarriers == 1 or (isinstance(inner, Fading) and isinstance(inner.spectrum, Flat))
 
 
 def follows_time(channel: Channel, subcarriers: int) -> bool:

@@ -34,6 +34,8 @@ class Chunk:
     run_key: np.ndarray | None = None
     """Like `key`, but the same in every round of a run."""
     clock: Clock | None = None
+    place: float = 0.0
+    """For waves: where they arrive along the server's array or the surface, in wavelengths."""
 
     @property
     def times(self) -> Float[np.ndarray, " symbol"]:

@@ -27,10 +27,17 @@ class Observer:
     """r, the correlation between the known and the true scattering, where there is no sounding."""
     held: bool = False
     """Whether one draw lasts the whole round."""
+    frozen: bool = False
+    """Whether that draw also lasts the whole run."""
 
     @property
     def is_exact(self) -> bool:
         return self.knowledge == 1 and not self.timeline.sounding
+
+    @property
+    def has_sight(self) -> bool:
+        channel = unwrap(self.channel)
+        return channel.rician_factor > 0 if isinstance(channel, Fading) else isinstance(channel, LineOfSight)
 
     def symbols_in_a_look(self, symbols: int) -> int:
         if self.timeline.sounding:
@@ -40,7 +47,7 @@ class Observer:
     def known(self, looks: Chunk) -> Gains:
         """Return ĥ on every port."""
         if not self._draws_the_truth:
-            return draw_checked(self.channel, looks)
+            return draw_checked(self.channel, looks.for_run() if self.frozen else looks)
         heard = self._heard(looks)
         return heard if self._correlation == 1 else self._estimated(heard, looks)
 
@@ -66,8 +73,8 @@ class Observer:
         Otherwise it gives ĥ, and h is that plus an error. Within one symbol both ways have the same law.
         But only the first keeps h correlated in time.
         """
-        has_waves = isinstance(unwrap(self.channel), Waves)
-        return bool(self.timeline.sounding) or (has_waves and self.knowledge < 1)
+        outlasts_a_round = self.frozen or isinstance(unwrap(self.channel), Waves)
+        return bool(self.timeline.sounding) or (outlasts_a_round and self.knowledge < 1)
 
     @property
     def _scattered_share(self) -> float:
@@ -84,7 +91,8 @@ class Observer:
         return math.sqrt(snr / (1 + snr))
 
     def _first_moment(self, chunk: Chunk) -> Chunk:
-        return replace(chunk, symbols=range(1), clock=self.timeline.looks)
+        first = replace(chunk, symbols=range(1), clock=self.timeline.looks)
+        return first.for_run() if self.frozen else first
 
     def _heard(self, looks: Chunk) -> Gains:
         """Return each port as it was at its own pilot."""
@@ -151,9 +159,7 @@ class Observer:
         self, chunk: Chunk, ports: Int[np.ndarray, "#symbol #device visit"], delays: np.ndarray | float = 0
     ) -> Complex[np.ndarray, "#symbol #device #visit 1"]:
         channel = unwrap(self.channel)
-        if not isinstance(channel, LineOfSight) or (
-            isinstance(channel, Fading) and not channel.rician_factor
-        ):
+        if not self.has_sight:
             return chunk.backend.place(np.zeros((1, 1, 1, 1), np.complex64))
         if isinstance(channel, Waves):
             sight = channel.sight(chunk, on_host(ports), chunk.times[:, None] + delays)

@@ -1,6 +1,7 @@
-"""The mean gain between each device and the server."""
+"""The mean gain between each device and the server, directly and by way of a surface."""
 
-from typing import Annotated, Self
+import math
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,42 +10,118 @@ from pydantic import Field, model_validator
 from airfed.core import units
 from airfed.core.component import Component, NonNegative
 from airfed.core.errors import SettingError
+from airfed.radio.positions import Area, Position, drawn_positions
+
+Exponent = Annotated[NonNegative, Field(le=10)]
+
+_WAYS = ("gains", "distances", "positions", "areas")
+_POWER_LAW = ("exponent", "reference_gain", "surface_exponent")
+_CLOSEST = 0.01
+"""[m]."""
+# Those of arXiv 2011.10282: 915 MHz, 5 dBi at the server and the surface, and elements of λ/10.
+_RIS_WAVELENGTH = 3e8 / 915e6
+_RIS_ANTENNA_GAIN = 10**0.5
+_RIS_EXPONENT = 3.76
 
 
 class PathLoss(Component):
-    """A gain or a distance for each device, or a single one for all."""
+    """A gain, a distance or a position for each device, or one for all; or areas to place them in."""
 
     gains: tuple[units.Decibels, ...] = ()
     distances: tuple[units.Length, ...] = ()
-    exponent: Annotated[NonNegative, Field(le=10)] = 3.0
+    exponent: Exponent = 3.0
     reference_gain: units.Decibels = units.typed("0 dB")
     """At one metre."""
+    positions: tuple[Position, ...] = ()
+    areas: tuple[Area, ...] = ()
+    """The devices are dealt to them in turn, and the seed places each one in its own."""
+    server: Position = (0.0, 0.0, 0.0)
+    surface: Position | None = None
+    surface_exponent: Exponent = 2.0
+    """Of each of the two legs by way of the surface."""
+    law: Literal["power", "ris-fl", "ris-fl-weak"] = "power"
+    """The last two are those of arXiv 2011.10282, before and after its code was changed in July 2021."""
 
     @model_validator(mode="after")
     def _check_one_way(self) -> Self:
-        if bool(self.gains) == bool(self.distances):
-            raise SettingError("gains", "or distances must be given, and not both.")
+        if sum(bool(getattr(self, way)) for way in _WAYS) != 1:
+            raise SettingError(
+                "gains", "or distances, positions or areas must be given, and only one of them."
+            )
         if self.gains and not (self.is_default("exponent") and self.is_default("reference_gain")):
             raise SettingError("gains", "are used as they are. Remove exponent and reference_gain.")
+        for key in ("server", "surface", "law"):
+            if not (self.has_positions or self.is_default(key)):
+                raise SettingError(key, "needs the devices' positions or areas.")
+        for key in _POWER_LAW:
+            if self.law != "power" and not self.is_default(key):
+                raise SettingError(key, f'has no effect, since the law "{self.law}" has its own. Remove it.')
+        if self.surface is None and not self.is_default("surface_exponent"):
+            raise SettingError("surface_exponent", "needs the surface's position, as `surface`.")
         return self
 
+    @model_validator(mode="after")
+    def _check_apart(self) -> Self:
+        if self.surface and math.dist(self.server, self.surface) < _CLOSEST:
+            raise SettingError("surface", "is at the server's position. Move one of them.")
+        for name, position in {"server": self.server, "surface": self.surface}.items():
+            if position and any(math.dist(position, device) < _CLOSEST for device in self.positions):
+                raise SettingError("positions", f"put a device at the {name}'s position, {list(position)}.")
+            if position and any(area.farthest_from(position) < _CLOSEST for area in self.areas):
+                raise SettingError("areas", f"put a device at the {name}'s position, {list(position)}.")
+        return self
+
+    @property
+    def has_positions(self) -> bool:
+        return bool(self.positions or self.areas)
+
     def check(self, devices: int) -> None:
-        if len(self.gains or self.distances) not in (1, devices):
-            key = "gains" if self.gains else "distances"
-            raise SettingError(
-                f"link.path_loss.{key}", f"has {len(getattr(self, key))} entries for {devices} devices."
-            )
+        [way] = (way for way in _WAYS if getattr(self, way))
+        count = len(getattr(self, way))
+        fits = count <= devices if self.areas else count in (1, devices)
+        if not fits:
+            raise SettingError(f"link.path_loss.{way}", f"has {count} entries for {devices} devices.")
 
-    def distances_of(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"] | None:
-        if not self.distances:
-            return None
-        return _for_each(devices, np.array(self.distances, float))
+    def positions_of(
+        self, devices: Int[np.ndarray, " device"], seed: int | None
+    ) -> Float[np.ndarray, "device 3"]:
+        if self.positions:
+            return _for_each(devices, np.array(self.positions))
+        if seed is None:
+            raise ValueError("The seed places the devices in their areas. Pass round_.streams.seed as well.")
+        return drawn_positions(self.areas, devices, seed)
 
-    def of(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
-        gains = np.array(
-            self.gains or self.reference_gain * np.array(self.distances) ** -self.exponent, float
+    def distances_of(
+        self, devices: Int[np.ndarray, " device"], seed: int | None = None
+    ) -> Float[np.ndarray, " device"] | None:
+        if self.has_positions:
+            return np.linalg.norm(self.positions_of(devices, seed) - self.server, axis=1)
+        return _for_each(devices, np.array(self.distances, float)) if self.distances else None
+
+    def of(
+        self, devices: Int[np.ndarray, " device"], seed: int | None = None
+    ) -> Float[np.ndarray, " device"]:
+        """Return the power gain of the direct path."""
+        distances = self.distances_of(devices, seed)
+        if distances is None:
+            return _for_each(devices, np.array(self.gains, float))
+        if self.law == "power":
+            return self.reference_gain * distances**-self.exponent
+        return _RIS_ANTENNA_GAIN * (_RIS_WAVELENGTH / (4 * np.pi * distances)) ** _RIS_EXPONENT
+
+    def by_surface(
+        self, devices: Int[np.ndarray, " device"], seed: int, elements: int
+    ) -> Float[np.ndarray, " device"]:
+        """Return the power gain by way of one element. The surface must have a position."""
+        surface = np.array(self.surface)
+        legs = np.linalg.norm(self.positions_of(devices, seed) - surface, axis=1) * math.dist(
+            surface, self.server
         )
-        return _for_each(devices, gains)
+        if self.law == "power":
+            return self.reference_gain**2 * legs**-self.surface_exponent
+        length = elements * _RIS_WAVELENGTH / 10
+        strong = (_RIS_ANTENNA_GAIN * length * _RIS_WAVELENGTH / legs) ** 2 / (64 * np.pi**3)
+        return strong if self.law == "ris-fl" else strong / (4 * np.pi) ** 2
 
 
 def _for_each(devices: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Int, Shaped
@@ -13,7 +14,7 @@ from airfed.kernels.arrays import at_ports
 from airfed.radio.channels import draws_per_port
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.knowledge import Observer, chosen
-from airfed.radio.port_rules import Budget, Candidates, PortRule, choose_in_order
+from airfed.radio.port_rules import Budget, Candidates, Choice, PortRule, choose_in_order
 from airfed.radio.synchronisation import Misalignment
 from airfed.radio.waves import Waves
 
@@ -33,16 +34,40 @@ class Selection:
     """Where the chosen port truncates everything although another would not."""
     memory: Shaped[np.ndarray, "device ..."] | None
     """What the rule remembers after its latest choice."""
+    path_gains: Float[np.ndarray, " device"] | None = None
+    """What `power` leaves out. None stands for one."""
+    noise_gain: Float[np.ndarray, " slot"] | None = None
+    """The factor on the noise's power, from a combiner that the devices do not make up for."""
+
+    def note(self, looks: range, candidates: Candidates, choice: Choice) -> None:
+        rows = slice(looks.start, looks.stop)
+        keeps_nothing = at_ports(candidates.kept, choice.ports) == 0
+        self.silenced[rows] = keeps_nothing & (candidates.kept > 0).any(2)
+        self.robust[rows] = choice.robust
+        self.ports[rows] = choice.ports
+        self.memory = choice.memory
 
 
 @dataclass(frozen=True)
-class _Span:
+class Span:
     """Some symbols of a round, which are worked on at once."""
 
     symbols: range
     width: int
     """The subcarriers in use. Only a round's last symbol may leave some idle."""
     first_slot: int
+
+    @classmethod
+    def covering(cls, slots: int, width: int, length: int, first: int = 0) -> list[Self]:
+        """Return spans of up to `length` symbols, from the symbol `first` to the last of so many slots."""
+        full_symbols, last_width = divmod(slots, width)
+        spans = []
+        for start in range(first, full_symbols, length):
+            symbols = range(start, min(start + length, full_symbols))
+            spans.append(cls(symbols, width, start * width))
+        if last_width:
+            spans.append(cls(range(full_symbols, full_symbols + 1), last_width, full_symbols * width))
+        return spans
 
     def write(self, target: np.ndarray, values: Shaped[np.ndarray, "#symbol device subcarrier"]) -> None:
         """Put values into their slots of `target` [device, slot]."""
@@ -109,12 +134,13 @@ class PortFinder:
             robust=empty((looks,), "bool"),
             silenced=empty((looks, devices), "bool"),
             memory=self.memory,
+            path_gains=self.path_gains,
         )
 
     def _select_for_each_symbol(self, out: Selection, slots: int, threads: int) -> None:
         """One pass, in which the gains never leave the cache."""
 
-        def fill(span: _Span) -> None:
+        def fill(span: Span) -> None:
             gains = self._look(out, span.symbols, span.width)
             ports = out.ports[span.symbols.start : span.symbols.stop]
             self.address.backend.gather_power((gains.real, gains.imag), ports, out.power, span.first_slot)
@@ -132,13 +158,13 @@ class PortFinder:
         known = address.backend.empty((*out.ports.shape, width), "complex64")
         power = address.backend.empty((*out.ports.shape, width), "float32")
 
-        def look(span: _Span) -> None:
+        def look(span: Span) -> None:
             looks = slice(span.symbols.start, span.symbols.stop)
             gains = chosen(self._look(out, span.symbols, width), out.ports[looks])
             known[looks] = gains.as_complex()
             power[looks] = gains.power
 
-        def send(span: _Span) -> None:
+        def send(span: Span) -> None:
             looks = address.backend.place(np.array(span.symbols) // every)
             span.write(out.power, power[looks])
             if out.mismatch is not None:
@@ -149,22 +175,14 @@ class PortFinder:
         at_once = 4 if isinstance(channel, Waves) or self.observer.held else max(4, channel.ports)
         map_threads(send, self._spans(slots, at_once), threads)
 
-    def _in_order_if_needed(self, work: Callable[[_Span], None], spans: list[_Span], threads: int) -> None:
+    def _in_order_if_needed(self, work: Callable[[Span], None], spans: list[Span], threads: int) -> None:
         map_threads(work, spans, threads if self.memory is None else 1)
 
-    def _spans(self, slots: int, ports: int) -> list[_Span]:
+    def _spans(self, slots: int, ports: int) -> list[Span]:
         address = self.address
         width = address.subcarriers
-        full_symbols, last_width = divmod(slots, width)
         gains_in_a_symbol = len(address.devices) * ports * draws_per_port(self.observer.channel, width)
-        length = max(1, address.backend.chunk_gains // gains_in_a_symbol)
-        spans = []
-        for start in range(0, full_symbols, length):
-            symbols = range(start, min(start + length, full_symbols))
-            spans.append(_Span(symbols, width, start * width))
-        if last_width:
-            spans.append(_Span(range(full_symbols, full_symbols + 1), last_width, full_symbols * width))
-        return spans
+        return Span.covering(slots, width, max(1, address.backend.chunk_gains // gains_in_a_symbol))
 
     def _look(self, out: Selection, looks: range, width: int) -> Gains:
         """Note the rule's choices at some looks, and return the known gains of all ports."""
@@ -176,17 +194,10 @@ class PortFinder:
         candidates = Candidates.score(
             gains, self.budget, self._look_chunk(self._rules_address, looks), path_gains
         )
-        choice = choose_in_order(self.rule, candidates, out.memory)
-
-        rows = slice(looks.start, looks.stop)
-        keeps_nothing = at_ports(candidates.kept, choice.ports) == 0
-        out.silenced[rows] = keeps_nothing & (candidates.kept > 0).any(2)
-        out.robust[rows] = choice.robust
-        out.ports[rows] = choice.ports
-        out.memory = choice.memory
+        out.note(looks, candidates, choose_in_order(self.rule, candidates, out.memory))
         return gains
 
-    def _mismatch(self, span: _Span, known: np.ndarray, ports: np.ndarray) -> np.ndarray:
+    def _mismatch(self, span: Span, known: np.ndarray, ports: np.ndarray) -> np.ndarray:
         chunk = self._data_chunk(span.symbols)
         true = self.observer.met(chunk, known, ports)
         # A gain of zero is truncated anyway.

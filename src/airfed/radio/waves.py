@@ -20,6 +20,8 @@ MAX_WAVES = 2**24
 class _Scene(NamedTuple):
     waves: PlaneWaves
     headings: Float[np.ndarray, " device"]
+    sight_phases: Float[np.ndarray, " device"]
+    """In turns."""
 
 
 class Waves(Fading):
@@ -72,13 +74,22 @@ class Waves(Fading):
         times: Float[np.ndarray, "#symbol #visit"],
     ) -> Complex[np.ndarray, "symbol device visit"]:
         """Return the line of sight, which has a Doppler shift like any other wave."""
-        shifts = self.doppler * np.cos(self.ray_angle - self._scene(chunk).headings)
+        scene = self._scene(chunk)
+        shifts = self.doppler * np.cos(self.ray_angle - scene.headings)
         turned = np.exp(2j * np.pi * shifts[:, None] * times[:, None])
+        if chunk.place:
+            turned = turned * np.exp(2j * np.pi * scene.sight_phases[:, None])
         return (self.line_of_sight()[ports] * turned).astype(np.complex64)
 
     def _scene(self, chunk: Chunk) -> _Scene:
         key = tuple(chunk.for_run().key.tolist())
-        return _draw_scene(self, key, tuple(chunk.devices.tolist()), self.count_taps(chunk.subcarriers))
+        address = self, key, tuple(chunk.devices.tolist()), self.count_taps(chunk.subcarriers)
+        scene = _draw_scene(*address)
+        if not chunk.place:
+            return scene
+        sight_slopes, slopes = _draw_arrivals(*address)
+        waves = scene.waves._replace(phases=scene.waves.phases + chunk.place * slopes)
+        return _Scene(waves, scene.headings, chunk.place * sight_slopes)
 
 
 @functools.lru_cache(maxsize=2)
@@ -94,4 +105,16 @@ def _draw_scene(channel: Waves, key: tuple[int, ...], devices: tuple[int, ...], 
     if channel.heading is not None:
         headings[:] = channel.heading
     shifts = channel.doppler * np.cos(angles - headings[:, None, None])
-    return _Scene(PlaneWaves(phases, np.cos(angles), shifts), headings)
+    return _Scene(PlaneWaves(phases, np.cos(angles), shifts), headings, np.zeros(len(devices)))
+
+
+@functools.lru_cache(maxsize=2)
+def _draw_arrivals(
+    channel: Waves, key: tuple[int, ...], devices: tuple[int, ...], taps: int
+) -> tuple[Float[np.ndarray, " device"], Float[np.ndarray, "device tap wave"]]:
+    """Return the cosines of the angles at the far end: of the line of sight, and of each wave."""
+    shares = np.empty((len(devices), 1 + taps * channel.paths))
+    for row, device in enumerate(devices):
+        np.random.default_rng(np.random.SeedSequence(key, spawn_key=[device, 1])).random(out=shares[row])
+    cosines = np.cos(np.pi * shares)
+    return cosines[:, 0], cosines[:, 1:].reshape(len(devices), taps, channel.paths)

@@ -1,0 +1,142 @@
+"""The public functions. Each takes one draw of a flat channel."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Bool, Complex
+from numpy.typing import ArrayLike
+
+from airfed.beamforming import bounds, selection
+from airfed.beamforming.instances import Instance, check_bits, check_level
+from airfed.beamforming.paths import Beams
+from airfed.beamforming.solver import best_beam
+from airfed.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Beam:
+    """How the server listens, and to whom."""
+
+    combiner: Complex[np.ndarray, " antenna"]
+    """f, of unit norm. The server takes `combiner.conj() @ y`."""
+    phases: Complex[np.ndarray, " element"]
+    """θ, each of magnitude one. It is empty without a surface."""
+    chosen: Bool[np.ndarray, " device"]
+    objective: float
+    """D from `select`, and else J over the chosen devices."""
+    _find_bound: Callable[[], float] = field(repr=False)
+
+    @functools.cached_property
+    def bound(self) -> float:
+        """No beam has a lower objective. It is computed when first asked for, which takes longer."""
+        return self._find_bound()
+
+
+def solve(
+    direct: ArrayLike,
+    weights: ArrayLike,
+    to_surface: ArrayLike | None = None,
+    from_surface: ArrayLike | None = None,
+    *,
+    bits: int | None = None,
+) -> Beam:
+    """Return the combiner f and the phases θ that leave the least noise on the weighted sum.
+
+    That noise grows with J = max w²/|f^H h|², where h = direct + from_surface @ (θ * to_surface).
+
+    Args:
+        direct: [device, antenna], each device's gains to the server, with path loss.
+        weights: [device], each one's w. A weight of zero leaves a device out.
+        to_surface: [device, element], the gains to the surface.
+        from_surface: [antenna, element], the gains from there to the server.
+        bits: Hold the phases to multiples of 2π/2^bits.
+
+    Example:
+        >>> round(solve(np.eye(2), np.ones(2)).objective, 3)
+        2.0
+    """
+    check_bits(bits)
+    instance = Instance.of(direct, weights, to_surface, from_surface, shares=False)
+    if instance.dead:
+        raise InputError(
+            f"No beam reaches device {instance.dead[0]} (counted from 0), since all its gains are zero. "
+            "Give it the weight 0, or let `select` choose."
+        )
+    beam = best_beam(instance.paths, instance.weights, bits)
+    return _with_cost(instance, beam, instance.weights > 0)
+
+
+def select(
+    direct: ArrayLike,
+    weights: ArrayLike,
+    noise: float,
+    to_surface: ArrayLike | None = None,
+    from_surface: ArrayLike | None = None,
+    *,
+    bits: int | None = None,
+) -> Beam:
+    """Return the devices and the beam with the least D = 4(1 - W)² + noise × J/W²; arXiv 2011.10282.
+
+    W is the share of the data that the chosen devices hold, and J is taken over them.
+
+    Args:
+        weights: Each device's share of the data. They are divided by their sum.
+        noise: The noise power on one antenna over the power that a device may spend on one value.
+
+    The other arguments are those of `solve`.
+
+    Example:
+        >>> select([[1], [1], [1e-4]], [0.45, 0.45, 0.1], noise=1e-3).chosen.tolist()
+        [True, True, False]
+    """
+    check_bits(bits)
+    check_level("noise", noise)
+    instance = Instance.of(direct, weights, to_surface, from_surface, shares=True)
+    if len(instance.dead) == np.count_nonzero(instance.weights):
+        raise InputError("No device can be chosen, since all gains of those with a weight are zero.")
+    problem = instance.paths, instance.weights, noise * instance.unit
+    pick = selection.least_gap(*problem, bits)
+    find_bound = functools.partial(bounds.least_gap_of_any_set, *problem, pick.objective)
+    return Beam(pick.beam.combiners[0, 0], pick.beam.phases[0], pick.chosen, pick.objective, find_bound)
+
+
+def admit(
+    direct: ArrayLike,
+    weights: ArrayLike,
+    limit: float,
+    to_surface: ArrayLike | None = None,
+    from_surface: ArrayLike | None = None,
+    *,
+    bits: int | None = None,
+) -> Beam:
+    """Return as many devices as can be found whose J stays within a limit; arXiv 1812.11750.
+
+    If no device meets the limit, none is chosen and the objective is zero. The bound is for the chosen set.
+
+    Args:
+        limit: On J, as a ratio. With weights of one, it is that paper's limit on the error.
+
+    The other arguments are those of `solve`.
+
+    Example:
+        >>> admit([[1], [0.5], [0.1]], [1, 1, 1], limit=5).chosen.tolist()
+        [True, True, False]
+    """
+    check_bits(bits)
+    check_level("limit", limit)
+    instance = Instance.of(direct, weights, to_surface, from_surface, shares=False)
+    # A device that meets the limit exactly must not miss it by rounding.
+    pick = selection.most_within(instance.paths, instance.weights, limit / instance.unit * (1 + 1e-12), bits)
+    return _with_cost(instance, pick.beam, pick.chosen)
+
+
+def _with_cost(instance: Instance, beam: Beams, chosen: np.ndarray) -> Beam:
+    cost = instance.unit * float(instance.paths.costs(beam, instance.weights[None] * chosen).max())
+    find_bound = functools.partial(_least_cost, instance, chosen.copy())
+    return Beam(beam.combiners[0, 0], beam.phases[0], chosen, cost, find_bound)
+
+
+def _least_cost(instance: Instance, chosen: np.ndarray) -> float:
+    return instance.unit * bounds.least_cost(instance.paths, instance.weights * chosen)

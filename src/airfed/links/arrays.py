@@ -1,0 +1,167 @@
+"""A radio link's server and surface: what they can go with, and what they make of a transmission."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.beamforming.combiners import Blind, MaxMin
+from airfed.beamforming.hearing import Hearing
+from airfed.beamforming.instances import MAX_DEVICES
+from airfed.core.errors import SettingError
+from airfed.kernels.arrays import on_host
+from airfed.links.additions import additions_of
+from airfed.links.scheduling import ByBeam
+from airfed.plugins.plugin import unwrap
+from airfed.radio.channels import is_flat
+from airfed.radio.selection import PortFinder, Selection
+from airfed.radio.waves import Waves
+
+if TYPE_CHECKING:
+    from airfed.links.radio import RadioLink
+
+MAX_GAINS_IN_A_LOOK = 2**24
+MAX_GAINS_IN_A_ROUND = 2**30
+_MANY_GAINS = 2**21
+"""So many take about a second."""
+_LIGHTEST = 1e-6
+"""The least weight, over the largest. A device with nothing to send must still have a finite cost."""
+_QUICKER = 'One beam a round is far quicker: set link.channel.spectrum = "flat" and link.coherence = "round".'
+
+
+def has_array(link: RadioLink) -> bool:
+    """Tell whether the server is anything but one fixed antenna."""
+    additions = additions_of(link)
+    server = additions.server
+    is_plain = server.antennas == 1 and server.aperture is None and not isinstance(server.combiner, Blind)
+    return additions.surface.elements > 0 or not is_plain
+
+
+def check_settings(link: RadioLink) -> None:
+    """Keys are relative to the link."""
+    additions = additions_of(link)
+    server, surface = additions.server, additions.surface
+    if server.aperture is not None and not isinstance(unwrap(link.channel), Waves):
+        raise SettingError("server.aperture", 'needs the channel "waves", which has a gain at every place.')
+    if isinstance(server.combiner, Blind):
+        if getattr(link.channel, "ports", 1) != 1:
+            raise SettingError(
+                "server.combiner", '= "blind" needs one port: its devices cannot tell the best.'
+            )
+        if surface.elements and surface.phases != "random":
+            raise SettingError(
+                "server.combiner", '= "blind" is unbiased only with surface.phases = "random".'
+            )
+    path_loss = link.path_loss
+    if path_loss and path_loss.surface and not surface.is_default("gain"):
+        raise SettingError(
+            "surface.gain", "follows from the position path_loss.surface. Remove one of the two."
+        )
+    if surface.elements and path_loss and path_loss.law != "power" and not path_loss.surface:
+        raise SettingError(
+            "path_loss.surface", f'must give the position that the law "{path_loss.law}" needs.'
+        )
+    if isinstance(additions.scheduling, ByBeam):
+        kind = additions.scheduling.kind
+        if not isinstance(server.combiner, MaxMin):
+            raise SettingError("scheduling", f'= "{kind}" chooses for the combiner "max-min", and no other.')
+        if not is_flat(link.channel, link.subcarriers):
+            raise SettingError("scheduling", f'= "{kind}" needs link.channel.spectrum = "flat".')
+
+
+def check_size(link: RadioLink, devices: int) -> None:
+    if not (has_array(link) or isinstance(additions_of(link).scheduling, ByBeam)):
+        return
+    if devices > MAX_DEVICES:
+        raise SettingError("data.devices", f"= {devices:,} is past the limit of {MAX_DEVICES:,} for a beam.")
+    gains = gains_in_a_look(link, devices)
+    if gains > MAX_GAINS_IN_A_LOOK:
+        raise SettingError(
+            _larger_part(link),
+            f"makes {gains:,} gains at once on all devices, ports and subcarriers, past the limit of "
+            f'{MAX_GAINS_IN_A_LOOK:,}. Lower it, or set link.channel.spectrum = "flat".',
+        )
+
+
+def notes_on_effort(link: RadioLink, devices: int, slots: int) -> tuple[str, ...]:
+    """Refuse a round that would take many minutes, and tell of one that takes seconds but need not."""
+    if not has_array(link):
+        return ()
+    sounding = additions_of(link).sounding
+    symbols = math.ceil(slots / link.subcarriers)
+    looks = math.ceil(symbols / sounding.every) if sounding else symbols if link.coherence == "symbol" else 1
+    beams = looks * _distinct_subcarriers(link)
+    gains = looks * gains_in_a_look(link, devices, moving=False)
+    if gains > MAX_GAINS_IN_A_ROUND:
+        raise SettingError(
+            _larger_part(link),
+            f"makes {gains:,} gains in {beams:,} beams, past the limit of {MAX_GAINS_IN_A_ROUND:,}. "
+            f"{_QUICKER}",
+        )
+    if gains > _MANY_GAINS and beams > 1:
+        return (f"The server must find {beams:,} beams, one for each fade in time and frequency. {_QUICKER}",)
+    return ()
+
+
+def gains_in_a_look(link: RadioLink, devices: int, *, moving: bool = True) -> int:
+    """While they are `moving`, the antennas try all their stops."""
+    additions = additions_of(link)
+    server = additions.server
+    paths = server.antennas + additions.surface.elements
+    if moving and server.aperture is not None:
+        paths += len(server.stops) * server.antennas
+    return devices * link.channel.ports * paths * _distinct_subcarriers(link)
+
+
+def hearing_of(link: RadioLink, finder: PortFinder, seed: int) -> Hearing:
+    """Return the channel of the fixed array and the surface."""
+    additions = additions_of(link)
+    surface, devices = additions.surface, finder.address.devices
+    direct = np.ones(len(devices)) if finder.path_gains is None else finder.path_gains
+    reflected = surface.gain * direct
+    if link.path_loss and link.path_loss.surface:
+        reflected = link.path_loss.by_surface(devices, seed, surface.elements)
+    address = replace(finder.address, subcarriers=_distinct_subcarriers(link))
+    return Hearing(finder.observer, address, additions.server.fixed_places, surface, direct, reflected)
+
+
+def usable_weights(needs: Float[np.ndarray, " device"] | None, devices: int) -> Float[np.ndarray, " device"]:
+    """Return w, which sums to one. All count alike where the updates are zero or have diverged."""
+    if needs is None or not 0 < needs.max() < math.inf:
+        return np.full(devices, 1 / devices)
+    weights = np.maximum(needs / needs.max(), _LIGHTEST)
+    return weights / weights.sum()
+
+
+def beam_metrics(
+    link: RadioLink,
+    found: Selection,
+    direct_gains: Float[np.ndarray, " device"],
+    weights: Float[np.ndarray, " device"],
+) -> dict[str, float]:
+    """Return J, and its gain over one antenna without fading. Both are means of dB, since J has no mean."""
+    step = link.subcarriers if _distinct_subcarriers(link) == 1 else 1
+    with np.errstate(divide="ignore"):
+        inverses = 1 / on_host(found.power)[:, ::step].astype(float)
+    path_gains = direct_gains if found.path_gains is None else found.path_gains
+    starts = np.arange(0, inverses.shape[1], link.subcarriers // step)
+    means = np.add.reduceat(inverses, starts, axis=1) / np.diff(starts, append=inverses.shape[1])
+    cost_db = float(np.mean(10 * np.log10((means * (weights**2 / path_gains)[:, None]).max(0))))
+    return {
+        "beam_cost_db": cost_db,
+        "beam_gain_db": 10 * math.log10((weights**2 / direct_gains).max()) - cost_db,
+    }
+
+
+def _distinct_subcarriers(link: RadioLink) -> int:
+    return 1 if is_flat(link.channel, link.subcarriers) else link.subcarriers
+
+
+def _larger_part(link: RadioLink) -> str:
+    additions = additions_of(link)
+    has_more_elements = additions.surface.elements > additions.server.antennas
+    return "link.surface.elements" if has_more_elements else "link.server.antennas"

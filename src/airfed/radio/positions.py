@@ -1,0 +1,50 @@
+"""Where the devices stand. All lengths are in metres."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import BeforeValidator, Field
+
+from airfed.core.component import Component, Number
+from airfed.core.streams import Streams
+
+
+def _with_height(value: Any) -> Any:
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) not in (2, 3):
+        raise ValueError("must be [x, y, z] in metres, or [x, y] on the ground.")
+    return [*np.asarray(value, object).tolist(), 0.0][:3]
+
+
+def _ends(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("must be two ends in metres, such as [-20, 0].")
+    return value
+
+
+Coordinate = Annotated[Number, Field(ge=-1e7, le=1e7)]
+Position = Annotated[tuple[Coordinate, Coordinate, Coordinate], BeforeValidator(_with_height)]
+Ends = Annotated[tuple[Coordinate, Coordinate], BeforeValidator(_ends)]
+
+
+class Area(Component):
+    """A level rectangle."""
+
+    x: Ends
+    y: Ends
+    z: Coordinate = 0.0
+
+    def farthest_from(self, position: Sequence[float]) -> float:
+        return max(math.dist(position, corner) for corner in itertools.product(self.x, self.y, [self.z]))
+
+
+def drawn_positions(
+    areas: Sequence[Area], devices: Int[np.ndarray, " device"], seed: int
+) -> Float[np.ndarray, "device 3"]:
+    """Return uniform positions. A device's depends on its id and the seed alone."""
+    shares = Streams(seed).generator("positions").random((devices.max() + 1, 3))[devices]
+    ends = np.array([[area.x, area.y, (area.z, area.z)] for area in areas])[devices % len(areas)]
+    return ends[..., 0] + shares * (ends[..., 1] - ends[..., 0])
