@@ -169,7 +169,8 @@ def measure_link(
     points = _with_link(sweep.points(), RadioLink, "has no radio to measure")
     threads = Resources(threads=threads).threads_each(1)
     check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
-    probes = [link_statistics.Probe(point, symbols) for point in points]
+    with_beams = any(map(link_statistics.has_beams, points))
+    probes = [link_statistics.Probe(point, symbols, with_beams=with_beams) for point in points]
     rows = []
     with Bars(points, show=progress) as bars:
         for number, probe in enumerate(probes):

@@ -262,7 +262,7 @@ def report(
 @app.command()
 def reproduce(
     figure: Annotated[
-        str, typer.Argument(help="fair-fl-3 to fair-fl-6, fair-fl-bounds, swarm-2 to swarm-4.")
+        str, typer.Argument(help="fair-fl-3 to fair-fl-6, fair-fl-bounds, swarm-2 to swarm-4, ris-fl.")
     ],
     quick: Annotated[bool, typer.Option("--quick", help="A smaller version, labelled so.")] = False,
     out: Annotated[Path, typer.Option(help="Where to store the runs and the figure.")] = Path(

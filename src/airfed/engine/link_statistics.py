@@ -17,14 +17,16 @@ from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.experiments.sweep import Point
 from airfed.links.additions import additions_of, notes_on_names
+from airfed.links.arrays import has_array, notes_on_effort
 from airfed.links.base import Delivery, OwnAggregate, Round
 from airfed.links.contract import carry
 from airfed.links.error_feedback import ErrorFeedback
+from airfed.links.finding import BeamRound
 from airfed.links.footprint import link_bytes
 from airfed.links.ledger import links_own
 from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink, notes_on_settings, symbol_width
-from airfed.links.scheduling import SCHEDULERS, Best
+from airfed.links.scheduling import SCHEDULERS, Best, ByBeam
 from airfed.links.sparsifiers import Dense
 from airfed.links.tight_scaling import TightScaling
 from airfed.plugins.blame import blaming
@@ -44,6 +46,7 @@ _BLOCK_VALUES = 2**22
 _SHORT_RUN = 16
 """Where the fading lasts, one run shows few fades. So there are many runs of at least so many symbols."""
 _REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_share")
+_OF_BEAMS = ("beam_cost_db", "beam_gain_db", "selection_gap")
 
 PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
 _NO_ROUNDS = "Without rounds, the channel is drawn for each symbol."
@@ -53,6 +56,11 @@ _SHORT_ROUNDS = (
     "longer rounds meet more fades, its figures differ. Take them from a run's metrics."
 )
 _NO_MEMORY = "These are the figures of a first round: the link's memory helps only in later ones."
+
+
+def has_beams(point: Point) -> bool:
+    link = unwrap(point.experiment.link)
+    return isinstance(link, RadioLink) and has_array(link)
 
 
 def depends_on_peak(link: RadioLink) -> bool:
@@ -66,15 +74,17 @@ def _needs_lasting_fades(link: RadioLink) -> bool:
     reads_gains = (
         scheduling.needs_gains if isinstance(scheduling, Best) else not SCHEDULERS.is_built_in(scheduling)
     )
-    if link.coherence == "round" and (additions.sounding or reads_gains):
+    reads_gains = reads_gains or isinstance(scheduling, ByBeam)
+    if link.coherence != "symbol" and (additions.sounding or reads_gains or has_array(link)):
         return True
-    return follows_time(link.channel, link.subcarriers)
+    return link.coherence == "run" or follows_time(link.channel, link.subcarriers)
 
 
 class Probe:
     """Sends independent Gaussian updates with β = 1 over a point's link. Making one refuses bad input."""
 
-    def __init__(self, point: Point, symbols: int) -> None:
+    def __init__(self, point: Point, symbols: int, *, with_beams: bool = False) -> None:
+        """`with_beams` reports the metrics of a beam even for a single antenna."""
         radio = unwrap(point.experiment.link)
         devices = point.experiment.data.devices
         if not isinstance(radio, RadioLink):
@@ -89,6 +99,7 @@ class Probe:
         self._streams = Streams(point.experiment.seed)
         self._devices = np.arange(devices)
         self._symbols = symbols
+        self._round_type = BeamRound if with_beams else Round
         self._width = symbol_width(radio)
         self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * self._width)))
         self._notes = [*notes_on_settings(radio), *notes_on_names(point.experiment.link)]
@@ -100,6 +111,8 @@ class Probe:
             self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
             if type(radio) not in _SYMBOL_BY_SYMBOL or additions.senders == "expected":
                 self._notes.append(_SHORT_ROUNDS.format(self._block))
+        if not self._in_short_runs:
+            self._notes += notes_on_effort(radio, devices, self._block * radio.subcarriers)
         needed = link_bytes(radio, devices, self._block * self._width)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
 
@@ -107,9 +120,12 @@ class Probe:
             self._notes.append(PEAK_IS_ONE)
         self._link: Any = point.experiment.link
         changes: dict[str, Any] = {"round_time": None} if additions.round_time else {}
-        if radio.coherence == "round" and not self._in_short_runs:
+        if radio.coherence != "symbol" and not self._in_short_runs:
             self._notes.append(_NO_ROUNDS)
             changes["coherence"] = "symbol"
+        if radio.path_loss and radio.path_loss.areas:
+            # Each short run has a seed of its own, which must not move the devices.
+            changes["path_loss"] = radio.path_loss.placed(devices, point.experiment.seed)
         if changes:
             radio = radio.model_copy(update=changes)
             self._link = replace(self._link, target=radio) if isinstance(self._link, Plugin) else radio
@@ -129,10 +145,11 @@ class Probe:
             streams = self._streams
             if self._in_short_runs:
                 streams = Streams(int(streams.generator("runs", index).integers(2**63)))
-            round_ = Round(index, streams.at("link", index), self._devices, {}, threads)
+            round_ = self._round_type(index, streams.at("link", index), self._devices, {}, threads)
             return carry(self._link, updates[:, : symbols * self._width], weights, round_)
 
-        means: dict[str, float] = collections.defaultdict(float)
+        sums: dict[str, float] = collections.defaultdict(float)
+        counts: collections.Counter[str] = collections.Counter()
         with one_torch_thread(), blaming("link"):
             send(0, 1)  # Compiles, or loads the compiled kernels.
             began = time.perf_counter()
@@ -140,14 +157,17 @@ class Probe:
                 symbols = min(self._block, self._symbols - start)
                 delivery = send(index, symbols)
                 for name, value in _statistics(delivery, wanted).items():
-                    means[name] += value * symbols / self._symbols
+                    sums[name] += value * symbols / self._symbols
+                    counts[name] += symbols
                 self._notes += delivery.notes
                 if links_own(delivery.memory) or not isinstance(additions_of(radio).sparsify, Dense):
                     self._notes.append(_NO_MEMORY)
             seconds = time.perf_counter() - began
         for note in dict.fromkeys(self._notes):
             warnings.warn(f"{self._source}: {note}", AirfedWarning, stacklevel=1)
-        return means | {"seconds": seconds}
+        # A round in which nobody sends has no beam.
+        means = {name: total * (self._symbols / counts[name]) for name, total in sums.items()}
+        return dict.fromkeys((*_REPORTED, "outage"), math.nan) | means | {"seconds": seconds}
 
     def _draw_updates(self) -> np.ndarray:
         """The peak is set, since the largest of many draws would grow with the number of symbols."""
@@ -159,11 +179,17 @@ class Probe:
 
 
 def _statistics(delivery: Delivery, wanted: Tensor) -> dict[str, Any]:
-    statistics = {name: delivery.metrics.get(name, math.nan) for name in _REPORTED}
-    statistics["outage"] = delivery.metrics.get("outage", statistics["truncated_share"])
+    statistics = {name: delivery.metrics[name] for name in _REPORTED if name in delivery.metrics}
+    if outage := [
+        delivery.metrics[name] for name in ("outage", "truncated_share") if name in delivery.metrics
+    ]:
+        statistics["outage"] = outage[0]
     error = (delivery.update - wanted[: len(delivery.update)]).double().square().mean()
     statistics["aggregation_error"] = float(error / wanted.double().square().mean())
     if "pilot_uses" in delivery.metrics:
         metrics: Mapping[str, Any] = delivery.metrics
         statistics["pilot_share"] = metrics["pilot_uses"] / metrics["channel_uses"]
+    statistics |= {name: delivery.metrics[name] for name in _OF_BEAMS if name in delivery.metrics}
+    if "scheduled" in delivery.metrics:
+        statistics["scheduled_share"] = np.size(delivery.metrics["scheduled"]) / len(delivery.arrived)
     return statistics

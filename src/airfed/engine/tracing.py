@@ -13,9 +13,11 @@ from airfed.engine.link_statistics import PEAK_IS_ONE, depends_on_peak
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
 from airfed.links.additions import additions_of
+from airfed.links.arrays import has_array
 from airfed.links.base import Round
 from airfed.links.finding import airtime_of, find_ports, finder_of, most_senders, reads_the_clock, start_of
 from airfed.links.ledger import Ledger
+from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink, slots_in_a_round
 from airfed.links.scheduling import Everyone
 from airfed.plugins.blame import blaming
@@ -27,6 +29,10 @@ _UNSCHEDULED = (
     "A trace cannot tell whom link.scheduling chose in earlier rounds, so a rule's memory and the times of "
     "a digital link may differ from the run's."
 )
+_EQUAL_WEIGHTS = (
+    "A trace aims the beam at all devices alike. A run may aim it by their updates, and at those that it "
+    "schedules."
+)
 _BYTES_A_GAIN = 48
 """The planes, and the known and the true gains with a copy of each."""
 
@@ -36,7 +42,7 @@ class Trace:
     """The first symbols of one round."""
 
     gains: Complex[np.ndarray, "symbol device port subcarrier"]
-    """As the signal meets them, with path loss."""
+    """As the signal meets them, with path loss. With an array or a surface, they are what the beam leaves."""
     known: Complex[np.ndarray, "symbol device port subcarrier"]
     """The same as the devices know them."""
     ports: Int[np.ndarray, "symbol device"]
@@ -66,6 +72,9 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")
     if depends_on_peak(link):
         warnings.warn(f"{point.source}: {PEAK_IS_ONE}", AirfedWarning, stacklevel=3)
+    aims_at_all_alike = type(link) is OverTheAir and isinstance(additions_of(link).scheduling, Everyone)
+    if has_array(link) and not aims_at_all_alike:
+        warnings.warn(f"{point.source}: {_EQUAL_WEIGHTS}", AirfedWarning, stacklevel=3)
 
     with blaming("link"):
         finder = _finder(experiment, link, count, index)

@@ -1,6 +1,7 @@
 """The memory that a link takes beside the updates on the CPU, at the least."""
 
 from airfed.links.additions import additions_of
+from airfed.links.arrays import gains_in_a_look, has_array
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
@@ -20,6 +21,8 @@ _SLOT_BYTES = 4
 _MISMATCH_BYTES = 8
 """More of the same, where the knowledge is imperfect."""
 _GAIN_BYTES = 8
+_ARRAY_BYTES = 32
+"""For each gain of one look at an array: the fading, and the solver's copies of it."""
 _SPARSIFY_BYTES = 8
 """For each device and parameter: what it has kept, and what it owes."""
 _SCHEME_BYTES: dict[type, int] = {
@@ -50,4 +53,5 @@ def link_bytes(link: object, devices: int, parameters: int) -> float:
     drawing = _GAIN_BYTES * link.channel.ports * draws_per_port(link.channel, link.subcarriers)
     sent = additions.sparsify.count(parameters) if isinstance(additions.sparsify, RandomMask) else parameters
     working = sent * _SCHEME_BYTES.get(type(link), 0)
-    return kept + devices * (slots * slot_bytes + max(drawing, working))
+    aiming = _ARRAY_BYTES * gains_in_a_look(link, devices) if has_array(link) else 0
+    return kept + devices * slots * slot_bytes + max(devices * drawing, devices * working, aiming)

@@ -82,6 +82,11 @@ class PathLoss(Component):
         if not fits:
             raise SettingError(f"link.path_loss.{way}", f"has {count} entries for {devices} devices.")
 
+    def placed(self, devices: int, seed: int) -> Self:
+        """Return the same with the positions that a seed draws, in place of the areas."""
+        positions = self.positions_of(np.arange(devices), seed).tolist()
+        return self.model_copy(update={"areas": (), "positions": tuple(map(tuple, positions))})
+
     def positions_of(
         self, devices: Int[np.ndarray, " device"], seed: int | None
     ) -> Float[np.ndarray, "device 3"]:

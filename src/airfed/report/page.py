@@ -17,7 +17,7 @@ from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
 from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
-from airfed.report import gallery, html, latex, painters, tables, verdicts
+from airfed.report import array_map, gallery, html, latex, painters, tables, verdicts
 from airfed.report.designs import Design, overview
 from airfed.store.layout import Layout
 from airfed.store.reading import OLDER
@@ -36,6 +36,7 @@ def write(
     html.write_latex(folder, "verdict", latex.of_comparison(comparison))
     pictures, troubles = _pictures(folder, series, goal.metric)
     swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
+    placed = [(one.label, run) for one in series if array_map.has_map(run := one.runs[0])][:MAX_MAPS]
     return html.write_page(
         folder / "report.html",
         "report.html",
@@ -51,6 +52,7 @@ def write(
         pictures=pictures,
         troubles=troubles,
         swarms=[_swarm(folder, number, *swarm) for number, swarm in enumerate(swarms, 1)],
+        maps=[_map(folder, number, *one) for number, one in enumerate(placed, 1)],
         notes=notes(series),
         failures=[(one.label, run) for one in series for run in one.runs if run.error],
         own_settings=tables.own_settings(_settings_by_case(series)),
@@ -116,6 +118,11 @@ def _paint(
         return None, troubles
     caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
     return html.embed(figure, folder, settings.name, caption), troubles
+
+
+def _map(folder: Path, number: int, label: str, run: Run) -> html.Picture:
+    caption = f"{label}, at seed {run.settings['seed']}"
+    return html.embed(array_map.plot(run), folder, f"map-{number}", caption)
 
 
 def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:
