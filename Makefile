@@ -21,7 +21,7 @@ lint: $(DEV)
 
 bench: $(BASE)
 	$(INSTALL) ".[bench]"
-	for name in gpu fading_in_time frameworks models over_the_air scaling sweeps swarm; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in gpu arrays fading_in_time frameworks models over_the_air scaling sweeps swarm; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 install: $(DEV)
 

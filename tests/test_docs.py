@@ -28,6 +28,8 @@ def small(arguments):
     """Return a command of the docs, cut down to seconds and to the data that need no download."""
     arguments = [str(ROOT / word) if word.startswith("examples/") else word for word in arguments]
     if arguments[0] == "reproduce":
+        if arguments[1] == "ris-fl":
+            return [*arguments, "--quick", "--set=rounds=1", "--workers=1"]
         return [*arguments, "--quick"] + SMALL * arguments[1].startswith("fair-fl")
     if arguments[0] == "link":
         return [*arguments, "--symbols=20"]
@@ -45,6 +47,8 @@ def small(arguments):
         ]
     if arguments[0] != "run":
         return arguments
+    if arguments[1].endswith("shifted.toml"):
+        return [*arguments, *SMALL, *OFFLINE, "--set=data.partition=iid"]
     if "findings" in " ".join(arguments):
         return [*arguments, *SMALL, *OFFLINE]
     return arguments + SMALL

@@ -5,12 +5,10 @@ first weight of the linear layers, and each of their other updates on the next w
 """
 
 FIRST_LINEAR = 5_320
-CLIPPED = 100
-"""The server clips each update at so many times the learning rate."""
 
 
-def shifted(updates, weights, round_, learning_rate=0.01):
+def shifted(updates, weights, round_):
     update = weights @ updates
     update[FIRST_LINEAR:] = update[FIRST_LINEAR:].roll(1)
-    update[FIRST_LINEAR] = min(1, CLIPPED * learning_rate)
+    update[FIRST_LINEAR] = 1  # One full batch.
     return update

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import j0
-from support import write_idx
+from support import in_rounds, invented, write_idx
+from torch import nn
 
 import airfed
 from airfed import bounds
-from airfed.papers import fair_fl, fair_fl_bounds
+from airfed.papers import bundled, fair_fl, fair_fl_bounds, ris_fl
 from airfed.papers.claims import Claim, Difference, Lab
+from airfed.training.models import RisCnn
 
 KNOWN = fair_fl_bounds.KNOWN
 
@@ -106,6 +109,58 @@ def test_a_quick_cifar_figure_gives_no_verdict_on_accuracy(tmp_path):
     claims = {claim.claim: claim.verdict for one in findings for claim in one.claims}
     assert claims["The fixed antenna fails to learn at -2 dBm"] == "inconclusive"
     assert claims["At low power, devices pick the ports with the least noise"] == "holds"
+
+
+def test_the_surface_papers_verdicts_follow_from_the_runs():
+    def run(name, overrides):
+        """Stand-ins at the stored accuracy with full batches, and 4 points above it with mini-batches."""
+        stored = {200: 0.661, 300: 0.697, 500: 0.732} if "rounds" not in overrides else {100: 0.865}
+        seeds = overrides["sweep.seed"]
+        results = invented({"Error-free": [0.0] * len(seeds), "Over the air": [0.0] * len(seeds)})
+        for one in results.runs:
+            wobble = 1e-3 * one.settings["seed"] * (one.case == "Over the air")
+            one.settings.update(rounds=max(stored), evaluate_every=100, data={"kind": "fashion-mnist"})
+            first = {"selection_gap": 5e-4 + wobble / 100, "scheduled": [0, 1]}
+            numbers = range(1, max(stored) + 1)
+            one.rows[:] = [
+                first | {"round": n, "test_accuracy": stored.get(n, 0.5) + wobble} for n in numbers
+            ]
+        return results
+
+    no_loss, small_gap, as_stored = ris_fl.check(Lab(run, airfed.design, quick=False)).claims
+
+    assert [no_loss.verdict, small_gap.verdict, as_stored.verdict] == ["holds", "fails", "fails"]
+    assert "round 500: +0.10 ± 0.25 (holds); Mini-batches, round 100: +4.20" in as_stored.measured
+
+
+def test_the_surface_papers_cell_gives_a_gap_like_the_authors():
+    """Their five draws allow 2.4e-4 to 3.0e-4, and no set of devices does without the surface."""
+    gaps = []
+    for elements in (40, 0):
+        [_, point] = bundled.points("ris-fl", {"link.surface.elements": elements})
+        shares = point.experiment.data.partition.split(np.zeros(60_000), 40, np.random.default_rng(0))
+        sizes = torch.tensor(list(map(len, shares)))
+        [delivery] = in_rounds(point.experiment.link, torch.ones(40, 64), sizes / sizes.sum())
+        gaps.append(delivery.metrics["selection_gap"])
+
+    assert ((sizes >= 100) & (sizes <= 200)).sum() == ((sizes >= 1_000) & (sizes <= 2_000)).sum() == 20
+    assert len(np.unique(np.concatenate(shares))) == sizes.sum()
+    assert 1.5e-4 < gaps[0] < 4e-4 and gaps[1] > 0.5
+
+
+def test_the_surface_papers_network_equals_its_plain_layers():
+    network = RisCnn().build(None).eval()
+    plain = nn.Sequential(nn.Conv2d(1, 10, 5), nn.MaxPool2d(2), nn.ReLU(), network[1:]).eval()
+    plain[0].load_state_dict(network[0].state_dict())
+    images = torch.randn(5, 1, 28, 28)
+
+    gradients = [
+        torch.autograd.grad(one(images).square().sum(), one[0].weight)[0] for one in (network, plain)
+    ]
+
+    assert torch.allclose(*gradients, rtol=1e-3, atol=1e-5)
+    assert sum(value.numel() for value in network.state_dict().values()) == 21_921
+    assert sum(weight.numel() for weight in network.parameters()) == 21_880
 
 
 @pytest.mark.parametrize(

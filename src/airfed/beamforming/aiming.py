@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Int
 
 from airfed.beamforming.combiners import Blind, Combiner, Matched, MaxMin, combine_checked
 from airfed.beamforming.descent import FULL, quick_course, search
@@ -14,6 +14,8 @@ from airfed.beamforming.paths import Beams, Paths
 class Aimer:
     combiner: Combiner
     weights: Float[np.ndarray, " device"]
+    devices: Int[np.ndarray, " device"]
+    """Stable ids."""
     bits: int | None
     is_thorough: bool
     """Whether beams are so few that each can take the full course."""
@@ -35,4 +37,6 @@ class Aimer:
 
     def _max_min(self, paths: Paths, start: Beams | None) -> Beams:
         course = FULL if self.is_thorough else quick_course(paths)
-        return search(paths, self.weights[None], course, bits=self.bits, start=start)
+        # The descent amplifies rounding, so the order of the rows must not reach it.
+        order = self.devices.argsort()
+        return search(paths.of_devices(order), self.weights[None, order], course, bits=self.bits, start=start)

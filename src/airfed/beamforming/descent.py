@@ -27,6 +27,7 @@ _SUMMED = Course(16, (0.4, 0.05), (0, 0))
 _BALANCING = Course(16, (0.05, 0.005), (3, 7))
 _AFTER_ROUNDING = Course(40, (0.2, 0.01), (1, 5))
 _ROUNDINGS = 12
+_TURNINGS = 2
 
 
 def quick_course(paths: Paths) -> Course:
@@ -50,41 +51,44 @@ def search(
     *,
     bits: int | None = None,
     start: Beams | None = None,
-    draw: int = 0,
+    draws: int = 1,
 ) -> Beams:
     """Return the beam with the least cost of the neediest device, of those that the starts lead to.
 
-    The result is no worse than `start`. Each `draw` has other starts.
+    The result is no worse than `start`. There is one draw of starts for all cases, or else one for each.
     """
     if paths.direct.shape[1] == 1:
-        return _from_starts(paths, weights, course, bits, start, draw)
+        return _from_starts(paths, weights, course, bits, start, draws)
     phases = np.empty((len(paths.direct), 0), complex)
     if paths.elements:
-        phases = _from_starts(paths, weights, course, bits, start, draw).phases
+        phases = _from_starts(paths, weights, course, bits, start, draws).phases
     return Beams(_across_band(paths.through(phases), weights), phases)
 
 
 def refine(paths: Paths, weights: np.ndarray, course: Course, start: Beams) -> Beams:
     """Go on from one point."""
     descent = _Descent(paths, weights)
-    lanes = descent.fresh_lanes(0)
+    lanes = descent.fresh_lanes(1)
     _begin_at(lanes, start, slice(None))
     return _best(lanes, descent.follow(lanes, course))
 
 
 def _from_starts(
-    paths: Paths, weights: np.ndarray, course: Course, bits: int | None, start: Beams | None, draw: int
+    paths: Paths, weights: np.ndarray, course: Course, bits: int | None, start: Beams | None, draws: int
 ) -> Beams:
     descent = _Descent(paths, weights)
-    lanes = descent.fresh_lanes(draw)
+    lanes = descent.fresh_lanes(draws)
     if start:
         _begin_at(lanes, start, slice(1))
     costs = descent.follow(lanes, course)
     if not (bits and paths.elements):
         return _best(lanes, costs)
-    free = _round_by_stages(descent, lanes, bits)
+    free = _round_by_stages(descent, lanes, bits, draws)
     if start:
         _begin_at(lanes, start, slice(1))
+    for _ in range(_TURNINGS):
+        descent.follow(lanes, _AFTER_ROUNDING, free)
+        descent.turn_elements(lanes, bits)
     found = _best(lanes, descent.follow(lanes, _AFTER_ALL_ROUNDING, free))
     return found._replace(phases=on_grid(found.phases, bits))
 
@@ -94,20 +98,24 @@ def _across_band(paths: Paths, weights: np.ndarray) -> Complex[np.ndarray, "case
     cases, subcarriers, devices, antennas = paths.direct.shape
     apart = Paths.without_surface(paths.direct.reshape(-1, 1, devices, antennas))
     own_weights = weights if len(weights) == 1 else weights.repeat(subcarriers, 0)
-    own = _from_starts(apart, own_weights, _SUMMED, None, None, 0)
+    own = _from_starts(apart, own_weights, _SUMMED, None, None, 1)
     start = Beams(own.combiners.reshape(cases, subcarriers, antennas), own.phases[:cases])
     return refine(paths, weights, _BALANCING, start).combiners
 
 
-def _round_by_stages(descent: "_Descent", lanes: _Lanes, bits: int) -> np.ndarray:
+def _round_by_stages(descent: "_Descent", lanes: _Lanes, bits: int, draws: int) -> np.ndarray:
     """Fix the phases nearest to the grid first, and let the others and the combiner make up for them."""
     elements = lanes.phases.shape[1]
     free = np.ones_like(lanes.phases[:, :, 0])
+    # The starts may all have met at one point. So half of them round loosely, to part again.
+    looseness = np.linspace(-1, 1, free.shape[2]).clip(0) * np.pi / 2**bits
+    dither = np.exp(1j * looseness * np.random.default_rng(0).uniform(-1, 1, (draws, *free.shape[1:])))
     left = np.unique(np.round(elements * np.linspace(0, 1, _ROUNDINGS, endpoint=False) ** 1.5))
     for still_free in left[left < elements][::-1]:
         phases = _as_complex(lanes.phases)
-        rounded = on_grid(phases, bits)
-        distances = np.where(free, np.abs(phases - rounded), -1)
+        loose = np.where(free, phases * dither, phases)
+        rounded = on_grid(loose, bits)
+        distances = np.where(free, np.abs(loose - rounded), -1)
         ranks = distances.argsort(1, kind="stable").argsort(1)
         free = (ranks >= elements - still_free).astype(np.float32, order="C")
         lanes.phases = _as_planes(np.where(free, phases, rounded))
@@ -139,10 +147,12 @@ class _Descent:
         self.gains = np.ascontiguousarray(gains * inverses[..., None], np.complex64)
         self.from_surface = np.ascontiguousarray(paths.from_surface, np.complex64)
 
-    def fresh_lanes(self, draw: int) -> _Lanes:
+    def fresh_lanes(self, draws: int) -> _Lanes:
         cases, subcarriers, _ = self.needs.shape
-        combiners, phases = _starts(*self.from_surface.shape[1:], draw)
-        return _Lanes(np.tile(combiners, (cases, subcarriers, 1, 1, 1)), np.tile(phases, (cases, 1, 1, 1)))
+        antennas, elements = self.from_surface.shape[1:]
+        combiners, phases = _starts(antennas, elements, draws)
+        copies = cases // draws
+        return _Lanes(combiners[:, None].repeat(subcarriers, 1).repeat(copies, 0), phases.repeat(copies, 0))
 
     def follow(
         self, lanes: _Lanes, course: Course, free: np.ndarray | None = None
@@ -157,6 +167,13 @@ class _Descent:
         beams.descend(*problem, *_schedule(course), lanes.combiners, lanes.phases, costs)
         return costs
 
+    def turn_elements(self, lanes: _Lanes, bits: int) -> None:
+        """Move single phases to the next points of the grid, where that helps."""
+        from airfed.kernels.cpu import beams
+
+        turns = np.exp(2j * np.pi / 2**bits * np.array([1, -1][:bits])).astype(np.complex64)
+        beams.turn_elements(self.gains, self.from_surface, self.needs, turns, lanes.combiners, lanes.phases)
+
 
 @functools.cache
 def _schedule(course: Course) -> tuple[np.ndarray, np.ndarray]:
@@ -165,14 +182,14 @@ def _schedule(course: Course) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.lru_cache(maxsize=32)
-def _starts(antennas: int, elements: int, draw: int) -> tuple[np.ndarray, np.ndarray]:
-    """They are the same for every case, so a beam follows from its gains and weights alone."""
+def _starts(antennas: int, elements: int, draws: int) -> tuple[np.ndarray, np.ndarray]:
+    """They never change, so a beam follows from its gains and weights alone."""
     from airfed.kernels.cpu.beams import STARTS
 
-    generator = np.random.default_rng(draw)
-    combiners = generator.normal(size=(antennas, STARTS, 2)) @ [1, 1j]
-    phases = np.exp(2j * np.pi * generator.random((elements, STARTS)))
-    return _as_planes(combiners / np.linalg.norm(combiners, axis=0)), _as_planes(phases)
+    generators = [np.random.default_rng(draw) for draw in range(draws)]
+    combiners = np.array([one.normal(size=(antennas, STARTS, 2)) @ [1, 1j] for one in generators])
+    phases = np.exp(2j * np.pi * np.array([one.random((elements, STARTS)) for one in generators]))
+    return _as_planes(combiners / np.linalg.norm(combiners, axis=1, keepdims=True)), _as_planes(phases)
 
 
 def _begin_at(lanes: _Lanes, start: Beams, which: slice) -> None:

@@ -53,9 +53,11 @@ class ArrayFinder(PortFinder):
             path_gains = weights**2 * (mean_gains / weights**2).min()
         if server.aperture is not None:
             at_all_stops = first_paths(replace(hearing, places=server.stops))
-            hearing = replace(hearing, places=server.stops[best_stops(server, at_all_stops, weights)])
+            order = finder.address.devices.argsort()
+            stops = best_stops(server, at_all_stops.of_devices(order), weights[order])
+            hearing = replace(hearing, places=server.stops[stops])
         is_thorough = finder.observer.held or bool(finder.observer.timeline.sounding)
-        aimer = Aimer(server.combiner, weights, hearing.surface.bits, is_thorough)
+        aimer = Aimer(server.combiner, weights, finder.address.devices, hearing.surface.bits, is_thorough)
         settings: dict[str, Any] = vars(finder) | {"path_gains": path_gains}
         return cls(**settings, hearing=hearing, aimer=aimer)
 

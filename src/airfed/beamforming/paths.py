@@ -53,8 +53,10 @@ class Paths:
 
     def arriving(self, beams: Beams) -> Complex[np.ndarray, "case subcarrier device"]:
         """Return z = f^H h."""
-        direct, reflected = np.split(beams.factors(self.from_surface), [self.direct.shape[3]], axis=2)
-        total = np.einsum("...mn,...n->...m", self.direct, direct)
+        total = np.einsum("...mn,...n->...m", self.direct, beams.combiners.conj())
+        if not self.elements:
+            return total
+        reflected = beams.factors(self.from_surface)[..., self.direct.shape[3] :]
         return total + np.einsum("...ml,...l->...m", self.to_surface, reflected)
 
     def costs(

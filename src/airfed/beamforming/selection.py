@@ -71,21 +71,46 @@ def _neighbours(
 def most_within(paths: Paths, weights: Float[np.ndarray, " device"], limit: float, bits: int | None) -> Pick:
     """Drop the device that helps most, again and again, until the others cost no more than `limit`."""
     left = (paths.least_costs(weights) <= limit) & (weights > 0)
-    best = Pick(np.zeros_like(left), search(paths, weights[None] * left, FULL, bits=bits), 0.0)
-    beam = best.beam
+    beam = search(paths, weights[None] * left, FULL, bits=bits)
+    best = _within(paths, weights, limit, beam)
     while left.sum() > best.chosen.sum():
-        costs = paths.costs(beam, weights[None])[0]
-        if left.sum() <= _FEW_DEVICES or costs[left].max() <= limit:
+        if left.sum() <= _FEW_DEVICES:
             beam = best_beam(paths, weights * left, bits, beam)
-            costs = paths.costs(beam, weights[None])[0]
-        within = (costs <= limit) & (weights > 0)
-        if within.sum() > best.chosen.sum():
-            best = Pick(within, beam, float(costs[within].max()))
-        sets = _with_fewer(left, costs)
+        best = max(best, _within(paths, weights, limit, beam), key=lambda pick: pick.chosen.sum())
+        sets = _with_fewer(left, paths.costs(beam, weights[None])[0])
         beams = search(paths, weights * sets, FULL, bits=bits, start=beam)
         case = int(paths.costs(beams, weights * sets).max(1).argmin())
         left, beam = sets[case], beams.cases([case])
-    return best
+    for _ in range(_MOST_MOVES):
+        larger = _with_one_more(paths, weights, limit, bits, best)
+        if not larger:
+            break
+        best = larger
+    if not best.chosen.any():
+        return best
+    polished = _within(paths, weights, limit, best_beam(paths, weights * best.chosen, bits, best.beam))
+    return max(polished, best, key=lambda pick: pick.chosen.sum())
+
+
+def _with_one_more(
+    paths: Paths, weights: np.ndarray, limit: float, bits: int | None, pick: Pick
+) -> Pick | None:
+    """An early drop may have been needless, once later ones are made."""
+    outside = np.flatnonzero(~pick.chosen & (weights > 0) & (paths.least_costs(weights) <= limit))
+    if not len(outside):
+        return None
+    nearest = outside[paths.costs(pick.beam, weights[None])[0, outside].argsort(kind="stable")]
+    sets = pick.chosen | (nearest[: _most_sets(paths), None] == np.arange(len(weights)))
+    beams = search(paths, weights * sets, FULL, bits=bits, start=pick.beam)
+    case = int(paths.costs(beams, weights * sets).max(1).argmin())
+    larger = _within(paths, weights, limit, best_beam(paths, weights * sets[case], bits, beams.cases([case])))
+    return larger if larger.chosen.sum() > pick.chosen.sum() else None
+
+
+def _within(paths: Paths, weights: np.ndarray, limit: float, beam: Beams) -> Pick:
+    costs = paths.costs(beam, weights[None])[0]
+    chosen = (costs <= limit) & (weights > 0)
+    return Pick(chosen, beam, float(costs[chosen].max(initial=0)))
 
 
 def _with_fewer(left: np.ndarray, costs: np.ndarray) -> Bool[np.ndarray, "set device"]:

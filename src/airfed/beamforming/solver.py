@@ -1,5 +1,7 @@
 """The best beam that can be found for one case on one subcarrier."""
 
+import math
+
 import numpy as np
 from jaxtyping import Complex, Float
 
@@ -9,8 +11,9 @@ from airfed.beamforming.paths import Beams, Paths
 _MOST_DRAWS = 6
 _GAINS_IN_ALL_DRAWS = 200_000
 """A large case gets fewer draws of starts."""
+_STEPS_AN_ANTENNA = 8
 _MOST_FINISHES = 40
-_SETTLED = 1e-9
+_SETTLED = 1e-5
 
 
 def best_beam(
@@ -21,40 +24,49 @@ def best_beam(
     paths = paths.of_devices(counted)
     weights = weights[None, counted]
     gains = paths.direct.size + paths.to_surface.size
-    draws = range(np.clip(_GAINS_IN_ALL_DRAWS // gains, 1, _MOST_DRAWS))
-    found = [search(paths, weights, FULL, bits=bits, start=start, draw=draw) for draw in draws]
-    beam = min(found, key=lambda beam: paths.costs(beam, weights).max())
+    draws = min(_MOST_DRAWS, max(1, _GAINS_IN_ALL_DRAWS // gains))
+    course = FULL
+    if not paths.elements:
+        # The finish is exact, so the descent need only find the right valley.
+        course = FULL._replace(length=min(FULL.length, _STEPS_AN_ANTENNA * paths.direct.shape[3]))
+    found = search(paths, weights.repeat(draws, 0), course, bits=bits, start=start, draws=draws)
+    beam = found.cases([int(paths.costs(found, weights).max(1).argmin())])
     if paths.elements and not bits:
         beam = refine(paths, weights, REFINING, beam)
-    gains_over_weights = paths.through(beam.phases).direct[0, 0] / weights.T
+    gains_over_weights = np.ascontiguousarray(paths.through(beam.phases).direct[0, 0] / weights.T)
     return beam._replace(combiners=_finished(gains_over_weights, beam.combiners[0, 0])[None, None])
 
 
 def _finished(
     gains: Complex[np.ndarray, "device antenna"], combiner: Complex[np.ndarray, " antenna"]
 ) -> Complex[np.ndarray, " antenna"]:
-    """Hold the phase of each z = f^H a, take the least f with every |z| ≥ 1, and repeat."""
-    level = np.abs(gains @ combiner.conj()).min()
-    if not level > 0:
-        return combiner
-    for _ in range(_MOST_FINISHES):
-        arriving = gains @ combiner.conj()
-        turned = gains * (arriving.conj() / np.abs(arriving))[:, None] / level
-        better = _shortest(np.ascontiguousarray(turned).view(float)).view(complex)
-        better_level = np.abs(gains @ better.conj()).min()
-        if not better_level > level * (1 + _SETTLED):
-            break
-        combiner, level = better, better_level
-    return combiner
+    """Hold the phase of each z = f^H a, take the least f with every |z| ≥ 1, and repeat.
 
-
-def _shortest(rows: Float[np.ndarray, "limit unknown"]) -> Float[np.ndarray, " unknown"]:
-    """Return the direction of the shortest x with rows x ≥ 1; Lawson and Hanson's least distance problem."""
+    That is Lawson and Hanson's least distance problem. Its f is a mixture of the turned a, whose shares
+    solve a non-negative least-squares problem.
+    """
     from scipy.optimize import nnls
 
-    norms = np.linalg.norm(rows, axis=1)
-    system = np.vstack([rows.T, np.ones(len(rows))]) / norms
-    last = np.eye(1, len(system), len(system) - 1)[0]
-    mixture, _ = nnls(system, last, maxiter=100 * len(rows))
-    direction = system[:-1] @ mixture
-    return direction / np.linalg.norm(direction)
+    arriving = gains @ combiner.conj()
+    level = abs(arriving).min()
+    if not level > 0:
+        return combiner
+    norms = np.linalg.norm(gains, axis=1)
+    directions = gains / norms[:, None]
+    system = np.empty((2 * len(combiner) + 1, len(gains)))
+    system[-1] = level / norms
+    target = np.zeros(len(system))
+    target[-1] = 1
+    for _ in range(_MOST_FINISHES):
+        turned = directions * (abs(arriving) / arriving)[:, None]
+        system[:-1] = turned.view(float).T
+        shares, _ = nnls(system, target, maxiter=100 * len(gains))
+        better = shares @ turned
+        better /= math.sqrt(np.vdot(better, better).real)
+        arriving = gains @ better.conj()
+        gain = abs(arriving).min() / level
+        if gain > 1:
+            combiner, level = better, level * gain
+        if not gain > 1 + _SETTLED:
+            break
+    return combiner

@@ -132,7 +132,8 @@ def _plot(results: Mapping[str, Results], quick: bool) -> Figure:
             numbers = [*range(every, last, every), last]
             for index, case in enumerate((ERROR_FREE, OVER_THE_AIR)):
                 means = [_accuracy(own, case, number).mean() for number in numbers]
-                ax.plot(numbers, means, label=case, **style.line(index) | {"marker": ""})
+                look: dict[str, Any] = style.line(index) | {"marker": ""}
+                ax.plot(numbers, means, label=case, **look)
             if not quick:
                 stored = _RECIPES[name].stored
                 ax.plot(list(stored), list(stored.values()), "k*", label="Stored by the authors")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -48,7 +48,14 @@ def plot(run: Run) -> Figure:
             ax.plot(x[sends], y[sends], "o", color=_BLUE, ms=3.5, label=f"Chosen: {sends.sum()} of {count}")
         else:
             shades = colors.LinearSegmentedColormap.from_list("share", ["white", _BLUE])
-            look = {"s": 16, "cmap": shades, "vmin": 0, "vmax": 1, "edgecolors": _BLUE, "linewidths": 0.5}
+            look: dict[str, Any] = {
+                "s": 16,
+                "cmap": shades,
+                "vmin": 0,
+                "vmax": 1,
+                "edgecolors": _BLUE,
+                "linewidths": 0.5,
+            }
             dots = ax.scatter(x[sends], y[sends], c=shares[sends], zorder=3, label="Device", **look)
             figure.colorbar(
                 dots, ax=ax, location="bottom", aspect=35, label="Share of rounds in which it is chosen"

@@ -9,10 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, leaf, like, load, sqrt, store, where
+from airfed.kernels.cpu.vectors import (
+    bare_inline,
+    bare_part,
+    inline,
+    item,
+    leaf,
+    like,
+    load,
+    sqrt,
+    store,
+    where,
+)
 
 STARTS = 16
 _MOMENTUM = f32(0.7)
+_SWEEPS = 3
 _TINY = f32(1e-30)
 _NEGLIGIBLE = f32(1e-12)
 """Smaller shares count as zero, since their squares would be slow subnormal numbers."""
@@ -70,6 +82,45 @@ def _dot(
         imag = imag + x * number.imag
         plus = plus + y * number.real
     return real - minus, imag + plus
+
+
+@inline
+def _room(subcarriers: int, devices: int, antennas: int, elements: int) -> Work:
+    pairs, paths = 2 * STARTS, antennas + elements
+    return Work(
+        combiners=np.zeros(subcarriers * antennas * pairs, f32),
+        phases=np.zeros(elements * pairs, f32),
+        combiner_speeds=np.zeros(subcarriers * antennas * pairs, f32),
+        phase_speeds=np.zeros(elements * STARTS, f32),
+        factors=np.zeros(subcarriers * paths * pairs, f32),
+        arriving=np.zeros(subcarriers * devices * pairs, f32),
+        costs=np.zeros((devices, STARTS), f32),
+        pulls=np.zeros(devices * STARTS, f32),
+        terms=np.zeros(devices * pairs, f32),
+        sums=np.zeros(paths * pairs, f32),
+        slopes=np.zeros(elements * STARTS, f32),
+    )
+
+
+@bare_part
+def _begin(work: Work, combiners: np.ndarray, phases: np.ndarray) -> None:
+    """Stand still at these points."""
+    for at in range(0, combiners.size, STARTS):
+        store(work.combiners, at, load(combiners, at, STARTS))
+        store(work.combiner_speeds, at, _zeros(work))
+    for element in range(len(phases)):
+        x, y = _get(phases, element)
+        _put(work.phases, element, x, y)
+        store(work.phase_speeds, element * STARTS, _zeros(work))
+
+
+@bare_inline
+def _largest_cost(work: Work) -> Any:
+    largest = _zeros(work) + _TINY
+    for device in range(len(work.costs)):
+        cost = load(work.costs, device * STARTS, STARTS)
+        largest = where(cost > largest, cost, largest)
+    return largest
 
 
 @bare_part
@@ -213,39 +264,18 @@ def descend(
         combiners: [subcarrier, antenna, part, lane].
         phases: [element, part, lane].
     """
-    _, subcarriers, devices, paths = gains.shape
-    elements = from_surface.shape[2]
-    work = Work(
-        np.empty(combiners[0].size, f32),
-        np.empty(phases[0].size, f32),
-        np.empty(combiners[0].size, f32),
-        np.empty(elements * STARTS, f32),
-        np.empty(subcarriers * paths * 2 * STARTS, f32),
-        np.empty(subcarriers * devices * 2 * STARTS, f32),
-        np.zeros((devices, STARTS), f32),
-        np.empty(devices * STARTS, f32),
-        np.empty(devices * 2 * STARTS, f32),
-        np.empty(paths * 2 * STARTS, f32),
-        np.zeros(elements * STARTS, f32),
-    )
+    _, subcarriers, devices, _ = gains.shape
+    antennas, elements = from_surface.shape[1:]
+    work = _room(subcarriers, devices, antennas, elements)
     zero = _zeros(work)
     for case in range(len(needs)):
         own_gains = gains[case % len(gains)]
         own_surface = from_surface[case % len(from_surface)]
-        for at in range(0, work.combiners.size, STARTS):
-            store(work.combiners, at, load(combiners[case], at, STARTS))
-            store(work.combiner_speeds, at, zero)
-        for element in range(elements):
-            x, y = _get(phases[case], element)
-            _put(work.phases, element, x, y)
-            store(work.phase_speeds, element * STARTS, zero)
+        _begin(work, combiners[case], phases[case])
         best = zero + f32(np.inf)
         for number in range(len(steps) + 1):
             _find_costs(own_gains, own_surface, needs[case], work)
-            largest = zero + _TINY
-            for device in range(devices):
-                cost = load(work.costs, device * STARTS, STARTS)
-                largest = where(cost > largest, cost, largest)
+            largest = _largest_cost(work)
             is_better = largest < best
             best = where(is_better, largest, best)
             _copy_where(is_better, work.combiners, combiners[case])
@@ -256,3 +286,62 @@ def descend(
                     _step_combiner(own_gains, own_surface, needs[case], work, k, steps[number])
                 _step_phases(work, free[case], steps[number])
         store(least, case * STARTS, best)
+
+
+@leaf
+def turn_elements(
+    gains: np.ndarray,
+    from_surface: np.ndarray,
+    needs: np.ndarray,
+    turns: np.ndarray,
+    combiners: np.ndarray,
+    phases: np.ndarray,
+) -> None:
+    """Turn one phase after another by any of the factors `turns` that lowers the largest cost.
+
+    The combiners stay. The other arguments are those of `descend`.
+    """
+    _, subcarriers, devices, paths = gains.shape
+    antennas, elements = from_surface.shape[1:]
+    work = _room(subcarriers, devices, antennas, elements)
+    tried = np.empty_like(work.arriving)
+    zero = _zeros(work)
+    for case in range(len(needs)):
+        own_gains = gains[case % len(gains)]
+        _begin(work, combiners[case], phases[case])
+        _find_costs(own_gains, from_surface[case % len(from_surface)], needs[case], work)
+        best = _largest_cost(work)
+        for attempt in range(_SWEEPS * elements * len(turns)):
+            element = attempt // len(turns) % elements
+            turn = turns[attempt % len(turns)]
+            for device in range(devices):
+                cost = zero
+                for k in range(subcarriers):
+                    row = k * devices + device
+                    change = item(own_gains, row * paths + antennas + element) * (turn - f32(1))
+                    a, b = _times(_get(work.factors, k * paths + antennas + element), change)
+                    x, y = _get(work.arriving, row)
+                    x, y = x + a, y + b
+                    _put(tried, row, x, y)
+                    cost = cost + item(needs[case], row) / (x * x + y * y + _TINY)
+                store(work.costs, device * STARTS, cost)
+            largest = _largest_cost(work)
+            is_better = largest < best
+            best = where(is_better, largest, best)
+            _copy_where(is_better, tried, work.arriving)
+            _turn_where(is_better, phases[case], element, turn)
+            for k in range(subcarriers):
+                _turn_where(is_better, work.factors, k * paths + antennas + element, turn)
+
+
+@bare_inline
+def _times(vector: Any, number: np.complex64) -> Any:
+    x, y = vector
+    return x * number.real - y * number.imag, x * number.imag + y * number.real
+
+
+@bare_inline
+def _turn_where(lanes: Any, array: np.ndarray, index: int, turn: np.complex64) -> None:
+    x, y = _get(array, index)
+    a, b = _times((x, y), turn)
+    _put(array, index, where(lanes, a, x), where(lanes, b, y))

@@ -1,0 +1,155 @@
+"""The max-min solver beside plain SCA, an MNIST round with an array, and the largest sizes."""
+
+import statistics
+import time
+from functools import partial
+
+import numpy as np
+from job import Job, alone, in_turns, main, peak_megabytes
+from scipy import optimize
+
+from airfed import beamforming
+from airfed.links.catalogue import LINKS
+
+DRAWS = 20
+MOST_RESTARTS = 200
+TURNS, ROUNDS_IN_A_TURN = 9, 5
+FLAT = {"kind": "jakes", "spectrum": "flat"}
+SETTINGS = {
+    "a beam a round": {"coherence": "round", "channel": FLAT},
+    "a beam a round, 10 ports": {"coherence": "round", "channel": FLAT | {"ports": 10}},
+    "a beam a symbol": {"channel": FLAT},
+    "a beam a symbol, 10 ports": {"channel": FLAT | {"ports": 10}},
+    "a beam a subcarrier and symbol": {"channel": {"kind": "jakes"}},
+}
+SIZES = [(40, 5, 0), (40, 5, 40), (100, 64, 256), (1_000, 256, 0), (1_000, 256, 1_024)]
+"""Devices, antennas and elements."""
+
+
+def rayleigh(generator, *shape):
+    return generator.normal(size=(*shape, 2)) @ [1, 1j] / np.sqrt(2)
+
+
+def sca(direct, weights, convex_step, start=None):
+    """Return J. By default from the matched filter, solve around the last f until that gains under 0.1%."""
+    gains = direct / weights[:, None]
+    # Rescaled, so that SLSQP's tolerances suit any path loss.
+    scale = np.linalg.norm(gains, axis=1).min()
+    gains = gains / scale
+    combiner = np.linalg.svd(gains.T)[0][:, 0] if start is None else start
+    combiner = combiner / abs(gains @ combiner.conj()).min()
+    for _ in range(100):
+        arriving = gains @ combiner.conj()
+        # The limits are rows x ≥ floors. Without rows of unit norm, SLSQP gives up on unlike devices.
+        rows = 2 * (gains * arriving.conj()[:, None]).view(float)
+        norms = np.linalg.norm(rows, axis=1)
+        before = combiner.view(float)
+        found = convex_step(before, rows / norms[:, None], (1 + abs(arriving) ** 2) / norms)
+        combiner = found.x.view(complex)
+        if found.fun > (1 - 1e-3) * (before @ before):
+            break
+    return np.linalg.norm(combiner) ** 2 / abs(gains @ combiner.conj()).min() ** 2 / scale**2
+
+
+def plain_step(start, rows, floors):
+    limits = {"type": "ineq", "fun": lambda x: rows @ x - floors}
+    return optimize.minimize(lambda x: x @ x, start, constraints=limits, method="SLSQP")
+
+
+def tuned_step(start, rows, floors):
+    limits = {"type": "ineq", "fun": lambda x: rows @ x - floors, "jac": lambda x: rows}
+    return optimize.minimize(lambda x: x @ x, start, jac=lambda x: 2 * x, constraints=limits, method="SLSQP")
+
+
+def restarted(direct, weights, wanted):
+    """Start the tuned SCA anew until it is within 1% of a J that it is told."""
+    generator = np.random.default_rng(0)
+    least = sca(direct, weights, tuned_step)
+    for _ in range(MOST_RESTARTS):
+        if least < 1.01 * wanted:
+            break
+        least = min(least, sca(direct, weights, tuned_step, rayleigh(generator, direct.shape[1])))
+    return least
+
+
+def ours(direct, weights):
+    return beamforming.solve(direct, weights).objective
+
+
+def timed(work):
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
+def beside_sca():
+    generator = np.random.default_rng(0)
+    weights = np.full(40, 1 / 40)
+    for name, losses in {"Rayleigh": np.ones(40), "two clusters": np.repeat([1e-6, 1e-7], 20)}.items():
+        draws = []
+        for _ in range(DRAWS):
+            case = rayleigh(generator, 40, 5) * losses[:, None], weights
+            solvers = {
+                "airfed": partial(ours, *case),
+                "plain SCA": partial(sca, *case, plain_step),
+                "SCA with gradients": partial(sca, *case, tuned_step),
+                "the same, restarted": partial(restarted, *case, ours(*case)),
+            }
+            draws.append(in_turns({solver: partial(timed, work) for solver, work in solvers.items()}))
+        our_seconds, our_costs = np.array([draw["airfed"] for draw in draws]).T
+        for solver in solvers:
+            seconds, costs = np.array([draw[solver] for draw in draws]).T
+            ratios = np.percentile(costs / our_costs, [0, 50, 100])
+            print(
+                f"  {name}, {solver}: {seconds.mean() * 1e3:.2f} ms, of which we take "
+                f"{our_seconds.sum() / seconds.sum():.3f}. J over ours:",
+                "least {:.4f}, median {:.2f}, most {:.2f}".format(*ratios),
+            )
+
+
+def seconds_a_round(steps):
+    next(steps)  # Untimed: it loads the kernels and refills the caches.
+    return statistics.median(next(steps).seconds for _ in range(ROUNDS_IN_A_TURN))
+
+
+def rounds():
+    job = Job("mnist")
+    base = {"kind": "over-the-air", "max_power": "10 dBm", "threshold": 0.1, "port_rule": "strongest"}
+    for name, settings in SETTINGS.items():
+        contestants = {}
+        for antennas in (1, 4):
+            link = LINKS.make(base | settings | {"server": {"antennas": antennas}})
+            contestants[antennas] = partial(seconds_a_round, job.steps(TURNS * (ROUNDS_IN_A_TURN + 1), link))
+        one, four = in_turns(contestants, TURNS).values()
+        print(f"  {name}: {one:.4f} s with one, {four:.4f} s with four, {four / one:.2f} times", flush=True)
+
+
+def at_size(devices, antennas, elements):
+    generator = np.random.default_rng(0)
+    direct, weights = rayleigh(generator, devices, antennas), np.full(devices, 1 / devices)
+    surface = 0.1 * rayleigh(generator, devices, elements), rayleigh(generator, antennas, elements)
+    assert beamforming.solve(np.eye(2), [1, 1]).bound  # It loads the kernels and SciPy.
+    before = peak_megabytes()
+    seconds, beam = timed(lambda: beamforming.solve(direct, weights, *surface))
+    # At this noise, to hear all devices costs as much as to leave a quarter out.
+    selecting, _ = timed(lambda: beamforming.select(direct, weights, 0.25 / beam.objective, *surface))
+    megabytes = peak_megabytes() - before
+    bounding, bound = timed(lambda: beam.bound)
+    return seconds, selecting, megabytes, bounding, peak_megabytes() - before, beam.objective / bound
+
+
+def report():
+    print("40 devices on 5 antennas, beside SCA")
+    beside_sca()
+    print("MNIST round, 4 antennas beside one")
+    rounds()
+    print("Devices, antennas and elements")
+    for size in SIZES:
+        figures = (
+            "solve {:.3g} s, select {:.3g} s, {:.0f} MB more; bound {:.3g} s, {:.0f} MB more; J/bound {:.2f}"
+        )
+        print(f"  {size}: {figures.format(*alone(at_size, *size))}", flush=True)
+
+
+if __name__ == "__main__":
+    main(report)
