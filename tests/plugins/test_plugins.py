@@ -267,7 +267,8 @@ def test_the_built_in_rules_keep_the_contract(name):
 
 
 def test_the_built_in_partitions_models_and_data_keep_the_contract():
-    for name in PARTITIONS.classes:
+    # This one leaves samples unused, as its paper does.
+    for name in PARTITIONS.classes.keys() - {"two-sizes"}:
         testing.check_partition(name)
     for model in ("lenet", "linear", Awkward):
         testing.check_model(model)
