@@ -81,9 +81,9 @@ def test_the_link_equals_a_literal_transcription_with_complex_signals(spectrum):
     # Only the unit fading and the decisions are the link's own.
     finder = finder_of(link, 3, weights=(rho * updates.norm(dim=1)).numpy())
     updates, rho = updates.double().numpy(), rho.numpy()
-    sight = finder._see(finder._empty(12), Span(range(3), 4, 0))
-    known = np.take_along_axis(sight.fading, sight.ports[:, :, None, None, None], 2)[:, :, 0]
-    true = finder.hearing.met(range(3), known, sight.ports)
+    view = finder._see(finder._empty(12), Span(range(3), 4, 0))
+    known = np.take_along_axis(view.fading, view.ports[:, :, None, None, None], 2)[:, :, 0]
+    true = finder.hearing.met(range(3), known, view.ports)
     places = [[*position, 0] for position in CELL["positions"]]
     direct = [0.01 * math.dist(place, CELL["server"]) ** -3 for place in places]
     legs = [
@@ -94,12 +94,12 @@ def test_the_link_equals_a_literal_transcription_with_complex_signals(spectrum):
         d, r = np.split(fading[t, m, k % fading.shape[2]], [2])
         return (
             math.sqrt(direct[m]) * d
-            + sight.from_surface[t] @ np.diag(sight.beams.phases[t]) @ r * 0.01 / legs[m]
+            + view.from_surface[t] @ np.diag(view.beams.phases[t]) @ r * 0.01 / legs[m]
         )
 
     estimates, variances, energy = [], [], 0
     for t in range(3):
-        f = [sight.beams.combiners[t, k % known.shape[2]] for k in range(4)]
+        f = [view.beams.combiners[t, k % known.shape[2]] for k in range(4)]
         x = np.zeros((3, 4), complex)
         for m, k in np.ndindex(3, 4):
             x[m, k] = rho[m] * updates[m, 4 * t + k] / np.vdot(f[k], channel(known, t, m, k))
@@ -120,7 +120,7 @@ def test_the_noise_follows_the_cost_that_the_public_solver_finds():
     link = radio_link("tight-scaling", server=FOUR, surface={"elements": 8}, path_loss=CELL, **HELD)
     sizes, rho = np.array([0.3, 0.1, 0.2]), np.array([0.2, 0.5, 0.3])
     updates = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], (3, 64_000)) * sizes[:, None])
-    paths = array_finder.first_paths(finder_of(link, 3).hearing)
+    paths = finder_of(link, 3).hearing.first_paths()
     beam = beamforming.solve(paths.direct[0, 0], rho * sizes, paths.to_surface[0, 0], paths.from_surface[0])
 
     delivery = link.aggregate(updates, torch.from_numpy(rho), make_round(3))
@@ -225,6 +225,91 @@ def test_subcarriers_share_the_load():
     assert 68 < np.median((1 / found.power).reshape(20, 10, 64).sum(2).max(0)) < 78
 
 
+@pytest.mark.parametrize(
+    "kind", ["over-the-air", "tight-scaling", "cotaf", "optimal-power", "regularised-inversion"]
+)
+def test_a_surface_that_reflects_nothing_changes_nothing(kind):
+    settings = {
+        "threshold": 0.5,
+        "channel": FLAT | {"ports": 2},
+        "path_loss": {"gains": ["0 dB", "20 dB"] * 3},
+    }
+    updates, weights = random_updates(6, 6_400)
+
+    plain, reflected = (
+        in_rounds(radio_link(kind, surface=surface, **settings), updates, weights)[0]
+        for surface in ({}, {"elements": 1, "gain": "-200 dB"})
+    )
+
+    assert plain.metrics["truncated_share"] > 0.02
+    assert {key: reflected.metrics[key] for key in plain.metrics} == pytest.approx(
+        plain.metrics, rel=1e-3, abs=0
+    )
+
+
+@pytest.mark.parametrize("kind", ANALOG)
+def test_four_antennas_give_every_scheme_less_noise_than_two_on_uneven_data(kind):
+    updates, _ = random_updates(10, 6_400)
+    weights = torch.tensor([1.0, 10] * 5) / 55
+
+    two, four = (
+        in_rounds(
+            radio_link(kind, channel=FLAT, threshold=0.01, server={"antennas": count}), updates, weights
+        )[0]
+        for count in (2, 4)
+    )
+
+    if kind == "cotaf":
+        # It scales to the threshold, whatever the channel.
+        assert four.metrics["energy_j"] < 0.7 * two.metrics["energy_j"]
+    else:
+        assert four.metrics["noise_variance"] < 0.7 * two.metrics["noise_variance"]
+
+
+def test_the_link_keeps_what_its_scheduler_promised():
+    updates, _ = random_updates(12, 64)
+    updates[::3] *= 5
+    weights = torch.tensor([1.0, 10] * 6).double() / 66
+    cell = {"server": FOUR, "surface": {"elements": 6, "bits": 1}, "max_power": "-23 dBm", **HELD}
+    noise = 64 * 1e-8 / 10**-5.3
+
+    def sent(scheduling):
+        deliveries = in_rounds(
+            radio_link("tight-scaling", scheduling=scheduling, **cell), updates, weights, 4
+        )
+        return [(one, 10 ** (one.metrics["beam_cost_db"] / 10)) for one in deliveries]
+
+    for delivery, cost in sent({"kind": "error-limit", "limit": "-12 dB"}):
+        assert (
+            1 < delivery.arrived.sum() < 12
+            and noise * cost * delivery.arrived.sum() ** 2 <= 1.0001 * 10**-1.2
+        )
+    for delivery, cost in sent("least-gap"):
+        gap = 4 * (1 - float(weights[delivery.arrived].sum())) ** 2 + noise * cost
+        assert 0.9 < gap / delivery.metrics["selection_gap"] < 1.0001
+
+
+def test_optimal_power_aims_at_all_devices_alike():
+    link = radio_link("optimal-power", server=FOUR, **HELD)
+    updates, weights = random_updates(6, 64)
+
+    even, uneven = (in_rounds(link, updates, own)[0].metrics for own in (equal(6), weights))
+
+    assert even["beam_cost_db"] == uneven["beam_cost_db"]
+
+
+@pytest.mark.parametrize(
+    ("server", "cause"), [(FOUR, "fewer than 40"), ({"combiner": "blind"}, "not a file's")]
+)
+def test_a_channel_file_that_would_mislead_is_refused(server, cause):
+    np.save("h.npy", np.exp(1j * np.arange(39)))
+
+    with pytest.raises(InputError, match=cause):
+        radio_link(
+            "over-the-air", server=server, channel={"kind": "file", "path": "h.npy", "axes": ["snapshot"]}
+        )
+
+
 def test_a_weak_devices_beam_does_not_get_the_strong_ones_truncated():
     link = radio_link("broadband", server=FOUR, path_loss={"gains": ["0 dB"] * 9 + ["-60 dB"]}, **HELD)
 
@@ -250,7 +335,7 @@ def test_the_first_antenna_is_the_lone_one_and_the_others_are_independent():
 def test_waves_and_lines_of_sight_are_correlated_along_the_array_by_j0(channel):
     finder = finder_of(radio_link("over-the-air", channel=channel, server=FOUR), 1_000)
 
-    gains = array_finder.first_paths(finder.hearing).direct[0, 0]
+    gains = finder.hearing.first_paths().direct[0, 0]
 
     # Normal: each product has a variance of at most two.
     correlations = (gains * gains[:, :1].conj()).mean(0)
@@ -352,8 +437,11 @@ def test_the_result_depends_on_neither_threads_nor_chunks(settings, monkeypatch)
 class SecondIsDead:
     ports = 1
 
+    def __init__(self, amplitude=0):
+        self.amplitude = amplitude
+
     def draw(self, chunk):
-        return chunk.gaussians(1) * (chunk.devices != 1)[:, None, None]
+        return chunk.gaussians(1) * np.where(chunk.devices == 1, self.amplitude, 1)[:, None, None]
 
 
 class AllEqual:
@@ -368,10 +456,12 @@ def test_a_dead_device_is_truncated_and_equal_channels_add_up():
     quiet = {"server": FOUR, "subcarriers": 4, "noise_power": "0 W"}
 
     [dead] = in_rounds(radio_link("tight-scaling", channel=SecondIsDead, **quiet), updates, weights)
+    [faint] = in_rounds(radio_link("tight-scaling", channel=SecondIsDead(1e-5), **quiet), updates, weights)
     [alike] = in_rounds(radio_link("over-the-air", channel=AllEqual, **quiet), updates, weights)
 
     assert dead.update.numpy() == pytest.approx((weights[::2] @ updates[::2].double()).numpy(), abs=1e-7)
     assert dead.metrics["truncated_share"] == pytest.approx(1 / 3)
+    assert faint.metrics == dead.metrics and math.isfinite(dead.metrics["beam_gain_db"])
     assert alike.metrics["beam_gain_db"] == pytest.approx(10 * math.log10(4), abs=0.01)
 
 
@@ -466,12 +556,12 @@ def test_link_statistics_set_one_antenna_beside_an_array_at_the_same_positions()
     link = {"link.coherence": "round", "link.channel": FLAT, "link.threshold": 1e-9}
 
     rows = airfed.measure_link(
-        CLASSES, cell | link | {"sweep.link.server.antennas": [1, 8]}, symbols=4_800, progress=False
+        CLASSES, cell | link | {"sweep.link.server.antennas": [1, 8]}, symbols=16_000, progress=False
     )
 
-    # Normal: 300 draws of the logarithm of a Gamma variable, whose deviation is at most 1.6 dB with 8.
+    # Normal: 1,000 draws of the logarithm of a Gamma variable, whose deviation is at most 5.6 dB.
     expected = 10 * special.digamma([1, 8]) / math.log(10)
-    assert rows["beam_gain_db"].tolist() == pytest.approx(expected, abs=0.5)
+    assert rows["beam_gain_db"].tolist() == pytest.approx(expected, abs=SIGMAS * 5.6 / math.sqrt(1_000))
     assert np.ptp(rows["beam_gain_db"] + rows["beam_cost_db"]) < 1e-6
     assert "beam_gain_db" not in airfed.measure_link(CLASSES, symbols=10, progress=False)
 
@@ -483,12 +573,12 @@ def test_the_report_maps_the_cell_and_who_was_chosen(quick_report):
         link | {"link.channel": FLAT, "link.coherence": "run", "link.scheduling": "least-gap"}
     )
 
-    [ax] = array_map.plot(results.runs[0]).axes
+    [ax] = array_map.plot(array_map.Cell.of(results.runs[0])).axes
 
     assert {line.get_label(): line.get_xdata().tolist() for line in ax.lines} == {
         "Server, 1 antenna": [0],
         "Surface, 4 elements": [40],
-        "Chosen: 3 of 4": [10, 35, 50],
+        "Always chosen: 3": [10, 35, 50],
         "Never chosen: 1": [9_000],
     }
     assert "figures/map-1.pdf" in Path(results.write_report()).read_text()

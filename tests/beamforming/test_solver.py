@@ -286,6 +286,7 @@ def test_an_empty_selection():
             {"to_surface": np.ones((3, 4)), "from_surface": np.ones((4, 2))},
             r"\[antenna, element\], here \(2, 4\)",
         ),
+        ({"noise": 1e300}, "no float can hold"),
         ({"bits": 0}, "from 1 to 8"),
         ({"noise": -70}, "not dB"),
     ],

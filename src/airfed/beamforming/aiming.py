@@ -12,7 +12,7 @@ from airfed.beamforming.paths import Beams, Paths
 
 @dataclass(frozen=True)
 class Aimer:
-    combiner: Combiner
+    combiner: Combiner | MaxMin
     weights: Float[np.ndarray, " device"]
     devices: Int[np.ndarray, " device"]
     """Stable ids."""

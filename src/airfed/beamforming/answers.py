@@ -14,6 +14,8 @@ from airfed.beamforming.paths import Beams
 from airfed.beamforming.solver import best_beam
 from airfed.core.errors import InputError
 
+_LARGEST_NOISE = 1e100
+
 
 @dataclass(frozen=True, eq=False)
 class Beam:
@@ -96,6 +98,8 @@ def select(
     instance = Instance.of(direct, weights, to_surface, from_surface, shares=True)
     if len(instance.dead) == np.count_nonzero(instance.weights):
         raise InputError("No device can be chosen, since all gains of those with a weight are zero.")
+    if noise * instance.unit > _LARGEST_NOISE:
+        raise InputError(f"noise = {noise:g} over these gains gives a D that no float can hold.")
     problem = instance.paths, instance.weights, noise * instance.unit
     pick = selection.least_gap(*problem, bits)
     find_bound = functools.partial(bounds.least_gap_of_any_set, *problem, pick.objective)

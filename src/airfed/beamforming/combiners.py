@@ -5,8 +5,6 @@ from typing import Literal, Protocol
 import numpy as np
 from jaxtyping import Complex, Float
 
-from airfed.beamforming.descent import quick_course, search
-from airfed.beamforming.paths import Paths
 from airfed.core.component import Component
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import on_host
@@ -24,10 +22,6 @@ class MaxMin(Component):
     """The least noise on the sum, which the neediest device sets."""
 
     kind: Literal["max-min"] = "max-min"
-
-    def combine(self, gains: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        paths = Paths.without_surface(gains[None, None])
-        return search(paths, weights[None], quick_course(paths)).combiners[0, 0]
 
 
 class Matched(Component):

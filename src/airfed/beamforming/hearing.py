@@ -13,6 +13,7 @@ from jaxtyping import Complex, Float, Int
 from airfed.beamforming.descent import on_grid
 from airfed.beamforming.paths import Paths
 from airfed.beamforming.settings import SPACING, Surface
+from airfed.kernels.arrays import at_ports
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import follows_time
 from airfed.radio.gains import Chunk
@@ -72,6 +73,41 @@ class Hearing:
         direct = np.sqrt(self.direct_gains)[:, None] * self._turns("server", self.places)
         reflected = np.sqrt(self.element_gains)[:, None] * self._turns("surface", self._element_places)
         return np.hstack([direct, reflected])
+
+    def first_paths(self) -> Paths:
+        """Return the gains at the strongest ports as a transmission begins, with any random phases."""
+        first = range(1)
+        fading = self.known(first)
+        paths = self.as_paths(at_ports(fading, self.strongest_ports(fading)), self.from_surface(first))
+        return paths.through(self.random_phases(first)) if self.has_random_phases else paths
+
+    def strongest_ports(self, fading: np.ndarray) -> Int[np.ndarray, "look device"]:
+        if fading.shape[2] == 1:
+            return np.zeros(fading.shape[:2], np.int64)
+        powers = fading.real**2 + fading.imag**2
+        return np.einsum("tmukp,mp->tmu", powers, np.abs(self.amplitudes) ** 2).argmax(2)
+
+    def best_powers(
+        self, fading: np.ndarray, from_surface: np.ndarray
+    ) -> Float[np.ndarray, "look device port subcarrier"]:
+        """Return a |z|² that no beam can pass, over the device's mean gain."""
+        direct, to_surface = np.split(fading, [len(self.places)], axis=-1)
+        squares = np.einsum("...n,...n", direct.real, direct.real) + np.einsum(
+            "...n,...n", direct.imag, direct.imag
+        )
+        if not self.surface.elements:
+            return squares
+        reflected = np.einsum("tmukl,tl->tmuk", np.abs(to_surface), np.linalg.norm(from_surface, axis=1))
+        direct_shares, element_shares = np.array([self.direct_gains, self.element_gains]) / self.mean_gains
+        best = (
+            np.sqrt(squares * direct_shares[:, None, None])
+            + reflected * np.sqrt(element_shares)[:, None, None]
+        )
+        return best**2
+
+    @property
+    def has_random_phases(self) -> bool:
+        return self.surface.phases == "random" and self.surface.elements > 0
 
     def from_surface(self, looks: range) -> Complex[np.ndarray, "look antenna element"]:
         """Return G, which is flat, has unit power, and is known exactly."""

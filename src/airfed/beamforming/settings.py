@@ -23,7 +23,7 @@ class Array(Component):
 
     antennas: Annotated[Count, Field(le=MAX_ANTENNAS)] = 1
     """N."""
-    combiner: Annotated[Combiner, COMBINERS] = MaxMin()
+    combiner: Annotated[Combiner | MaxMin, COMBINERS] = MaxMin()
     """How the server adds up what its antennas receive."""
     aperture: Annotated[Annotated[NonNegative, Field(le=32)] | None, OR_NONE] = None
     """The antennas can move along a line of so many wavelengths. By default they are fixed."""

@@ -19,6 +19,7 @@ from airfed.experiments.sweep import Point
 from airfed.links.additions import additions_of, notes_on_names
 from airfed.links.arrays import has_array, notes_on_effort
 from airfed.links.base import Delivery, OwnAggregate, Round
+from airfed.links.beam_scheduling import ByBeam
 from airfed.links.contract import carry
 from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.finding import BeamRound
@@ -26,7 +27,7 @@ from airfed.links.footprint import link_bytes
 from airfed.links.ledger import links_own
 from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink, notes_on_settings, symbol_width
-from airfed.links.scheduling import SCHEDULERS, Best, ByBeam
+from airfed.links.scheduling import SCHEDULERS, Best
 from airfed.links.sparsifiers import Dense
 from airfed.links.tight_scaling import TightScaling
 from airfed.plugins.blame import blaming
@@ -67,7 +68,7 @@ def depends_on_peak(link: RadioLink) -> bool:
     return isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative"
 
 
-def _needs_lasting_fades(link: RadioLink) -> bool:
+def _needs_lasting_fades(link: RadioLink, with_beams: bool) -> bool:
     """Tell whether the figures would be wrong with a channel that is drawn anew for each symbol."""
     additions = additions_of(link)
     scheduling = additions.scheduling
@@ -75,7 +76,7 @@ def _needs_lasting_fades(link: RadioLink) -> bool:
         scheduling.needs_gains if isinstance(scheduling, Best) else not SCHEDULERS.is_built_in(scheduling)
     )
     reads_gains = reads_gains or isinstance(scheduling, ByBeam)
-    if link.coherence != "symbol" and (additions.sounding or reads_gains or has_array(link)):
+    if link.coherence != "symbol" and (additions.sounding or reads_gains or with_beams):
         return True
     return link.coherence == "run" or follows_time(link.channel, link.subcarriers)
 
@@ -84,7 +85,7 @@ class Probe:
     """Sends independent Gaussian updates with β = 1 over a point's link. Making one refuses bad input."""
 
     def __init__(self, point: Point, symbols: int, *, with_beams: bool = False) -> None:
-        """`with_beams` reports the metrics of a beam even for a single antenna."""
+        """`with_beams` measures a single antenna as an array is: on the same fades, with a beam's metrics."""
         radio = unwrap(point.experiment.link)
         devices = point.experiment.data.devices
         if not isinstance(radio, RadioLink):
@@ -105,7 +106,7 @@ class Probe:
         self._notes = [*notes_on_settings(radio), *notes_on_names(point.experiment.link)]
         additions = additions_of(radio)
         with blaming("link.channel"):
-            self._in_short_runs = _needs_lasting_fades(radio)
+            self._in_short_runs = _needs_lasting_fades(radio, with_beams)
         if self._in_short_runs:
             every = additions.sounding.every if additions.sounding else 1
             self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
@@ -179,11 +180,13 @@ class Probe:
 
 
 def _statistics(delivery: Delivery, wanted: Tensor) -> dict[str, Any]:
-    statistics = {name: delivery.metrics[name] for name in _REPORTED if name in delivery.metrics}
-    if outage := [
-        delivery.metrics[name] for name in ("outage", "truncated_share") if name in delivery.metrics
-    ]:
-        statistics["outage"] = outage[0]
+    statistics: dict[str, Any] = {
+        name: delivery.metrics[name] for name in _REPORTED if name in delivery.metrics
+    }
+    if "outage" in delivery.metrics:
+        statistics["outage"] = delivery.metrics["outage"]
+    elif "truncated_share" in statistics:
+        statistics["outage"] = statistics["truncated_share"]
     error = (delivery.update - wanted[: len(delivery.update)]).double().square().mean()
     statistics["aggregation_error"] = float(error / wanted.double().square().mean())
     if "pilot_uses" in delivery.metrics:

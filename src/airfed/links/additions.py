@@ -15,7 +15,8 @@ from airfed.core import units
 from airfed.core.component import OR_NONE, Component
 from airfed.core.errors import SettingError
 from airfed.links.base import Round
-from airfed.links.scheduling import SCHEDULERS, Best, ByBeam, Everyone, Scheduler, Within
+from airfed.links.beam_scheduling import ByBeam
+from airfed.links.scheduling import SCHEDULERS, Best, Everyone, Scheduler, Within
 from airfed.links.sparsifiers import SPARSIFIERS, Dense, Sparsifier
 from airfed.plugins.plugin import Plugin, unwrap
 from airfed.radio.timeline import Sounding
@@ -24,7 +25,7 @@ from airfed.radio.timeline import Sounding
 class Narrowing(Component):
     """Who sends, and which parameters. It happens before the link gets the updates."""
 
-    scheduling: Annotated[Scheduler, SCHEDULERS] = Everyone()
+    scheduling: Annotated[Scheduler | ByBeam, SCHEDULERS] = Everyone()
     sparsify: Annotated[Sparsifier, SPARSIFIERS] = Dense()
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -12,12 +12,16 @@ from jaxtyping import Float
 from airfed.beamforming.combiners import Blind, MaxMin
 from airfed.beamforming.hearing import Hearing
 from airfed.beamforming.instances import MAX_DEVICES
+from airfed.beamforming.settings import Array, Surface
 from airfed.core.errors import SettingError
+from airfed.core.units import to_decibels
 from airfed.kernels.arrays import on_host
 from airfed.links.additions import additions_of
-from airfed.links.scheduling import ByBeam
+from airfed.links.beam_scheduling import ByBeam
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import is_flat
+from airfed.radio.measured import Measured
+from airfed.radio.port_rules import power_floor
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.waves import Waves
 
@@ -28,6 +32,7 @@ MAX_GAINS_IN_A_LOOK = 2**24
 MAX_GAINS_IN_A_ROUND = 2**30
 _MANY_GAINS = 2**21
 """So many take about a second."""
+_SNAPSHOTS_A_PATH = 10
 _LIGHTEST = 1e-6
 """The least weight, over the largest. A device with nothing to send must still have a finite cost."""
 _QUICKER = 'One beam a round is far quicker: set link.channel.spectrum = "flat" and link.coherence = "round".'
@@ -56,6 +61,8 @@ def check_settings(link: RadioLink) -> None:
             raise SettingError(
                 "server.combiner", '= "blind" is unbiased only with surface.phases = "random".'
             )
+    if isinstance(link.channel, Measured) and has_array(link):
+        _check_file(link.channel, server, surface)
     path_loss = link.path_loss
     if path_loss and path_loss.surface and not surface.is_default("gain"):
         raise SettingError(
@@ -70,7 +77,24 @@ def check_settings(link: RadioLink) -> None:
         if not isinstance(server.combiner, MaxMin):
             raise SettingError("scheduling", f'= "{kind}" chooses for the combiner "max-min", and no other.')
         if not is_flat(link.channel, link.subcarriers):
-            raise SettingError("scheduling", f'= "{kind}" needs link.channel.spectrum = "flat".')
+            raise SettingError(
+                "scheduling",
+                f'= "{kind}" needs a built-in channel, or a subclass of one, with spectrum = "flat".',
+            )
+
+
+def _check_file(channel: Measured, server: Array, surface: Surface) -> None:
+    if isinstance(server.combiner, Blind):
+        raise SettingError(
+            "server.combiner", '= "blind" needs gains of zero mean and equal power, not a file\'s.'
+        )
+    paths = server.antennas + surface.elements
+    if channel.snapshots < _SNAPSHOTS_A_PATH * paths:
+        raise SettingError(
+            "channel.path",
+            f"holds {channel.snapshots:,} snapshots, of which each of the {paths:,} antennas and elements "
+            f"draws one. With fewer than {_SNAPSHOTS_A_PATH * paths:,}, many would meet the same gains.",
+        )
 
 
 def check_size(link: RadioLink, devices: int) -> None:
@@ -129,11 +153,11 @@ def hearing_of(link: RadioLink, finder: PortFinder, seed: int) -> Hearing:
     return Hearing(finder.observer, address, additions.server.fixed_places, surface, direct, reflected)
 
 
-def usable_weights(needs: Float[np.ndarray, " device"] | None, devices: int) -> Float[np.ndarray, " device"]:
+def usable_weights(sizes: Float[np.ndarray, " device"] | None, devices: int) -> Float[np.ndarray, " device"]:
     """Return w, which sums to one. All count alike where the updates are zero or have diverged."""
-    if needs is None or not 0 < needs.max() < math.inf:
+    if sizes is None or not 0 < sizes.max() < math.inf:
         return np.full(devices, 1 / devices)
-    weights = np.maximum(needs / needs.max(), _LIGHTEST)
+    weights = np.maximum(sizes / sizes.max(), _LIGHTEST)
     return weights / weights.sum()
 
 
@@ -143,18 +167,19 @@ def beam_metrics(
     direct_gains: Float[np.ndarray, " device"],
     weights: Float[np.ndarray, " device"],
 ) -> dict[str, float]:
-    """Return J, and its gain over one antenna without fading. Both are means of dB, since J has no mean."""
-    step = link.subcarriers if _distinct_subcarriers(link) == 1 else 1
-    with np.errstate(divide="ignore"):
-        inverses = 1 / on_host(found.power)[:, ::step].astype(float)
+    """Return J over what is sent, and its gain over one antenna without fading. Both are means of dB."""
+    width = _distinct_subcarriers(link)
+    # On a flat channel, a symbol's first subcarrier stands for all.
+    power = on_host(found.power)[:, :: link.subcarriers // width]
+    inverses = np.divide(1, power, out=np.zeros(power.shape), where=power >= power_floor(link.threshold))
+    first_slots = np.arange(0, power.shape[1], width)
+    by_symbol = np.add.reduceat(inverses, first_slots, axis=1) / np.diff(first_slots, append=power.shape[1])
     path_gains = direct_gains if found.path_gains is None else found.path_gains
-    starts = np.arange(0, inverses.shape[1], link.subcarriers // step)
-    means = np.add.reduceat(inverses, starts, axis=1) / np.diff(starts, append=inverses.shape[1])
-    cost_db = float(np.mean(10 * np.log10((means * (weights**2 / path_gains)[:, None]).max(0))))
-    return {
-        "beam_cost_db": cost_db,
-        "beam_gain_db": 10 * math.log10((weights**2 / direct_gains).max()) - cost_db,
-    }
+    costs = (by_symbol * (weights**2 / path_gains)[:, None]).max(0)
+    if not costs.any():
+        return {}
+    cost_db = float(np.mean(10 * np.log10(costs[costs > 0])))
+    return {"beam_cost_db": cost_db, "beam_gain_db": to_decibels((weights**2 / direct_gains).max()) - cost_db}
 
 
 def _distinct_subcarriers(link: RadioLink) -> int:

@@ -9,7 +9,9 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from airfed.beamforming.finder import ArrayFinder, first_paths
+from airfed.beamforming.combiners import Blind
+from airfed.beamforming.finder import finder_for_array
+from airfed.beamforming.paths import Beams
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
 from airfed.kernels.backend import Backend
@@ -17,6 +19,7 @@ from airfed.kernels.choice import HOST
 from airfed.links import arrays
 from airfed.links.additions import additions_of
 from airfed.links.base import Round
+from airfed.links.beam_scheduling import Prospect
 from airfed.links.ledger import Ledger
 from airfed.links.radio import (
     InTurns,
@@ -29,7 +32,7 @@ from airfed.links.radio import (
     timeline_of,
 )
 from airfed.links.readings import Scalar
-from airfed.links.scheduling import Counted, Everyone, Prospect
+from airfed.links.scheduling import Counted, Everyone
 from airfed.links.sparsifiers import SPARSIFIERS
 from airfed.links.step_streams import for_step
 from airfed.radio.channels import CHANNELS
@@ -48,7 +51,7 @@ class BeamRound(Round):
     """A round that reports the metrics of a beam even for a single antenna, to compare arrays with."""
 
 
-def wants_needs(link: RadioLink, round_: Round) -> bool:
+def has_beam_metrics(link: RadioLink, round_: Round) -> bool:
     return arrays.has_array(link) or isinstance(round_, BeamRound)
 
 
@@ -58,16 +61,20 @@ def find_ports(
     slots: int,
     peak: Scalar,
     backend: Backend = HOST,
-    needs: Float[np.ndarray, " device"] | None = None,
+    sizes: Float[np.ndarray, " device"] | None = None,
 ) -> Selection:
     """Select the ports for one transmission, and note in the ledger what the next one builds on.
 
-    `needs` are the amplitudes with which the devices should arrive, up to a factor. A beam goes by them.
+    `sizes` are the amplitudes with which the devices should arrive, up to a factor. A beam goes by them.
     """
     ledger = round_.ledger or Ledger()
     airtime = airtime_of(link, slots, len(round_.devices))
-    weights = arrays.usable_weights(needs, len(round_.devices))
-    finder = finder_of(link, round_, start_of(link, round_, airtime), peak, backend, weights)
+    # A scheme of the user's may send some of the chosen devices at a time.
+    aim = ledger.aim if ledger.aim and ledger.aim.chosen.sum() == len(round_.devices) else None
+    weights = arrays.usable_weights(aim.weights[aim.chosen] if aim else sizes, len(round_.devices))
+    finder = finder_of(
+        link, round_, start_of(link, round_, airtime), peak, backend, weights, aim.beam if aim else None
+    )
     ledger.now = finder.observer.timeline.start + airtime
     if round_time := additions_of(link).round_time:
         require_room(link, ledger.now - round_.index * round_time)
@@ -75,7 +82,7 @@ def find_ports(
         ledger.write("clock", {"now": np.array(ledger.now)})
 
     found = finder.select(slots, round_.threads)
-    if wants_needs(link, round_) and found.noise_gain is None:
+    if has_beam_metrics(link, round_) and not isinstance(additions_of(link).server.combiner, Blind):
         ledger.metrics |= arrays.beam_metrics(link, found, _direct_gains(link, round_), weights)
     first_memory = first_memory_of(link.port_rule, link.channel.ports)
     if first_memory is not None and found.memory is not None:
@@ -94,13 +101,14 @@ def finder_of(
     peak: Scalar,
     backend: Backend = HOST,
     weights: Float[np.ndarray, " device"] | None = None,
+    beam: Beams | None = None,
 ) -> PortFinder:
     if not arrays.has_array(link):
         return _for_one_antenna(link, round_, start, peak, backend)
     finder = _for_one_antenna(link, round_, start, peak, HOST)
     hearing = arrays.hearing_of(link, finder, round_.streams.seed)
     weights = arrays.usable_weights(weights, len(round_.devices))
-    return ArrayFinder.around(finder, additions_of(link).server, hearing, weights)
+    return finder_for_array(finder, additions_of(link).server, hearing, weights, beam)
 
 
 def _for_one_antenna(
@@ -178,7 +186,7 @@ def gains_at_start(link: RadioLink, round_: Round, slots: int) -> Float[np.ndarr
     finder = _at_start(link, round_, slots)
     if arrays.has_array(link):
         hearing = arrays.hearing_of(link, finder, round_.streams.seed)
-        return first_paths(hearing).mean_gains() if fading_lasts(link) else hearing.mean_gains
+        return hearing.first_paths().mean_gains() if fading_lasts(link) else hearing.mean_gains
     gains = _direct_gains(link, round_)
     if not fading_lasts(link):
         return gains
@@ -189,7 +197,7 @@ def prospect_at_start(link: RadioLink, round_: Round, slots: int) -> Prospect:
     """Movable antennas count as a fixed array here, which they can only better."""
     hearing = arrays.hearing_of(link, _at_start(link, round_, slots), round_.streams.seed)
     return Prospect(
-        first_paths(hearing), hearing.surface.bits, link.noise_power * symbol_width(link) / link.max_power
+        hearing.first_paths(), hearing.surface.bits, link.noise_power * symbol_width(link) / link.max_power
     )
 
 

@@ -12,6 +12,8 @@ from jaxtyping import Int, Shaped
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.links.beam_scheduling import Aim
+
 _MARK = "kept by airfed"
 """A key (mark, part, name) in a run's memory is the ledger's, and the link never sees it."""
 
@@ -25,6 +27,8 @@ class Ledger:
     """When the round's latest transmission ended [s]."""
     is_narrowed: bool = False
     """Whether scheduling or sparsification has been applied."""
+    aim: Aim | None = None
+    """That of a scheduler which chose by the beam."""
 
     @classmethod
     def within(cls, memory: Mapping[Any, Any]) -> Self:

@@ -14,6 +14,7 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.devices import upload
 from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Link, Round
+from airfed.links.beam_scheduling import ByBeam
 from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.finding import gains_at_start, prospect_at_start
 from airfed.links.ledger import Ledger, table_by_id
@@ -73,10 +74,16 @@ def _schedule(
         streams=Streams(seed).at("scheduling", round_.index),
         _updates=updates,
         _find_gains=find_gains,
-        _find_prospect=lambda: prospect_at_start(radio, round_, updates.shape[1]),
-        _metrics=ledger.metrics,
     )
-    chosen = schedule_checked(additions_of(link).scheduling, contenders)
+    scheduler = additions_of(link).scheduling
+    if isinstance(scheduler, ByBeam):
+        ledger.aim = scheduler.aim(
+            prospect_at_start(radio, round_, updates.shape[1]), contenders.weights.astype(float)
+        )
+        ledger.metrics |= ledger.aim.metrics
+        chosen = ledger.aim.chosen
+    else:
+        chosen = schedule_checked(scheduler, contenders)
     if chosen.any():
         ledger.write_rows("last chosen", devices[chosen], _NEVER, round_.index)
     ledger.metrics["scheduled"] = devices[chosen].tolist()

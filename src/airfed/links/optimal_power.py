@@ -27,7 +27,8 @@ class OptimalPower(Rival):
     threshold: Threshold = 1e-9
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        ports = steps.select_ports(self, updates, round_, weights)
+        # Its level does not follow the weights, so neither may a beam.
+        ports = steps.select_ports(self, updates, round_)
         reach = power_control.reach_of(ports)
         # Only the real part of the noise meets a real update.
         level = power_control.denoising_factor(reach, self.noise_power / 2)

@@ -13,7 +13,8 @@ from airfed.core.units import Frequency, Power, PowerOrZero, typed
 from airfed.links import arrays
 from airfed.links.additions import Additions, additions_of
 from airfed.links.base import Plan
-from airfed.links.scheduling import Best, ByBeam, Counted, Within
+from airfed.links.beam_scheduling import ByBeam
+from airfed.links.scheduling import Best, Counted, Within
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
 from airfed.radio.channels import CHANNELS, Channel, follows_time
@@ -90,7 +91,7 @@ class RadioLink(Additions):
             )
         if isinstance(additions.sparsify, TopK) and not isinstance(self, InTurns):
             raise SettingError("sparsify", f'= "top-k" {OWN_MASKS_DO_NOT_ADD_UP}')
-        if isinstance(additions.scheduling, Within) and not (self.path_loss and not self.path_loss.gains):
+        if isinstance(additions.scheduling, Within) and (not self.path_loss or self.path_loss.gains):
             raise SettingError("scheduling", '= "within" needs link.path_loss.distances, positions or areas.')
         arrays.check_settings(self)
         return self
@@ -161,17 +162,13 @@ class NoInversion(Rival):
     @model_validator(mode="after")
     def _check_one_antenna(self) -> Self:
         additions = additions_of(self)
-        if arrays.has_array(self) or isinstance(additions.scheduling, ByBeam):
-            key = (
-                "surface"
-                if additions.surface.elements
-                else "server"
-                if arrays.has_array(self)
-                else "scheduling"
-            )
-            raise SettingError(
-                key, f'sets a beam for signals that add up in phase. Those of "{self.kind}" do not.'
-            )
+        reason = f'sets a beam for signals that add up in phase. Those of "{self.kind}" do not.'
+        if additions.surface.elements:
+            raise SettingError("surface", reason)
+        if arrays.has_array(self):
+            raise SettingError("server", reason)
+        if isinstance(additions.scheduling, ByBeam):
+            raise SettingError("scheduling", reason)
         return self
 
 

@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from airfed.beamforming.paths import Paths
-from airfed.beamforming.selection import least_gap, most_within
 from airfed.core import units
 from airfed.core.component import Component, Count
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
+from airfed.links.beam_scheduling import ErrorLimit, LeastGap
 from airfed.plugins.building import WithMethod
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-class Prospect(NamedTuple):
-    """What the server knows of a flat channel as the round begins."""
-
-    paths: Paths
-    bits: int | None
-    noise: float
-    """N0 over the power that a device has for one parameter."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +39,6 @@ class Contenders:
     """The scheduler's own randomness in this round."""
     _updates: Tensor = field(repr=False)
     _find_gains: Callable[[], np.ndarray] = field(repr=False)
-    _find_prospect: Callable[[], Prospect] = field(repr=False)
-    _metrics: dict[str, Any] = field(repr=False)
 
     @functools.cached_property
     def norms(self) -> Float[np.ndarray, " device"]:
@@ -142,40 +129,6 @@ class Within(Component):
 
     def choose(self, contenders: Contenders) -> np.ndarray:
         return np.asarray(contenders.distances) <= self.distance
-
-
-class ByBeam(Component):
-    """The choice goes by what a max-min beam can do for the devices as the round begins."""
-
-    kind: str
-
-
-class LeastGap(ByBeam):
-    """Those send with whom the data left out and the noise together cost least; arXiv 2011.10282."""
-
-    kind: Literal["least-gap"] = "least-gap"
-
-    def choose(self, contenders: Contenders) -> np.ndarray:
-        paths, bits, noise = contenders._find_prospect()
-        weights = contenders.weights.astype(float)
-        if np.isinf(paths.least_costs(weights)).all():
-            return np.zeros(len(weights), bool)
-        pick = least_gap(paths, weights, noise, bits)
-        contenders._metrics["selection_gap"] = pick.objective
-        return pick.chosen
-
-
-class ErrorLimit(ByBeam):
-    """As many send as can be heard with noise below a limit; arXiv 1812.11750."""
-
-    kind: Literal["error-limit"] = "error-limit"
-    limit: units.Decibels
-    """On the noise over each device's signal after the combiner, if it spreads P evenly."""
-
-    def choose(self, contenders: Contenders) -> np.ndarray:
-        paths, bits, noise = contenders._find_prospect()
-        limit = self.limit / noise if noise else sys.float_info.max
-        return most_within(paths, np.ones(len(contenders.devices)), limit, bits).chosen
 
 
 SCHEDULERS = Kinds(

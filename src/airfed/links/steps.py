@@ -22,7 +22,7 @@ from airfed.links import accounts
 from airfed.links.additions import additions_of, require_carried
 from airfed.links.arrays import has_array
 from airfed.links.base import Delivery, Round
-from airfed.links.finding import find_ports, wants_needs
+from airfed.links.finding import find_ports, has_beam_metrics
 from airfed.links.radio import (
     BUDGET_SLACK,
     OVER_BUDGET,
@@ -108,14 +108,14 @@ def select_ports(
     """Draw the channel, and let the link's rule pick a port for each device and symbol.
 
     A server with an array or a surface aims at all devices alike, which suits `peak_scaling`. With `weights`
-    it favours those whose weighted values are larger, which suits any scaling that follows the true values.
+    it favours those whose weighted values are larger, which suits `tight_scaling` and `average_scaling`.
     """
     low, high = values.aminmax()
     size = values.shape[1]
-    needs = None
-    if weights is not None and wants_needs(link, round_):
-        needs = on_host(weights.double().abs() * values.norm(dim=1))
-    ports = select_for_slots(link, round_, analog_uses(link, size), high.maximum(-low), needs)
+    sizes = None
+    if weights is not None and has_beam_metrics(link, round_):
+        sizes = on_host(weights.double().abs() * values.norm(dim=1))
+    ports = select_for_slots(link, round_, analog_uses(link, size), high.maximum(-low), sizes)
     if packed(link) == 1:
         return ports
 
@@ -128,12 +128,12 @@ def select_ports(
 
 
 def select_for_slots(
-    link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""], needs: np.ndarray | None = None
+    link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""], sizes: np.ndarray | None = None
 ) -> Ports:
     """As `select_ports`, for so many subcarrier-symbols."""
     require_carried(link, round_)
     peak = peak.detach().double()
-    found = find_ports(link, round_, slots, peak, backend_for(peak.device), needs)
+    found = find_ports(link, round_, slots, peak, backend_for(peak.device), sizes)
     gains = np.ones(len(round_.devices)) if found.path_gains is None else found.path_gains
     place = functools.partial(upload, device=peak.device)
     return Ports(

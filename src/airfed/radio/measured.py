@@ -70,6 +70,10 @@ class Measured(Component):
     def ports(self) -> int:
         return self.use_ports or self._recording.gains.shape[2]
 
+    @property
+    def snapshots(self) -> int:
+        return len(self._recording.gains)
+
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
         del identity["path"]

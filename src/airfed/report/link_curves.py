@@ -13,6 +13,7 @@ from airfed.report.legends import Legend
 from airfed.report.setting_axis import SettingAxis
 
 _PANELS = {"aggregation_error": "Aggregation error (relative MSE)", "outage": "Outage"}
+_BEAM_PANEL = {"beam_gain_db": "Gain of the beam (dB)"}
 
 
 def plot(statistics: pd.DataFrame, x: str | None) -> Figure:
@@ -22,25 +23,26 @@ def plot(statistics: pd.DataFrame, x: str | None) -> Figure:
     x = x or max(keys, key=lambda key: _suitability(key, statistics[key].tolist()))
     if x not in keys:
         raise InputError(f'"{x}" is not swept. {suggest(x, keys)}')
+    panels = _PANELS | _BEAM_PANEL if "beam_gain_db" in statistics else _PANELS
     axis = SettingAxis(x, statistics[x].tolist())
     places = np.array([axis.place(value) for value in statistics[x]])
     points = statistics[keys].drop(columns=x).to_dict("index").values()
     names = np.array([joined(traits) for traits in point_traits(list(points))])
-    means = statistics[list(_PANELS)].groupby([names, places], sort=False).mean()
+    means = statistics[list(panels)].groupby([names, places], sort=False).mean()
 
     # A case keeps its colour although those before it may have no radio.
     numbers = {name: number for number, name in enumerate(statistics.attrs.get("cases", ()))}
     looks: dict[str, dict[str, Any]] = {}
     for index, name in enumerate(dict.fromkeys(map(str, names))):
         looks[name] = style.line(numbers.get(name, index)) | ({} if axis.is_numeric else {"linestyle": ""})
-    legend = Legend(looks if len(looks) > 1 else {}, len(_PANELS))
+    legend = Legend(looks if len(looks) > 1 else {}, len(panels))
     height = 2.5 if axis.is_numeric else 3.2
-    with style.panels(len(_PANELS), height=height, legend_height=legend.height) as (figure, axes):
-        for ax, (metric, title) in zip(axes, _PANELS.items(), strict=True):
+    with style.panels(len(panels), height=height, legend_height=legend.height) as (figure, axes):
+        for ax, (metric, title) in zip(axes, panels.items(), strict=True):
             for name, look in looks.items():
                 values = means[metric][name].sort_index()
                 ax.plot(values.index, values.to_numpy(), **look)
-            if means[metric].max() > 20 * means[metric][means[metric] > 0].min():
+            if metric in _PANELS and means[metric].max() > 20 * means[metric][means[metric] > 0].min():
                 ax.set_yscale("log", nonpositive="mask")
             ax.set(xlabel=style.literal(axis.title), ylabel=title)
             axis.mark(ax)

@@ -36,7 +36,6 @@ def write(
     html.write_latex(folder, "verdict", latex.of_comparison(comparison))
     pictures, troubles = _pictures(folder, series, goal.metric)
     swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
-    placed = [(one.label, run) for one in series if array_map.has_map(run := one.runs[0])][:MAX_MAPS]
     return html.write_page(
         folder / "report.html",
         "report.html",
@@ -52,7 +51,7 @@ def write(
         pictures=pictures,
         troubles=troubles,
         swarms=[_swarm(folder, number, *swarm) for number, swarm in enumerate(swarms, 1)],
-        maps=[_map(folder, number, *one) for number, one in enumerate(placed, 1)],
+        maps=_maps(folder, series),
         notes=notes(series),
         failures=[(one.label, run) for one in series for run in one.runs if run.error],
         own_settings=tables.own_settings(_settings_by_case(series)),
@@ -120,9 +119,18 @@ def _paint(
     return html.embed(figure, folder, settings.name, caption), troubles
 
 
-def _map(folder: Path, number: int, label: str, run: Run) -> html.Picture:
-    caption = f"{label}, at seed {run.settings['seed']}"
-    return html.embed(array_map.plot(run), folder, f"map-{number}", caption)
+def _maps(folder: Path, series: Sequence[Series]) -> list[html.Picture]:
+    """Each series' first seed stands for it."""
+    labels = collections.defaultdict(list)
+    for one in series:
+        if cell := array_map.Cell.of(one.runs[0]):
+            labels[cell].append(one.label)
+    return [
+        html.embed(
+            array_map.plot(cell), folder, f"map-{number}", f"At seed {cell.seed}: {'; '.join(labels[cell])}"
+        )
+        for number, cell in enumerate(list(labels)[:MAX_MAPS], 1)
+    ]
 
 
 def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:

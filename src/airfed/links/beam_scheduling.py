@@ -1,0 +1,63 @@
+"""Schedulers that go by what a max-min beam can do for the devices as the round begins."""
+
+import sys
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from airfed.beamforming.paths import Beams, Paths
+from airfed.beamforming.selection import least_gap, most_within
+from airfed.core import units
+from airfed.core.component import Component
+
+
+class Prospect(NamedTuple):
+    """What the server knows of a flat channel."""
+
+    paths: Paths
+    bits: int | None
+    noise: float
+    """N0 over the power that a device has for one parameter."""
+
+
+class Aim(NamedTuple):
+    """A choice of devices, and how it was made. The link keeps to it, or the choice's promise would break."""
+
+    chosen: Bool[np.ndarray, " device"]
+    weights: Float[np.ndarray, " device"]
+    beam: Beams | None
+    metrics: dict[str, float]
+
+
+class ByBeam(Component):
+    kind: str
+
+    def aim(self, prospect: Prospect, shares: Float[np.ndarray, " device"]) -> Aim:
+        raise NotImplementedError
+
+
+class LeastGap(ByBeam):
+    """Those send with whom the data left out and the noise together cost least; arXiv 2011.10282."""
+
+    kind: Literal["least-gap"] = "least-gap"
+
+    def aim(self, prospect: Prospect, shares: np.ndarray) -> Aim:
+        if np.isinf(prospect.paths.least_costs(shares)).all():
+            return Aim(np.zeros(len(shares), bool), shares, None, {})
+        pick = least_gap(prospect.paths, shares, prospect.noise, prospect.bits)
+        return Aim(pick.chosen, shares, pick.beam, {"selection_gap": pick.objective})
+
+
+class ErrorLimit(ByBeam):
+    """As many send as can be heard with noise below a limit; arXiv 1812.11750."""
+
+    kind: Literal["error-limit"] = "error-limit"
+    limit: units.Decibels
+    """On the noise over each device's signal after the combiner, if it spreads P evenly."""
+
+    def aim(self, prospect: Prospect, shares: np.ndarray) -> Aim:
+        limit = self.limit / prospect.noise if prospect.noise else sys.float_info.max
+        weights = np.ones(len(shares))
+        pick = most_within(prospect.paths, weights, limit, prospect.bits)
+        return Aim(pick.chosen, weights, pick.beam, {})
