@@ -86,25 +86,31 @@ def beside_sca():
     generator = np.random.default_rng(0)
     weights = np.full(40, 1 / 40)
     for name, losses in {"Rayleigh": np.ones(40), "two clusters": np.repeat([1e-6, 1e-7], 20)}.items():
-        draws = []
-        for _ in range(DRAWS):
-            case = rayleigh(generator, 40, 5) * losses[:, None], weights
-            solvers = {
-                "airfed": partial(ours, *case),
-                "plain SCA": partial(sca, *case, plain_step),
-                "SCA with gradients": partial(sca, *case, tuned_step),
-                "the same, restarted": partial(restarted, *case, ours(*case)),
-            }
-            draws.append(in_turns({solver: partial(timed, work) for solver, work in solvers.items()}))
-        our_seconds, our_costs = np.array([draw["airfed"] for draw in draws]).T
-        for solver in solvers:
-            seconds, costs = np.array([draw[solver] for draw in draws]).T
-            ratios = np.percentile(costs / our_costs, [0, 50, 100])
+        cases = [(rayleigh(generator, 40, 5) * losses[:, None], weights) for _ in range(DRAWS)]
+        solvers = {
+            "airfed": ours,
+            "plain SCA": partial(sca, convex_step=plain_step),
+            "SCA with gradients": partial(sca, convex_step=tuned_step),
+        }
+        contestants = {solver: partial(on_all, work, cases) for solver, work in solvers.items()}
+        contestants["the same, restarted"] = partial(
+            on_all, restarted, [(*case, ours(*case)) for case in cases]
+        )
+        figures = in_turns(contestants, 5)
+        for solver, own in figures.items():
+            ratios = own / figures["airfed"]
             print(
-                f"  {name}, {solver}: {seconds.mean() * 1e3:.2f} ms, of which we take "
-                f"{our_seconds.sum() / seconds.sum():.3f}. J over ours:",
-                "least {:.4f}, median {:.2f}, most {:.2f}".format(*ratios),
+                f"  {name}, {solver}: {own[0] * 1e3:.2f} ms, of which we take {1 / ratios[0]:.3f}.",
+                "J over ours: least {:.4f}, median {:.2f}, most {:.2f}".format(
+                    *np.percentile(ratios[1:], [0, 50, 100])
+                ),
             )
+
+
+def on_all(solver, cases):
+    """Return the mean seconds, and then each J."""
+    seconds, costs = timed(lambda: [solver(*case) for case in cases])
+    return [seconds / len(cases), *costs]
 
 
 def seconds_a_round(steps):
@@ -139,16 +145,17 @@ def at_size(devices, antennas, elements):
 
 
 def report():
-    print("40 devices on 5 antennas, beside SCA")
-    beside_sca()
-    print("MNIST round, 4 antennas beside one")
-    rounds()
+    # First, since a process inherits the peak memory of the one that starts it.
     print("Devices, antennas and elements")
     for size in SIZES:
         figures = (
             "solve {:.3g} s, select {:.3g} s, {:.0f} MB more; bound {:.3g} s, {:.0f} MB more; J/bound {:.2f}"
         )
         print(f"  {size}: {figures.format(*alone(at_size, *size))}", flush=True)
+    print("40 devices on 5 antennas, beside SCA")
+    beside_sca()
+    print("MNIST round, 4 antennas beside one")
+    rounds()
 
 
 if __name__ == "__main__":

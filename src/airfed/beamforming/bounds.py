@@ -31,7 +31,8 @@ def least_cost(paths: Paths, weights: Float[np.ndarray, " device"]) -> float:
         return 0.0
     dual = _Dual(paths.of_devices(counted).levelled(), weights[counted])
     point = dual.first_point()
-    weight = dual.rank
+    # The optimum is at most the number of devices, in these units.
+    weight = dual.rank / dual.devices
     for _ in range(_MOST_NEWTON_STEPS):
         try:
             step, decrement = dual.newton_step(point, weight)
@@ -62,7 +63,9 @@ class _Dual:
         self.prices = np.pad((weights / norms) ** 2 / self.unit, (0, self.elements))
 
         columns = np.pad(from_surface, ((0, self.elements), (0, 0)))
-        self.vectors = np.hstack([gains.T / norms, columns, np.eye(size)[:, self.antennas :]])
+        self.vectors = np.asfortranarray(
+            np.hstack([gains.T / norms, columns, np.eye(size)[:, self.antennas :]])
+        )
         self.signs = np.repeat([-1.0, 1.0], [self.devices + self.elements, self.elements])
         self.owners = np.r_[np.arange(self.devices + self.elements), self.devices + np.arange(self.elements)]
         self.fixed = np.diag(np.arange(size) < self.antennas).astype(complex)
@@ -80,7 +83,7 @@ class _Dual:
         from scipy import linalg
 
         whitened = linalg.solve_triangular(self._factor(point), self.vectors, lower=True)
-        gram = whitened.conj().T @ whitened
+        gram = linalg.blas.zgemm(1, whitened, whitened, trans_a=2)
         inverses = np.pad(1 / point[: self.devices], (0, self.elements))
         slope = weight * self.prices + self._by_unknown(self.signs * gram.diagonal().real) + inverses
         by_vector = np.abs(gram) ** 2 * np.outer(self.signs, self.signs)
@@ -107,8 +110,11 @@ class _Dual:
 
     def _factor(self, point: np.ndarray) -> np.ndarray:
         """Cholesky's factor exists only if S is positive definite."""
+        from scipy import linalg
+
         scaled = self.vectors * (self.signs * point[self.owners])
-        return np.linalg.cholesky(self.fixed + scaled @ self.vectors.conj().T)
+        # All products are SciPy's. Mixed with NumPy's, two pools of threads would wait for each other.
+        return linalg.cholesky(self.fixed + linalg.blas.zgemm(1, scaled, self.vectors, trans_b=2), lower=True)
 
     def _by_unknown(self, by_vector: np.ndarray) -> np.ndarray:
         """Each y has two vectors."""

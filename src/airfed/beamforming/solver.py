@@ -12,6 +12,8 @@ _MOST_DRAWS = 6
 _GAINS_IN_ALL_DRAWS = 200_000
 """A large case gets fewer draws of starts."""
 _STEPS_AN_ANTENNA = 8
+_MOST_GAINS_TO_FINISH = 30_000
+"""Beyond, the exact finish takes far longer than the descent."""
 _MOST_FINISHES = 40
 _SETTLED = 1e-5
 
@@ -31,8 +33,12 @@ def best_beam(
         course = FULL._replace(length=min(FULL.length, _STEPS_AN_ANTENNA * paths.direct.shape[3]))
     found = search(paths, weights.repeat(draws, 0), course, bits=bits, start=start, draws=draws)
     beam = found.cases([int(paths.costs(found, weights).max(1).argmin())])
-    if paths.elements and not bits:
+    is_large = paths.direct.size > _MOST_GAINS_TO_FINISH
+    needs_refining = not bits if paths.elements else is_large
+    if needs_refining:
         beam = refine(paths, weights, REFINING, beam)
+    if is_large:
+        return beam
     gains_over_weights = np.ascontiguousarray(paths.through(beam.phases).direct[0, 0] / weights.T)
     return beam._replace(combiners=_finished(gains_over_weights, beam.combiners[0, 0])[None, None])
 
