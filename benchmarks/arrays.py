@@ -5,10 +5,15 @@ import time
 from functools import partial
 
 import numpy as np
+import torch
 from job import Job, alone, in_turns, main, peak_megabytes
 from scipy import optimize
 
 from airfed import beamforming
+from airfed.beamforming.descent import FULL, quick_course, search
+from airfed.beamforming.paths import Paths
+from airfed.core.streams import Streams
+from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
 
 DRAWS = 20
@@ -113,6 +118,18 @@ def on_all(solver, cases):
     return [seconds / len(cases), *costs]
 
 
+def as_in_a_link():
+    """Print how far the shorter searches of a link end above `solve`."""
+    generator = np.random.default_rng(0)
+    for devices, antennas in ((20, 4), (40, 16)):
+        direct, weights = rayleigh(generator, 100, 1, devices, antennas), np.ones((1, devices))
+        paths = Paths.without_surface(direct)
+        best = [ours(case[0], weights[0]) for case in direct]
+        for name, course in {"a beam a round": FULL, "a beam a symbol": quick_course(paths)}.items():
+            excess = 10 * np.log10(paths.costs(search(paths, weights, course), weights).max(1) / best)
+            print(f"  {devices} devices, {antennas} antennas, {name}: {excess.mean():.2f} dB in the mean")
+
+
 def seconds_a_round(steps):
     next(steps)  # Untimed: it loads the kernels and refills the caches.
     return statistics.median(next(steps).seconds for _ in range(ROUNDS_IN_A_TURN))
@@ -144,6 +161,20 @@ def at_size(devices, antennas, elements):
     return seconds, selecting, megabytes, bounding, peak_megabytes() - before, beam.objective / bound
 
 
+def link_at_size(devices, antennas, elements):
+    """Return the seconds and the memory of one flat round of a small model."""
+    settings = {"server": {"antennas": antennas}, "surface": {"elements": elements}, "coherence": "round"}
+    link = LINKS.make({"kind": "over-the-air", "max_power": "0 dBm", "channel": FLAT} | settings)
+
+    def send(count):
+        link.aggregate(torch.ones(count, 64), torch.ones(count), Round(0, Streams(0), np.arange(count)))
+
+    send(1)  # It loads the kernels.
+    before = peak_megabytes()
+    seconds, _ = timed(partial(send, devices))
+    return seconds, peak_megabytes() - before
+
+
 def report():
     # First, since a process inherits the peak memory of the one that starts it.
     print("Devices, antennas and elements")
@@ -152,8 +183,11 @@ def report():
             "solve {:.3g} s, select {:.3g} s, {:.0f} MB more; bound {:.3g} s, {:.0f} MB more; J/bound {:.2f}"
         )
         print(f"  {size}: {figures.format(*alone(at_size, *size))}", flush=True)
+    print("  A link at the last size: {:.3g} s, {:.0f} MB more".format(*alone(link_at_size, *SIZES[-1])))
     print("40 devices on 5 antennas, beside SCA")
     beside_sca()
+    print("J of a link's search above that of solve")
+    as_in_a_link()
     print("MNIST round, 4 antennas beside one")
     rounds()
 

@@ -342,6 +342,18 @@ def test_waves_and_lines_of_sight_are_correlated_along_the_array_by_j0(channel):
     assert correlations == pytest.approx(special.j0(np.pi * np.arange(4)), abs=SIGMAS / math.sqrt(1_000))
 
 
+def test_the_waves_from_a_surface_have_unit_power_and_that_correlation_at_both_ends():
+    link = radio_link("over-the-air", channel=WAVES, server={"antennas": 2}, surface={"elements": 2})
+
+    gains = np.array([finder_of(link, 1, seed).hearing.from_surface(range(1))[0] for seed in range(600)])
+
+    # Normal, as above.
+    ends = special.j0([0, np.pi])
+    assert (gains * gains[:, :1, :1].conj()).mean(0) == pytest.approx(
+        np.outer(ends, ends), abs=SIGMAS / 600**0.5
+    )
+
+
 def test_two_antennas_move_to_where_two_single_waves_agree():
     server = Array(antennas=2, aperture=3)
     gains = np.exp(2j * np.pi * np.outer([0.9, 0.9 - 1 / 1.7], server.stops))
