@@ -471,6 +471,10 @@ def test_a_dead_device_is_truncated_and_equal_channels_add_up():
     [faint] = in_rounds(radio_link("tight-scaling", channel=SecondIsDead(1e-5), **quiet), updates, weights)
     [alike] = in_rounds(radio_link("over-the-air", channel=AllEqual, **quiet), updates, weights)
 
+    quiet["server"] = FOUR | {"combiner": lambda gains, weights: (gains / abs(gains)).sum(0)}
+    [own] = in_rounds(radio_link("tight-scaling", channel=SecondIsDead, **quiet), updates, weights)
+
+    assert own.update.equal(dead.update)
     assert dead.update.numpy() == pytest.approx((weights[::2] @ updates[::2].double()).numpy(), abs=1e-7)
     assert dead.metrics["truncated_share"] == pytest.approx(1 / 3)
     assert faint.metrics == dead.metrics and math.isfinite(dead.metrics["beam_gain_db"])

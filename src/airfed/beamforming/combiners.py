@@ -52,9 +52,13 @@ def combine_checked(
 ) -> Complex[np.ndarray, "case subcarrier antenna"]:
     """Ask the user's combiner for each case and subcarrier, and scale its answers to unit norm."""
     *batch, _, antennas = gains.shape
-    combiners = np.empty((*batch, antennas), complex)
+    combiners = np.ones((*batch, antennas), complex)
     for index in np.ndindex(*batch):
-        given = on_host(combiner.combine(gains[index].copy(), weights.copy()))
+        # A device that no beam can lift to the threshold has zeros, by which a combiner may divide.
+        heard = gains[index].any(1)
+        if not heard.any():
+            continue
+        given = on_host(combiner.combine(gains[index][heard], weights[heard]))
         if given.shape != (antennas,) or given.dtype.kind not in "iufc":
             raise ValueError(
                 f"A combiner must return a number for each of the {antennas} antennas. It returned "

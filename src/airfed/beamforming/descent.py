@@ -55,7 +55,8 @@ def search(
 ) -> Beams:
     """Return the beam with the least cost of the neediest device, of those that the starts lead to.
 
-    The result is no worse than `start`. There is one draw of starts for all cases, or else one for each.
+    On one subcarrier, the result is no worse than `start`. There is one draw of starts for all cases, or
+    else one for each.
     """
     if paths.direct.shape[1] == 1:
         return _from_starts(paths, weights, course, bits, start, draws)
