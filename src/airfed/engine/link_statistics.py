@@ -112,7 +112,7 @@ class Probe:
             self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
             if type(radio) not in _SYMBOL_BY_SYMBOL or additions.senders == "expected":
                 self._notes.append(_SHORT_ROUNDS.format(self._block))
-        if not self._in_short_runs:
+        else:
             self._notes += notes_on_effort(radio, devices, self._block * radio.subcarriers)
         needed = link_bytes(radio, devices, self._block * self._width)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
@@ -121,7 +121,7 @@ class Probe:
             self._notes.append(PEAK_IS_ONE)
         self._link: Any = point.experiment.link
         changes: dict[str, Any] = {"round_time": None} if additions.round_time else {}
-        if radio.coherence != "symbol" and not self._in_short_runs:
+        if radio.coherence == "round" and not self._in_short_runs:
             self._notes.append(_NO_ROUNDS)
             changes["coherence"] = "symbol"
         if radio.path_loss and radio.path_loss.areas:

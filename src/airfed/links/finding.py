@@ -128,8 +128,15 @@ def _for_one_antenna(
     key = for_step(round_.streams, "fading").key()
     band = link.subcarriers, link.subcarrier_spacing
     timeline = replace(timeline_of(link), start=start)
+    observer = Observer(
+        link.channel,
+        timeline,
+        link.knowledge,
+        held=link.coherence != "symbol",
+        frozen=link.coherence == "run",
+    )
     return PortFinder(
-        Observer(link.channel, timeline, link.knowledge, link.coherence != "symbol", link.coherence == "run"),
+        observer,
         link.port_rule,
         # Two parameters on a subcarrier share its power.
         Budget(link.threshold, link.max_power / packed(link), link.noise_power, backend.number(peak)),

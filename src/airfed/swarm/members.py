@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from airfed.core import units
-from airfed.core.component import Component, Count, NonNegative, Number
+from airfed.core.component import Component, Count, NonNegative
 from airfed.core.errors import SettingError
+from airfed.radio.positions import Coordinate
 from airfed.swarm.control import ControlGains
 
 MAX_FOLLOWERS = 200
@@ -20,7 +21,6 @@ def _pair(value: Any) -> Any:
     return value
 
 
-Coordinate = Annotated[Number, Field(ge=-1e7, le=1e7)]
 Position = Annotated[tuple[Coordinate, Coordinate], BeforeValidator(_pair)]
 Variance = Annotated[NonNegative, Field(le=100)]
 
