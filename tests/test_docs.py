@@ -45,6 +45,8 @@ def small(arguments):
             "--set=search.step=40 dB",
             "--set=search.target=0.05",
         ]
+    if "results/trade-off" in arguments:
+        return [*arguments, '--set=sweep.link.allocation.deadline=["0.6 s", "0.8 s"]']
     if arguments[0] != "run":
         return arguments
     if arguments[1].endswith("shifted.toml"):

@@ -5,7 +5,7 @@ import numbers
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,9 @@ import pandas as pd
 from airfed.analysis.search import carry_out
 from airfed.analysis.search_plan import SearchPlan
 from airfed.core.errors import AirfedWarning, InputError, RunError, suggest
-from airfed.core.text import finite
+from airfed.core.steps import showing_steps
 from airfed.engine import link_statistics, tracing
-from airfed.engine.jobs import prepare
+from airfed.engine.designs import designs_of
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.engine.sweeps import train
@@ -233,21 +233,63 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
     return link_curves.plot(statistics, x)
 
 
-def design(experiment: ExperimentLike, overrides: Mapping[str, Any] | None = None) -> list[Design]:
-    """Solve for a swarm's allocation, or assess a fixed one. Return one design for each point."""
-    return _designs(_with_link(_sweep(experiment, overrides).points(), SwarmLink, "is no swarm"))
+def design(
+    experiment: ExperimentLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    sensitivity: bool = False,
+    progress: bool = True,
+) -> list[Design]:
+    """Design a swarm, or assess a fixed allocation. Return one design for each point.
+
+    Args:
+        experiment: One whose link is a swarm.
+        overrides: Dotted keys and their values, like `--set`.
+        sensitivity: Whether to assess each design also under other jitter, under other interference and
+            without each follower. `Design.sensitivity` gives the table.
+        progress: Whether the search for a goal shows a bar on stderr.
+
+    Example:
+        >>> goal = {"link.allocation.goal": "time", "link.allocation.free": ["round_time"]}
+        >>> round(design("swarm", goal)[0]["time_to_target_s"], 2)
+        1.57
+    """
+    sweep = _sweep(experiment, overrides)
+    points = _with_link(sweep.points(), SwarmLink, "is no swarm")
+    with showing_steps(progress):
+        return [Design(one) for one in designs_of(points, sweep.cases, with_sensitivity=sensitivity)]
 
 
-def _designs(points: list[Point]) -> list[Design]:
-    for point in points:
-        if not isinstance(point.experiment.link, SwarmLink):
-            raise InputError(
-                f'{point.source}: link.kind must be "swarm" for a design. Try: airfed design swarm'
-            )
-    return [
-        Design({"case": point.case, "point": point.values} | finite(prepare(point).plan.design))
-        for point in points
-    ]
+def plot_designs(designs: Sequence[Design], x: str | None = None) -> "Figure":
+    """Plot the time, the energy and the arriving samples of a sweep's designs.
+
+    Args:
+        designs: From `design`. Seeds are averaged.
+        x: The swept key on the horizontal axis. Each value of the others gets a line.
+
+    Example:
+        >>> len(plot_designs(design("swarm", {"sweep.link.max_power": ["0.5 W", "1 W"]})).axes)
+        3
+    """
+    from airfed.report import design_curves
+
+    return design_curves.plot_sweep(designs, x)
+
+
+def plot_trade_off(designs: Sequence[Design], x: str | None = None) -> "Figure":
+    """Plot the energy of a sweep's designs against their time.
+
+    Args:
+        designs: From `design`. Without a predictor, the axes are samples per second and per joule.
+        x: The swept key that varies along a line.
+
+    Example:
+        >>> len(plot_trade_off(design("swarm", {"sweep.link.max_power": ["0.5 W", "1 W"]})).axes)
+        1
+    """
+    from airfed.report import design_curves
+
+    return design_curves.plot_trade_off(designs, x)
 
 
 def reproduce(
@@ -281,7 +323,11 @@ def reproduce(
             raise RunError(f"The run in {failed.folder} failed, so no claim is judged:\n{failed.error}")
         return results
 
-    lab = Lab(trained, lambda name, own: _designs(sweep(name, own).points()), quick)
+    def designed(name: str, own: Mapping[str, Any]) -> list[Design]:
+        swept = sweep(name, own)
+        return [Design(one) for one in designs_of(swept.points(), swept.cases)]
+
+    lab = Lab(trained, designed, quick)
     return reproductions.store(figure, study.make(lab), quick, changes, folder)
 
 

@@ -224,14 +224,34 @@ def link(
 
 
 @app.command()
-def design(experiment: Experiment, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Solve for a swarm's powers, time split and speed, or assess a fixed allocation."""
+def design(
+    experiment: Experiment,
+    overrides: Overrides = None,
+    as_json: Json = False,
+    sensitivity: Annotated[
+        bool,
+        typer.Option(
+            "--sensitivity", help="Add how it fares with other jitter, interference or a lost follower."
+        ),
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Where to write the JSON, the map, and the figures of a sweep.", file_okay=False),
+    ] = None,
+) -> None:
+    """Design a swarm for the most arrivals or the least time, energy or error, or assess a fixed design."""
     with plain_messages():
         with stdout_kept_clean():
-            designs = airfed.design(experiment, _parse(overrides))
+            designs = airfed.design(experiment, _parse(overrides), sensitivity=sensitivity)
+        document = designs if designs[0]["point"] or designs[0]["case"] else designs[0]
         if as_json:
-            print_json(designs if designs[0]["point"] or designs[0]["case"] else designs[0])
+            print_json(document)
         print_designs(designs, tables=not as_json)
+        if out:
+            from airfed.report.design_files import write_designs
+
+            for path in write_designs(designs, document, out):
+                say(f"Wrote {path}")
     raise typer.Exit(0 if all(one["feasible"] for one in designs) else FAILED)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -111,8 +112,24 @@ def print_designs(designs: list[Design], *, tables: bool) -> None:
         print_table(designs[0].followers())
     elif tables:
         print_table(compare(designs, labels))
+        if any(one["goal"] for one in designs):
+            print("--json and --out give each design in full, with the settings that fix it.")
     for one, label in zip(designs, labels, strict=True):
-        for kind, line in [("Violated", line) for line in one["violated"]] + [
-            ("Note", line) for line in one["notes"]
-        ]:
-            say(f"{kind}{f' at {label}' if label else ''}: {line}")
+        where = f" at {label}" if label else ""
+        if tables and "sensitivity" in one:
+            print(f"The same design{where}, after a change:")
+            print_table(one.sensitivity())
+        if tables and len(designs) == 1 and one["goal"] and one["feasible"]:
+            _print_settings(one["settings"])
+        for line in one["violated"]:
+            say(f"Violated{where}: {line}")
+        for line in one["notes"]:
+            say(f"Note{where}: {line}")
+
+
+def _print_settings(settings: dict[str, Any]) -> None:
+    from airfed.core.text import as_toml
+
+    options = (f"  --set {shlex.quote(f'{key}={as_toml(value)}')}" for key, value in settings.items())
+    print("To fix this design, add:")
+    print(" \\\n".join(options))

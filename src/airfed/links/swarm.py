@@ -17,13 +17,12 @@ from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Plan, Round
 from airfed.swarm.aggregation import Aggregation, boosts
 from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal, RandomPower, RandomSchedule
-from airfed.swarm.assessment import assess
 from airfed.swarm.channel import transmission_delay
-from airfed.swarm.prediction import require_predictor
+from airfed.swarm.choice import Choice, choose
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
-from airfed.swarm.violations import Constraint, Violation, violations
+from airfed.swarm.violations import Constraint, Violation
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ class SwarmLink(Swarm):
 
     kind: Literal["swarm"] = "swarm"
     allocation: Annotated[Allocator, ALLOCATIONS] = Optimal()
-    """The powers, the time split and the speed."""
+    """The powers, the time split and the speed, and for a goal also the round and the layout."""
     aggregation: Aggregation = "renormalised"
     """Eq. (9); the same without its division; or each weight over its follower's chance to arrive."""
 
@@ -64,28 +63,26 @@ class SwarmLink(Swarm):
 
     def plan(self, task: Task) -> Plan:
         """Choose the allocation, and check it with exact probabilities."""
-        swarm = Swarm.model_construct(**{name: getattr(self, name) for name in Swarm.model_fields})
-        problem = Problem.of(swarm, task)
-        if task.descent:
-            require_predictor(task.descent)
-        answer = self.allocation.allocate(problem, task.seed)
-        checked = assess(problem, answer.allocation)
-        design = summarise(checked, self.aggregation, task, answer.seconds)
+        choice = choice_of(self, task)
+        answer = choice.answer
+        checked = choice.outcome.checked
+        design = summarise(choice, task)
         flight = Flight(checked.problem, answer.allocation, boosts(self.aggregation, checked))
-        broken = violations(checked)
+        broken = choice.violations
         constraints = {violation.constraint for violation in broken}
         notes = tuple(design["notes"])
         refusal = None
         # UAVs that are too close still have a best allocation, and fly it with a warning.
         if constraints - {Constraint.SEPARATION} and self._seeks_the_optimum:
             advice = 'To fly regardless, give a fixed allocation or link.allocation = "even-split".'
-            refusal = "\n".join(["No allocation is feasible.", *design["violated"], *notes, advice])
+            verdict = "The design is not feasible." if choice.solution else "No allocation is feasible."
+            refusal = "\n".join([verdict, *design["violated"], *notes, advice])
         elif flight.exhausted({}):
             refusal = f"A battery of link.limits.energy = {self.limits.energy:g} J does not last one round."
         elif broken:
             notes = (_warning(broken), *notes)
         # Without Theorem 1, the batteries are planned for the experiment's rounds.
-        depends_on_rounds = answer.energy_bound and problem.convergence is None
+        depends_on_rounds = answer.energy_bound and checked.problem.convergence is None
         revised = answer.revised or Constraint.SEPARATION in constraints
         return Plan(flight, design, notes, refusal, depends_on_rounds, revision=int(revised))
 
@@ -93,6 +90,11 @@ class SwarmLink(Swarm):
     def _seeks_the_optimum(self) -> bool:
         """Whether the default solver chooses all of the allocation, so that no other would be feasible."""
         return isinstance(self.allocation, Optimal) and self.allocation.solver == "quadrature"
+
+
+def choice_of(link: SwarmLink, task: Task) -> Choice:
+    swarm = Swarm.model_construct(**{name: getattr(link, name) for name in Swarm.model_fields})
+    return choose(swarm, link.allocation, link.aggregation, task)
 
 
 def _warning(broken: Sequence[Violation]) -> str:

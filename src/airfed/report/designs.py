@@ -7,10 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from airfed.core.errors import InputError
 from airfed.core.text import as_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_FIGURES = {
+    "objective": "{:.1f} samples a round",
+    "time_to_target_s": "{:.5g} s to the target",
+    "energy_to_target_j": "{:.5g} J to the target",
+    "error_floor": "error floor {:.4g}",
+    "samples_per_second": "{:,.0f} samples a second",
+    "samples_per_joule": "{:.5g} samples a joule",
+}
 
 
 class Design(Mapping[str, Any]):
@@ -44,19 +54,68 @@ class Design(Mapping[str, Any]):
             | {name: success[name] for name in ("uplink", "downlink", "joint", "control")}
             | {"energy_j": self["energy"]["followers_j"], "delay_limit_s": control["delay_limit_s"]}
             | ({"exact_margin_s": control["exact_margin_s"]} if any(control["exact_margin_s"]) else {})
+            | self._chosen_layout()
         )
 
+    def _chosen_layout(self) -> dict[str, Any]:
+        free = self["goal"]["free"] if self.get("goal") else ()
+        columns = {}
+        if "followers.position" in free:
+            columns["x_m"], columns["y_m"] = zip(*self["layout"]["positions_m"][1:], strict=True)
+        if "boresights" in free:
+            columns["boresight_rad"] = self["layout"]["boresights_rad"][1:]
+        return columns
+
+    def sensitivity(self) -> pd.DataFrame:
+        """Return how the design fares with other jitter, other interference, and without each follower."""
+        if "sensitivity" not in self:
+            raise InputError("This design has no table of changes. Ask for it with sensitivity=True.")
+        rows = [
+            {"change": row["change"], "arriving": row["objective"], "rounds": row["rounds"]["exact"]}
+            | {key: row[key] for key in _cost_keys(self)}
+            | {"error_floor": row["error_floor"], "broken": ", ".join(row["broken"])}
+            for row in self["sensitivity"]
+        ]
+        table = pd.DataFrame(rows)
+        numbers = table.columns.drop(["change", "broken"])
+        return table.astype(dict.fromkeys(numbers, float)).dropna(axis="columns", how="all")
+
     def plot(self) -> Figure:
-        """Return a map of the swarm, with its beams and the reliability of each link."""
+        """Return a map of the swarm, with its beams and the reliability of each link.
+
+        A design for a goal stands beside the paper's.
+        """
         from airfed.report import swarm_map
 
-        return swarm_map.plot(self)
+        if not (goal := self.get("goal")):
+            return swarm_map.plot([self])
+        titles = [
+            f"{name}, with rounds of {one['round_time_s']:.3g} s\n{_achieved(one, goal['figure'])}"
+            for name, one in (("Before: the paper's design", goal["before"]), ("After", self))
+        ]
+        return swarm_map.plot([goal["before"], self], titles)
+
+
+def _cost_keys(design: Mapping[str, Any]) -> tuple[str, str]:
+    if all(row["time_to_target_s"] is None for row in design["sensitivity"]):
+        return "samples_per_second", "samples_per_joule"
+    return "time_to_target_s", "energy_to_target_j"
+
+
+def _achieved(figures: Mapping[str, Any], key: str) -> str:
+    if figures[key] is None:
+        return "no error floor" if key == "error_floor" else "target not reached"
+    text = _FIGURES[key].format(figures[key])
+    if broken := figures.get("broken"):
+        return f"{text}, but breaks: {', '.join(broken)}"
+    return text if figures.get("feasible", True) else f"{text}, but not feasible"
 
 
 def overview(design: Mapping[str, Any]) -> dict[str, str]:
-    allocation, energy, rounds = design["allocation"], design["energy"], design["rounds"]
+    allocation = design["allocation"]
+    energy = design["energy"]
     needed = [energy["leader_j"], *energy["followers_j"]]
-    lines = {
+    lines = _goal_lines(design) | {
         "Feasible": "yes" if design["feasible"] else "NO",
         "Samples arriving": f"{design['objective']:.1f} of {sum(design['samples'])}",
         "Uplink share": f"{allocation['uplink_share']:.4f}",
@@ -66,16 +125,62 @@ def overview(design: Mapping[str, Any]) -> dict[str, str]:
         f"{energy['battery_j']:.5g} J in {as_number(energy['planned_rounds'], '.6g')} rounds",
     }
     if design["target_gap"]:
-        lines |= {
-            "Rounds, Theorem 1": as_number(rounds["theorem"], "d"),
-            "Rounds, exact": as_number(rounds["exact"], "d"),
-        }
-    return lines | (
-        {} if design["error_floor"] is None else {"Error floor": as_number(design["error_floor"])}
-    )
+        lines["Rounds, Theorem 1"] = as_number(design["rounds"]["theorem"], "d")
+        lines["Rounds, exact"] = as_number(design["rounds"]["exact"], "d")
+    if design.get("time_to_target_s") is not None:
+        lines["Time to target"] = f"{design['time_to_target_s']:.5g} s"
+        lines["All UAVs spend"] = f"{design['energy_to_target_j']:.5g} J"
+    if design["error_floor"] is not None:
+        lines["Error floor"] = as_number(design["error_floor"])
+    return lines
+
+
+def _goal_lines(design: Mapping[str, Any]) -> dict[str, str]:
+    goal = design.get("goal")
+    if not goal:
+        return {}
+    figure = goal["figure"]
+    lines = {
+        "Goal": goal["name"],
+        "This design": _achieved(design, figure),
+        "Paper's design": _achieved(goal["before"], figure),
+    }
+    for name, worst in (
+        ("Worst case", goal["worst_case"]),
+        ("Paper's worst case", goal["before"]["worst_case"]),
+    ):
+        if worst:
+            lines[name] = (
+                f"{_achieved(worst, figure)}, at a jitter variance of {worst['jitter_variance']:.3g}"
+            )
+    lines["Round"] = f"{design['round_time_s']:.5g} s"
+    if "leader.position" in goal["free"]:
+        x, y = design["layout"]["positions_m"][0]
+        lines["Leader's position"] = f"({x:.2f}, {y:.2f}) m"
+    return lines
 
 
 def compare(designs: Sequence[Mapping[str, Any]], labels: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame(
-        [{"Point": label} | overview(one) for one, label in zip(designs, labels, strict=True)]
-    ).fillna("-")
+    has_goals = any(one.get("goal") for one in designs)
+    describe = _in_brief if has_goals else overview
+    rows = [{"Point": label} | describe(one) for one, label in zip(designs, labels, strict=True)]
+    return pd.DataFrame(rows).dropna(axis="columns", how="all").fillna("-")
+
+
+def _in_brief(design: Mapping[str, Any]) -> dict[str, str | None]:
+    """With all of `overview`, a row would not fit a screen."""
+    goal = design["goal"] or {}
+    by_samples = design["time_to_target_s"] is None and design["error_floor"] is None
+    figures = {
+        "Round (s)": design["round_time_s"],
+        "Arriving": design["objective"],
+        "Rounds": design["rounds"]["exact"],
+        "Time (s)": design["time_to_target_s"],
+        "Energy (J)": design["energy_to_target_j"],
+        "Error floor": design["error_floor"],
+        "Samples/s": design["samples_per_second"] if by_samples else None,
+        "Samples/J": design["samples_per_joule"] if by_samples else None,
+        "Goal's worst case": goal["worst_case"][goal["figure"]] if goal.get("worst_case") else None,
+    }
+    texts = {name: None if value is None else as_number(value, ".5g") for name, value in figures.items()}
+    return {"Goal": goal.get("name"), "Feasible": "yes" if design["feasible"] else "NO", **texts}

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from airfed.analysis.labels import joined, point_traits, value_labels
-from airfed.core.errors import InputError, suggest
+from airfed.analysis.labels import joined, point_traits
+from airfed.core.errors import InputError
 from airfed.report import style
 from airfed.report.legends import Legend
-from airfed.report.setting_axis import SettingAxis
+from airfed.report.setting_axis import SettingAxis, horizontal_key
 
 _PANELS = {"aggregation_error": "Aggregation error (relative MSE)", "outage": "Outage"}
 _BEAM_PANEL = {"beam_gain_db": "Gain of the beam (dB)"}
@@ -20,9 +20,7 @@ def plot(statistics: pd.DataFrame, x: str | None) -> Figure:
     keys = [key for key in statistics.select_dtypes(exclude="number") if key != "seed"]
     if not keys:
         raise InputError("A plot needs a sweep, such as --set 'sweep.link.threshold=[0.01, 0.1, 0.3]'.")
-    x = x or max(keys, key=lambda key: _suitability(key, statistics[key].tolist()))
-    if x not in keys:
-        raise InputError(f'"{x}" is not swept. {suggest(x, keys)}')
+    x = horizontal_key({key: statistics[key].tolist() for key in keys}, x)
     panels = _PANELS | _BEAM_PANEL if "beam_gain_db" in statistics else _PANELS
     axis = SettingAxis(x, statistics[x].tolist())
     places = np.array([axis.place(value) for value in statistics[x]])
@@ -48,9 +46,3 @@ def plot(statistics: pd.DataFrame, x: str | None) -> Figure:
             axis.mark(ax)
         legend.put_below(figure, axes)
     return figure
-
-
-def _suitability(key: str, values: list[Any]) -> tuple[bool, bool, int]:
-    """The horizontal axis should vary, and be a number with many values."""
-    count = len(set(value_labels(values)))
-    return count > 1, SettingAxis(key, values).is_numeric, count

@@ -3,16 +3,19 @@
 import functools
 import time
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, Self, get_args
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from airfed.core import units
-from airfed.core.component import Component, Count, Number
-from airfed.core.errors import SettingError
+from airfed.core.component import OR_NONE, Component, Count, Number
+from airfed.core.errors import SettingError, suggest
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
+from airfed.swarm.goals.brief import Free, Goal
+from airfed.swarm.members import Variance
+from airfed.swarm.outcome import BatteryRounds
 from airfed.swarm.problem import Allocation, Problem
 
 
@@ -31,8 +34,36 @@ class Allocator(Protocol):
     def allocate(self, problem: Problem, seed: int) -> Answer: ...
 
 
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _known_variable(name: Any) -> Any:
+    if name in ("powers", "leader_power", "uplink_share", "speed", "bandwidths"):
+        raise ValueError("needs no entry. The powers, the split and the speed are always free.")
+    if name not in get_args(Free):
+        raise ValueError(f"is an unknown free variable. {suggest(str(name), get_args(Free))}")
+    return name
+
+
+def _in_order(names: tuple[Free, ...]) -> tuple[Free, ...]:
+    """The order in which they were typed must not rename a run."""
+    return tuple(name for name in get_args(Free) if name in names)
+
+
+def _low_and_high(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("must be the least and the most jitter variance in rad², such as [0.01, 0.05].")
+    return value
+
+
+FreeVariable = Annotated[Free, BeforeValidator(_known_variable)]
+FreeVariables = Annotated[tuple[FreeVariable, ...], BeforeValidator(_one_or_many), AfterValidator(_in_order)]
+JitterRange = Annotated[tuple[Variance, Variance], BeforeValidator(_low_and_high)]
+
+
 class Optimal(Component):
-    """The solution of the design problem (12) to (17)."""
+    """The solution of the design problem (12) to (17), or the best design for a goal of yours."""
 
     kind: Literal["optimal"] = "optimal"
     solver: Literal["quadrature", "dual-subgradient", "dual-ellipsoid"] = "quadrature"
@@ -41,9 +72,36 @@ class Optimal(Component):
     """K, for the dual solvers."""
     sample_seed: Annotated[int, Field(strict=True, ge=0)] = 0
     """Sets those samples. It is apart from the experiment's seed, so that all seeds fly one design."""
+    goal: Goal = "arrivals"
+    """The paper's arriving samples; the time or the energy to the target gap; or the error floor."""
+    free: FreeVariables = ()
+    """What the design chooses beside the powers, the split and the speed."""
+    jitter_range: Annotated[JitterRange | None, OR_NONE] = None
+    """The least and the most `jitter_variance` [rad²]. The design is the best in its worst case."""
+    deadline: Annotated[units.Duration | None, OR_NONE] = None
+    """The time within which the target gap must be reached."""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.jitter_range and self.jitter_range[0] > self.jitter_range[1]:
+            raise SettingError("jitter_range", "must give the least variance first.")
+        if self.solver != "quadrature" and self.goes_beyond_the_paper:
+            raise SettingError(
+                "solver",
+                f'= "{self.solver}" solves only the paper\'s problem. Remove it, or else goal, free, '
+                "jitter_range and deadline.",
+            )
+        return self
+
+    @property
+    def goes_beyond_the_paper(self) -> bool:
+        return bool(self.goal != "arrivals" or self.free or self.jitter_range or self.deadline)
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
-        return _solve(self, problem)
+        """Return the solution of the paper's problem, from which the search for any other goal starts."""
+        return _solve(
+            Optimal(solver=self.solver, samples=self.samples, sample_seed=self.sample_seed), problem
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -71,6 +129,8 @@ class Fixed(Component):
     speed: units.Speed
     bandwidths: tuple[units.Frequency, ...] | None = None
     """Of each uplink, if not the link's."""
+    battery_rounds: BatteryRounds = "theorem"
+    """Whether the batteries must last the rounds of Theorem 1, or those of the exact predictor."""
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
         allocation = Allocation(

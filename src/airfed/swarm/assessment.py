@@ -34,6 +34,8 @@ class Assessment:
     allocation: Allocation
     success: Success
     arrivals: Arrivals
+    predicted_rounds: float | None = None
+    """If given, the batteries must last these rounds in place of the paper's φ."""
 
     @property
     def objective(self) -> float:
@@ -42,13 +44,19 @@ class Assessment:
 
     @property
     def rounds(self) -> float:
+        """Those that the batteries must last."""
+        if self.predicted_rounds is not None:
+            return self.predicted_rounds
         return self.problem.planned_rounds(self.objective)
 
     @functools.cached_property
     def energy(self) -> Float[np.ndarray, " uav"]:
         """The least battery [J] with which each UAV meets (13) or (14), the leader's first."""
-        delays = np.array([self._sure_delay(who) for who in range(self.problem.count)])
-        return self.rounds * self.problem.round_energy(self.allocation, delays)
+        return self.rounds * self.problem.round_energy(self.allocation, self.sure_delays)
+
+    @functools.cached_property
+    def sure_delays(self) -> Float[np.ndarray, " follower"]:
+        return np.array([self._sure_delay(who) for who in range(self.problem.count)])
 
     def _sure_delay(self, who: int) -> float:
         """Return the time that an uplink keeps with the energy limit's confidence, if within its deadline."""

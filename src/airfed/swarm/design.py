@@ -3,7 +3,7 @@
 A key ends in its unit. A list has one entry for each follower, unless it says otherwise.
 """
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class DesignAllocation(TypedDict):
@@ -70,11 +70,7 @@ class DesignRounds(TypedDict):
 class DesignPhysics(TypedDict):
     """What follows from the swarm and its allocation alone."""
 
-    feasible: bool
-    violated: list[str]
-    """A sentence for each broken constraint."""
     allocation: DesignAllocation
-    objective: float
     samples: list[int]
     packet_bits: float
     flight_power_w: float
@@ -84,11 +80,64 @@ class DesignPhysics(TypedDict):
     layout: DesignLayout
 
 
-class SwarmDesign(DesignPhysics):
+class DesignFigures(TypedDict):
+    """What a design achieves. None stands for what is not predicted, or never reached."""
+
+    objective: float
+    """Samples that arrive in a round."""
+    rounds: DesignRounds
+    round_time_s: float
+    time_to_target_s: float | None
+    energy_to_target_j: float | None
+    """Of all UAVs together, on average."""
+    error_floor: float | None
+    samples_per_second: float
+    samples_per_joule: float
+
+
+class DesignWorstCase(DesignFigures):
+    """A design at the jitter of its range that suits the goal least."""
+
+    jitter_variance: float
+
+
+class DesignBefore(DesignFigures):
+    """The paper's design for the swarm as it was given."""
+
+    broken: list[str]
+    """The kinds of constraint that it breaks."""
+    success: DesignSuccess
+    layout: DesignLayout
+    worst_case: DesignWorstCase | None
+
+
+class DesignGoal(TypedDict):
+    name: str
+    figure: str
+    """The key of the figure that it makes best."""
+    free: list[str]
+    before: DesignBefore
+    worst_case: DesignWorstCase | None
+
+
+class DesignChange(DesignFigures):
+    """The design in a swarm that differs from the one it was made for."""
+
+    change: str
+    broken: list[str]
+    """The kinds of constraint that it then breaks."""
+
+
+class SwarmDesign(DesignPhysics, DesignFigures):
     """An allocation with its exact assessment, and what that means for learning."""
 
-    rounds: DesignRounds
+    feasible: bool
+    violated: list[str]
+    """A sentence for each broken constraint."""
     target_gap: float | None
-    error_floor: float | None
+    goal: DesignGoal | None
+    """None for the paper's problem, and for an allocation that was given."""
+    settings: dict[str, Any]
+    """Overrides that fix this design, in the order in which they apply."""
     notes: list[str]
     solver_seconds: float

@@ -13,6 +13,8 @@ class Rician:
     """Unit-mean Rician power, independent for each link, direction and round."""
 
     factor: float
+    error: float = 1e-13
+    """The most by which `exceeds` may fall short. It does so only where the chance is small."""
 
     def draw(
         self,
@@ -36,12 +38,13 @@ class Rician:
 
         level = np.ascontiguousarray(level)
         interferers = np.ascontiguousarray(interferers)
-        return rician.beats(level, interferers, float(noise), float(self.factor), _poisson_tail(self.factor))
+        tail = _poisson_tail(self.factor, self.error)
+        return rician.beats(level, interferers, float(noise), float(self.factor), tail)
 
 
 @functools.lru_cache(maxsize=32)
-def _poisson_tail(mean: float) -> np.ndarray:
+def _poisson_tail(mean: float, error: float) -> np.ndarray:
     from scipy.special import pdtrc
 
     tail = np.append(1.0, pdtrc(np.arange(math.ceil(mean + 10 * math.sqrt(mean) + 20)), mean))
-    return tail[tail > 1e-13]
+    return tail[tail > error]

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from airfed.core import units
 from airfed.core.component import Component, Count, NonNegative
 from airfed.core.errors import SettingError
+from airfed.core.units import typed
 from airfed.radio.positions import Coordinate
 from airfed.swarm.control import ControlGains
 
@@ -40,6 +41,8 @@ class Leader(Component):
     position: Position = (0.0, 0.0)
     boresight: units.Angle | None = None
     """By default it points at the followers' centre."""
+    radius: units.LengthOrZero | None = None
+    """How far a design may move it from `position`. By default it may go anywhere near the swarm."""
     jitter_variance: Variance | None = None
     """[rad²], if not the swarm's."""
 
@@ -53,6 +56,8 @@ class _FollowerTraits(Component):
     """Those that share this follower's uplink channel, and are heard at the leader."""
     jitter_variance: Variance | None = None
     """[rad²], if not the swarm's."""
+    radius: units.LengthOrZero = typed("0 m")
+    """How far a design may move it from its position."""
 
     @model_validator(mode="after")
     def _one_source_of_delay(self) -> Self:
@@ -79,12 +84,32 @@ class Formation(_FollowerTraits):
     count: Annotated[Count, Field(le=MAX_FOLLOWERS)]
     spacing: units.Length
     """The distance between neighbours; for a ring, its radius."""
+    positions: tuple[Position, ...] | None = None
+    """Each follower's position in place of the pattern's, as a design's `settings` give them."""
+    boresights: tuple[units.Angle, ...] | None = None
+    """Of each follower. By default they point at the leader."""
+
+    @model_validator(mode="after")
+    def _one_entry_each(self) -> Self:
+        for name in ("positions", "boresights"):
+            entries = getattr(self, name)
+            if entries is not None and len(entries) != self.count:
+                raise SettingError(name, f"has {len(entries)} entries for {self.count} followers.")
+        return self
 
     def followers(self, leader: Leader) -> tuple[Follower, ...]:
         traits = {name: getattr(self, name) for name in _FollowerTraits.model_fields}
+        positions = self.positions or self._pattern(leader)
+        boresights = self.boresights or (None,) * self.count
+        return tuple(
+            Follower(position=position, boresight=boresight, **traits)
+            for position, boresight in zip(positions, boresights, strict=True)
+        )
+
+    def _pattern(self, leader: Leader) -> list[tuple[float, float]]:
         x, y = leader.position
         places = (self.spacing * self._place(number) for number in range(self.count))
-        return tuple(Follower(position=(x + place.real, y + place.imag), **traits) for place in places)
+        return [(x + place.real, y + place.imag) for place in places]
 
     def _place(self, number: int) -> complex:
         if self.shape == "line":

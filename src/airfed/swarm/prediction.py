@@ -14,7 +14,7 @@ _COPIES_OF_THE_MAPS = 4
 
 
 def require_predictor(descent: Descent) -> None:
-    if _can_follow_a_round(descent):
+    if can_follow_a_round(descent):
         followers = len(descent.shares)
         states = _states(descent)
         require_memory(
@@ -28,7 +28,7 @@ def require_predictor(descent: Descent) -> None:
 def predict_learning(
     checked: Assessment, aggregation: Aggregation, descent: Descent, target: float | None
 ) -> Prediction:
-    if not _can_follow_a_round(descent):
+    if not can_follow_a_round(descent):
         return _before_any_round(descent, target)
     maps = descent.problem.update_maps(descent.shares, descent.rate, descent.steps)
     return predict(descent.problem, maps, weight_moments(aggregation, checked), target)
@@ -38,7 +38,7 @@ def _states(descent: Descent) -> int:
     return descent.problem.inputs.shape[1] + 1
 
 
-def _can_follow_a_round(descent: Descent) -> bool:
+def can_follow_a_round(descent: Descent) -> bool:
     return len(descent.shares) * _states(descent) ** 3 <= MAX_OPERATIONS
 
 

@@ -37,6 +37,8 @@ class Limits(Component):
     """A cap on the sum of all radio powers, the leader's included."""
     total_uplink_bandwidth: units.Frequency | None = None
     """A band that the design shares out among the uplinks, in place of `uplink_bandwidth` each."""
+    separation: units.Length | None = None
+    """The least distance between two UAVs. By default it is the airframe's span."""
 
 
 class Swarm(Component):
@@ -77,6 +79,11 @@ class Swarm(Component):
     @property
     def uavs(self) -> tuple[Leader | Follower, ...]:
         return (self.leader, *self.members)
+
+    @property
+    def separation(self) -> float:
+        """The least distance [m] between two UAVs."""
+        return max(float(self.limits.separation or self.airframe.span), _CLOSEST)
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:

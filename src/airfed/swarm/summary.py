@@ -2,60 +2,100 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, get_args
 
-from airfed.swarm.aggregation import Aggregation
 from airfed.swarm.assessment import Assessment
+from airfed.swarm.choice import Choice
 from airfed.swarm.design import (
     ComputeEnergy,
     DesignAllocation,
+    DesignBefore,
     DesignControl,
     DesignEnergy,
+    DesignFigures,
+    DesignGoal,
     DesignLayout,
     DesignPhysics,
     DesignRounds,
     DesignSuccess,
+    DesignWorstCase,
     PlacedInterferer,
     SwarmDesign,
 )
+from airfed.swarm.fixing import fixing_settings
+from airfed.swarm.goals.brief import Free
+from airfed.swarm.goals.solver import Solution
+from airfed.swarm.goals.verdict import Verdict
 from airfed.swarm.members import Interferer
-from airfed.swarm.prediction import predict_learning
+from airfed.swarm.notes import notes_on
+from airfed.swarm.outcome import Outcome
 from airfed.swarm.problem import Allocation, Problem
-from airfed.swarm.violations import violations
-from airfed.theory.least_squares import Prediction
+from airfed.swarm.violations import kinds_of
 from airfed.training.task import Task
 
 
-def summarise(
-    checked: Assessment, aggregation: Aggregation, task: Task, solver_seconds: float
-) -> SwarmDesign:
-    prediction = None
-    if task.descent:
-        prediction = predict_learning(checked, aggregation, task.descent, task.target_gap)
-    theorem_ends = checked.problem.convergence is not None and math.isfinite(checked.rounds)
+def summarise(choice: Choice, task: Task) -> SwarmDesign:
+    outcome = choice.outcome
     return {
-        **_physics(checked),
-        "rounds": DesignRounds(
-            theorem=int(checked.rounds) if theorem_ends else None,
-            exact=prediction.rounds if prediction else None,
-        ),
+        "feasible": not choice.violations,
+        "violated": [violation.message for violation in choice.violations],
+        **_physics(outcome.checked),
+        **figures(outcome),
         "target_gap": task.target_gap,
-        "error_floor": prediction.floor if prediction else None,
-        "notes": [*_link_notes(checked), *_learning_notes(checked, task, prediction)],
-        "solver_seconds": solver_seconds,
+        "goal": _goal(choice.solution) if choice.solution else None,
+        "settings": fixing_settings(choice),
+        "notes": list(notes_on(choice, task)),
+        "solver_seconds": choice.answer.seconds,
     }
+
+
+def figures(outcome: Outcome) -> DesignFigures:
+    problem = outcome.checked.problem
+    theorem = problem.planned_rounds(outcome.checked.objective)
+    theorem_ends = problem.convergence is not None and math.isfinite(theorem)
+    return DesignFigures(
+        objective=outcome.checked.objective,
+        rounds=DesignRounds(theorem=int(theorem) if theorem_ends else None, exact=outcome.rounds),
+        round_time_s=outcome.round_time,
+        time_to_target_s=outcome.time,
+        energy_to_target_j=outcome.energy,
+        error_floor=outcome.floor,
+        samples_per_second=outcome.samples_per_second,
+        samples_per_joule=outcome.samples_per_joule,
+    )
+
+
+def _goal(solution: Solution) -> DesignGoal:
+    brief = solution.verdict.brief
+    paper = solution.paper.outcomes[0]
+    before: DesignBefore = {
+        **figures(paper),
+        "broken": kinds_of(solution.paper.violations),
+        "success": _success(paper.checked),
+        "layout": _layout(paper.checked.problem),
+        "worst_case": _worst_case(solution.paper),
+    }
+    return DesignGoal(
+        name=brief.goal,
+        figure=brief.figure,
+        free=[name for name in get_args(Free) if name in solution.free],
+        before=before,
+        worst_case=_worst_case(solution.verdict),
+    )
+
+
+def _worst_case(verdict: Verdict) -> DesignWorstCase | None:
+    if verdict.brief.jitter_range is None:
+        return None
+    return {**figures(verdict.worst), "jitter_variance": verdict.worst.checked.problem.swarm.jitter_variance}
 
 
 @functools.lru_cache(maxsize=64)
 def _physics(checked: Assessment) -> DesignPhysics:
     problem = checked.problem
-    violated = [violation.message for violation in violations(checked)]
     return DesignPhysics(
-        feasible=not violated,
-        violated=violated,
         allocation=_allocation(checked.allocation),
-        objective=checked.objective,
         samples=list(problem.samples),
         packet_bits=problem.packet,
         flight_power_w=problem.swarm.airframe.flight_power(checked.allocation.speed),
@@ -122,50 +162,3 @@ def _placed(link: Literal["uplink", "downlink"], sources: Iterable[Interferer]) 
         PlacedInterferer(link=link, position_m=list(source.position), boresight_rad=float(source.boresight))
         for source in distinct
     ]
-
-
-def _link_notes(checked: Assessment) -> Iterator[str]:
-    problem = checked.problem
-    silent = [str(number) for number, chance in enumerate(checked.success.joint, 1) if chance < 0.01]
-    if checked.arrivals.nobody > 0.9:
-        yield (
-            f"In {checked.arrivals.nobody:.0%} of rounds no update arrives: a packet of "
-            f"{problem.packet / 8e3:.4g} kB must go up and down within {problem.swarm.round_time:g} s. "
-            "Raise the bandwidths or link.round_time."
-        )
-    elif silent:
-        yield (
-            f"These followers arrive in under 1% of rounds, so their data hardly count: {', '.join(silent)}."
-        )
-
-
-def _learning_notes(checked: Assessment, task: Task, prediction: Prediction | None) -> Iterator[str]:
-    if task.participation < 1:
-        yield (
-            "The design's figures are for rounds in which all followers take part. With "
-            f"training.participation = {task.participation:g}, fewer updates arrive and less energy is spent."
-        )
-    if task.target_gap is None:
-        return
-    if checked.problem.convergence is None:
-        yield (
-            f"Theorem 1 does not apply: {_why_no_theorem(task)}. "
-            "Energy is planned for the experiment's rounds."
-        )
-    if prediction is None:
-        yield "The exact predictor needs plain full-batch steps on all followers, and a plain server."
-    elif prediction.rounds is None and prediction.floor is None:
-        yield (
-            f"The expected gap is still above the target after {prediction.followed:,} rounds, where the "
-            "predictor stops."
-        )
-    elif prediction.rounds is None:
-        yield f"The expected gap never reaches the target: it ends at {prediction.floor:.4g}."
-
-
-def _why_no_theorem(task: Task) -> str:
-    if task.descent:
-        least_curvature, _ = task.descent.problem.curvature
-        if least_curvature == 0:
-            return "the data matrix is singular"
-    return 'it needs one plain full-batch step of "1/smoothness"'

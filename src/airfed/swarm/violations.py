@@ -3,7 +3,7 @@
 import enum
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,9 @@ class Constraint(enum.Enum):
     CONTROL = enum.auto()
     ENERGY = enum.auto()
     SEPARATION = enum.auto()
-    """The positions are given, so no allocation changes this one."""
+    """Only a design that moves the UAVs changes this one."""
+    TARGET = enum.auto()
+    DEADLINE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ def violations(checked: Assessment) -> tuple[Violation, ...]:
     )
 
 
-def _name(uav: int) -> str:
+def kinds_of(broken: Iterable[Violation]) -> list[str]:
+    return list(dict.fromkeys(violation.constraint.name.lower() for violation in broken))
+
+
+def name_of(uav: int) -> str:
     return f"follower {uav}" if uav else "leader"
 
 
@@ -50,7 +56,7 @@ def _bounds(checked: Assessment) -> Iterator[Violation]:
     allocation = checked.allocation
     powers = (allocation.leader_power, *allocation.powers)
     for uav, power in enumerate(powers):
-        yield from _excess(Constraint.POWER, f"{_name(uav)}: power (16)", power, swarm.max_power, "W")
+        yield from _excess(Constraint.POWER, f"{name_of(uav)}: power (16)", power, swarm.max_power, "W")
     yield from _excess(
         Constraint.SPEED, "swarm: speed (17)", allocation.speed, swarm.airframe.max_speed, "m/s"
     )
@@ -82,7 +88,7 @@ def _control(checked: Assessment) -> Iterator[Violation]:
             shown = math.floor(1e5 * chance) / 1e5
             yield Violation(
                 Constraint.CONTROL,
-                f"{_name(who + 1)}: control delay (15) of {milliseconds:.4g} ms is met with probability "
+                f"{name_of(who + 1)}: control delay (15) of {milliseconds:.4g} ms is met with probability "
                 f"{shown:g} at a leader's power of {checked.allocation.leader_power:.4g} W, and needs "
                 f"{needed:g}.",
             )
@@ -106,7 +112,7 @@ def energy_violations(checked: Assessment) -> Iterator[Violation]:
         equation = 14 if uav else 13
         yield Violation(
             Constraint.ENERGY,
-            f"{_name(int(uav))}: energy ({equation}) for {checked.rounds:.6g} rounds is "
+            f"{name_of(int(uav))}: energy ({equation}) for {checked.rounds:.6g} rounds is "
             f"{checked.energy[uav]:.6g} J, above the battery's {battery:.6g} J. "
             f"Flight and computing alone take {without_radio[uav]:.6g} J.",
         )
@@ -114,15 +120,20 @@ def energy_violations(checked: Assessment) -> Iterator[Violation]:
 
 def _separation(swarm: Swarm) -> Iterator[Violation]:
     """Name each follower that touches a UAV before it, with the nearest one: all pairs could be 20,000."""
-    span = swarm.airframe.span
+    least = swarm.separation
+    if swarm.limits.separation:
+        limit = f"link.limits.separation = {least:.6g} m. Move them apart, or lower the limit."
+    else:
+        limit = (
+            f"the airframe's span of {least:.6g} m. Move them apart, or change link.airframe.rotor_diameter."
+        )
     places = np.array([complex(*uav.position) for uav in swarm.uavs])
     for uav in range(1, len(places)):
         distances = np.abs(places[:uav] - places[uav])
         nearest = int(distances.argmin())
-        if distances[nearest] * _ROUNDING < span:
-            neighbour = _name(nearest) if nearest else "the leader"
+        if distances[nearest] * _ROUNDING < least:
+            neighbour = name_of(nearest) if nearest else "the leader"
             yield Violation(
                 Constraint.SEPARATION,
-                f"{_name(uav)}: separation from {neighbour} is {distances[nearest]:.6g} m, below the "
-                f"airframe's span of {span:.6g} m. Move them apart, or change link.airframe.rotor_diameter.",
+                f"{name_of(uav)}: separation from {neighbour} is {distances[nearest]:.6g} m, below {limit}",
             )

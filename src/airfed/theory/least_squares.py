@@ -76,21 +76,32 @@ class WeightMoments:
     product: Float[np.ndarray, "device device"]
 
 
-def expected_gaps(problem: LeastSquares, maps: np.ndarray, weights: WeightMoments) -> Iterator[float]:
-    """Yield the expected gap at the start and after each round, for a model that starts at zero.
+class RandomRound:
+    """A round z ← (I + Σ a_i D_i) z, as it acts on M = E[z z'].
 
-    A round is z ← (I + Σ a_i D_i) z, so M = E[z z'] needs only two moments of a, not all 2^I outcomes.
+    That needs only two moments of the weights a, and not all 2^I outcomes.
     """
+
+    def __init__(self, maps: Float[np.ndarray, "device state state"], weights: WeightMoments) -> None:
+        self._maps = maps
+        self._mean_map = np.tensordot(weights.mean, maps, 1)
+        self._paired = np.tensordot(weights.product, maps, 1).transpose(0, 2, 1)
+
+    def __call__(self, moment: Float[np.ndarray, "state state"]) -> Float[np.ndarray, "state state"]:
+        drift = self._mean_map @ moment
+        moment = moment + drift + drift.T + (self._maps @ moment @ self._paired).sum(axis=0)
+        # Rounding would seed an antisymmetric part, which this form of the step does not damp.
+        return (moment + moment.T) / 2
+
+
+def expected_gaps(problem: LeastSquares, maps: np.ndarray, weights: WeightMoments) -> Iterator[float]:
+    """Yield the expected gap at the start and after each round, for a model that starts at zero."""
     start = np.append(-problem.solution, 1)
     moment = np.outer(start, start)
-    mean_map = np.tensordot(weights.mean, maps, 1)
-    paired = np.tensordot(weights.product, maps, 1).transpose(0, 2, 1)
+    after_a_round = RandomRound(maps, weights)
     while True:
         yield float(np.vdot(problem.gram, moment[:-1, :-1]))
-        drift = mean_map @ moment
-        moment = moment + drift + drift.T + (maps @ moment @ paired).sum(axis=0)
-        # Rounding would seed an antisymmetric part, which this form of the step does not damp.
-        moment = (moment + moment.T) / 2
+        moment = after_a_round(moment)
 
 
 @dataclass(frozen=True)
@@ -103,10 +114,15 @@ class Prediction:
     """Rounds that were computed."""
 
 
+def most_rounds(maps: np.ndarray) -> int:
+    """Return how many rounds the predictor follows at most."""
+    return min(MAX_ROUNDS, int(MAX_OPERATIONS / (maps.size * maps.shape[1])))
+
+
 def predict(
     problem: LeastSquares, maps: np.ndarray, weights: WeightMoments, target: float | None
 ) -> Prediction:
-    limit = min(MAX_ROUNDS, int(MAX_OPERATIONS / (maps.size * maps.shape[1])))
+    limit = most_rounds(maps)
     reached, previous, scale = None, math.inf, problem.gap(np.zeros(len(problem.solution)))
     for index, gap in zip(range(limit + 1), expected_gaps(problem, maps, weights), strict=False):
         if reached is None and target is not None and gap <= target:

@@ -1,0 +1,190 @@
+"""Drafts to descend from that differ in their layout. The lobes' edges leave many local optima."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from airfed.swarm.goals.chances import Knobs
+from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.landscape import Found, Landscape, best_of
+from airfed.swarm.goals.radio_starts import with_speakers
+from airfed.swarm.goals.terms import control_margins
+from airfed.swarm.goals.variables import round_time_bounds
+
+_AIMS = np.linspace(-np.pi, np.pi, 12, endpoint=False)
+_LEADERS = 480
+"""How many places and aims of the leader a scan tries."""
+_DISTANCES = 3
+_RING = np.exp(2j * np.pi * np.arange(8) / 8)
+_DISC = np.concatenate([0.999 * _RING, _RING / 2, [0]])
+_SHORT_ROUNDS = (11, 18, 32)
+"""For a leader right beside a follower, as multiples of the shortest round."""
+_CONTROL_WEIGHT = 0.1
+_LINKS_AT_ONCE = 120
+
+
+class _Values(NamedTuple):
+    arriving: Float[np.ndarray, "draft follower"]
+    """As a share of all samples."""
+    control: Float[np.ndarray, "draft follower"]
+    """A penalty, where (15) fails."""
+
+    @property
+    def total(self) -> np.ndarray:
+        return self.arriving + self.control
+
+
+def turned_leader(landscape: Landscape, start: Draft, count: int) -> list[Found]:
+    """Return the best drafts in which the leader points elsewhere, since a descent stops at a lobe's edge."""
+    if not count or "boresights" not in landscape.free:
+        return []
+    is_leader = np.arange(len(start.places)) == 0
+    turns = _AIMS[np.abs(_AIMS) > 0.1]
+    drafts = (replace(start, boresights=start.aims + turn * is_leader) for turn in turns)
+    return best_of(map(landscape.score, drafts), count)
+
+
+class LayoutScan:
+    """Scores a layout by the samples that arrive under a draft's radio, which is a sum over the followers."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        self._landscape = landscape
+        self._brief = landscape.brief
+        self._free = landscape.free
+        self._channel = landscape.channels[-1]
+        self._room = landscape.room
+
+    def best(self, start: Draft, count: int) -> list[Found]:
+        """Return the best layouts with the leader in different places, or else aimed differently."""
+        if not count:
+            return []
+        leaders = self._leaders(start)
+        values = self._values(leaders).total.sum(axis=1)
+        values[~self._room.holds(leaders.places)] = -np.inf
+        shortlist: list[Draft] = []
+        for index in np.argsort(-values, kind="stable"):
+            draft = replace(start, places=leaders.places[index], boresights=leaders.boresights[index])
+            if not any(self._are_alike(draft, other) for other in shortlist):
+                shortlist.append(draft)
+            if len(shortlist) == 2 * count:
+                break
+        return best_of(
+            (self._landscape.score(self._with_best_followers(draft)) for draft in shortlist), count
+        )
+
+    def beside_followers(self, start: Draft, count: int) -> list[Found]:
+        """Return the best drafts with the leader close to one follower, whose link outdoes all others."""
+        if not (count and self._room.radii[0]):
+            return []
+        nearest = 1.5 * self._room.separation
+        distances = np.geomspace(nearest, max(nearest, self._room.scale / 4), _DISTANCES)
+        scored = []
+        problem = self._brief.problem
+        for who in range(problem.count):
+            placed = self._best_as_a_pair(start, who, nearest)
+            drafts = (self._best_on_a_ring(placed, who, distance) for distance in distances)
+            [beside] = best_of(map(self._with_best_round, drafts))
+            alone = with_speakers(problem, beside.draft, np.arange(problem.count) == who)
+            scored += best_of([beside, self._with_best_round(alone)])
+        return best_of(scored, count)
+
+    def _best_as_a_pair(self, start: Draft, who: int, distance: float) -> Draft:
+        """Move a follower through its disc with the leader at its side, to where their link is best."""
+        uav = 1 + who
+        if not self._room.radii[uav]:
+            return start
+        places = np.tile(start.places, (len(_DISC), 1))
+        places[:, uav] = self._room.homes[uav] + self._room.radii[uav] * _DISC
+        places[:, 0] = places[:, uav] + distance * np.exp(1j * start.aims[uav])
+        pairs = replace(
+            start, places=self._room.within_radii(places), boresights=self._facing_the_leader(start)
+        )
+        arriving, control = self._values(pairs)
+        return replace(start, places=pairs.places[np.argmax(arriving[:, who] + control.sum(axis=1))])
+
+    def _best_on_a_ring(self, start: Draft, who: int, distance: float) -> Draft:
+        """The leader must still control the other followers from there."""
+        places = np.tile(start.places, (len(_AIMS), 1))
+        places[:, 0] = start.places[1 + who] + distance * np.exp(1j * _AIMS)
+        ring = replace(
+            start, places=self._room.within_radii(places), boresights=self._facing_the_leader(start)
+        )
+        arriving, control = self._values(ring)
+        best = np.argmax(arriving[:, who] + control.sum(axis=1))
+        return replace(ring, places=self._room.parted(ring.places[best]))
+
+    def _facing_the_leader(self, start: Draft) -> np.ndarray:
+        if "boresights" not in self._free:
+            return start.boresights
+        return np.append(start.aims[0], np.full(len(start.places) - 1, np.nan))
+
+    def _with_best_round(self, draft: Draft) -> Found:
+        times = [draft.round_time]
+        if "round_time" in self._free:
+            shortest, _ = round_time_bounds(self._brief.problem)
+            times += [np.array([shortest * factor]) for factor in _SHORT_ROUNDS]
+        drafts = (replace(draft, round_time=time, uplink_share=np.array([0.55])) for time in times)
+        return best_of(map(self._landscape.score, drafts))[0]
+
+    def _are_alike(self, one: Draft, other: Draft) -> bool:
+        is_near = abs(one.places[0] - other.places[0]) < self._room.scale / 4
+        return bool(is_near and np.cos(one.aims[0] - other.aims[0]) > np.cos(0.8))
+
+    def _leaders(self, start: Draft) -> Draft:
+        aims = np.append(start.aims[0], _AIMS) if "boresights" in self._free else start.boresights[:1]
+        spots = self._leader_spots(start, side=int(np.sqrt(_LEADERS / len(aims))))
+        places = np.tile(start.places, (len(spots) * len(aims), 1))
+        places[:, 0] = spots.repeat(len(aims))
+        boresights = np.tile(start.boresights, (len(places), 1))
+        boresights[:, 0] = np.tile(aims, len(spots))
+        if "boresights" in self._free:
+            boresights[:, 1:] = np.nan
+        return replace(start, places=self._room.within_radii(places), boresights=boresights)
+
+    def _leader_spots(self, start: Draft, side: int) -> np.ndarray:
+        """Return its own spot, the followers' centre, and a grid over what it can reach of the swarm."""
+        room = self._room
+        if not room.radii[0]:
+            return start.places[:1]
+
+        def across(coordinates: np.ndarray, home: float) -> np.ndarray:
+            ends = [coordinates.min() - room.scale / 3, coordinates.max() + room.scale / 3]
+            low, high = np.clip(ends, home - room.radii[0], home + room.radii[0])
+            return np.linspace(low, high, side)
+
+        xs = across(start.places.real, room.homes[0].real)
+        ys = across(start.places.imag, room.homes[0].imag)
+        return np.concatenate([[start.places[0], start.places[1:].mean()], (xs[:, None] + 1j * ys).ravel()])
+
+    def _with_best_followers(self, draft: Draft) -> Draft:
+        if "followers.position" in self._free:
+            spots = self._room.homes + self._room.radii * _DISC[:, None]
+            places = self._best_options(spots, draft.places, lambda tried: replace(draft, places=tried))
+            draft = replace(draft, places=places)
+        draft = replace(draft, places=self._room.parted(draft.places))
+        if "boresights" in self._free:
+            aims = draft.aims + np.append(_AIMS, [-0.25, 0.25])[:, None]
+            boresights = self._best_options(aims, draft.aims, lambda tried: replace(draft, boresights=tried))
+            draft = replace(draft, boresights=boresights)
+        return draft
+
+    def _best_options(
+        self, options: np.ndarray, current: np.ndarray, drafts: Callable[[np.ndarray], Draft]
+    ) -> np.ndarray:
+        """Return each follower's best option [option, uav]. The leader keeps its own."""
+        options = np.vstack([current, options])
+        options[:, 0] = current[0]
+        best = np.append(0, self._values(drafts(options)).total.argmax(axis=0))
+        return options[best, np.arange(len(current))]
+
+    def _values(self, drafts: Draft) -> _Values:
+        knobs = np.array(Knobs.of(drafts))
+        _, count, followers = knobs.shape
+        parts = np.array_split(knobs, min(count, 1 + count * followers // _LINKS_AT_ONCE), axis=1)
+        chances = [self._channel.chances(Knobs(*part)) for part in parts]
+        joint = self._channel.likelihood @ np.concatenate([part.joint for part in chances])
+        margins = control_margins(self._brief, np.concatenate([part.control for part in chances]))
+        return _Values(joint * self._brief.problem.sample_shares, _CONTROL_WEIGHT * np.minimum(margins, 0))

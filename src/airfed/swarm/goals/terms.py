@@ -1,0 +1,92 @@
+"""A goal's cost and its constraints' margins, from figures that are either quick or exact."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import logit
+
+from airfed.swarm.goals.brief import Brief
+from airfed.swarm.goals.draft import Draft
+
+Scalar = Float[np.ndarray, "*draft 1"]
+
+
+class Figures(NamedTuple):
+    """What a draft achieves at one jitter. A figure that nothing reads may be left out."""
+
+    arriving: Scalar
+    """Samples in a round."""
+    control: Float[np.ndarray, "*draft follower"]
+    log_gap: Scalar | None = None
+    """After the rounds in question."""
+    log_floor: Scalar | None = None
+    airtime: Float[np.ndarray, "*draft follower"] | None = None
+    """The mean share of its slot in which a follower sends."""
+    sure_airtime: Float[np.ndarray, " follower"] | None = None
+    """The share that it keeps within, with the confidence of the energy limit. Else the whole slot counts."""
+
+
+def cost(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Scalar:
+    """Return the logarithm of what the goal makes least."""
+    if brief.goal == "error-floor":
+        assert figures.log_floor is not None
+        return figures.log_floor
+    # Without a predictor, the rounds are taken to fall as the arriving samples rise.
+    log_rounds = np.log(rounds) if brief.is_predicted else -np.log(np.maximum(figures.arriving, 1e-200))
+    if brief.goal == "time":
+        return log_rounds + np.log(draft.round_time)
+    if brief.goal == "energy":
+        assert figures.airtime is not None
+        return log_rounds + np.log(_round_energy(brief, draft, figures.airtime).sum(axis=-1, keepdims=True))
+    return log_rounds
+
+
+def control_margins(brief: Brief, control: np.ndarray) -> np.ndarray:
+    """Return a margin of (15) for each follower. Its slope stays useful far below the limit."""
+    needed = brief.problem.swarm.limits.control_confidence
+    chance = np.clip(control, 1e-12, 1 - 1e-12)
+    return np.where(np.isfinite(brief.problem.delay_limits), logit(chance) - logit(needed), 1.0)
+
+
+def margins(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Float[np.ndarray, "*draft term"]:
+    """Return a number for each constraint that depends on the channel, which is negative where it fails."""
+    problem = brief.problem
+    sure_airtime = np.ones(problem.count) if figures.sure_airtime is None else figures.sure_airtime
+    spent = rounds * _round_energy(brief, draft, sure_airtime)
+    parts = [control_margins(brief, figures.control), np.log(problem.swarm.limits.energy / spent)]
+    if brief.seeks_the_target:
+        assert brief.learning.target and figures.log_gap is not None
+        parts.append(math.log(brief.learning.target) - figures.log_gap)
+    elif problem.convergence:
+        parts.append(np.log(rounds / theorem_rounds(brief, figures.arriving)))
+    if brief.deadline:
+        parts.append(np.log(brief.deadline / (rounds * draft.round_time)))
+    return np.concatenate(parts, axis=-1)
+
+
+def theorem_rounds(brief: Brief, arriving: Scalar) -> Scalar:
+    """Return the paper's φ before it is rounded up."""
+    convergence = brief.problem.convergence
+    assert convergence
+    rate = np.clip(arriving / sum(brief.problem.samples) * convergence.condition, 1e-15, 1 - 1e-15)
+    return np.maximum(math.log(convergence.reduction) / np.log1p(-rate), 1e-3)
+
+
+def cap_margins(brief: Brief, draft: Draft) -> Float[np.ndarray, "*draft cap"]:
+    limits = brief.problem.swarm.limits
+    parts = [draft.powers[..., :0]]
+    for amounts, cap in (
+        (draft.powers, limits.total_power),
+        (draft.bandwidths, limits.total_uplink_bandwidth),
+    ):
+        if cap:
+            parts.append(np.log(cap / amounts.sum(axis=-1, keepdims=True)))
+    return np.concatenate(parts, axis=-1)
+
+
+def _round_energy(brief: Brief, draft: Draft, airtime: np.ndarray) -> Float[np.ndarray, "*draft uav"]:
+    """Return `Problem.round_energy`, for many drafts."""
+    on_the_air = np.concatenate([1 - draft.uplink_share, draft.uplink_share * airtime], axis=-1)
+    return brief.problem.compute_energy + draft.round_time * (brief.flight_power + draft.powers * on_the_air)

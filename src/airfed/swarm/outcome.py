@@ -1,0 +1,144 @@
+"""What an assessed allocation means to its operator: rounds, seconds and joules to the target."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from airfed.swarm.aggregation import Aggregation
+from airfed.swarm.assessment import Assessment
+from airfed.swarm.prediction import can_follow_a_round, predict_learning
+from airfed.swarm.problem import Problem
+from airfed.swarm.quadrature import ROUGH, FollowerLinks
+from airfed.swarm.violations import Constraint, Violation, violations
+from airfed.theory.least_squares import Prediction
+from airfed.training.task import Descent, Task
+
+BatteryRounds = Literal["theorem", "exact"]
+"""The rounds that a battery must last: the paper's φ, or the exact predictor's."""
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What the exact predictor needs to know of the learning job."""
+
+    aggregation: Aggregation
+    descent: Descent | None
+    target: float | None
+
+    @classmethod
+    def of(cls, task: Task, aggregation: Aggregation) -> Self:
+        return cls(aggregation, task.descent, task.target_gap)
+
+    @property
+    def has_predictor(self) -> bool:
+        return self.descent is not None and can_follow_a_round(self.descent)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A figure is None where it cannot be predicted, or the target is not reached."""
+
+    checked: Assessment
+    learning: Learning
+    prediction: Prediction | None
+
+    @property
+    def rounds(self) -> int | None:
+        return self.prediction.rounds if self.prediction else None
+
+    @property
+    def floor(self) -> float | None:
+        return self.prediction.floor if self.prediction else None
+
+    @property
+    def round_time(self) -> float:
+        return float(self.checked.problem.swarm.round_time)
+
+    @functools.cached_property
+    def round_energy(self) -> float:
+        """What all UAVs together spend in a round [J], on average."""
+        problem = self.checked.problem
+        allocation = self.checked.allocation
+        slot = allocation.uplink_share * self.round_time
+        uplinks = enumerate(zip(allocation.powers, allocation.bandwidths, strict=True))
+        airtimes = [mean_airtime(problem, who, power, band, slot) for who, (power, band) in uplinks]
+        return float(problem.round_energy(allocation, np.array(airtimes)).sum())
+
+    @property
+    def time(self) -> float | None:
+        return None if self.rounds is None else self.rounds * self.round_time
+
+    @property
+    def energy(self) -> float | None:
+        return None if self.rounds is None else self.rounds * self.round_energy
+
+    @property
+    def samples_per_second(self) -> float:
+        return self.checked.objective / self.round_time
+
+    @property
+    def samples_per_joule(self) -> float:
+        return self.checked.objective / self.round_energy
+
+    @property
+    def misses_the_target(self) -> bool:
+        """Whether the batteries are held to the rounds to a target that is never reached."""
+        return self.checked.predicted_rounds == math.inf
+
+    def violations(self, deadline: float | None = None) -> Iterator[Violation]:
+        if self.misses_the_target:
+            yield Violation(Constraint.TARGET, self._why_unreached())
+        for violation in violations(self.checked):
+            if not (self.misses_the_target and violation.constraint is Constraint.ENERGY):
+                yield violation
+        if deadline and self.time and self.time > deadline:
+            yield Violation(
+                Constraint.DEADLINE,
+                f"swarm: the target takes {self.time:.6g} s, which is past link.allocation.deadline = "
+                f"{deadline:.6g} s.",
+            )
+
+    def _why_unreached(self) -> str:
+        assert self.prediction
+        if self.floor is None:
+            cause = f"is still above it after {self.prediction.followed:,} rounds, where the predictor stops"
+        elif math.isinf(self.floor):
+            cause = "grows without bound"
+        else:
+            cause = f"ends at an error floor of {self.floor:.4g}"
+        return (
+            f"swarm: training.target_gap = {self.learning.target:g} cannot be reached. "
+            f"The expected gap {cause}. Raise the target, or give the links more time, power or band."
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def foresee(checked: Assessment, learning: Learning, battery_rounds: BatteryRounds) -> Outcome:
+    if learning.descent is None:
+        return Outcome(checked, learning, None)
+    prediction = predict_learning(checked, learning.aggregation, learning.descent, learning.target)
+    if battery_rounds == "exact" and learning.has_predictor and learning.target:
+        rounds = math.inf if prediction.rounds is None else prediction.rounds
+        checked = replace(checked, predicted_rounds=rounds)
+    return Outcome(checked, learning, prediction)
+
+
+@functools.lru_cache(maxsize=1_000)
+def mean_airtime(problem: Problem, who: int, power: float, bandwidth: float, slot: float) -> float:
+    """Return how long a follower sends on average [s]: the integral of its chance to be still sending."""
+    from scipy.integrate import quad
+
+    links = FollowerLinks(problem.channel, who, ROUGH)
+
+    def still_sending(root: float) -> float:
+        """In the fourth root of time, a link that ends early in its slot is not missed."""
+        level = float(problem.level(root**4 * slot, power, bandwidth))
+        return 4 * root**3 * (1 - links.mean(links.uplink(level, bandwidth)))
+
+    # `full_output` keeps it from warning about the kinks in a fluid antenna's tables.
+    share, *_ = quad(still_sending, 0, 1, epsabs=1e-6, epsrel=1e-3, full_output=True)
+    return slot * min(share, 1.0)
