@@ -1,4 +1,4 @@
-"""Time the swarm's solvers and check their answers exactly; then time a thousand seeds of training."""
+"""Time the swarm's solvers and its searches for a goal, and then a thousand seeds of training."""
 
 import statistics
 import tempfile
@@ -34,6 +34,15 @@ CASES = {
 DUAL_CASES = ("The paper's", "1 W cap", "5 MHz shared")
 SAMPLE_SEEDS = 6
 
+RADII = {f"link.followers.{index}.radius": "10 m" for index in range(5)}
+THIRTY = FIFTY | {"data.devices": 30, "link.formation": FIFTY["link.formation"] | {"count": 30}}
+EVERYTHING = ["round_time", "leader.position", "boresights", "followers.position"]
+SEARCHES = {
+    "5 followers, the round": ({}, EVERYTHING[:1]),
+    "5 followers, everything": (RADII, EVERYTHING),
+    "30 followers, the round and the leader": (THIRTY, EVERYTHING[:2]),
+}
+
 
 def solve(case, solver, seeds):
     allocations = [{"kind": "optimal", "solver": solver, "sample_seed": seed} for seed in range(seeds)]
@@ -45,6 +54,24 @@ def solve(case, solver, seeds):
     print(
         f"| {case} | {solver} | {seconds:.2f} | {median:.2f} | {best} | {seeds - len(feasible)} of {seeds} |"
     )
+
+
+def search(case, goal):
+    overrides, free = SEARCHES[case]
+    allocation = {"kind": "optimal", "goal": goal, "free": free}
+    began = time.perf_counter()
+    [design] = airfed.design("swarm", overrides | {"link.allocation": allocation})
+    seconds = time.perf_counter() - began
+    figure = design["goal"]["figure"]
+    before = design["goal"]["before"][figure]
+    print(f"| {case} | {goal} | {seconds:.1f} | {before:.4g} | {design[figure]:.4g} | {design['feasible']} |")
+
+
+def searches():
+    print("| What is free | Goal | Seconds | The paper's design | Ours | Feasible |")
+    for case in SEARCHES:
+        for goal in ("time", "energy", "error-floor"):
+            search(case, goal)
 
 
 def many_seeds(count=1_000):
@@ -65,4 +92,5 @@ if __name__ == "__main__":
         if name in DUAL_CASES:
             solve(name, "dual-subgradient", SAMPLE_SEEDS)
             solve(name, "dual-ellipsoid", SAMPLE_SEEDS)
+    searches()
     many_seeds()
