@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple, Self
 
+import numpy as np
+from jaxtyping import Complex
 from pydantic import Field, model_validator
 
 from airfed.core import units
@@ -79,6 +81,11 @@ class Swarm(Component):
     @property
     def uavs(self) -> tuple[Leader | Follower, ...]:
         return (self.leader, *self.members)
+
+    @property
+    def places(self) -> Complex[np.ndarray, " uav"]:
+        """Each UAV's position [m] as x + jy, the leader's first."""
+        return np.array([complex(*uav.position) for uav in self.uavs])
 
     @property
     def separation(self) -> float:

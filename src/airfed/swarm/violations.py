@@ -127,7 +127,7 @@ def _separation(swarm: Swarm) -> Iterator[Violation]:
         limit = (
             f"the airframe's span of {least:.6g} m. Move them apart, or change link.airframe.rotor_diameter."
         )
-    places = np.array([complex(*uav.position) for uav in swarm.uavs])
+    places = swarm.places
     for uav in range(1, len(places)):
         distances = np.abs(places[:uav] - places[uav])
         nearest = int(distances.argmin())

@@ -17,6 +17,7 @@ Free = Literal["round_time", "leader.position", "boresights", "followers.positio
 
 MAX_FOLLOWERS = 60
 _COPIES_OF_A_COURSE = 6
+_MOST_BITS_PER_HERTZ = 100
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ class Brief:
         """[W], at the speed of least power, which suits every goal."""
         airframe = self.problem.swarm.airframe
         return airframe.flight_power(airframe.best_speed())
+
+    @property
+    def round_time_bounds(self) -> tuple[float, float]:
+        """A round too short for any packet, and one that drains the battery."""
+        swarm = self.problem.swarm
+        shortest = self.problem.packet / swarm.downlink_bandwidth / _MOST_BITS_PER_HERTZ
+        longest = swarm.limits.energy / self.flight_power
+        return min(shortest, swarm.round_time), max(longest, swarm.round_time)
 
     @functools.cached_property
     def horizon(self) -> int:

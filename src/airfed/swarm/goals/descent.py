@@ -98,7 +98,7 @@ class _Descent:
         self._brief = landscape.brief
         self._offsets = offsets
         self._pull = pull
-        self._variables = Variables(self._brief.problem, landscape.free, landscape.room, start.draft)
+        self._variables = Variables(self._brief, landscape.free, landscape.room, start.draft)
         self._start = np.append(self._variables.start, math.log(start.rounds))
         self._lower = np.append(self._variables.lower, math.log(rounds_bounds[0]))
         self._upper = np.append(self._variables.upper, math.log(rounds_bounds[1]))

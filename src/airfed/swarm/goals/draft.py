@@ -37,7 +37,7 @@ class Draft:
             uplink_share=np.array([allocation.uplink_share]),
             powers=np.array([allocation.leader_power, *allocation.powers]),
             bandwidths=np.array(allocation.bandwidths),
-            places=places_of(swarm),
+            places=swarm.places,
             boresights=np.array([uav.boresight for uav in swarm.uavs], float),
         )
 
@@ -78,16 +78,12 @@ class Draft:
         else:
             pinned: dict[str, Any] = {}
             # A formation would move with its leader.
-            if (self.places != places_of(swarm)).any():
+            if (self.places != swarm.places).any():
                 pinned["positions"] = tuple(follower.position for follower in followers)
             if followers[0].boresight is not None:
                 pinned["boresights"] = tuple(follower.boresight for follower in followers)
             changes["formation"] = swarm.formation.model_copy(update=pinned)
         return replace(problem, swarm=swarm.model_copy(update=changes))
-
-
-def places_of(swarm: Swarm) -> Complex[np.ndarray, " uav"]:
-    return np.array([complex(*uav.position) for uav in swarm.uavs])
 
 
 def _differences(

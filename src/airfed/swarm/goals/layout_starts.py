@@ -12,7 +12,6 @@ from airfed.swarm.goals.draft import Draft
 from airfed.swarm.goals.landscape import Found, Landscape, best_of
 from airfed.swarm.goals.radio_starts import with_speakers
 from airfed.swarm.goals.terms import control_margins
-from airfed.swarm.goals.variables import round_time_bounds
 
 _AIMS = np.linspace(-np.pi, np.pi, 12, endpoint=False)
 _LEADERS = 480
@@ -124,7 +123,7 @@ class LayoutScan:
     def _with_best_round(self, draft: Draft) -> Found:
         times = [draft.round_time]
         if "round_time" in self._free:
-            shortest, _ = round_time_bounds(self._brief.problem)
+            shortest, _ = self._brief.round_time_bounds
             times += [np.array([shortest * factor]) for factor in _SHORT_ROUNDS]
         drafts = (replace(draft, round_time=time, uplink_share=np.array([0.55])) for time in times)
         return best_of(map(self._landscape.score, drafts))[0]

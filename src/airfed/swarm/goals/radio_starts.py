@@ -7,7 +7,6 @@ from jaxtyping import Bool
 
 from airfed.swarm.goals.draft import Draft
 from airfed.swarm.goals.landscape import Found, Landscape, best_of
-from airfed.swarm.goals.variables import round_time_bounds
 from airfed.swarm.problem import Problem
 
 _SHARES = (0.25, 0.5, 0.7, 0.87)
@@ -19,10 +18,9 @@ _HEARD = 0.05
 
 def scan_radio(landscape: Landscape, start: Draft) -> Found:
     """Return the best of some round lengths and splits."""
-    problem = landscape.brief.problem
     times = [start.round_time.item()]
     if "round_time" in landscape.free:
-        shortest, longest = round_time_bounds(problem)
+        shortest, longest = landscape.brief.round_time_bounds
         # They do not depend on the length that was typed, which may let nothing through.
         times = np.geomspace(4 * shortest, longest, int(np.log2(longest / shortest))).tolist()
     drafts = (_with_best_split(landscape, replace(start, round_time=np.array([time]))) for time in times)

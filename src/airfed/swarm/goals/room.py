@@ -5,7 +5,6 @@ from jaxtyping import Bool, Complex, Float
 
 from airfed.core.errors import SettingError
 from airfed.swarm.goals.brief import Free
-from airfed.swarm.goals.draft import places_of
 from airfed.swarm.settings import Swarm
 from airfed.swarm.violations import name_of
 
@@ -18,7 +17,7 @@ Places = Complex[np.ndarray, "*draft uav"]
 
 class Room:
     def __init__(self, swarm: Swarm, free: frozenset[Free]) -> None:
-        self.homes = places_of(swarm)
+        self.homes = swarm.places
         self.separation = swarm.separation
         distances = np.abs(self.homes[:, None] - self.homes)
         self.scale = float(distances[0, 1:].mean()) / 2

@@ -8,20 +8,9 @@ from scipy.special import expit, logit
 
 from airfed.swarm.budgets import LEAST
 from airfed.swarm.channel import Values
-from airfed.swarm.goals.brief import Free
+from airfed.swarm.goals.brief import Brief, Free
 from airfed.swarm.goals.draft import Draft
 from airfed.swarm.goals.room import Room
-from airfed.swarm.problem import Problem
-
-_MOST_BITS_PER_HERTZ = 100
-
-
-def round_time_bounds(problem: Problem) -> tuple[float, float]:
-    """Return a round too short for any packet, and one that drains the battery."""
-    swarm = problem.swarm
-    shortest = problem.packet / swarm.downlink_bandwidth / _MOST_BITS_PER_HERTZ
-    longest = swarm.limits.energy / swarm.airframe.flight_power(swarm.airframe.best_speed())
-    return min(shortest, swarm.round_time), max(longest, swarm.round_time)
 
 
 class Variables:
@@ -31,8 +20,8 @@ class Variables:
     a leader among its followers and one that flies right beside one of them.
     """
 
-    def __init__(self, problem: Problem, free: frozenset[Free], room: Room, start: Draft) -> None:
-        swarm = problem.swarm
+    def __init__(self, brief: Brief, free: frozenset[Free], room: Room, start: Draft) -> None:
+        swarm = brief.problem.swarm
         self._room = room
         self._start = start
         self._slices: dict[str, slice] = {}
@@ -48,7 +37,7 @@ class Variables:
         if band := swarm.limits.total_uplink_bandwidth:
             self._add("bandwidths", np.log(start.bandwidths), *np.log([LEAST * band, band]))
         if "round_time" in free:
-            self._add("round_time", np.log(start.round_time), *np.log(round_time_bounds(problem)))
+            self._add("round_time", np.log(start.round_time), *np.log(brief.round_time_bounds))
         if len(self._followers):
             moves = (start.places - room.homes)[self._followers] / room.scale
             reach = room.radii[self._followers] / room.scale
