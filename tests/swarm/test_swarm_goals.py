@@ -11,7 +11,6 @@ import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import airfed
-from airfed.core import steps
 from airfed.core.streams import Streams
 from airfed.engine.jobs import prepare
 from airfed.links.base import Round
@@ -295,10 +294,11 @@ def test_the_map_shows_before_and_after():
 
 
 def test_the_command_shows_progress_writes_files_and_takes_its_settings_back(cli, monkeypatch):
-    monkeypatch.setattr(steps, "_QUIET_SECONDS", 0)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
     result = cli("design", "swarm", "--set=link.allocation.goal=time", "--json", "--out=best")
     found = json.loads(result.stdout)
-    assert result.exit_code == 0 and "[1/1] Designing the swarm" in result.stderr
+    assert result.exit_code == 0 and "Designing the swarm" in result.stderr
     assert json.loads(Path("best/design.json").read_text()) == found and Path("best/map.pdf").exists()
     options = [f"--set={key}={json.dumps(value)}" for key, value in found["settings"].items()]
     again = cli("design", "swarm", "--json", *options)

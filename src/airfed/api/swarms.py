@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from airfed.api.sources import ExperimentLike, read_sweep, with_link
-from airfed.core.steps import showing_steps
 from airfed.engine.designs import designs_of
+from airfed.engine.progress import tracking
 from airfed.links.swarm import SwarmLink
 from airfed.report.designs import Design
 
@@ -27,7 +27,7 @@ def design(
         overrides: New values by dotted key, as `--set` gives them.
         sensitivity: Whether to assess each design also under other jitter, under other interference and
             without each follower. `Design.sensitivity` gives the table.
-        progress: Whether the search for a goal shows a bar on stderr.
+        progress: Whether to show a bar on stderr.
 
     Returns:
         One design for each case and point. One that breaks a limit raises no error, so read its `feasible`.
@@ -41,8 +41,8 @@ def design(
     """
     sweep = read_sweep(experiment, overrides)
     points = with_link(sweep.points(), SwarmLink, "is no swarm")
-    with showing_steps(progress):
-        return [Design(one) for one in designs_of(points, sweep.cases, with_sensitivity=sensitivity)]
+    with tracking(points, "Designing the swarm", show=progress) as tracked:
+        return [Design(one) for one in designs_of(tracked, sweep.cases, with_sensitivity=sensitivity)]
 
 
 def plot_designs(designs: Sequence[Design], x: str | None = None) -> "Figure":

@@ -1,6 +1,6 @@
 """The designs of a swarm at the points of a sweep, with no training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from airfed.core.errors import InputError
@@ -15,13 +15,13 @@ from airfed.swarm.sensitivity import sensitivity
 
 
 def designs_of(
-    points: Sequence[Point], cases: Sequence[Case], *, with_sensitivity: bool = False
+    points: Iterable[Point], cases: Sequence[Case], *, with_sensitivity: bool = False
 ) -> list[dict[str, Any]]:
     """Return each point's design as plain data."""
-    links = [_swarm_of(point) for point in points]
     changes = {case.name: case.changes for case in cases}
     designs = []
-    for point, link in zip(points, links, strict=True):
+    for point in points:
+        link = _swarm_of(point)
         design = prepare(point).plan.design
         assert design
         entries: dict[str, Any] = {"case": point.case, "point": point.values, **finite(design)}

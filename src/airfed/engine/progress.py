@@ -1,12 +1,24 @@
 """Progress bars on stderr."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from rich import progress
 from rich.console import Console
 
 from airfed.experiments.sweep import Point
+
+
+@contextlib.contextmanager
+def tracking(points: Sequence[Point], label: str, *, show: bool) -> Iterator[Iterable[Point]]:
+    """Yield the points, which advance a bar as they are taken."""
+    bars = _bars(show)
+    if bars.disable:
+        yield points
+    else:
+        with bars:
+            yield bars.track(points, description=label)
 
 
 class Bars:
@@ -16,19 +28,7 @@ class Bars:
         self._points = list(points)
         self._total = len(points)
         self._show = show
-        self._console = Console(stderr=True)
-        self._live = self._console.is_terminal or self._console.is_jupyter
-        self._bars = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TimeRemainingColumn(),
-            console=self._console,
-            transient=True,
-            redirect_stdout=False,
-            disable=not (show and self._live),
-        )
+        self._bars = _bars(show)
         self._sweep = self._bars.add_task("Points", total=len(points))
         self._tasks: dict[int, progress.TaskID] = {}
         self._waiting: set[int] = set()
@@ -65,7 +65,7 @@ class Bars:
             self._bars.remove_task(self._tasks.pop(job))
         self._done += 1
         self._bars.advance(self._sweep)
-        if not self._live:
+        if self._bars.disable:
             self._say(f"[{self._done}/{self._total}] {self._label(job)}")
 
     def _label(self, job: int) -> str:
@@ -73,4 +73,19 @@ class Bars:
 
     def _say(self, line: str) -> None:
         if self._show:
-            self._console.print(line, markup=False, highlight=False, soft_wrap=True)
+            self._bars.console.print(line, markup=False, highlight=False, soft_wrap=True)
+
+
+def _bars(show: bool) -> progress.Progress:
+    console = Console(stderr=True)
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (show and (console.is_terminal or console.is_jupyter)),
+    )

@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from airfed.core.errors import AirfedWarning
-from airfed.core.steps import showing_steps
 from airfed.engine.driver import discard_stored, make_room, run_jobs
 from airfed.engine.jobs import Job, prepare
-from airfed.engine.progress import Bars
+from airfed.engine.progress import Bars, tracking
 from airfed.engine.resources import Resources
 from airfed.experiments.sweep import Sweep
 from airfed.store.layout import Layout, Place
@@ -20,8 +19,8 @@ from airfed.store.run import Run
 
 def train(sweep: Sweep, out: Path, resources: Resources, *, progress: bool, force: bool = False) -> list[Run]:
     points = sweep.points()
-    with showing_steps(progress):
-        jobs = [prepare(point) for point in points]
+    with tracking(points, "Preparing", show=progress) as tracked:
+        jobs = [prepare(point) for point in tracked]
     warn_of_notes(jobs)
     make_room(jobs, out, resources)
     if force:

@@ -7,7 +7,6 @@ none is worse than the paper's.
 
 import contextlib
 import functools
-import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from airfed.core.steps import steps
 from airfed.swarm.allocations import Optimal
 from airfed.swarm.goals.brief import Brief, Free
 from airfed.swarm.goals.descent import descend, descend_to_whole
@@ -54,15 +52,8 @@ def solve(brief: Brief, free: frozenset[Free]) -> Solution:
     brief.check(free)
     Room(brief.problem.swarm, free).require()
     began = time.perf_counter()
-    subsets = [
-        frozenset(names)
-        for size in range(len(free) + 1)
-        for names in itertools.combinations(sorted(free), size)
-    ]
-    with steps("Designing the swarm", len(subsets)) as advance, _one_thread():
-        for subset in subsets:
-            verdict = _best(brief, subset)
-            advance()
+    with _one_thread():
+        verdict = _best(brief, free)
     return Solution(verdict, _paper(brief), free, time.perf_counter() - began)
 
 
