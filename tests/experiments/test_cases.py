@@ -23,7 +23,7 @@ def points(cases, overrides=None):
     return expand(CLASSES | {"cases": cases}, overrides or {}, "mine.toml", Path())
 
 
-def test_a_case_is_laid_over_the_rest_key_by_key_and_a_bare_name_replaces_a_table():
+def test_a_case_is_laid_over_the_rest_key_by_key():
     shared = {"link.channel": {"kind": "jakes", "ports": 8}}
     cases = CASES | {"Dotted": {"link.channel.aperture": 2.0}}
 
@@ -45,9 +45,8 @@ def test_a_case_without_the_swept_setting_is_one_run_at_every_point():
     assert len(stored_folders()) == 5
 
 
-def test_a_swept_key_reaches_into_a_table_that_a_case_has_replaced():
-    with pytest.warns(airfed.AirfedWarning, match='cases."COTAF".link replaces that table whole.*threshold'):
-        found = points({"COTAF": {"link": "cotaf"}}, POWERS)
+def test_a_swept_key_reaches_into_a_table_whose_kind_a_case_names():
+    found = points({"COTAF": {"link": "cotaf"}}, POWERS)
 
     assert [point.experiment.link.max_power.text for point in found] == ["-20 dBm", "-10 dBm"]
 
@@ -146,7 +145,6 @@ def test_link_and_design_take_cases(tiny, cli_json):
         ('[cases]\n" " = {}', "needs a name"),
         ("[cases]\nA = { seed = 1 }", "cannot be paired"),
         ("[cases]\nA = { sweep.rounds = [1] }", "share the sweep"),
-        ('[cases]\nA = { link.kind = "ideal" }', "replaces that table whole"),
         ('[cases]\nA = { link.threshold = 1, "link.threshold" = 2 }', "twice"),
         ('[cases]\nA = {}\n[sweep]\n"link.treshold" = [1]', 'Did you mean "threshold"'),
         ("[cases]\nA = { rounds = 1 }\n[sweep]\nrounds = [1, 2]", "no effect on any case"),

@@ -1,16 +1,18 @@
-"""A point gets the settings that were written for it, or the user is told."""
+"""A point gets the settings that were written for it."""
 
 import copy
-import warnings
+from collections import UserDict, UserList, deque
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from pydantic import ConfigDict
+import torch
 from support import ROOT
 from torch import nn
 
 from airfed import AirfedWarning, InputError
+from airfed.experiments.dotted import look_up
 from airfed.experiments.reading import read_toml
 from airfed.experiments.sweep import expand
 from airfed.papers import bundled, fair_fl
@@ -34,97 +36,160 @@ def experiments(table, overrides=None):
     return [point.experiment for point in expand(table, overrides or {}, "mine.toml", Path.cwd())]
 
 
-def dropped(table, overrides=None):
-    """Return the keys that the one warning names."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", AirfedWarning)
-        experiments(table, overrides)
-    if not caught:
-        return []
-    [warning] = caught
-    lists = str(warning.message).partition(". To keep")[0].split("; ")
-    return [key for one in lists for key in one.partition("stand in for ")[2].split(", ")]
+def values(key, table, overrides=None):
+    return [look_up(one.model_dump(mode="json"), key) for one in experiments(table, overrides)]
 
 
 def network(width=4, pretrain=None, layers_to_train=None):
     return nn.Linear(width, 2)
 
 
-def test_swept_links_meet_the_defaults_and_one_warning_names_what_they_lost():
-    sweep = {"link": [COTAF, COTAF | {"kind": "broadband"}, "ideal"], "seed": [0, 1]}
+@pytest.mark.filterwarnings("error::airfed.AirfedWarning")
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"link": "cotaf"},
+        {"link.kind": "cotaf"},
+        {"sweep.link": ["cotaf"]},
+        {"sweep.link": [{"max_power": "0 dBm", "kind": "cotaf"}]},
+        {"sweep.link.kind": ["cotaf"]},
+        {"cases": {"A": {"link": "cotaf"}}},
+        {"cases": {"A": {"link": {"kind": "cotaf"}}}},
+    ],
+)
+def test_a_new_kind_keeps_the_written_keys_that_it_has_however_it_is_given(overrides):
+    [expected] = experiments(BASE | {"link": LINK | {"kind": "cotaf"}})
 
-    with pytest.warns(AirfedWarning) as caught:
-        first, *_ = experiments(BASE | {"sweep": sweep})
-
-    assert (first.link.channel.kind, first.link.noise_power) == ("reference-port", 1e-8)
-    [message] = [str(warning.message) for warning in caught]
-    assert message.startswith('mine.toml: sweep."link" replaces that table whole')
-    assert "for link.channel.kind, link.channel.ports, link.noise_power. To keep" in message
+    assert experiments(BASE | {"link": LINK | {"kind": "digital", "bits": 2}}, overrides) == [expected]
 
 
 @pytest.mark.parametrize(
-    ("overrides", "keys"),
+    ("overrides", "key", "expected"),
     [
-        ({"sweep.link": ["ideal"]}, []),
-        ({"sweep.link": [LINK | {"noise_power": "-30 dBm"}]}, []),
-        ({"sweep.link": [COTAF | {"channel": "jakes", "noise_power": "0 W"}]}, ["link.channel.ports"]),
-        ({"sweep.link": [COTAF], "sweep.link.channel": [LINK["channel"]]}, ["link.noise_power"]),
-        ({"sweep.link": [COTAF], "link.channel": LINK["channel"], "link.noise_power": "-40 dBm"}, []),
-        ({"sweep.link.channel": ["jakes", "reference-port"]}, ["link.channel.ports"]),
-        ({"sweep.link.channel": [{"ports": 1}, {"ports": 9}]}, ["link.channel.kind"]),
-        ({"sweep.link.channel": ["jakes"], "sweep.link.channel.ports": [1, 2]}, []),
-        ({"sweep.link.channel": [Jakes(ports=7)]}, []),
-        ({"sweep.link.channel.ports": [1, 2], "link.threshold": 0.1}, []),
-        ({"sweep.data": ["mnist-5k", "mnist"]}, ["data.devices"]),
-        (
-            {"sweep.training": [{"local_steps": 1}], "sweep.data": ["mnist"]},
-            ["training.momentum", "data.devices"],
-        ),
-        ({"link": "ideal"}, []),
-        ({"link": COTAF | {"channel": LINK["channel"]}}, ["link.noise_power"]),
-        ({"training.proximal": 1.0, "training": {"momentum": 0.9}}, ["training.proximal"]),
+        ({"sweep.link": ["ideal", "cotaf"]}, "link.noise_power", [None, "-40 dBm"]),
+        ({"sweep.link": [COTAF | {"channel": "block"}]}, "link.channel.ports", [4]),
+        ({"sweep.link.channel": ["jakes", "reference-port"]}, "link.channel.ports", [4, 4]),
+        ({"sweep.link.channel": [{"ports": 1}, {}]}, "link.channel.kind", ["jakes", "jakes"]),
+        ({"sweep.link.channel": [Jakes()]}, "link.channel.ports", [1]),
+        ({"link.channel": Jakes(ports=7), "sweep.link.channel.kind": ["block"]}, "link.channel.ports", [7]),
+        ({"sweep.data": ["mnist-5k", "mnist"]}, "data.devices", [3, 3]),
+        ({"sweep.training": [{"local_steps": 1}]}, "training.momentum", [0.5]),
+        ({"sweep.link.channel.kind": ["jakes"], "link.channel": "block"}, "link.channel.kind", ["block"]),
+        ({"sweep.link": [{"threshold": 0.1}], "link.threshold": 0.2}, "link.threshold", [0.2]),
     ],
 )
-def test_only_the_keys_that_a_point_has_and_holds_at_another_value_are_named(overrides, keys):
-    assert dropped(BASE, overrides) == keys
+def test_a_change_is_laid_over_the_written_table_key_by_key(overrides, key, expected):
+    assert values(key, BASE, overrides) == expected
 
 
-@pytest.mark.parametrize(
-    ("written", "keys"),
-    [
-        ({"noise_power": "10 nW", "port_rule": "strongest"}, []),
-        ({"threshold": 0.003, "port_rule": "robust"}, ["link.port_rule.kind", "link.threshold"]),
-        ({"path_loss": {"gains": ["0 dB"] * 3}}, ["link.path_loss"]),
-        ({"channel": Jakes(ports=7)}, ["link.channel.kind", "link.channel.ports"]),
-    ],
-)
-def test_a_dropped_value_is_compared_by_its_meaning(written, keys):
-    assert dropped(BASE | {"link": written}, {"sweep.link": [COTAF]}) == keys
-
-
-def test_a_dropped_key_of_the_users_own_code_is_named():
-    table = BASE | {"model": {"kind": network, "width": 9}}
-
-    assert dropped(table, {"sweep.model": [{"kind": network}]}) == ["model.width"]
-    assert dropped(table, {"sweep.model": ["linear"]}) == []
-
-
-def test_a_dropped_value_of_the_users_own_type_stops_nothing():
-    class Masked(Jakes):
-        model_config = ConfigDict(arbitrary_types_allowed=True)
-        mask: slice = slice(None)
-
-    table = BASE | {"link": COTAF | {"channel": {"kind": Masked, "mask": slice(2)}}}
-
-    assert dropped(table, {"sweep.link.channel": [Masked]}) == ["link.channel.mask"]
-
-
-def test_a_dropped_key_of_a_table_in_a_list_is_named():
+def test_a_swept_table_in_a_list_keeps_its_other_keys():
     table = read_toml(bundled.FOLDER / "swarm.toml")
-    follower = table["link"]["followers"][1].copy()
-    del follower["interferers"]
+    [written] = values("link.followers.1", table)
 
-    assert dropped(table, {"sweep.link.followers.1": [follower]}) == ["link.followers.1.interferers"]
+    [swept] = values("link.followers.1", table, {"sweep.link.followers.1": [{"position": [-70, 70]}]})
+
+    assert written["interferers"] and swept == written | {"position": [-70, 70]}
+
+
+def test_a_table_is_switched_on_by_any_table_and_off_by_none():
+    table = BASE | {"link": LINK | {"round_time": "1 s", "coherence": "round", "sounding": "none"}}
+
+    with pytest.raises(InputError, match="every is missing"):
+        experiments(table, {"cases": {"A": {"link.sounding": {}}}})
+    assert values("link.sounding.every", table, {"sweep.link.sounding": ["none", {"every": 3}]}) == [None, 3]
+
+
+def test_a_plugin_keeps_the_written_keys_that_it_takes():
+    class Masked(Jakes):
+        masked: int = 0
+
+    def narrow(width=2):
+        return nn.Linear(width, 2)
+
+    Path("built.py").write_text("from torch import nn\nmodel = nn.Linear(4, 2)")
+    table = BASE | {"model": {"kind": network, "width": 9, "pretrain": {"epochs": 1}}}
+    models = [network, narrow, "linear", "built:model", nn.Linear(4, 2)]
+
+    assert values("model.width", table, {"sweep.model": models}) == [9, 9, None, None, None]
+    assert values("link.channel.ports", table, {"sweep.link.channel": [Masked]}) == [4]
+    assert values("model.pretrain", table, {"sweep.model.pretrain": [{"steps": 2}]}) == [{"steps": 2}]
+
+
+@pytest.mark.parametrize(
+    ("written", "overrides", "key"),
+    [
+        ({"treshold": 0.1}, {"sweep.link": ["cotaf", "ideal"]}, "treshold"),
+        ({"bits": 2}, {"link": "cotaf"}, "bits"),
+        ({"kind": "digital", "bits": 2}, {"sweep.link": [COTAF | {"bits": 1}]}, "bits"),
+        ({"kind": "digital"}, {"cases": {"A": {"link.bits": 1, "link.kind": "cotaf"}}}, "bits"),
+    ],
+)
+def test_a_new_kind_hides_no_wrong_key(written, overrides, key):
+    with pytest.raises(InputError, match=f"link.{key} is not a setting"):
+        experiments(BASE | {"link": LINK | written}, overrides)
+
+
+def test_an_override_that_is_a_table_replaces_the_written_one_and_names_what_is_lost():
+    lost = "for link.channel.kind, link.channel.ports, link.noise_power. To keep"
+
+    with pytest.warns(AirfedWarning, match=lost):
+        assert values("link.channel.ports", BASE, {"link": COTAF}) == [1]
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [UserList([1, 2]), deque([1, 2]), range(1, 3), np.arange(1, 3), pd.Series([1, 2]), torch.arange(1, 3)],
+)
+def test_any_sequence_is_an_axis_in_any_mapping(listed):
+    axes = UserDict({"link": UserDict({"channel.ports": listed})})
+
+    for table, overrides in ((UserDict(BASE, sweep=axes), {}), (BASE, UserDict(sweep=axes))):
+        assert values("link.channel.ports", table, overrides) == [1, 2]
+
+
+def test_any_sequence_is_a_list_of_settings_but_a_data_set_stays_whole():
+    class Pairs(UserList, torch.utils.data.Dataset):
+        pass
+
+    overrides = {"link.path_loss.gains": UserList(["0 dB"] * 3), "figure": UserList([UserDict(y="loss")])}
+    [experiment] = experiments(BASE | {"data": Pairs(zip(X, Y, strict=True))})
+
+    assert values("link.path_loss.gains", BASE, overrides) == [["0 dB"] * 3]
+    assert len(experiment.data.load().train) > 10
+
+
+@pytest.mark.parametrize(
+    ("case", "key", "swept", "used"),
+    [
+        ({}, "link.max_power", "1 mW", "1 mW"),
+        ({}, "link.round_time", "none", "none"),
+        ({}, "link.channel", "block", "block"),
+        ({"link.max_power": "20 dBm"}, "link.max_power", "1 mW", "20 dBm"),
+        ({"link": "ideal"}, "link.max_power", "1 mW", None),
+        ({"link.kind": "cotaf"}, "link", "broadband", "cotaf"),
+        (
+            {"link.channel.ports": 2},
+            "link.channel",
+            {"kind": "block", "ports": 8},
+            {"kind": "block", "ports": 2},
+        ),
+        ({"data": "mnist"}, "data.path", "../files/", "../files/"),
+    ],
+)
+def test_a_point_tells_the_value_that_it_uses(case, key, swept, used):
+    cases = {"Own": case} | ({} if "data" in case else {"Other": {}})
+
+    point, *_ = expand(BASE | {"cases": cases, "sweep": {key: [swept]}}, {}, "mine.toml", Path.cwd())
+
+    assert point.used == {key: used}
+
+
+def test_an_override_inside_a_swept_table_shows_in_the_swept_value():
+    table = BASE | {"sweep": {"link": [{"kind": "cotaf", "threshold": 0.1}]}}
+
+    [point] = expand(table, {"link.threshold": 0.5}, "mine.toml", Path.cwd())
+
+    assert point.values == {"link": {"kind": "cotaf", "threshold": 0.5}}
 
 
 @pytest.mark.filterwarnings("error::airfed.AirfedWarning")

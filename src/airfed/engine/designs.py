@@ -8,7 +8,7 @@ from airfed.core.text import finite
 from airfed.engine.jobs import prepare
 from airfed.engine.tasks import describe_task
 from airfed.experiments.cases import Case
-from airfed.experiments.dotted import covers
+from airfed.experiments.dotted import covers, flatten
 from airfed.experiments.sweep import Point
 from airfed.links.swarm import SwarmLink, choice_of
 from airfed.swarm.sensitivity import sensitivity
@@ -46,7 +46,7 @@ def _at_the_point(point: Point, of_the_case: dict[str, Any], fixing: dict[str, A
         settings["sweep"] = {}
     if point.case:
         settings["cases"] = {}
-    for key, value in (point.applied | of_the_case).items():
+    for key, value in (dict(flatten(point.applied)) | of_the_case).items():
         if not any(covers(own, key) for own in fixing):
             settings[key] = value
     return settings | fixing

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from airfed.core.errors import InputError
+from airfed.core.scales import is_same
 from airfed.core.text import as_toml
 from airfed.experiments.copying import MAX_POINTS
-from airfed.experiments.dotted import flatten
+from airfed.experiments.dotted import SAMPLES, covers, flatten, keys_in, look_up
 
 Axes = dict[str, Any]
 
@@ -29,12 +30,13 @@ def read_axes(sweep: Any, table: str = "sweep") -> Axes:
 
 
 def _as_list(key: str, values: Any) -> Any:
-    """Under a key that may hold samples, such as `n_train`, the values still have Python's types."""
-    if isinstance(values, range | tuple) or (isinstance(values, np.ndarray) and values.ndim == 1):
-        if len(values[: MAX_POINTS + 1]) > MAX_POINTS:
-            raise InputError(f'sweep."{key}" is past the limit of {MAX_POINTS:,} points. Split it up.')
-        return values.tolist() if isinstance(values, np.ndarray) else list(values)
-    return values
+    """Take any sequence, and a vector of NumPy, pandas or PyTorch."""
+    is_vector = getattr(values, "ndim", None) == 1
+    if isinstance(values, list | str | bytes) or not (is_vector or isinstance(values, Sequence)):
+        return values
+    if len(values[: MAX_POINTS + 1] if isinstance(values, range) else values) > MAX_POINTS:
+        raise InputError(f'sweep."{key}" is past the limit of {MAX_POINTS:,} points. Split it up.')
+    return values.tolist() if is_vector else list(values)
 
 
 def check_axes(axes: Axes, table: str = "sweep") -> None:
@@ -60,3 +62,38 @@ def combinations(axes: Axes) -> list[dict[str, Any]]:
 def count_points(axes: Axes) -> float:
     """Return a float, since the product of many axes has more digits than Python will print."""
     return math.prod(float(len(values)) for values in axes.values())
+
+
+def used_values(swept: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the value that a run had for each swept key: as typed, or its case's own, or else None."""
+    known = keys_in(settings)
+
+    def used(key: str, typed: Any) -> Any:
+        if any(covers(samples, key) for samples in SAMPLES):
+            # The settings hold no samples.
+            return typed
+        if key not in known:
+            return None
+        value = look_up(settings, key)
+        if isinstance(value, Mapping) and isinstance(typed, Mapping):
+            return {name: used(f"{key}.{name}", entry) for name, entry in typed.items()}
+        value = value.get("kind", value) if isinstance(value, Mapping) else value
+        if _means(typed, value):
+            return typed
+        return "none" if value is None else value
+
+    return {key: used(key, typed) for key, typed in swept.items()}
+
+
+def _means(typed: Any, value: Any) -> bool:
+    """Tell whether validation may have made `value` of what was typed."""
+    if value is None:
+        return typed in (None, "none", "")
+    if isinstance(value, list):
+        entries = typed if isinstance(typed, list) else [typed]
+        return len(entries) == len(value) and all(map(_means, entries, value))
+    if isinstance(value, Mapping):
+        return isinstance(typed, Mapping) and all(_means(typed[name], value.get(name)) for name in typed)
+    if isinstance(value, str) and Path(value).is_absolute():
+        return value.endswith(os.path.normpath(str(typed)).lstrip("./~\\"))
+    return is_same(typed, value)

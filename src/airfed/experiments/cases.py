@@ -8,10 +8,8 @@ from airfed.core.errors import InputError, suggest
 from airfed.core.scales import scale_of
 from airfed.core.text import as_toml
 from airfed.experiments.axes import Axes, check_axes, read_axes
-from airfed.experiments.dotted import covers, flatten, is_inside
+from airfed.experiments.dotted import SAMPLES, covers, flatten, is_inside
 
-_SAMPLES = ("data.train", "data.test")
-"""A dictionary there holds clients, which must not join those of the other cases."""
 _SHARED = {
     "seed": "All cases must meet the same seeds, or they cannot be paired. List them under [sweep].",
     "sweep": "All cases share the sweep. Move it to [sweep].",
@@ -118,5 +116,5 @@ def _entries(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
         elif covers("tune", key.removeprefix("search.")):
             entries.append((key.removeprefix("search."), value))
         else:
-            entries += flatten({key: value}, whole=_SAMPLES)
+            entries += flatten({key: value}, whole=SAMPLES)
     return entries

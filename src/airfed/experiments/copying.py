@@ -1,7 +1,7 @@
 """Copies of the user's settings, within limits, so that points share nothing and the caller's stay whole."""
 
 import copy
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class Copier:
         if isinstance(value, Mapping):
             self._enter(value, keys, depth)
             return self._plain_table(value, keys, depth)
-        if isinstance(value, list | tuple | range):
+        if _is_list(value, keys):
             self._enter(value, keys, depth)
             return [self._plain(entry, keys, depth + 1) for entry in value]
         _check_digits(value, keys)
@@ -96,6 +96,13 @@ class Copier:
                 f"{_name(keys)} takes the settings past the limit of {MAX_VALUES:,} values. Give samples as "
                 "NumPy arrays."
             )
+
+
+def _is_list(value: object, keys: tuple[str, ...]) -> bool:
+    """Any sequence counts, such as Hydra's. But the user's data set or other component may be one too."""
+    if isinstance(value, str | bytes) or not isinstance(value, Sequence):
+        return False
+    return isinstance(value, list | tuple | range) or keys[-1] not in ("data", "model", "kind")
 
 
 def _holds_samples(value: object) -> bool:

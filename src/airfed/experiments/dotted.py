@@ -8,6 +8,9 @@ from airfed.core.errors import InputError
 from airfed.core.text import as_toml, leaves
 from airfed.experiments.copying import MAX_DEPTH, TOO_DEEP
 
+SAMPLES = ("data.train", "data.test")
+"""A dictionary there holds clients and no settings, so it is a single value."""
+
 
 def is_inside(key: str, table: str) -> bool:
     return key.startswith(f"{table}.")
@@ -37,16 +40,16 @@ def keys_in(table: Mapping[str, Any]) -> set[str]:
 def flatten(
     table: Mapping[str, Any], prefix: str = "", whole: Container[str] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """Yield the dotted key and the value of each leaf. The tables at the keys in `whole` count as leaves."""
+    """Yield the dotted key and the value of each leaf. Empty tables and those in `whole` are leaves."""
     for key, value in table.items():
-        if isinstance(value, Mapping) and f"{prefix}{key}" not in whole:
+        if isinstance(value, Mapping) and value and f"{prefix}{key}" not in whole:
             yield from flatten(value, f"{prefix}{key}.", whole)
         else:
             yield f"{prefix}{key}", value
 
 
-def assign(table: dict[str, Any], key: str, value: Any) -> Any:
-    """Set a dotted key, and return what stood there. A number picks an entry of a list, counted from zero."""
+def assign(table: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key. A number picks an entry of a list, counted from zero."""
     parts = key.split(".")
     if len(parts) > MAX_DEPTH:
         raise InputError(f"{key[:80]} {TOO_DEEP}")
@@ -61,10 +64,7 @@ def assign(table: dict[str, Any], key: str, value: Any) -> Any:
             # A component given by its name, or as an object, grows into a table.
             node[slot] = {"kind": child}
         node = node[slot]
-    slot = _slot(node, parts, len(parts) - 1)
-    replaced = node.get(slot) if isinstance(node, dict) else node[slot]
-    node[slot] = value
-    return replaced
+    node[_slot(node, parts, len(parts) - 1)] = value
 
 
 def _slot(node: Any, parts: list[str], depth: int) -> int | str:

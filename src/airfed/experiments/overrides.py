@@ -8,23 +8,22 @@ from airfed.experiments import cases
 from airfed.experiments.axes import Axes, read_axes
 from airfed.experiments.cases import Case
 from airfed.experiments.dotted import assign, flatten, is_inside, look_up
-from airfed.experiments.dropped import Replacement
 
 
 @dataclass
 class Tables:
     base: dict[str, Any]
-    """The settings that all points share."""
+    """The written settings."""
     axes: Axes
     cases: list[Case]
     search: Any = None
     figures: Any = None
     overridden: list[str] = field(default_factory=list)
     """The settings that the overrides name."""
+    early: dict[str, Any] = field(default_factory=dict)
+    """The overrides of settings, except the late ones."""
     late: dict[str, Any] = field(default_factory=dict)
     """The overrides that lie inside a swept table, and so must wait for it."""
-    replacements: list[Replacement] = field(default_factory=list)
-    """What the other overrides put out of `base`."""
 
 
 def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables:
@@ -48,15 +47,13 @@ def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables
         else:
             fixed[key] = value
             tables.axes.pop(key, None)
+            tables.axes.pop(f"{key}.kind", None)
             for leaf, _ in flatten({key: value}):
                 tables.axes.pop(leaf, None)
                 tables.overridden.append(leaf)
     tables.search = base.pop("search", None)
     tables.figures = base.pop("figure", [])
     for key, value in fixed.items():
-        if any(is_inside(key, axis) for axis in tables.axes):
-            tables.late[key] = value
-        else:
-            former = assign(base, key, value)
-            tables.replacements.append(Replacement(key, former))
+        is_late = any(is_inside(key, axis) for axis in tables.axes)
+        (tables.late if is_late else tables.early)[key] = value
     return tables

@@ -1,6 +1,5 @@
 """From an experiment and its overrides to the validated points of its cases and its sweep."""
 
-import collections
 import warnings
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -13,14 +12,15 @@ from airfed.core.component import Surroundings
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import Fault, Mistake, faults
 from airfed.core.memory import require_memory
+from airfed.core.scales import is_same
 from airfed.core.text import as_data, describe
-from airfed.experiments.axes import check_axes, combinations, count_points
+from airfed.experiments.axes import check_axes, combinations, count_points, used_values
 from airfed.experiments.cases import Case
 from airfed.experiments.copying import MAX_POINTS, Copier
-from airfed.experiments.dotted import assign, covers, keys_in
-from airfed.experiments.dropped import Replacement, dropped_keys
+from airfed.experiments.dotted import covers, flatten, keys_in, look_up
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.figures import check_figures, read_figures
+from airfed.experiments.merging import Merger
 from airfed.experiments.overrides import with_overrides
 from airfed.experiments.search import read_search
 from airfed.plugins import sources
@@ -44,8 +44,12 @@ class Point:
         return {key: value for key, value in self.values.items() if key not in self.unused}
 
     @property
+    def used(self) -> dict[str, Any]:
+        return used_values(self.values, self.experiment.model_dump(mode="json"))
+
+    @property
     def label(self) -> str:
-        return ", ".join(filter(None, [self.case, describe(self.values)]))
+        return ", ".join(filter(None, [self.case, describe(self.applied)]))
 
 
 class Sweep:
@@ -58,8 +62,8 @@ class Sweep:
         self.source = source
         self.folder = folder
         self._surroundings = Surroundings(folder)
-        self._dropped: dict[str, set[str]] = collections.defaultdict(set)
-        """The written keys that are lost, by the cause."""
+        self._reset: set[str] = set()
+        """The written keys that are back at their defaults, since an override replaced their table."""
         try:
             self._tables = with_overrides(Copier().table(table), Copier().table(overrides))
             self.axes = self._tables.axes
@@ -93,23 +97,27 @@ class Sweep:
         shared = swept | self._tables.late
         unused = {key: _SET_BY_CASE.format(key) for key in shared if case and case.sets(key)}
         where = self._where(case, values)
+        refused: set[str] = set()
         while True:
             changes = _without(shared, unused) | own | _without(tried, unused)
             try:
-                settings, replacements = self._settings(changes)
-                experiment = Experiment.model_validate(settings, context=self._surroundings)
+                merger = self._merge(changes, refused)
+                experiment = Experiment.model_validate(merger.settings, context=self._surroundings)
                 break
             except ValidationError as error:
+                if unwanted := _unwanted(faults(error)) & merger.offered - refused:
+                    refused |= unwanted
+                    continue
                 lacking = _lacking(faults(error), (shared | tried).keys() - unused.keys()) if case else {}
                 if not lacking:
-                    lines = [f"{where}: {_advise(fault, values, own)}" for fault in faults(error)]
+                    lines = [f"{where}: {_advise(fault, values)}" for fault in faults(error)]
                     raise InputError("\n".join(lines)) from error
                 unused |= lacking
             except InputError as error:
                 raise InputError(f"{where}: {error}") from error
-        for replacement in replacements:
-            if lost := set(dropped_keys(replacement, settings, experiment, self._surroundings)):
-                self._dropped[self._cause(replacement.key, case)] |= lost
+        self._reset |= self._lost_keys(merger.settings, experiment)
+        if self._tables.late and not case:
+            values = used_values(as_data(values), experiment.model_dump(mode="json"))
         unused = {key: reason for key, reason in unused.items() if key in values}
         return Point(as_data(values), experiment, where, case.name if case else None, unused)
 
@@ -119,7 +127,7 @@ class Sweep:
         for point in points:
             for key in point.unused.keys() - applied:
                 raise InputError(f"{point.source}: {point.unused[key]} It would have no effect on any case.")
-        for message in filter(None, [self._tell_dropped(), self._tell_unused(points)]):
+        for message in filter(None, [self._tell_reset(), self._tell_unused(points)]):
             warnings.warn(f"{self.source}: {message}", AirfedWarning, stacklevel=4)
 
     def _where(self, case: Case | None, values: Mapping[str, Any]) -> str:
@@ -128,15 +136,31 @@ class Sweep:
             parts.append(f"at {describe(values)}")
         return f"{self.source} ({', '.join(parts)})" if parts else self.source
 
-    def _settings(self, changes: dict[str, Any]) -> tuple[dict[str, Any], list[Replacement]]:
-        """Return the settings of one point, and all that was replaced on the way to them."""
-        settings = Copier().table(self._tables.base)
-        replacements = list(self._tables.replacements)
-        # Whole tables go in first, or they would wipe out a key that is swept inside them.
-        for key in sorted(changes, key=lambda key: key.count(".")):
-            former = assign(settings, key, Copier().setting(key, changes[key]))
-            replacements.append(Replacement(key, former))
-        return settings, replacements
+    def _merge(self, changes: dict[str, Any], refused: Set[str]) -> Merger:
+        merger = Merger(Copier().table(self._tables.base), refused)
+        for key, value in self._tables.early.items():
+            merger.set(key, Copier().setting(key, value))
+        # A table and its kind go in before the keys inside it, which must prevail.
+        for key in sorted(changes, key=lambda key: key.count(".") - key.endswith(".kind") / 2):
+            value = Copier().setting(key, changes[key])
+            if key in self._tables.late:
+                merger.set(key, value)
+            else:
+                merger.merge(key, value)
+        return merger
+
+    def _lost_keys(self, settings: Mapping[str, Any], experiment: Experiment) -> set[str]:
+        overrides = self._tables.early | self._tables.late
+        replaced = [key for key, value in overrides.items() if isinstance(value, Mapping)]
+        if not replaced:
+            return set()
+        effective = experiment.model_dump(mode="json")
+        return {
+            key
+            for key, written in flatten({table: look_up(self._tables.base, table) for table in replaced})
+            if written is not None and look_up(settings, key) is None and key in keys_in(effective)
+            if not is_same(as_data(written), look_up(effective, f"{key}.kind") or look_up(effective, key))
+        }
 
     def _require_room(self) -> None:
         """Each point holds a copy of the settings, with one value from each axis."""
@@ -148,7 +172,7 @@ class Sweep:
             )
         shared = Copier()
         shared.table(self._tables.base)
-        shared.table(self._tables.late)
+        shared.table(self._tables.early | self._tables.late)
         bytes_a_point = float(shared.validated_bytes)
         for key, values in self.axes.items():
             swept = Copier()
@@ -156,21 +180,13 @@ class Sweep:
             bytes_a_point += swept.validated_bytes / len(values)
         require_memory(points * bytes_a_point, f"The settings of {points:,.0f} points", "Split the sweep up.")
 
-    def _cause(self, table: str, case: Case | None) -> str:
-        if case and table in case.changes:
-            return f'cases."{case.name}".{table}'
-        return f'sweep."{table}"' if table in self.axes else f"setting {table}"
-
-    def _tell_dropped(self) -> str | None:
-        if not self._dropped:
+    def _tell_reset(self) -> str | None:
+        if not self._reset:
             return None
-        sentences = [
-            f"{cause} replaces that table whole, so defaults stand in for {', '.join(sorted(keys))}"
-            for cause, keys in self._dropped.items()
-        ]
+        keys = sorted(self._reset)
         return (
-            f"{'; '.join(sentences)}. To keep a value, write it into the new table too, or give it under "
-            "[sweep] as a list of one. To accept a default without this warning, remove the old value."
+            f"an override replaces a table whole, so defaults stand in for {', '.join(keys)}. To keep them, "
+            "override single keys by their dotted names."
         )
 
     def _tell_unused(self, points: Sequence[Point]) -> str:
@@ -206,15 +222,16 @@ def _lacking(found: Sequence[Fault], keys: Set[str]) -> dict[str, str]:
     return {key: str(fault) for fault in unknown for key in keys if covers(fault.key, key)}
 
 
-def _advise(fault: Fault, swept: Mapping[str, Any], case: Mapping[str, Any]) -> str:
-    """Add the cure for faults that come from mixing up settings, cases and sweeps."""
+def _unwanted(found: Sequence[Fault]) -> set[str]:
+    """Return the keys that a component does not take. An object that is built already takes none."""
+    return {one.key for one in found if one.mistake is Mistake.UNKNOWN_KEY or "built already" in one.reason}
+
+
+def _advise(fault: Fault, swept: Mapping[str, Any]) -> str:
+    """Add the fix for faults that come from mixing up settings and sweeps."""
     key = fault.key
-    table = key.rpartition(".")[0]
     if fault.mistake is Mistake.UNKNOWN_KEY and any(covers(key, axis) for axis in swept):
         return f"{fault} The sweep sets it; --set 'sweep={{}}' removes the sweep."
-    is_inherited = not any(covers(key, own) for own in case)
-    if fault.mistake is Mistake.UNKNOWN_KEY and f"{table}.kind" in case and is_inherited:
-        return f'{fault} The case shares it with the others; {table} = "NAME" replaces that table whole.'
     if fault.mistake is Mistake.LIST_FOR_ONE_VALUE and key not in swept:
         return f'{fault} To try several values, put them under [sweep], or write --set "sweep.{key}=[...]".'
     return str(fault)

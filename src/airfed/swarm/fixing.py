@@ -14,7 +14,7 @@ from airfed.swarm.settings import Swarm
 def fixing_settings(choice: Choice) -> dict[str, Any]:
     allocation = choice.answer.allocation
     chosen = choice.outcome.checked.problem.swarm
-    # The kind comes first and replaces the whole table, whose other keys would not suit it.
+    # The kind comes first, and drops the written keys that a fixed allocation does not have.
     settings: dict[str, Any] = {
         "link.allocation": "fixed",
         "link.allocation.powers": [_typed(power, "W") for power in allocation.powers],
