@@ -64,7 +64,7 @@ def test_a_series_without_energy_stays_in_the_legend_of_that_plot():
 
     [ax] = results.plot(x="total_energy_j").axes
 
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == [
+    assert [text.get_text() for text in ax.figure.legends[0].get_texts()] == [
         "ideal (no values here)",
         "over-the-air",
     ]

@@ -10,6 +10,7 @@ from scipy import stats
 from support import invented, run_classes
 
 import airfed
+from airfed.report import style
 
 CASES = {"Zed": {}, "Broadband": {"link.kind": "broadband"}, "Error-free": {"link": "ideal"}}
 POWERS = ["-20 dBm", "1 mW", "-30 dBm"]
@@ -26,8 +27,7 @@ def lines_of(ax):
 
 
 def legends_of(figure):
-    legends = [*figure.legends, *filter(None, (ax.get_legend() for ax in figure.axes))]
-    return [[text.get_text() for text in legend.get_texts()] for legend in legends]
+    return [[text.get_text() for text in legend.get_texts()] for legend in figure.legends]
 
 
 def test_a_final_value_lies_at_its_setting_with_its_interval(results):
@@ -54,6 +54,7 @@ def test_in_one_panel_unlike_series_keep_lines_of_their_own(results):
 
     lines = lines_of(ax)
     assert figure is ax.figure and len(lines) == 6 and not ax.collections
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(lines)
     assert lines["Zed, ports = 1"].get_color() == lines["Zed, ports = 4"].get_color()
     assert lines["Zed, ports = 1"].get_marker() != lines["Zed, ports = 4"].get_marker()
 
@@ -134,14 +135,36 @@ def test_curves_that_end_together_get_an_inset(lower, insets):
     assert not results.plot(inset=False).axes[0].child_axes
 
 
-def test_the_users_own_saving_keeps_the_legend_and_embeds_no_type_3_font():
-    figure = invented({"A": [0.9], "B": [0.5]}).plot()
+def test_the_users_own_saving_embeds_no_type_3_font():
+    invented({"A": [0.9], "B": [0.5]}).plot().savefig("mine.pdf")
 
-    figure.savefig("mine.pdf")
-
-    legend = figure.axes[0].get_legend().get_window_extent().transformed(figure.dpi_scale_trans.inverted())
     assert b"/Type3" not in Path("mine.pdf").read_bytes()
-    assert 0 <= figure.get_tightbbox().y0 <= legend.y0
+
+
+@pytest.mark.parametrize(("count", "name"), [(3, "A"), (30, "Case"), (4, "Truncated channel inversion " * 3)])
+def test_a_legend_fits_below_the_panel_and_takes_none_of_its_height(count, name):
+    results = invented({f"{number} {name}": [0.5] for number in range(count)})
+    figure, bare = results.plot(), results.plot(legend=False)
+
+    figure.draw_without_rendering(), bare.draw_without_rendering()
+
+    [ax], [legend] = figure.axes, figure.legends
+    box = legend.get_window_extent()
+    assert len(legend.get_texts()) == count
+    assert 0 <= box.x0 < box.x1 <= figure.bbox.x1 and 0 <= box.y0 < box.y1 <= ax.get_tightbbox().y0
+    assert ax.bbox.height == pytest.approx(bare.axes[0].bbox.height, rel=0.06)
+
+
+@pytest.mark.parametrize("low", [3e-9, 0.51, 2.1, 4e6])
+@pytest.mark.parametrize("ratio", [1.01, 3, 11, 90, 101, 1e7])
+def test_a_logarithmic_axis_shows_at_least_two_numbers(low, ratio):
+    with style.panels() as (_, [ax]):
+        ax.set(yscale="log", ylim=(low, ratio * low))
+
+    labels = [label for label in ax.get_yticklabels() if low <= label.get_position()[1] <= ratio * low]
+    texts = [label.get_text() for label in labels]
+
+    assert all(texts) and 2 <= len(set(texts)) == len(texts) <= 10
 
 
 @pytest.mark.parametrize(

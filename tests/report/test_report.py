@@ -27,7 +27,7 @@ def labelled(tiny):
 
 def test_labels_stay_text_in_the_page_the_figures_and_the_csv(labelled):
     page, table = labelled.read_text(), pd.read_csv("out/metrics.csv")
-    legend = airfed.load_results("out").plot().axes[0].get_legend()
+    legend = airfed.load_results("out").plot().legends[0]
 
     assert "<script" not in page and "&lt;script&gt;" in page
     assert sorted(table["link.port_rule.name"]) == sorted([*HOSTILE[:2], "'=1+1"])
@@ -70,7 +70,7 @@ def test_seeds_are_pooled_into_a_student_interval(tiny):
 def test_a_diverged_run_is_shown_in_the_table_and_the_figure(tiny):
     results = airfed.run(tiny, {"sweep.link.max_power": ["-70 dBm", "0 dBm"]}, out="out", progress=False)
 
-    labels = [text.get_text() for text in results.plot().axes[0].get_legend().get_texts()]
+    labels = [text.get_text() for text in results.plot().legends[0].get_texts()]
 
     assert list(results.table()["diverged"]) == [1, 0]
     assert ["diverged" in label for label in labels] == [True, False]

@@ -125,6 +125,6 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
         >>> [ax.get_ylabel() for ax in airfed.plot_link(statistics).axes]
         ['Aggregation error (relative MSE)', 'Outage']
     """
-    from airfed.report import link_curves
+    from airfed.report import sweep_curves
 
-    return link_curves.plot(statistics, x)
+    return sweep_curves.plot_link(statistics, x)

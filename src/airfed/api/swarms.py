@@ -62,9 +62,9 @@ def plot_designs(designs: Sequence[Design], x: str | None = None) -> "Figure":
         >>> [ax.get_ylabel() for ax in airfed.plot_designs(designs).axes]
         ['Time to the target (s)', 'Energy to the target (J)', 'Samples arriving in a round']
     """
-    from airfed.report import design_curves
+    from airfed.report import sweep_curves
 
-    return design_curves.plot_sweep(designs, x)
+    return sweep_curves.plot_designs(designs, x)
 
 
 def plot_trade_off(designs: Sequence[Design], x: str | None = None) -> "Figure":
@@ -86,6 +86,6 @@ def plot_trade_off(designs: Sequence[Design], x: str | None = None) -> "Figure":
         >>> ax.get_xlabel(), ax.get_ylabel()
         ('Time to the target (s)', 'Energy to the target (J)')
     """
-    from airfed.report import design_curves
+    from airfed.report import sweep_curves
 
-    return design_curves.plot_trade_off(designs, x)
+    return sweep_curves.plot_trade_off(designs, x)

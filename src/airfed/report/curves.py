@@ -64,7 +64,8 @@ class OverRounds:
             # A diverging run must not flatten all the others.
             values = words.shown_scale(self.y) * np.concatenate([self.means(line).y for line in lines])
             if (values > 0).any():
-                ax.set_ylim(values[values > 0].min() / 2, min(ax.get_ylim()[1], 10 * values.max()))
+                low, high = ax.get_ylim()
+                ax.set_ylim(max(low, values[values > 0].min() / 2), min(high, 10 * values.max()))
         elif words.shown_scale(self.y) == 100:
             ax.set_ylim(0, 100)
 

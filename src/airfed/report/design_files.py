@@ -6,7 +6,7 @@ from pathlib import Path
 
 from airfed.core.files import replace_file
 from airfed.core.text import finite
-from airfed.report import design_curves, style
+from airfed.report import style, sweep_curves
 from airfed.report.designs import Design
 
 
@@ -20,8 +20,8 @@ def write_designs(designs: Sequence[Design], document: object, folder: Path) -> 
     is_swept = len(designs) > 1 and (first["case"] or first["point"].keys() - {"seed"})
     if is_swept:
         figures = {
-            "sweep": design_curves.plot_sweep(designs, None),
-            "trade-off": design_curves.plot_trade_off(designs, None),
+            "sweep": sweep_curves.plot_designs(designs, None),
+            "trade-off": sweep_curves.plot_trade_off(designs, None),
         }
     else:
         figures = {"map": first.plot()}

@@ -1,16 +1,14 @@
 """A figure of series: its panels, scales, limits and legend."""
 
 import collections
-import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from airfed.analysis.finals import LOSSES, metrics_of, require_metric
 from airfed.analysis.series import Series
@@ -20,7 +18,6 @@ from airfed.report import inset, style, words
 from airfed.report.arrangement import Line, Panel, arrange, settings_of
 from airfed.report.curves import OverRounds
 from airfed.report.final_curves import OverSetting
-from airfed.report.legends import Legend
 
 MAX_PANELS = 24
 
@@ -61,8 +58,11 @@ def plot(
 
 def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Axes | None = None) -> Figure:
     lines = _lines(panels)
-    legend = Legend(_legend_looks(lines, drawer) if settings.legend else {}, len(panels))
-    with _canvas(len(panels), legend, ax) as (figure, axes):
+    legend = _legend_looks(lines, drawer) if settings.legend else None
+    has_names_on_x = isinstance(drawer, OverSetting) and not drawer.is_numeric
+    height = (2.3 if len(panels) <= 3 else 2.0) + (0.5 if has_names_on_x else 0)
+    canvas = style.panels(len(panels), height=height, legend=legend, ax=ax, sharex=True, sharey=True)
+    with canvas as (figure, axes):
         for own, panel in zip(axes, panels, strict=True):
             for index, line in enumerate(panel.lines):
                 drawer.draw(own, line, index)
@@ -77,18 +77,6 @@ def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Ax
                 shown = [(line, replace(curve, y=scale * curve.y)) for line, curve in means]
                 inset.add(own, shown, is_asked_for=bool(settings.inset))
     return figure
-
-
-@contextlib.contextmanager
-def _canvas(count: int, legend: Legend, ax: Axes | None) -> Iterator[tuple[Figure, list[Axes]]]:
-    if ax is not None:
-        yield cast(Figure, ax.figure), [ax]
-        legend.put_inside(ax)
-        return
-    height = 2.3 if count <= 3 else 2.0
-    with style.panels(count, height=height, legend_height=legend.height, sharex=True, sharey=True) as made:
-        yield made
-        legend.put_below(*made)
 
 
 def _lines(panels: Sequence[Panel]) -> list[Line]:
@@ -114,14 +102,6 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
         first.set_xlim(*settings.xlim)
     if settings.ylim:
         first.set_ylim(*settings.ylim)
-    low, high = first.get_ylim()
-    if first.get_yscale() == "log" and high > 1_000 * low:
-        # Over many decades, the minor ticks tell nothing and take most of the drawing's time.
-        first.yaxis.set_minor_locator(NullLocator())
-    elif first.get_yscale() == "log" and drawer.y == "test_error":
-        first.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        first.yaxis.set_major_formatter("{x:g}")
-        first.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _title_axes(axes: Sequence[Axes], drawer: Drawer, settings: PlotSettings) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
 from airfed.analysis.series import Curve
@@ -46,13 +46,13 @@ def add(ax: Axes, curves: Sequence[tuple[Line, Curve]], *, is_asked_for: bool) -
         inset.plot(curve.x[part], curve.y[part], markevery=max(1, part.sum() // 5), **line.look)
     inset.tick_params(labelsize=6, length=2, pad=1)
     inset.spines[:].set(visible=True, linewidth=0.5)
-    inset.yaxis.set_major_locator(MaxNLocator(4))
+    inset.yaxis.set(major_locator=MaxNLocator(4), major_formatter="{x:g}")
+    inset.minorticks_off()
     if ax.get_xscale() == "linear":
         inset.xaxis.set_major_locator(MaxNLocator(3, integer=bool(np.all(members[0][1].x % 1 == 0))))
     else:
         ticks = members[0][1].x[shown[0]]
         inset.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-        inset.xaxis.set_minor_locator(NullLocator())
     ax.indicate_inset_zoom(inset, edgecolor="#555555", linewidth=0.5)
 
 

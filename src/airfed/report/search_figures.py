@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +14,6 @@ from airfed.analysis.needs import Need, by_point
 from airfed.core.errors import InputError
 from airfed.report import search_words, style, words
 from airfed.report.figures import MAX_PANELS
-from airfed.report.legends import Legend
 from airfed.report.setting_axis import SettingAxis
 
 _ROW_INCHES = 0.2
@@ -37,24 +36,15 @@ def plot_needs(needs: Sequence[Need], y: str | None, ax: Axes | None) -> Figure:
     swept = _swept_axis(needs)
     if swept is None and len(needs) > _MOST_ROWS:
         raise InputError(f"{len(needs)} rows do not fit a figure. Plot the data frame of `table()` instead.")
-    legend = Legend(_drawn_looks(needs) if swept else {}, len(measures))
-
-    def draw(axes: Sequence[Axes]) -> None:
+    legend = _drawn_looks(needs) if swept else None
+    height = 2.3 if swept else 0.65 + _ROW_INCHES * len(needs)
+    with style.panels(len(measures), height=height, legend=legend, ax=ax, sharey=not swept) as (figure, axes):
         for own, measure in zip(axes, measures, strict=True):
             if swept:
                 _draw_lines(own, needs, measure, *swept)
             else:
                 _draw_rows(own, needs, measure)
-
-    if ax is not None:
-        draw([ax])
-        legend.put_inside(ax)
-        return cast(Figure, ax.figure)
-    height = 2.3 if swept else 0.65 + _ROW_INCHES * len(needs)
-    with style.panels(len(measures), height=height, legend_height=legend.height, sharey=not swept) as made:
-        draw(made[1])
-        legend.put_below(*made)
-    return made[0]
+    return figure
 
 
 def _measures(needs: Sequence[Need], y: str | None) -> list[_Measure]:
@@ -162,10 +152,9 @@ def plot_attempts(needs: Sequence[Need]) -> Figure:
     record = needs[0].record
     points = list(by_point(needs).items())[:MAX_PANELS]
     looks = _looks(needs)
-    legend = Legend(_drawn_looks(needs), len(points))
     scale = words.shown_scale(record.metric)
     if_diverged = 0 if record.metric == "test_accuracy" else math.nan
-    options: dict[str, Any] = {"height": 2.3, "legend_height": legend.height, "sharex": True, "sharey": True}
+    options: dict[str, Any] = {"height": 2.3, "legend": _drawn_looks(needs), "sharex": True, "sharey": True}
     with style.panels(len(points), **options) as (figure, axes):
         for ax, (title, group) in zip(axes, points, strict=True):
             for need in (need for need in group if need.contender.has_setting):
@@ -182,5 +171,4 @@ def plot_attempts(needs: Sequence[Need]) -> Figure:
             if all(isinstance(value, int) for value in record.values):
                 ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         axes[0].set_yscale("linear" if record.metric == "test_accuracy" else "log")
-        legend.put_below(figure, axes)
     return figure

@@ -1,13 +1,12 @@
 """The values of a setting along a horizontal axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from airfed.analysis.labels import value_labels
-from airfed.core.errors import InputError, suggest
 from airfed.core.scales import scale_of
 from airfed.report import style, words
 
@@ -49,17 +48,3 @@ class SettingAxis:
                 ax.xaxis.set_minor_locator(NullLocator())
         elif all(isinstance(number, int) for number in numbers):
             ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-
-
-def horizontal_key(swept: Mapping[str, list[Any]], wish: str | None) -> str:
-    """Return the swept key that the user asked for, or else the one that suits an axis best."""
-    key = wish or max(swept, key=lambda key: _suitability(key, swept[key]))
-    if key not in swept:
-        raise InputError(f'"{key}" is not swept. {suggest(key, swept)}')
-    return key
-
-
-def _suitability(key: str, values: list[Any]) -> tuple[bool, bool, int]:
-    """The horizontal axis should vary, and be a number with many values."""
-    count = len(set(value_labels(values)))
-    return count > 1, SettingAxis(key, values).is_numeric, count

@@ -5,15 +5,16 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
-from matplotlib.transforms import Bbox
+from matplotlib.lines import Line2D
 
 from airfed.core.files import replace_file
 
@@ -35,6 +36,7 @@ _COLOURS = (
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^DvP<*>h"
 LINES_IN_A_PANEL = len(_COLOURS)
+_LEGEND_COLUMNS = 8
 
 # Publishers refuse Type 3 fonts.
 _FONTS: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42}
@@ -71,15 +73,8 @@ class _ShownFigure(Figure):
         with mpl.rc_context(_FONTS):
             super().savefig(*arguments, **options)
 
-    def get_tightbbox(self, renderer: Any = None, **options: Any) -> Bbox:
-        """A legend that the layout passes over must still be inside `bbox_inches="tight"`."""
-        inches = self.dpi_scale_trans.inverted()
-        legends = filter(None, (ax.get_legend() for ax in self.axes))
-        boxes = [legend.get_window_extent(renderer).transformed(inches) for legend in legends]
-        return Bbox.union([super().get_tightbbox(renderer, **options), *boxes])
 
-
-class _PlainNumbers(ScalarFormatter):
+class _PlainNumbers(ticker.ScalarFormatter):
     """Only a power of ten beside the axis needs mathematics, whose parser took a third of a figure's time."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
@@ -88,22 +83,67 @@ class _PlainNumbers(ScalarFormatter):
 
 @contextlib.contextmanager
 def panels(
-    count: int = 1, *, height: float = 2.5, legend_height: float = 0, **options: Any
+    count: int = 1,
+    *,
+    height: float = 2.5,
+    legend: Mapping[str, dict[str, Any]] | None = None,
+    ax: Axes | None = None,
+    **options: Any,
 ) -> Iterator[tuple[Figure, list[Axes]]]:
-    """Yield a figure with its panels: one at column width, or several across the page."""
+    """Yield a figure with its panels: one at column width, several across the page, or the user's own `ax`.
+
+    `legend` has the look of each label.
+    """
+    handles = [Line2D([], [], label=literal(label), **look) for label, look in (legend or {}).items()]
+    if ax is not None:
+        yield cast(Figure, ax.figure), [ax]
+        _number_log_axis(ax.yaxis)
+        if handles:
+            ax.legend(handles=handles)
+        return
     columns = count_columns(count)
     rows = math.ceil(count / columns)
     with mpl.rc_context(_RC):
         width = COLUMN_INCHES if columns == 1 else PAGE_INCHES
-        figure = _ShownFigure(figsize=(width, height * rows + legend_height), layout="constrained")
+        figure = _ShownFigure(figsize=(width, height * rows), layout="constrained")
         axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
         for unused in axes[count:]:
             unused.remove()
         yield figure, axes[:count]
+        if handles:
+            _add_legend(figure, handles)
         for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
-            if axis.isDefault_majfmt and type(axis.get_major_formatter()) is ScalarFormatter:
+            _number_log_axis(axis)
+            if axis.isDefault_majfmt and type(axis.get_major_formatter()) is ticker.ScalarFormatter:
                 axis.set_major_formatter(_PlainNumbers())
                 axis.isDefault_majfmt = True
+
+
+def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
+    """Put the legend below the panels, in as few rows as fit, and make the figure taller by its height."""
+    row_counts = {math.ceil(len(handles) / columns) for columns in range(1, _LEGEND_COLUMNS + 1)}
+    for rows in sorted(row_counts):
+        figure.legends.clear()
+        legend = figure.legend(handles=handles, loc="outside lower center", ncols=-(-len(handles) // rows))
+        box = legend.get_window_extent()
+        if box.width <= figure.bbox.width:
+            break
+    figure.set_figheight(figure.get_figheight() + box.height / figure.dpi)
+
+
+def _number_log_axis(axis: Axis) -> None:
+    """Powers of ten alone would leave a short axis with one number, or none."""
+    if axis.get_scale() != "log" or not axis.isDefault_majloc:
+        return
+    low, high = sorted(axis.get_view_interval())
+    axis.set_minor_formatter(ticker.NullFormatter())
+    if high > 1_000 * low:
+        # Over many decades, the minor ticks tell nothing and take most of the drawing's time.
+        axis.set_minor_locator(ticker.NullLocator())
+    elif high < 100 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 10 * low else ticker.AutoLocator())
+        with_powers = ticker.LogFormatterSciNotation(minor_thresholds=(math.inf, math.inf))
+        axis.set_major_formatter("{x:g}" if low > 1e-4 and high < 1e5 else with_powers)
 
 
 def count_columns(panels: int) -> int:
