@@ -98,7 +98,9 @@ def invented(finals, metric="test_accuracy", point=None):
             settings = {"seed": seed, "rounds": 1, "link": {"kind": "ideal"}, "training": {}}
             rows = [{"round": 1, metric: value if status == "completed" else None, "seconds": 1.0}]
             fields = (point or {}, status, 1, settings, settings, rows, {}, [], None, None)
-            runs.append(airfed.Run(Path(f"{case}{seed}"), *fields, case=case, _case_number=number))
+            runs.append(
+                airfed.Run(Path(f"{case}{seed}"), *fields, case=case, _case_number=number, _series=case)
+            )
     return airfed.Results(runs, Path())
 
 

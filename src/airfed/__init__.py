@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         trace,
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AirfedWarning",
     "Design",

@@ -99,50 +99,6 @@ def test_light_commands_do_not_wait_for_heavy_imports(arguments, unwanted):
     assert unwanted not in {line.rpartition("|")[2].strip() for line in log.splitlines()}
 
 
-def report_files(folder="results/tiny"):
-    paths = [*Path(folder).glob("*.*"), *Path(folder).glob("figures/*")]
-    return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in paths}
-
-
-@pytest.mark.usefixtures("quick_report")
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda cli, tiny: Path("results/tiny/figures/test_accuracy-round.png").unlink(),
-        lambda cli, tiny: Path("results/tiny/metrics.csv").write_text("mine"),
-        lambda cli, tiny: cli("report", "results/tiny", "--target", "0.1"),
-        lambda cli, tiny: airfed.run(tiny, {"seed": 1}),
-        lambda cli, tiny: tiny.write_text(tiny.read_text() + '[[figure]]\nname = "mine"\ny = "snr_db"'),
-    ],
-    ids=["removed", "edited", "other target", "other run", "other figure"],
-)
-def test_the_report_is_drawn_again_only_after_a_change(cli, tiny, change):
-    cli("run", tiny)
-    first = report_files()
-
-    cli("run", tiny)
-    assert report_files() == first
-
-    change(cli, tiny)
-    changed = report_files()
-    assert cli("run", tiny).exit_code == 0
-    assert report_files()["report.html"][0] > changed["report.html"][0]
-
-
-def test_painters_draw_the_report_that_one_process_draws_and_end_with_the_command(tiny):
-    tiny.write_text(tiny.read_text() + '[[figure]]\nname = "mine"\ny = "nothing"')
-    command = [sys.executable, "-m", "airfed", "run", tiny]
-
-    # A painter that lived on would keep the pipes open.
-    said = subprocess.run(command, capture_output=True, text=True, check=True, timeout=200).stderr
-
-    painted = report_files()
-    airfed.load_results("results/tiny").write_report()
-    assert 'Warning: The figure "mine" is not drawn' in said
-    assert painted.keys() == report_files().keys() and len(painted) > 10
-    assert all(report_files()[name][1] == painted[name][1] for name in painted if not name.endswith(".pdf"))
-
-
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True

@@ -1,4 +1,4 @@
-"""The commands that filled the stores of format 2. Run as a script, this wrote those stores."""
+"""The commands that filled the stores of format 2. Run as a script by release 0.2.0, this writes them."""
 
 import contextlib
 import json
@@ -38,11 +38,6 @@ COMPARED = RADIO | {
 """Is run and searched in a store of its own."""
 
 
-def run(command, out, **changes):
-    experiment, overrides = COMMANDS[command]
-    return airfed.run(experiment, overrides | changes, out=out, progress=False).runs
-
-
 def opened(out):
     return {
         one.folder.name: {
@@ -63,8 +58,8 @@ def concluded(out):
 
 if __name__ == "__main__":
     with contextlib.chdir(HERE / "format-2"):
-        for name in COMMANDS:
-            run(name, "store")
+        for experiment, overrides in COMMANDS.values():
+            airfed.run(experiment, overrides, out="store")
         Path("stored-runs.json").write_text(json.dumps(opened("store")) + "\n")
         airfed.run(COMPARED, out="cases")
         airfed.search(COMPARED, out="cases")

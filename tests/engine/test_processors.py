@@ -12,7 +12,7 @@ from airfed.engine.processors import Processor
 from airfed.engine.resources import Resources
 from airfed.engine.stretches import Stretch, Work
 from airfed.kernels.devices import allows_tf32, gpu_arithmetic
-from airfed.store.versions import differences, had_own_random_numbers
+from airfed.store.versions import differences
 
 
 @pytest.fixture
@@ -86,7 +86,6 @@ def test_the_precision_is_recorded_and_another_one_is_told():
     assert (stored["device"], stored["precision"]) == ("cpu", "full")
     assert not differences(on_gpu, Processor("cuda:0").recorded)
     assert differences(on_gpu, Processor("cuda", tf32=True).recorded) == "precision full (now tf32)"
-    assert had_own_random_numbers({"device": "cuda"}) and not had_own_random_numbers(on_gpu)
 
 
 @pytest.mark.parametrize("tf32", [False, True])

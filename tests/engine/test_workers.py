@@ -92,7 +92,6 @@ def with_one_figure(results):
     from airfed.report import gallery
     choose = gallery.choose
     gallery.choose = lambda *arguments: choose(*arguments)[:1]
-    gallery.repeats = lambda *arguments: []
     return write_report(results)
 
 airfed.Results.write_report = with_one_figure

@@ -117,11 +117,16 @@ def test_the_cases_move_with_their_folder_and_their_damage_costs_no_run():
     run_classes({"cases": CASES})
     shutil.move("out", "moved")
     assert [run.case for run in airfed.load_results("moved").runs] == list(CASES)
-    layout = Path("moved/runs/.layout.json")
+    [layout] = Path("moved/conclusions").glob("*.json")
     layout.write_text(layout.read_text().replace("Zed", "Abc"))
 
-    with pytest.warns(airfed.AirfedWarning, match="damaged"):
-        assert [run.case for run in airfed.load_results("moved").runs] == [None] * 3
+    with pytest.raises(airfed.InputError, match="Repeat the command"):
+        airfed.load_results("moved")
+
+    before = stored_folders("moved")
+    run_classes({"cases": CASES}, "moved")
+    assert [run.case for run in airfed.load_results("moved").runs] == list(CASES)
+    assert stored_folders("moved") == before
 
 
 def test_link_and_design_take_cases(tiny, cli_json):

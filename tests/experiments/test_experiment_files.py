@@ -49,7 +49,7 @@ def test_a_runs_name_follows_its_meaning_and_never_changes_between_releases(tiny
     )
     other = ("seed=1", "link.port_rule=robust", "link.channel.kind=jakes", "training.local_steps=3")
 
-    assert name(tiny) == name(tiny, *same) == "bc13891c98de443c"
+    assert name(tiny) == name(tiny, *same) == "120cfc969e91fc33"
     assert len({name(tiny), *(name(tiny, change) for change in other)}) == 5
 
 

@@ -231,10 +231,11 @@ def test_sampling_a_schedule_and_the_servers_rate_follow_a_plain_loop(tiny):
 
 
 def test_only_a_schedule_that_depends_on_the_rounds_starts_anew_with_more(tiny):
-    def folders(schedule):
-        return {run(tiny, rounds=rounds, **{"training.schedule": schedule}).folder for rounds in (1, 2)}
+    def is_continued(schedule):
+        short, longer = (run(tiny, rounds=rounds, **{"training.schedule": schedule}) for rounds in (1, 2))
+        return short.rows[0]["seconds"] == longer.rows[0]["seconds"]
 
-    assert (len(folders("cosine")), len(folders({"kind": "step", "factor": 0.5}))) == (2, 1)
+    assert is_continued({"kind": "step", "factor": 0.5}) and not is_continued("cosine")
 
 
 def test_a_links_memory_and_a_channel_of_your_own_survive_resuming(tiny, monkeypatch):

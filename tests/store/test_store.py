@@ -24,7 +24,7 @@ def test_raising_the_rounds_continues_a_run_to_the_same_bits(tiny):
 
     longer = run_one(tiny, rounds=6)
 
-    assert (longer.folder, longer.rows[:2]) == (short.folder, short.rows)
+    assert longer.rows[:2] == short.rows and longer.folder != short.folder
     assert numbers(longer) == numbers(run_one(tiny, "direct", rounds=6))
 
 

@@ -1,17 +1,13 @@
 """A checkpoint gives its arrays back in the order in which they were saved."""
 
-import shutil
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
-from support import ROOT, run_classes, run_small
+from support import run_classes, run_small
 from torch import nn
 
 import airfed
-from airfed.store import checkpoint_files
+from airfed.store import checkpoint_files, migrations
 from airfed.store.state import Checkpoint
 from airfed.training.models import CifarCnn, LeNet, RisCnn
 
@@ -79,27 +75,5 @@ def test_a_links_memory_keeps_its_order():
 @pytest.mark.parametrize("network", [deep(), *(model().build(None) for model in (LeNet, CifarCnn, RisCnn))])
 def test_without_a_stored_order_a_chain_of_layers_still_gets_its_own(network):
     state = {name: value.numpy() for name, value in network.state_dict().items()}
-    content = checkpoint_files.as_bytes(Checkpoint(1, state, {}, 0.5, has_order=False))
 
-    opened = checkpoint_files.from_bytes(content, 1)
-
-    assert list(opened.model) == list(state) and not opened.has_order
-
-
-def test_without_a_stored_order_named_layers_go_by_the_code_or_else_by_the_alphabet(monkeypatch):
-    write = checkpoint_files.as_bytes
-    monkeypatch.setattr(checkpoint_files, "as_bytes", lambda saved: write(replace(saved, has_order=False)))
-
-    [with_code] = run_classes({"model": Backwards, "link": "ideal", "rounds": 1}).runs
-    [without_code] = airfed.load_results("out").runs
-
-    assert list(with_code.weights()) == ["second.weight", "second.bias", "first.weight", "first.bias"]
-    assert list(without_code.weights()) == ["first.weight", "first.bias", "second.weight", "second.bias"]
-
-
-def test_the_runs_of_the_first_release_have_their_networks_order():
-    shutil.copytree(ROOT / "tests/compatibility/release-0.1.0/store", Path("store"))
-
-    orders = {tuple(run.weights()) for run in airfed.load_results("store").runs}
-
-    assert orders == {("1.weight",), ("1.weight", "1.bias"), ("0.weight", "0.bias", "2.weight", "2.bias")}
+    assert [name for name, _ in sorted(sorted(state.items()), key=migrations._usual_place)] == list(state)

@@ -1,16 +1,14 @@
 """The fewest words that tell series apart."""
 
 import collections
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from airfed.core.text import as_text, leaves
-from airfed.links.additions import Additions, Narrowing
 from airfed.store.run import Run
-from airfed.training.server import Sgd
 
 _FEW_DIFFERENCES = 4
 _SPOKEN = {"link.max_power": "power limit", "link.knowledge": "channel knowledge", "link.kind": "scheme"}
@@ -104,24 +102,8 @@ def value_labels(values: Sequence[Any]) -> list[str]:
 
 
 def _settings(run: Run) -> Settings:
-    settings = {"older": run.older} | dict(leaves(run.si_settings | {"seed": None}))
-    # That an earlier release did not store a setting tells nothing of its runs.
-    has_radio = "link.port_rule.kind" in settings
-    stored = set(map(_setting_of, settings))
-    later = _later_defaults(has_radio)
-    return settings | {key: default for key, default in later.items() if _setting_of(key) not in stored}
-
-
-def _setting_of(key: str) -> str:
-    """Return "link.sounding" for "link.sounding.every"."""
-    return ".".join(key.split(".")[:2])
-
-
-@functools.cache
-def _later_defaults(has_radio: bool) -> Settings:
-    link = Additions() if has_radio else Narrowing()
-    later = {"link": link.model_dump(mode="json", context="si"), "training": {"server": Sgd().model_dump()}}
-    return dict(leaves(later))
+    files = {f"{PurePath(path).name}.digest": digest[:8] for path, digest in run._opened.items()}
+    return {"older": run.older and run.release} | dict(leaves(run.si_settings | {"seed": None})) | files
 
 
 def _comes_with_scheme(key: str, own: Settings, tables: list[Settings]) -> bool:

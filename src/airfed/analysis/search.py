@@ -74,7 +74,13 @@ def carry_out(plan: SearchPlan, out: Path, resources: Resources, *, progress: bo
         first = conductor.begin()
         outlook = [ends[number % len(ends)] for number in range(conductor.runs_at_most)]
         runs = run_jobs(
-            first, out, resources=resources, progress=bars, follow_up=conductor.follow_up, outlook=outlook
+            first,
+            out,
+            plan.sweep.folder,
+            resources=resources,
+            progress=bars,
+            follow_up=conductor.follow_up,
+            outlook=outlook,
         )
     record = conductor.record(runs)
     record.write(out)
@@ -118,6 +124,7 @@ class _Conductor:
         plan = self._plan
         versions = {repr(run.versions): run.versions for run in runs}
         return SearchRecord(
+            experiment=Path(plan.sweep.source).stem,
             key=plan.key,
             values=plan.grid.values,
             numbers=plan.grid.scale.numbers,
@@ -179,7 +186,7 @@ def _attempt(step: int, job: Job, run: Run, goal: Goal) -> Attempt:
     final = run.final.get(goal.metric)
     return Attempt(
         step=step,
-        run=job.identity.name,
+        run=run.folder.name,
         status=run.status,
         final=final,
         met=run.status in POOLED and goal.is_met(final),

@@ -43,7 +43,7 @@ class Series:
     def label_from(self, traits: Traits) -> str:
         """Return a label of some of the traits."""
         text = joined(traits) or self.runs[0].case or self.runs[0].settings["link"]["kind"]
-        return f"{text} (older)" if self.runs[0].older else text
+        return f"{text} (airfed {self.runs[0].release})" if self.runs[0].older else text
 
     @property
     def case(self) -> str:

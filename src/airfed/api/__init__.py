@@ -3,7 +3,7 @@
 from airfed.api.papers import init, reproduce
 from airfed.api.radio import measure_link, plot_link, trace
 from airfed.api.swarms import design, plot_designs, plot_trade_off
-from airfed.api.training import load_all, load_results, load_search, refresh_report, run, search
+from airfed.api.training import load_all, load_results, load_search, run, search
 from airfed.engine.tracing import Trace
 from airfed.papers.reproductions import Reproduction
 from airfed.reference.catalogue import catalogue
@@ -29,7 +29,6 @@ __all__ = [
     "plot_designs",
     "plot_link",
     "plot_trade_off",
-    "refresh_report",
     "reproduce",
     "run",
     "search",

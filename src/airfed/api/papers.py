@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import RunError
+from airfed.core.threads import one_at_a_time
 from airfed.engine.designs import designs_of
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import train
@@ -16,8 +17,10 @@ from airfed.papers.claims import Lab
 from airfed.papers.reproductions import Reproduction
 from airfed.report.designs import Design
 from airfed.report.results import Results
+from airfed.report.scope import Scope
 
 
+@one_at_a_time
 def reproduce(
     figure: str,
     overrides: Mapping[str, Any] | None = None,
@@ -72,8 +75,8 @@ def reproduce(
         return bundled.sweep(name, {**own, **kept})
 
     def trained(name: str, own: Mapping[str, Any]) -> Results:
-        runs = train(sweep(name, own), folder, resources, progress=progress and name != "swarm")
-        results = Results(runs, folder)
+        runs, _, layout = train(sweep(name, own), folder, resources, progress=progress and name != "swarm")
+        results = Results(runs, folder, Scope(layout))
         for failed in (run for run in results.runs if run.status == "failed"):
             raise RunError(f"The run in {failed.folder} failed, so no claim is judged:\n{failed.error}")
         return results

@@ -9,6 +9,7 @@ import pandas as pd
 
 from airfed.api.sources import ExperimentLike, read_sweep, with_link
 from airfed.core.errors import AirfedWarning, InputError, suggest
+from airfed.core.threads import one_at_a_time
 from airfed.engine import link_statistics, tracing
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@one_at_a_time
 def measure_link(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
@@ -69,6 +71,7 @@ def measure_link(
     return statistics
 
 
+@one_at_a_time
 def trace(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,

@@ -10,6 +10,7 @@ from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.experiments.reading import read_toml
 from airfed.experiments.sweep import Point, Sweep
 from airfed.papers import bundled
+from airfed.plugins import opened_files
 from airfed.plugins.plugin import unwrap
 
 ExperimentLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -18,6 +19,7 @@ ExperimentLike = str | os.PathLike[str] | Mapping[str, Any]
 
 def read_sweep(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) -> Sweep:
     """Read an experiment from a dictionary, a file or the bundled ones."""
+    opened_files.forget()
     if isinstance(experiment, Mapping):
         return Sweep(experiment, overrides or {}, "experiment", Path.cwd())
     path, name = Path(experiment).expanduser(), os.fspath(experiment)

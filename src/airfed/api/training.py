@@ -10,15 +10,19 @@ from airfed.analysis.search import carry_out
 from airfed.analysis.search_plan import SearchPlan
 from airfed.api.sources import ExperimentLike, read_sweep
 from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.threads import one_at_a_time
 from airfed.engine.resources import Resources
-from airfed.engine.sweeps import train
+from airfed.engine.sweeps import default_folder, train
 from airfed.report.results import Results
+from airfed.report.scope import Scope
 from airfed.report.search import Search
-from airfed.store.reading import read_runs
-from airfed.store.reports import ReportRecord
+from airfed.store.conclusions import Conclusion
+from airfed.store.layout import Layout
+from airfed.store.reading import folder_of, read_conclusions, read_runs
 from airfed.store.searches import SearchRecord
 
 
+@one_at_a_time
 def run(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
@@ -40,8 +44,8 @@ def run(
     Args:
         experiment: A TOML file, the name of a bundled experiment, or a dictionary shaped like the file.
         overrides: New values by dotted key, as `--set` gives them.
-        out: The folder for the runs. If left out, `results/NAME` after the experiment's file, or
-            `results/experiment` for a dictionary.
+        out: The folder for the runs. If left out, `results/NAME` after the experiment's file. A
+            dictionary gets one for its data, which `Results.folder` names.
         workers: How many runs train side by side, each in its own process. If left out, what suits the
             cores, the memory and the amount of work.
         threads: The threads of each run. If left out, its share of the cores.
@@ -66,12 +70,14 @@ def run(
         [({'seed': 0}, 'completed'), ({'seed': 1}, 'completed')]
     """
     resources = Resources(workers, threads, device, ray, tf32)
-    folder = _output_folder(experiment, out)
-    return Results(
-        train(read_sweep(experiment, overrides), folder, resources, progress=progress, force=force), folder
+    sweep = read_sweep(experiment, overrides)
+    runs, folder, layout = train(
+        sweep, _absolute(out) if out else None, resources, progress=progress, force=force
     )
+    return Results(runs, folder, Scope(layout, is_of_one_call=True))
 
 
+@one_at_a_time
 def search(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
@@ -125,8 +131,8 @@ def search(
         {'0': '-10 dBm', '1': '-10 dBm'}
     """
     resources = Resources(workers, threads, device, ray, tf32)
-    folder = _output_folder(experiment, out)
     plan = SearchPlan(read_sweep(experiment, overrides), baseline)
+    folder = _absolute(out) if out else default_folder(plan.sweep, plan.entries[0].ends[0])
     found = Search(carry_out(plan, folder, resources, progress=progress), folder)
     for note in [
         *found.notes,
@@ -136,19 +142,18 @@ def search(
     return found
 
 
-def _output_folder(experiment: ExperimentLike, out: str | os.PathLike[str] | None) -> Path:
-    name = "experiment" if isinstance(experiment, Mapping) else Path(experiment).stem
-    return (Path("results", name) if out is None else Path(out).expanduser()).absolute()
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def load_search(out: str | os.PathLike[str]) -> Search:
     """Return the last search that ended in a folder. Nothing is trained.
 
     Args:
-        out: The folder that `search` wrote to.
+        out: The folder that `search` wrote to. Or a file in its `conclusions`, for that search.
 
     Raises:
-        InputError: No search has ended there.
+        InputError: No search has ended there, or folders with different searches were merged.
 
     Example:
         >>> import airfed
@@ -158,11 +163,14 @@ def load_search(out: str | os.PathLike[str]) -> Search:
         >>> airfed.load_search("results/mine").table()["by_seed"][0]
         {'0': 1}
     """
-    folder = Path(out).expanduser().absolute()
-    record = SearchRecord.read(folder)
-    if record is None:
-        raise InputError(f"{folder} holds no finished search. Name the folder that `airfed search` wrote to.")
-    return Search(record, folder)
+    path = _absolute(out)
+    records = read_conclusions(SearchRecord, path)
+    if not records:
+        raise InputError(f"{path} holds no finished search. Name the folder that `airfed search` wrote to.")
+    if conflict := _conflict(records):
+        raise InputError(conflict)
+    [record] = records.values()
+    return Search(record, folder_of(path))
 
 
 def load_results(out: str | os.PathLike[str]) -> Results:
@@ -171,7 +179,8 @@ def load_results(out: str | os.PathLike[str]) -> Results:
     Runs that only a search asked for are left out. If there are no others, they come with a warning.
 
     Args:
-        out: The folder that `run` wrote to.
+        out: The folder that `run` wrote to, for the cases of the last command. Or a file in its
+            `conclusions`, for the cases of that one.
 
     Raises:
         InputError: The folder holds no runs.
@@ -184,33 +193,41 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         >>> len(airfed.load_results("results/mine").runs)
         2
     """
-    folder = Path(out).expanduser().absolute()
+    path = _absolute(out)
+    folder = folder_of(path)
     runs = read_runs(folder)
     asked_for = [one for one in runs if not one._by_search]
+    layouts = read_conclusions(Layout, path)
     if not asked_for:
         message = (
             f"{folder} holds only the runs of a search, which chose each by how others ended. Means over "
             "them mislead. `airfed search` and `load_search` give its result."
         )
         warnings.warn(message, AirfedWarning, stacklevel=2)
-    return Results(asked_for or runs, folder)
-
-
-def refresh_report(out: Path) -> Path:
-    """Write a folder's report, unless it is as that would leave it. Only the command `run` uses this."""
-    results = load_results(out)
-    if ReportRecord.read(out) != ReportRecord.of(results.runs, out):
-        results.write_report()
-        ReportRecord.of(results.runs, out).write(out)
-    return out / "report.html"
+    elif not (layouts or all(one.older for one in asked_for)):
+        message = f"{folder / 'conclusions'} is missing, and with it the cases. Copy it too, or run again."
+        warnings.warn(message, AirfedWarning, stacklevel=2)
+    [layout] = layouts.values() if len(layouts) == 1 else [Layout()]
+    return Results(layout.assign(asked_for or runs), folder, Scope(layout, conflict=_conflict(layouts)))
 
 
 def load_all(out: Path) -> tuple[Results | None, Search | None]:
-    """Return what a folder has to report. Only the command `report` uses this."""
-    folder = out.expanduser().absolute()
-    runs = read_runs(folder)
-    record = SearchRecord.read(folder)
-    asked_for = [one for one in runs if not one._by_search]
-    if not (asked_for or record):
-        raise InputError(f"The search in {folder} has not ended. The same `airfed search` goes on with it.")
-    return Results(asked_for, folder) if asked_for else None, Search(record, folder) if record else None
+    """Return what a folder, or one of its conclusions, has to report. Only the command `report` uses this."""
+    path = _absolute(out)
+    found = load_search(path) if read_conclusions(SearchRecord, path) else None
+    if found and path.is_file():
+        return None, found
+    with warnings.catch_warnings(action="ignore"):
+        only_searched = all(one._by_search for one in read_runs(folder_of(path)))
+    if only_searched and not found:
+        raise InputError(f"The search in {path} has not ended. The same `airfed search` goes on with it.")
+    return None if only_searched else load_results(path), found
+
+
+def _conflict(conclusions: Mapping[Path, Conclusion]) -> str | None:
+    if len(conclusions) < 2:
+        return None
+    return (
+        "This folder was merged from those of different experiments. Name one of these files in place of the "
+        "folder, or repeat the command that you mean:" + "".join(f"\n  {path}" for path in conclusions)
+    )

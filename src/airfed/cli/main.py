@@ -39,7 +39,12 @@ Overrides = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where to store the runs.  [default: results/NAME]")
 ]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `airfed run` wrote to.")]
+Folder = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DIR", help="The folder that `airfed run` wrote to, or a file in its conclusions."
+    ),
+]
 Baseline = Annotated[
     str | None, typer.Option(metavar="NAME", help="The case to compare with.  [default: the first]")
 ]
@@ -87,6 +92,11 @@ def _parse(overrides: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def _say_report(page: Path) -> None:
+    say(f"Report: {page}")
+    say(f"Figures: {page.with_name('figures')}")
+
+
 @app.command(cls=Command)
 def run(
     experiment: Experiment,
@@ -104,8 +114,6 @@ def run(
 ) -> None:
     """Train every point of a sweep and write a report. Run again, it resumes."""
     with plain_messages() as said:
-        from airfed.api import refresh_report
-
         with stdout_kept_clean():
             results = airfed.run(
                 experiment,
@@ -139,8 +147,7 @@ def run(
         failed = [stored for stored in results.runs if stored.status == "failed"]
         for stored in failed:
             say(f"The run in {stored.folder} failed:\n{stored.error}")
-        say(f"Report: {refresh_report(results.folder)}")
-        say(f"Figures: {results.folder / 'figures'}")
+        _say_report(results._whole_folder().write_report())
     raise typer.Exit(FAILED if failed else 0)
 
 
@@ -187,8 +194,7 @@ def search(
             print_json(found.table().to_dict("records"))
         else:
             print_table(found.table(as_text=True))
-        say(f"Report: {found.write_report()}")
-        say(f"Figures: {found.folder / 'figures'}")
+        _say_report(found.write_report())
     raise typer.Exit(FAILED if found.errors else 0)
 
 

@@ -16,17 +16,20 @@ from filelock import Timeout
 from rich.text import Text
 
 from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.files import portable
 from airfed.engine.jobs import Job
 from airfed.engine.resources import Resources
 from airfed.engine.stretches import Outcome, Stretch, Work
 from airfed.engine.tasks import set_up
 from airfed.engine.workers import Pool
+from airfed.plugins.opened_files import merged
+from airfed.plugins.plugin import plugins_in
 from airfed.store.folder import RunFolder
+from airfed.store.index import RunIndex
 from airfed.store.records import Request
-from airfed.store.run import Run, present_folder, read_run
-from airfed.store.shelf import Shelf
+from airfed.store.run import Run, read_run
 from airfed.store.state import Checkpoint, Failure
-from airfed.store.versions import differences, had_own_random_numbers
+from airfed.store.versions import differences
 
 CHECKPOINT_SECONDS = 3.0
 ATTEMPTS = 3
@@ -46,7 +49,7 @@ _WORKER_RAISED = (
 class Progress(Protocol):
     def advanced(self, job: int, rounds: int) -> None: ...
 
-    def waiting(self, job: int) -> None:
+    def waiting(self, job: int, lock_file: str) -> None:
         """Another command is at work on this job."""
 
     def finished(self, job: int) -> None: ...
@@ -59,6 +62,7 @@ FollowUp = Callable[[int, Run], Sequence[Job]]
 def run_jobs(
     jobs: Sequence[Job],
     out: Path,
+    experiment_folder: Path,
     *,
     resources: Resources,
     progress: Progress,
@@ -67,9 +71,9 @@ def run_jobs(
 ) -> list[Run]:
     """`outlook` holds jobs like those that will follow, so that there are enough workers for them."""
     with contextlib.ExitStack() as cleanup:
-        runs = _Driver(list(jobs), out, resources, progress, cleanup, follow_up, outlook).run()
-    # In a sweep over the rounds, the shorter runs have moved aside.
-    return [replace(run, folder=present_folder(run)) for run in runs]
+        return _Driver(
+            list(jobs), out, experiment_folder, resources, progress, cleanup, follow_up, outlook
+        ).run()
 
 
 def make_room(jobs: Sequence[Job], out: Path, resources: Resources) -> None:
@@ -77,17 +81,17 @@ def make_room(jobs: Sequence[Job], out: Path, resources: Resources) -> None:
     _make_output_folder(out)
     for job in jobs:
         # A run that is stored needs no memory, wherever it was trained.
-        if not Shelf(out, job.identity).has_result(job.rounds):
+        if not RunIndex(out, job.identity).has_result(job.rounds):
             resources.require_memory_for(job)
 
 
 def discard_stored(jobs: Sequence[Job], out: Path) -> None:
     """All go at once, or an interrupted command would later be completed with the old runs."""
     for job in jobs:
-        shelf = Shelf(out, job.identity)
+        index = RunIndex(out, job.identity)
         try:
-            with shelf.locked():
-                shelf.discard()
+            with index.lock.acquire(timeout=0):
+                index.discard()
         except Timeout as error:
             raise InputError(
                 f"{job.point.source}: another command is running this. Let it end first."
@@ -135,6 +139,7 @@ class _Driver:
 
     jobs: list[Job]
     out: Path
+    experiment_folder: Path
     resources: Resources
     progress: Progress
     cleanup: contextlib.ExitStack
@@ -143,6 +148,8 @@ class _Driver:
     queue: collections.deque[int] = field(default_factory=collections.deque)
     active: dict[Future[Outcome], _Active] = field(default_factory=dict)
     runs: dict[int, Run] = field(default_factory=dict)
+    indices: dict[int, RunIndex] = field(default_factory=dict)
+    """Kept from one attempt at the lock to the next, since a lock watches how long its holder is silent."""
 
     @functools.cached_property
     def pool(self) -> Pool:
@@ -180,18 +187,18 @@ class _Driver:
     def _tell_of_waiting(self, number: int) -> None:
         ours = (self.jobs[active.lease.number].identity for active in self.active.values())
         if self.jobs[number].identity not in ours:
-            self.progress.waiting(number)
+            self.progress.waiting(number, self.indices[number].lock.lock_file)
 
     def _begin(self, number: int) -> None:
         job = self.jobs[number]
-        shelf = Shelf(self.out, job.identity)
+        index = self.indices.setdefault(number, RunIndex(self.out, job.identity))
         lock = contextlib.ExitStack()
-        lock.enter_context(shelf.locked())
+        lock.enter_context(index.lock.acquire(timeout=0))
         self.cleanup.push(lock)
 
-        description = job.describe()
-        opened = shelf.open(job.rounds, description, inherit=not job.plan.refusal)
-        lease = _Lease(number, opened.folder, description.request, lock)
+        request = job.request(self.out, self.experiment_folder)
+        opened = index.open(job.rounds, job.describe(request), request, inherit=not job.plan.refusal)
+        lease = _Lease(number, opened.folder, request, lock)
         if opened.finished:
             self._end(lease)
             return
@@ -209,7 +216,10 @@ class _Driver:
     def _submit(self, active: _Active) -> None:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
         threads = self.resources.threads_each(side_by_side)
-        stretch = Stretch(active.checkpoint, threads, self.resources.processor, CHECKPOINT_SECONDS)
+        has_plugins = any(plugins_in(self.jobs[active.lease.number].point.experiment))
+        stretch = Stretch(
+            active.checkpoint, threads, self.resources.processor, CHECKPOINT_SECONDS, has_plugins
+        )
         on_round = functools.partial(self.progress.advanced, active.lease.number)
         self.active[self.pool.submit(active.work, stretch, on_round)] = active
 
@@ -222,7 +232,9 @@ class _Driver:
         if isinstance(outcome, Failure):
             self._end(active.lease, outcome)
             return
-        active.lease.folder.save(outcome)
+        opened = merged(self.jobs[active.lease.number].opened, outcome.opened)
+        opened = {portable(Path(path), self.experiment_folder): digest for path, digest in opened.items()}
+        active.lease.folder.save(replace(outcome, opened=opened))
         if outcome.status != "unfinished":
             self._end(active.lease)
             return
@@ -247,7 +259,7 @@ class _Driver:
         with lease.lock:
             if failure:
                 lease.folder.fail(failure.reason)
-            run = read_run(lease.folder, lease.request)
+            run = read_run(self.indices.pop(lease.number).settle(lease.folder), lease.request)
         self.runs[lease.number] = self._with_note_on_versions(run)
         self.progress.finished(lease.number)
         for job in self.follow_up(lease.number, self.runs[lease.number]):
@@ -257,15 +269,11 @@ class _Driver:
     def _with_note_on_versions(self, run: Run) -> Run:
         """The note is not stored, since it speaks of this command."""
         changed = differences(run.versions, self.resources.processor.recorded)
-        if had_own_random_numbers(run.versions):
-            how = "on a GPU by release 0.1.0. They met another channel and other noise than a new run does"
-        elif changed and run.rounds:
-            how = f"with {changed}. Their last digits may differ from a new run's"
-        else:
+        if not (changed and run.rounds):
             return run
         note = (
-            f"Stored rounds were used that were trained {how}. To train them again, add --force or name "
-            "another output folder."
+            f"Stored rounds were used that were trained with {changed}. Their last digits may differ from "
+            "a new run's. To train them again, add --force or name another output folder."
         )
         warnings.warn(note, AirfedWarning, stacklevel=1)
         return replace(run, notes=[*run.notes, note])

@@ -1,9 +1,12 @@
 """A point of a sweep, checked against its data and named."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from airfed.core.errors import InputError
-from airfed.core.text import finite
+from airfed.core.files import portable
+from airfed.core.text import finite, leaves
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
@@ -12,8 +15,9 @@ from airfed.links.additions import notes_on_names
 from airfed.links.base import Plan, plan_for
 from airfed.links.finding import require_round_fits
 from airfed.links.radio import RadioLink
+from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
-from airfed.store.records import Description
+from airfed.store.records import Description, Request
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Job:
     peak_bytes: float
     """The memory that a round takes, at the least."""
     notes_on_task: tuple[str, ...] = ()
+    opened: dict[str, str] = field(default_factory=dict)
+    """The digests of the files that plug-ins read while they planned."""
     by_search: bool = False
 
     @property
@@ -45,17 +51,28 @@ class Job:
                 )
         return notes
 
-    def describe(self) -> Description:
+    def request(self, out: Path, experiment_folder: Path) -> Request:
         experiment = self.point.experiment
+        paths = (value for _, value in leaves(experiment.model_dump()) if isinstance(value, Path))
+        texts = {str(path): portable(path, experiment_folder) for path in paths}
         si_settings = experiment.model_dump(mode="json", context="si", exclude={"rounds"})
-        return Description(
+        return Request(
             point=self.point.applied,
+            settings=_replaced(experiment.model_dump(mode="json", exclude={"rounds"}), texts),
+            si_settings=_replaced(with_data_digest(si_settings, self.data_digest), texts),
             by_search=self.by_search,
-            settings=experiment.model_dump(mode="json", exclude={"rounds"}),
-            si_settings=with_data_digest(si_settings, self.data_digest),
-            design=finite(self.plan.design),
-            notes=self.notes,
+            folder=portable(experiment_folder, out),
         )
+
+    def describe(self, request: Request) -> Description:
+        settings = request.model_dump(include={"settings", "si_settings"})
+        return Description(**settings, design=finite(self.plan.design), notes=self.notes)
+
+
+def _replaced(setting: Any, texts: dict[str, str]) -> Any:
+    if isinstance(setting, dict):
+        return {key: _replaced(value, texts) for key, value in setting.items()}
+    return texts.get(setting, setting) if isinstance(setting, str) else setting
 
 
 def prepare(point: Point) -> Job:
@@ -63,8 +80,9 @@ def prepare(point: Point) -> Job:
     experiment = point.experiment
     try:
         dataset = experiment.data.load()
-        task = describe_task(experiment, dataset)
-        plan = plan_for(experiment.link, task)
+        with watching(any(plugins_in(experiment))) as opened:
+            task = describe_task(experiment, dataset)
+            plan = plan_for(experiment.link, task)
         if isinstance(experiment.link, RadioLink):
             devices = experiment.training.count_participants(len(task.samples))
             require_round_fits(experiment.link, task.parameters, devices)
@@ -72,4 +90,4 @@ def prepare(point: Point) -> Job:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)
     memory = peak_bytes(experiment, dataset, task)
-    return Job(point, dataset.digest, plan, identity, task.effort, memory, task.notes)
+    return Job(point, dataset.digest, plan, identity, task.effort, memory, task.notes, opened)

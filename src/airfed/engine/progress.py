@@ -55,10 +55,13 @@ class Bars:
             self._tasks[job] = self._bars.add_task(self._label(job)[:60], total=total, completed=rounds)
         self._bars.update(self._tasks[job], completed=rounds)
 
-    def waiting(self, job: int) -> None:
+    def waiting(self, job: int, lock_file: str) -> None:
         if job not in self._waiting:
             self._waiting.add(job)
-            self._say(f"Another command is running {self._label(job)}; its result will be used.")
+            self._say(
+                f"Another command is running {self._label(job)}; its result will be used. If that command "
+                f"has died, its lock {lock_file} ends within 30 s."
+            )
 
     def finished(self, job: int) -> None:
         if job in self._tasks:

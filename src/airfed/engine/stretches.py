@@ -14,6 +14,7 @@ from airfed.data.dataset import Dataset
 from airfed.engine.processors import Processor
 from airfed.engine.tasks import Setup
 from airfed.links.base import Link
+from airfed.plugins.opened_files import watching
 from airfed.store.state import Checkpoint, Failure, Segment
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class Stretch:
     threads: int
     processor: Processor
     seconds: float
+    has_plugins: bool = False
 
     def on(self, device: str) -> Stretch:
         return replace(self, processor=replace(self.processor, device=device))
@@ -77,10 +79,12 @@ class Workbench:
             self.clear()
         outcome: Outcome
         try:
-            if self._loop is None:
-                self._token = token
-                self._loop = Loop(*unpack(), dataset, stretch.threads, stretch.processor)
-            outcome = self._loop.advance(stretch.checkpoint, stretch.seconds, on_round)
+            with watching(stretch.has_plugins) as opened:
+                if self._loop is None:
+                    self._token = token
+                    self._loop = Loop(*unpack(), dataset, stretch.threads, stretch.processor)
+                segment = self._loop.advance(stretch.checkpoint, stretch.seconds, on_round)
+            outcome = replace(segment, opened=opened)
         except (Exception, SystemExit):
             outcome = Failure(traceback.format_exc())
         if not goes_on(outcome):

@@ -1,6 +1,5 @@
 """Train the points of a sweep, and keep its cases and figures with them."""
 
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,20 +16,28 @@ from airfed.store.rebuilding import Origin
 from airfed.store.run import Run
 
 
-def train(sweep: Sweep, out: Path, resources: Resources, *, progress: bool, force: bool = False) -> list[Run]:
+def train(
+    sweep: Sweep, out: Path | None, resources: Resources, *, progress: bool, force: bool = False
+) -> tuple[list[Run], Path, Layout]:
+    """Return the runs, the folder that they are stored in, and their layout."""
     points = sweep.points()
     with tracking(points, "Preparing", show=progress) as tracked:
         jobs = [prepare(point) for point in tracked]
+    out = out or default_folder(sweep, jobs[0])
     warn_of_notes(jobs)
     make_room(jobs, out, resources)
     if force:
         discard_stored(jobs, out)
-    Layout(experiment_folder=_way(out, sweep.folder), places=_places(jobs), figures=sweep.figures).write(out)
+    layout = Layout(experiment=Path(sweep.source).stem, places=_places(jobs), figures=sweep.figures)
+    # Already now, so that an interrupted sweep has its cases.
+    layout.write(out)
 
     with Bars(points, show=progress) as bars:
-        runs = run_jobs(jobs, out, resources=resources, progress=bars)
+        runs = run_jobs(jobs, out, sweep.folder, resources=resources, progress=bars)
+    layout = layout.changed(opened={path: digest for run in runs for path, digest in run._opened.items()})
+    layout.write(out)
     numbers: dict[str | None, int] = {case.name: number for number, case in enumerate(sweep.cases)}
-    return [
+    runs = [
         replace(
             run,
             point=point.values,
@@ -40,16 +47,18 @@ def train(sweep: Sweep, out: Path, resources: Resources, *, progress: bool, forc
         )
         for run, point in zip(runs, points, strict=True)
     ]
+    return runs, out, layout
+
+
+def default_folder(sweep: Sweep, job: Job) -> Path:
+    """A dictionary has no name, so it goes by its data. An edit of anything else finds the stored runs."""
+    name = f"experiment-{job.data_digest[:8]}" if sweep.source == "experiment" else Path(sweep.source).stem
+    return Path("results", name).absolute()
 
 
 def warn_of_notes(jobs: Sequence[Job]) -> None:
     for note in dict.fromkeys(note for job in jobs if not job.plan.refusal for note in job.notes):
         warnings.warn(note, AirfedWarning, stacklevel=4)
-
-
-def _way(start: Path, end: Path) -> str:
-    # On Windows, no relative path leads to another drive.
-    return os.path.relpath(end.resolve(), start.resolve()) if start.drive == end.drive else str(end)
 
 
 def _places(jobs: Sequence[Job]) -> list[Place]:

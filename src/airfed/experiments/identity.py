@@ -11,6 +11,9 @@ from airfed.links.base import Plan
 from airfed.plugins.plugin import former_identity, plugins_in
 from airfed.training.settings import Cosine
 
+NUMERICS_VERSION = 1
+"""Rises with each release that changes the numbers of any run. Stored runs of another one are not reused."""
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -83,7 +86,7 @@ def with_data_digest(settings: dict[str, Any], digest: str) -> dict[str, Any]:
 def _name(settings: dict[str, Any], revisions: dict[str, int]) -> str:
     if revisions:
         settings = settings | {"revisions": revisions}
-    return digest_of_json(settings)
+    return digest_of_json(settings | {"numerics": NUMERICS_VERSION})
 
 
 def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:

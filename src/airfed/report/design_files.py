@@ -1,5 +1,6 @@
 """What `airfed design --out` writes."""
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from airfed.report.designs import Design
 def write_designs(designs: Sequence[Design], document: object, folder: Path) -> Iterator[Path]:
     """Write `document` as JSON, with one design's map or a sweep's figures. Yield the files."""
     folder.mkdir(parents=True, exist_ok=True)
+    had_design = (folder / "design.json").exists()
     replace_file(folder / "design.json", json.dumps(finite(document), indent=1).encode())
     yield folder / "design.json"
 
@@ -25,6 +27,10 @@ def write_designs(designs: Sequence[Design], document: object, folder: Path) -> 
         }
     else:
         figures = {"map": first.plot()}
+    if had_design:
+        # An earlier design's figure would pass for this one's.
+        for name, form in itertools.product(("sweep", "trade-off", "map"), ("png", "pdf")):
+            (folder / f"{name}.{form}").unlink(missing_ok=True)
     for name, figure in figures.items():
         style.save(figure, folder, name)
         yield from (folder / f"{name}.{form}" for form in ("png", "pdf"))

@@ -16,27 +16,14 @@ _ALIKE = 1.05
 
 
 def choose(series: Sequence[Series], metric: str, own: Sequence[FigureSettings]) -> list[FigureSettings]:
-    rescaled = repeats(series, metric)
     taken = {(figure.y or metric, figure.x) for figure in own}
     names = {figure.name for figure in own}
     usual = [
         figure
         for figure in _usual(series, metric)
-        if figure not in rescaled and (figure.y, figure.x) not in taken and figure.name not in names
+        if (figure.y, figure.x) not in taken and figure.name not in names
     ]
     return [*own, *usual]
-
-
-def repeats(series: Sequence[Series], metric: str) -> list[FigureSettings]:
-    """Return the figures that would only repeat an earlier one on a rescaled axis."""
-    shown = ["round"]
-    repeated = []
-    for x in (total for total in TOTALS if total in metrics_of(series)):
-        if any(_is_rescaled(series, x, earlier) for earlier in shown):
-            repeated.append(_figure(metric, x))
-        else:
-            shown.append(x)
-    return repeated
 
 
 def caption(figure: FigureSettings, metric: str, *, over_rounds: bool) -> str:
@@ -54,8 +41,10 @@ def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
         return
     for key in _swept_numbers(series)[:_SWEPT_FIGURES]:
         yield _figure(metric, key)
+    shown: list[str] = []
     for x in ("round", *TOTALS):
-        if x in known:
+        if x in known and not any(_is_rescaled(series, x, earlier) for earlier in shown):
+            shown.append(x)
             yield _figure(metric, x)
     for y in ("train_loss", "snr_db", "arrivals"):
         if y in known and any(not np.isnan(one.values(run, y)).all() for one in series for run in one.runs):

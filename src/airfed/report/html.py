@@ -32,13 +32,12 @@ class Picture:
     is_wide: bool
 
 
-def write_page(path: Path, template: str, **content: Any) -> Path:
-    replace_file(path, _TEMPLATES.get_template(template).render(title=path.parent.name, **content).encode())
+def write_page(path: Path, **content: Any) -> Path:
+    replace_file(path, _TEMPLATES.get_template(path.name).render(title=path.parent.name, **content).encode())
     return path
 
 
 def write_latex(folder: Path, name: str, text: str) -> None:
-    (folder / "figures").mkdir(exist_ok=True)
     replace_file(folder / "figures" / f"{name}.tex", text.encode())
 
 

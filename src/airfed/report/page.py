@@ -1,7 +1,6 @@
 """The report: one HTML file that needs no network, with its figures and metrics beside it."""
 
 import collections
-import functools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,28 +16,40 @@ from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
 from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
-from airfed.report import array_map, gallery, html, latex, painters, tables, verdicts
+from airfed.report import array_map, gallery, html, latex, tables, verdicts
 from airfed.report.designs import Design, overview
+from airfed.report.report_files import making_room
+from airfed.report.scope import Scope
 from airfed.store.layout import Layout
-from airfed.store.reading import OLDER
 from airfed.store.run import Run
 
 MAX_MAPS = 8
 
 
 def write(
-    folder: Path, comparison: Comparison, goal: Goal, metrics: pd.DataFrame, others: Sequence[Series]
+    out: Path,
+    scope: Scope,
+    comparison: Comparison,
+    goal: Goal,
+    metrics: pd.DataFrame,
+    others: Sequence[Series],
 ) -> Path:
-    """`others` are stored series that belong to no case."""
+    """`others` are the stored series that are not compared."""
+    with making_room(out, "report.html", scope.layout, scope.picked) as page:
+        replace_file(page.with_name("metrics.csv"), tables.as_csv(metrics))
+        return _write(page, scope.layout, comparison, goal, others)
+
+
+def _write(page: Path, layout: Layout, comparison: Comparison, goal: Goal, others: Sequence[Series]) -> Path:
+    folder = page.parent
     series = [standing.series for standing in comparison.standings]
     runs = [run for one in series for run in one.runs]
-    replace_file(folder / "metrics.csv", tables.as_csv(metrics))
     html.write_latex(folder, "verdict", latex.of_comparison(comparison))
-    pictures, troubles = _pictures(folder, series, goal.metric)
+    pictures, troubles = _pictures(folder, series, goal.metric, layout.figures)
     swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
     return html.write_page(
-        folder / "report.html",
-        "report.html",
+        page,
+        conclusion=layout.name,
         run_count=len({run.folder for run in runs}),
         rankings=verdicts.rankings(comparison) if comparison.rivals else [],
         verdict=verdicts.as_table(comparison),
@@ -71,8 +82,6 @@ def notes(series: Sequence[Series]) -> dict[str, list[str]]:
     for one in series:
         for note in dict.fromkeys(note for run in one.runs for note in run.notes):
             labels[note].append(one.label)
-        if one.runs[0].older:
-            labels[OLDER].append(one.label)
     return labels
 
 
@@ -84,39 +93,24 @@ def _settings_by_case(series: Sequence[Series]) -> dict[str, dict[str, Any]]:
     return settings
 
 
-def _pictures(folder: Path, series: Sequence[Series], metric: str) -> tuple[list[html.Picture], list[str]]:
+def _pictures(
+    folder: Path, series: Sequence[Series], metric: str, own: Sequence[FigureSettings]
+) -> tuple[list[html.Picture], list[str]]:
     """Return the figures, and what kept any of them from being whole."""
-    layout = Layout.read(folder) or Layout()
-    shown = gallery.choose(series, metric, layout.figures)
-    names = {settings.name for settings in shown}
-    files_only = []
-    for settings in gallery.repeats(series, metric):
-        # Scripts for release 0.1.0, which had no cases, use these files. One that exists must not go stale.
-        is_expected = not series[0].runs[0].case or (folder / "figures" / f"{settings.name}.pdf").exists()
-        if is_expected and settings.name not in names:
-            files_only.append(settings)
-
-    painted = painters.each(functools.partial(_paint, folder, series, metric), [*shown, *files_only])
-    pictures = [picture for picture, _ in painted[: len(shown)] if picture]
-    return pictures, list(dict.fromkeys(trouble for _, troubles in painted for trouble in troubles))
-
-
-def _paint(
-    folder: Path, series: Sequence[Series], metric: str, settings: FigureSettings
-) -> tuple[html.Picture | None, list[str]]:
     from airfed.report import figures
 
+    pictures = []
     troubles: list[str] = []
-    try:
-        figure = figures.plot(series, settings, settings.y or metric, tell=troubles.append)
-    except InputError as error:
-        troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
-        warnings.warn(troubles[-1], AirfedWarning, stacklevel=1)
-        for stale in ("pdf", "png"):
-            (folder / "figures" / f"{settings.name}.{stale}").unlink(missing_ok=True)
-        return None, troubles
-    caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
-    return html.embed(figure, folder, settings.name, caption), troubles
+    for settings in gallery.choose(series, metric, own):
+        try:
+            figure = figures.plot(series, settings, settings.y or metric, tell=troubles.append)
+        except InputError as error:
+            troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
+            warnings.warn(troubles[-1], AirfedWarning, stacklevel=1)
+            continue
+        caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
+        pictures.append(html.embed(figure, folder, settings.name, caption))
+    return pictures, list(dict.fromkeys(troubles))
 
 
 def _maps(folder: Path, series: Sequence[Series]) -> list[html.Picture]:

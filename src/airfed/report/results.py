@@ -21,6 +21,8 @@ from airfed.core.faults import validated
 from airfed.core.text import counted
 from airfed.experiments.figures import PlotSettings
 from airfed.report import latex, tables, verdicts
+from airfed.report.scope import Scope
+from airfed.store.reading import read_runs
 from airfed.store.run import Run
 
 if TYPE_CHECKING:
@@ -63,9 +65,10 @@ class Results:
         >>> results.plot("test_accuracy", x="link.max_power").savefig("power.pdf")
     """
 
-    def __init__(self, runs: Sequence[Run], folder: Path) -> None:
+    def __init__(self, runs: Sequence[Run], folder: Path, scope: Scope | None = None) -> None:
         self.runs = list(runs)
         self.folder = folder
+        self._scope = scope or Scope()
 
     def __repr__(self) -> str:
         return self.table(as_text=True).to_string(index=False)
@@ -80,7 +83,7 @@ class Results:
         Raises:
             InputError: No run has a key or one of the values, so that a typing error cannot go unseen.
         """
-        return Results(pick(self.runs, conditions), self.folder)
+        return Results(pick(self.runs, conditions), self.folder, self._scope.where(conditions))
 
     def summary(self) -> pd.DataFrame:
         """Return one row a run: its case, swept values, status, last evaluation and folder.
@@ -225,6 +228,9 @@ class Results:
     def write_report(self, target: float | None = None, *, baseline: str | None = None) -> Path:
         """Write the report of these runs into `folder`: `report.html`, `metrics.csv` and `figures/`.
 
+        It takes in every stored seed of their series, and `metrics.csv` holds all runs of the folder. The
+        report of runs that `where` picked, or of an earlier experiment, goes into `folder/reports`.
+
         Args:
             target: The accuracy (0 to 1) or the loss gap to count rounds to. If left out, the experiment's
                 `target_gap`, or 95% of the best accuracy, rounded down to a multiple of 5%.
@@ -241,9 +247,21 @@ class Results:
         """
         from airfed.report import page
 
-        goal = _goal(self._focus, target)
-        comparison = compare(self._focus, baseline, goal.metric)
-        return page.write(self.folder, comparison, goal, self.metrics(), self._left_out)
+        whole, focus, others = self, self._focus, self._left_out
+        if self._scope.is_of_one_call:
+            whole = self._whole_folder()
+            own = {run._series_key for run in self.runs}
+            focus = pool([run for run in whole.runs if run._series_key in own])
+            others = [series for series in whole._series if series.runs[0]._series_key not in own]
+        self._scope.require_baseline(whole.runs, baseline)
+        goal = _goal(focus, target)
+        comparison = compare(focus, baseline, goal.metric)
+        return page.write(self.folder, self._scope, comparison, goal, whole.metrics(), others)
+
+    def _whole_folder(self) -> Results:
+        """Return all stored runs, with the cases of these."""
+        runs = [run for run in read_runs(self.folder) if not run._by_search]
+        return Results(self._scope.layout.assign(runs), self.folder, Scope(self._scope.layout))
 
     @functools.cached_property
     def _series(self) -> list[Series]:
@@ -252,6 +270,8 @@ class Results:
     @functools.cached_property
     def _focus(self) -> list[Series]:
         """What verdicts and figures speak of: the cases, if there are any."""
+        if self._scope.conflict:
+            raise InputError(self._scope.conflict)
         return [series for series in self._series if series.runs[0].case] or self._series
 
     @property
@@ -276,6 +296,7 @@ class Results:
                 "The runs of a search cannot be compared. For its gaps to another baseline, repeat it with "
                 "--baseline, which trains nothing. To compare at fixed settings, use `airfed run` first."
             )
+        self._scope.require_baseline(self.runs, baseline)
         metric = metric or _goal(self._focus, None).metric
         require_metric(self._focus, metric)
         comparison = compare(self._focus, baseline, metric)

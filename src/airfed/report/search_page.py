@@ -10,9 +10,20 @@ from airfed.core.errors import InputError
 from airfed.core.files import replace_file
 from airfed.core.text import leaves
 from airfed.report import html, latex, search_figures, search_words, tables
+from airfed.report.report_files import making_room
 
 
-def write(folder: Path, needs: Sequence[Need]) -> Path:
+def write(out: Path, needs: Sequence[Need]) -> Path:
+    with making_room(out, "search.html", needs[0].record) as page:
+        _write(page, needs)
+        # Until `run` has written its report into the folder, this one is the report.
+        if not page.with_name("metrics.csv").exists():
+            replace_file(page.with_name("report.html"), page.read_bytes())
+    return page
+
+
+def _write(page: Path, needs: Sequence[Need]) -> None:
+    folder = page.parent
     record = needs[0].record
     attempts = attempts_frame(needs)
     replace_file(folder / "search.csv", tables.as_csv(attempts))
@@ -33,9 +44,9 @@ def write(folder: Path, needs: Sequence[Need]) -> Path:
         }
         for need in needs
     }
-    page = html.write_page(
-        folder / "search.html",
-        "search.html",
+    html.write_page(
+        page,
+        conclusion=record.name,
         run_count=len(attempts),
         goal=search_words.goal(record),
         rankings=search_words.rankings(needs),
@@ -53,10 +64,6 @@ def write(folder: Path, needs: Sequence[Need]) -> Path:
         settings=html.distinct(list(settings.values())),
         versions=html.distinct(record.versions),
     )
-    # Until `run` has written its report into the folder, this one is the report.
-    if not (folder / "metrics.csv").exists():
-        replace_file(folder / "report.html", page.read_bytes())
-    return page
 
 
 def _notes(needs: Sequence[Need]) -> dict[str, list[str]]:

@@ -17,9 +17,6 @@ _MODEL = "model/"
 _MEMORY = "memory/"
 _MEMORY_BY_VALUE = "memory by value/"
 
-_WITHIN_A_LAYER = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
-"""As PyTorch's usual layers list them."""
-
 
 def as_bytes(checkpoint: Checkpoint) -> bytes:
     arrays = {"first_loss": np.array(checkpoint.first_loss)}
@@ -28,15 +25,13 @@ def as_bytes(checkpoint: Checkpoint) -> bytes:
         # A key such as a device's id must come back as a number.
         name = _MEMORY + key if isinstance(key, str) else _MEMORY_BY_VALUE + repr(key)
         arrays[name] = np.array(array, order="C")
-    if checkpoint.has_order:
-        arrays[_ORDER] = np.frombuffer(json.dumps(list(arrays)).encode(), np.uint8)
+    arrays[_ORDER] = np.frombuffer(json.dumps(list(arrays)).encode(), np.uint8)
     return safetensors.numpy.save(arrays)
 
 
 def from_bytes(content: bytes, rounds: int) -> Checkpoint:
     arrays = safetensors.numpy.load(content)
-    has_order = _ORDER in arrays
-    names = json.loads(arrays[_ORDER].tobytes()) if has_order else sorted(arrays, key=_usual_place)
+    names = json.loads(arrays[_ORDER].tobytes()) if _ORDER in arrays else list(arrays)
     model = {}
     memory: dict[Any, np.ndarray] = {}
     for name in names:
@@ -46,13 +41,4 @@ def from_bytes(content: bytes, rounds: int) -> Checkpoint:
             memory[name.removeprefix(_MEMORY)] = arrays[name].copy()
         elif name.startswith(_MEMORY_BY_VALUE):
             memory[ast.literal_eval(name.removeprefix(_MEMORY_BY_VALUE))] = arrays[name].copy()
-    return Checkpoint(rounds, model, memory, float(arrays["first_loss"]), has_order)
-
-
-def _usual_place(name: str) -> tuple[list[tuple[int, str]], int, str]:
-    """Return a key that sorts as an `nn.Sequential` of the usual layers lists its state."""
-    *modules, last = name.partition("/")[2].split(".")
-    # Layer 2 comes before layer 10. Names all count as of length zero, and so go by the alphabet.
-    path = [(len(module) if module.isdecimal() else 0, module) for module in modules]
-    place = _WITHIN_A_LAYER.index(last) if last in _WITHIN_A_LAYER else len(_WITHIN_A_LAYER)
-    return path, place, name
+    return Checkpoint(rounds, model, memory, float(arrays["first_loss"]))

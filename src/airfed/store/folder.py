@@ -16,19 +16,21 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from airfed.core.digests import digest_of_json
 from airfed.core.errors import InputError
 from airfed.core.files import replace_file
 from airfed.core.text import finite
-from airfed.experiments.identity import Identity
+from airfed.plugins.opened_files import merged
 from airfed.store import checkpoint_files
 from airfed.store.records import (
-    FORMAT,
     Checksums,
     Description,
     Manifest,
     Request,
     checksum_of_lines,
     require_known_format,
+    sealed,
+    unsealed,
 )
 from airfed.store.state import RESULTS, Checkpoint, Segment
 from airfed.store.versions import differences, optional_versions, versions
@@ -51,7 +53,7 @@ class Start:
 
 
 class RunFolder:
-    """Whatever is read here has been checked. Whoever writes holds the lock of the run's shelf."""
+    """Whatever is read here has been checked. Whoever writes holds the lock of the run's index."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,7 +62,15 @@ class RunFolder:
         with self._reading(_MANIFEST) as file:
             fields = json.loads(file.read_bytes())
             require_known_format(fields, self.path)
-            return Manifest.from_fields(fields)
+            return self._manifest_from(fields)
+
+    def requests(self) -> list[Request]:
+        """Each has a file of its own, so that merged folders keep them all."""
+        requests = []
+        for name in sorted(file.name for file in self.path.glob("request-*.json")) or ["request-*.json"]:
+            with self._reading(name) as file:
+                requests.append(Request.model_validate(unsealed(json.loads(file.read_bytes()))))
+        return requests
 
     def description(self, manifest: Manifest) -> Description:
         with self._reading(_SETTINGS) as file:
@@ -72,27 +82,21 @@ class RunFolder:
     def rows(self, manifest: Manifest) -> list[dict[str, Any]]:
         """Return the metrics of each round, up to the newest checkpoint."""
         with self._reading(_METRICS):
-            rows = json.loads(b"[%b]" % b",".join(self._lines(manifest)))
-            # Format 1 has no checksum to tell of a doubled or a lost line.
-            if [row["round"] for row in rows] != list(range(1, len(rows) + 1)):
-                raise ValueError("its rounds are not in order")
-            return rows
+            return json.loads(b"[%b]" % b",".join(self._lines(manifest, manifest.rounds)))
 
-    def checkpoint(self, manifest: Manifest, rounds: int) -> Checkpoint:
-        with self._reading(_state_name(rounds)):
-            return checkpoint_files.from_bytes(self._state(manifest, rounds), rounds)
+    def checkpoint(self, manifest: Manifest) -> Checkpoint:
+        with self._reading(_state_name(manifest.rounds)):
+            return checkpoint_files.from_bytes(self._state(manifest), manifest.rounds)
 
     def state_path(self, rounds: int) -> Path:
         return self.path / _state_name(rounds)
 
-    def as_start(self, manifest: Manifest, rounds: int) -> Start:
-        """Return the first `rounds`, of which there must be a checkpoint."""
-        self.checkpoint(manifest, rounds)
-        return Start(manifest, self._lines(manifest)[:rounds], self._state(manifest, rounds))
+    def as_start(self, manifest: Manifest) -> Start:
+        return Start(manifest, self._lines(manifest, manifest.rounds), self._state(manifest))
 
     def create(self, description: Description, manifest: Manifest, start: Start | None) -> None:
         self.path.mkdir(parents=True)
-        settings = description.as_bytes()
+        settings = json.dumps(description.model_dump()).encode()
         replace_file(self.path / _SETTINGS, settings)
         states = {}
         if start:
@@ -106,32 +110,22 @@ class RunFolder:
         checksums = Checksums(settings=checksum_of_lines([settings]), metrics=metrics, states=states)
         self._commit(manifest.changed(checksums=checksums))
 
-    def upgrade(self, manifest: Manifest, identity: Identity) -> Manifest:
-        """Bring a run of format 1 up to date. Only its manifest changes."""
-        checksums = Checksums(
-            settings=checksum_of_lines([(self.path / _SETTINGS).read_bytes()]),
-            metrics=checksum_of_lines(self._lines(manifest)),
-            states={file.name: zlib.crc32(file.read_bytes()) for file in self._state_files()},
-        )
-        return self._commit(manifest.changed(format=FORMAT, identity=identity, checksums=checksums))
-
-    def add_request(self, manifest: Manifest, request: Request) -> Manifest:
-        known = [self.description(manifest), *manifest.later_requests]
-        if any(request.text == other.text for other in known):
-            return manifest
-        return self._commit(manifest.changed(later_requests=[*manifest.later_requests, request]))
+    def add_request(self, request: Request) -> None:
+        fields = request.model_dump()
+        file = self.path / f"request-{digest_of_json(fields)[:8]}.json"
+        if not file.exists():
+            replace_file(file, sealed(fields))
 
     def resume(self, manifest: Manifest) -> Checkpoint | None:
         """Return the newest checkpoint, and drop any metrics that were written after it."""
-        rounds = manifest.checkpoint_round
-        checkpoint = self.checkpoint(manifest, rounds) if rounds else None
-        os.truncate(self.path / _METRICS, sum(map(len, self._lines(manifest))))
+        checkpoint = self.checkpoint(manifest) if manifest.rounds else None
+        os.truncate(self.path / _METRICS, sum(map(len, self._lines(manifest, manifest.rounds))))
         return checkpoint
 
     def save(self, segment: Segment) -> None:
         manifest = self.manifest()
         checksums = manifest.checksums
-        assert checksums, "A run is upgraded before it is trained."
+        assert checksums, "Only runs of today's format are trained."
         rounds = segment.checkpoint.round
         lines = [json.dumps(finite(row)).encode() + b"\n" for row in segment.rows]
         state = checkpoint_files.as_bytes(segment.checkpoint)
@@ -143,7 +137,7 @@ class RunFolder:
         replace_file(self.state_path(rounds), state)
 
         notes = [*manifest.notes, *segment.notes]
-        if not manifest.checkpoint_round:
+        if not manifest.rounds:
             extras = optional_versions(self.description(manifest).si_settings)
             manifest = manifest.changed(versions=versions() | extras | segment.hardware)
         elif differences(manifest.versions, segment.hardware):
@@ -152,26 +146,30 @@ class RunFolder:
             metrics=checksum_of_lines(lines, checksums.metrics),
             states={_state_name(rounds): zlib.crc32(state)},
         )
-        manifest = manifest.changed(status=segment.status, rounds=rounds, checkpoint_round=rounds, error=None)
+        manifest = manifest.changed(status=segment.status, rounds=rounds, error=None)
         notes = list(dict.fromkeys(notes))
         manifest = manifest.changed(trainer=segment.trainer, trainer_reason=segment.trainer_reason)
-        self._commit(manifest.changed(notes=notes, checksums=checksums))
+        opened = merged(manifest.opened, segment.opened)
+        self._commit(manifest.changed(notes=notes, opened=opened, checksums=checksums))
 
-        for file_left in [*self._state_files(), *self.path.glob(".*.tmp")]:
-            if file_left.name != _state_name(rounds):
-                file_left.unlink()
+        for file_left in [*self.path.glob("state-*.safetensors"), *self.path.glob(".*.tmp")]:
+            # On Windows, a file that a reader has open stays until the next save.
+            with contextlib.suppress(PermissionError):
+                if file_left.name != _state_name(rounds):
+                    file_left.unlink()
 
     def fail(self, reason: str) -> None:
         manifest = self.manifest()
         if manifest.status not in RESULTS:
             self._commit(manifest.changed(status="failed", error=reason))
 
-    def _commit(self, manifest: Manifest) -> Manifest:
-        replace_file(self.path / _MANIFEST, manifest.as_bytes())
-        return manifest
+    def _manifest_from(self, fields: dict[str, Any]) -> Manifest:
+        return Manifest.model_validate(unsealed(fields))
 
-    def _lines(self, manifest: Manifest) -> list[bytes]:
-        rounds = manifest.checkpoint_round
+    def _commit(self, manifest: Manifest) -> None:
+        replace_file(self.path / _MANIFEST, sealed(manifest.model_dump()))
+
+    def _lines(self, manifest: Manifest, rounds: int) -> list[bytes]:
         with self._reading(_METRICS) as path, path.open("rb") as file:
             lines = [line for line in itertools.islice(file, rounds) if line.endswith(b"\n")]
             if len(lines) < rounds:
@@ -180,15 +178,12 @@ class RunFolder:
                 _compare(checksum_of_lines(lines), manifest.checksums.metrics)
             return lines
 
-    def _state(self, manifest: Manifest, rounds: int) -> bytes:
-        with self._reading(_state_name(rounds)) as file:
+    def _state(self, manifest: Manifest) -> bytes:
+        with self._reading(_state_name(manifest.rounds)) as file:
             content = file.read_bytes()
             if manifest.checksums:
                 _compare(zlib.crc32(content), manifest.checksums.states[file.name])
             return content
-
-    def _state_files(self) -> list[Path]:
-        return sorted(self.path.glob("state-*.safetensors"))
 
     @contextlib.contextmanager
     def _reading(self, name: str) -> Iterator[Path]:

@@ -1,17 +1,17 @@
-"""The cases and figures of the last `run` in a folder.
+"""The cases and figures of an experiment.
 
 A case's name is no part of a run, so it is kept here. One run may serve several cases or points.
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from airfed.experiments.figures import FigureSettings
-from airfed.store.folder_records import FolderRecord
-from airfed.store.rebuilding import Origin
+from airfed.store.conclusions import Conclusion
 from airfed.store.records import Record
 from airfed.store.run import Run
 
@@ -26,28 +26,30 @@ class Place(Record):
     rounds: int
 
 
-class Layout(FolderRecord):
-    file_name = ".layout.json"
+class Layout(Conclusion):
+    suffix = ".cases.json"
 
-    experiment_folder: str | None = None
-    """Relative to the output folder, so that the two can move together."""
     places: Sequence[Place] = ()
     figures: Sequence[FigureSettings] = ()
+    opened: Mapping[str, str] = Field(default_factory=dict)
+    """The files that plug-ins read. A run that saw other contents belongs to no case."""
 
-    def name(self, runs: Sequence[Run], out: Path) -> list[Run]:
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(place.case for place in self.places))
+
+    def assign(self, runs: Sequence[Run]) -> list[Run]:
         """Return the runs of the cases, once for each place and in that order, and then all others."""
-        origin = Origin((out / self.experiment_folder).resolve() if self.experiment_folder else None)
-        runs = [replace(run, _origin=origin) for run in runs]
-        seeds: dict[tuple[str, int], dict[int, Run]] = collections.defaultdict(dict)
-        # A corrected run takes the place of its older twin.
-        for run in sorted(runs, key=lambda run: not run.older):
-            if run._identity and not run._by_search:
-                seeds[run._identity.series, run.settings["rounds"]][run.settings["seed"]] = run
-        cases = list(dict.fromkeys(place.case for place in self.places))
+        seeds = collections.defaultdict(list)
+        for run in sorted(runs, key=lambda run: run.settings["seed"]):
+            is_same = all(self.opened.get(path, digest) == digest for path, digest in run._opened.items())
+            if is_same and not run._by_search:
+                seeds[run._series_key].append(run)
+        numbers = {case: number for number, case in enumerate(self.cases)}
         named = []
         for place in self.places:
-            for seed, run in sorted(seeds[place.series, place.rounds].items()):
-                point = place.point | ({"seed": seed} if "seed" in place.point else {})
-                named.append(replace(run, case=place.case, _case_number=cases.index(place.case), point=point))
+            for run in seeds[place.series, place.rounds]:
+                point = place.point | ({"seed": run.settings["seed"]} if "seed" in place.point else {})
+                named.append(replace(run, case=place.case, _case_number=numbers[place.case], point=point))
         taken = {run.folder for run in named}
         return named + [run for run in runs if run.folder not in taken]

@@ -15,6 +15,7 @@ import numpy as np
 
 from airfed.core.component import Surroundings
 from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.files import locate
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Data, Dataset, Samples
@@ -72,9 +73,6 @@ class Rebuilder:
             raise InputError(f"The stored weights no longer fit the model's code. {error}") from error
         return network.eval()
 
-    def state_names(self) -> list[str]:
-        return list(self._network().state_dict())
-
     @functools.cached_property
     def _model(self) -> Model:
         live = self.origin.experiment
@@ -122,8 +120,14 @@ class Rebuilder:
                 "take the run from its result; nothing is trained twice."
             )
         table = {key: value for key, value in stored.items() if key != "source" and value is not None}
+        return kinds.make(table, Surroundings(self._folder))
+
+    @property
+    def _folder(self) -> Path:
+        """The working directory serves where the runs have been moved away from their experiment."""
         folder = self.origin.folder
-        return kinds.make(table, Surroundings(folder) if folder and folder.is_dir() else None)
+        is_there = folder and locate(self.settings["data"].get("path") or "", folder).exists()
+        return folder if folder and is_there else Path.cwd()
 
 
 def _cast(samples: Samples, dtype: np.dtype) -> Samples:

@@ -1,4 +1,4 @@
-"""What a run's two JSON files hold."""
+"""What a run's JSON files hold."""
 
 import json
 import zlib
@@ -8,10 +8,11 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from airfed.core.errors import InputError
-from airfed.experiments.identity import Identity
+from airfed.experiments.identity import NUMERICS_VERSION
 from airfed.store.state import Status
+from airfed.store.versions import versions
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Record(BaseModel):
@@ -28,25 +29,18 @@ class Request(Record):
     settings: dict[str, Any]
     si_settings: dict[str, Any]
     by_search: bool = False
-
-    @property
-    def text(self) -> str:
-        return json.dumps([self.by_search, self.point, self.settings, self.si_settings])
+    folder: str | None = None
+    """The experiment's, seen from the output folder. Paths in the settings start from it."""
 
 
-class Description(Request):
+class Description(Record):
     """`settings.json`, which is written once."""
 
+    settings: dict[str, Any]
+    si_settings: dict[str, Any]
     design: dict[str, Any] | None = None
     notes: list[str] = []
     """What was known before the run."""
-
-    @property
-    def request(self) -> Request:
-        return Request(**{name: getattr(self, name) for name in Request.model_fields})
-
-    def as_bytes(self) -> bytes:
-        return json.dumps(self.model_dump()).encode()
 
 
 class Checksums(Record):
@@ -60,35 +54,31 @@ class Checksums(Record):
 
 
 class Manifest(Record):
-    """`manifest.json`. Format 1 lacks the fields that have a default."""
+    """`manifest.json`."""
 
-    format: int
-    status: Status
-    rounds: int
-    checkpoint_round: int
-    """Past `rounds` only where release 0.1.0 was stopped while it continued a finished run."""
+    format: int = FORMAT
+    release: str = versions()["airfed"]
+    numerics: int = NUMERICS_VERSION
+    name: str
+    """Of its identity."""
+    series: str
+    status: Status = "unfinished"
+    rounds: int = 0
+    """Rounds done, after which there is a checkpoint."""
     target_rounds: int
     versions: dict[str, str]
-    notes: list[str]
-    error: str | None
+    notes: list[str] = []
+    error: str | None = None
     trainer: str | None = None
     trainer_reason: str | None = None
-    identity: Identity | None = None
-    later_requests: list[Request] = []
+    opened: dict[str, str] = {}
+    """The digest of each file that plug-ins read, by its path from the experiment's folder."""
     checksums: Checksums | None = None
 
-    def as_bytes(self) -> bytes:
-        return sealed(self.model_dump())
 
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        has_no_checksum = fields["format"] == 1 and fields.get("checksum") is None
-        return cls.model_validate(fields if has_no_checksum else unsealed(fields))
-
-
-def sealed(fields: dict[str, Any]) -> bytes:
+def sealed(fields: dict[str, Any], indent: int | None = None) -> bytes:
     """Return JSON that holds its own checksum."""
-    return json.dumps(fields | {"checksum": _checksum_of_fields(fields)}).encode()
+    return json.dumps(fields | {"checksum": _checksum_of_fields(fields)}, indent=indent).encode()
 
 
 def unsealed(fields: dict[str, Any]) -> dict[str, Any]:

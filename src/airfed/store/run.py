@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from airfed.core.errors import InputError
+from airfed.core.files import locate
+from airfed.core.threads import one_at_a_time
 from airfed.data.dataset import Dataset
-from airfed.experiments.identity import Identity
+from airfed.experiments.identity import NUMERICS_VERSION
 from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.rebuilding import Origin, Rebuilder
 from airfed.store.records import Request
@@ -38,7 +40,7 @@ class Run:
     """
 
     folder: Path
-    """Where its files lie."""
+    """Where its files are stored."""
     point: dict[str, Any]
     """The swept values by dotted key, as typed."""
     status: Status
@@ -46,7 +48,7 @@ class Run:
     rounds: int
     """Rounds done."""
     settings: dict[str, Any] = field(repr=False)
-    """Every setting, with its unit."""
+    """Every setting, with its unit. Paths start from the experiment's folder."""
     si_settings: dict[str, Any] = field(repr=False)
     """The same in SI units, with the data's digest in place of their path."""
     rows: list[dict[str, Any]] = field(repr=False)
@@ -62,8 +64,14 @@ class Run:
     trainer: str | None = field(default=None, repr=False)
     """How the devices were trained: "least-squares", "fused", "grouped" or "one-by-one". 0.1.0 kept none."""
     older: bool = field(default=False, repr=False)
-    """Whether a correction has outdated its numbers or its name. It is then neither reused nor pooled."""
-    _identity: Identity | None = field(default=None, repr=False)
+    """Whether it is from a release that computes other numbers. It is then neither reused nor pooled."""
+    release: str = field(default="", repr=False)
+    """The release of airfed that stored it."""
+    _series: str = field(default="", repr=False)
+    """The name that all its seeds share."""
+    _opened: dict[str, str] = field(default_factory=dict, repr=False)
+    """The digests of the files that its plug-ins read."""
+    _reader: type[RunFolder] = field(default=RunFolder, repr=False)
     case: str | None = None
     """The name under `[cases]`."""
     _case_number: int = field(default=0, repr=False)
@@ -90,22 +98,15 @@ class Run:
     def weights(self) -> dict[str, np.ndarray]:
         """Return the trained model's state dictionary as NumPy arrays.
 
-        Release 0.1.0 stored no order. Its runs have the model's own order if `airfed.run` returned them.
-        From `load_results` they list their layers by number or else by name, each with its weight first.
-        That is right for the built-in models and for an unnamed `nn.Sequential` of dense, convolutional
-        and normalising layers. For any other model, take the order from `model().state_dict()`.
-
         Returns:
             The parameters and buffers, with the names and in the order of the model's `state_dict()`.
 
         Raises:
             InputError: The run has trained no round, or its files are damaged.
         """
-        checkpoint = self._checkpoint()
-        if checkpoint.has_order or not self._origin.experiment:
-            return checkpoint.model
-        return {name: checkpoint.model[name] for name in self._rebuilder().state_names()}
+        return self._checkpoint().model
 
+    @one_at_a_time
     def model(self) -> "nn.Module":
         """Return the trained network, on the CPU and in evaluation mode.
 
@@ -128,6 +129,7 @@ class Run:
         """
         return self._rebuilder().model(self._checkpoint().model)
 
+    @one_at_a_time
     def dataset(self) -> Dataset:
         """Return a copy of the data as the run saw them. The example of `model` uses it.
 
@@ -141,33 +143,32 @@ class Run:
         """
         return self._rebuilder().dataset()
 
+    @property
+    def _series_key(self) -> tuple[str, int]:
+        return self._series, self.settings["rounds"]
+
     def _rebuilder(self) -> Rebuilder:
         return Rebuilder(self.settings, self.si_settings, self._origin)
 
     def _checkpoint(self) -> Checkpoint:
         if not self.rounds:
             raise InputError(f"The run in {self.folder} has trained no round. {self.error or ''}".strip())
-        folder = RunFolder(present_folder(self))
+        folder = self._reader(self.folder)
         try:
-            return folder.checkpoint(folder.manifest(), self.rounds)
+            return folder.checkpoint(folder.manifest())
         except DamagedRun as damage:
             raise DamagedRun(
                 f"{damage} To get the model back, remove its folder and run it again."
             ) from damage
 
 
-def present_folder(run: Run) -> Path:
-    """Return where a run lies now. It moves aside when a longer one of the same settings begins."""
-    aside = run.folder.with_name(f"{run.folder.name}-{run.settings['rounds']}")
-    return aside if aside.exists() else run.folder
-
-
 def read_run(folder: RunFolder, request: Request | None = None) -> Run:
     """Return a run in the words of `request`, or else in those of all commands that asked for it."""
     manifest = folder.manifest()
     description = folder.description(manifest)
-    request = request or _merged([description.request, *manifest.later_requests])
-    rows = folder.rows(manifest)[: manifest.rounds]
+    out = folder.path.parent.parent
+    request = request or _merged(folder.requests(), out)
+    rows = folder.rows(manifest)
     # A continued run was also evaluated where it once ended. A fresh one would not have been.
     for row in rows[:-1]:
         if row["round"] % request.settings["evaluate_every"]:
@@ -187,16 +188,22 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
         design=description.design,
         trainer=manifest.trainer,
         trainer_reason=manifest.trainer_reason,
-        _identity=manifest.identity,
+        older=manifest.numerics != NUMERICS_VERSION,
+        release=manifest.release,
+        _series=manifest.series,
+        _opened=manifest.opened,
+        _reader=type(folder),
+        _origin=Origin(locate(request.folder, out) if request.folder else None),
         _by_search=request.by_search,
     )
 
 
-def _merged(requests: list[Request]) -> Request:
+def _merged(requests: list[Request], out: Path) -> Request:
     """Return one of the requests with the swept values of all, whatever order they came in."""
     # What a search tried is not a sweep of those who asked for the run itself.
     requests = [request for request in requests if not request.by_search] or requests
-    requests = sorted(requests, key=lambda request: request.text)
+    # One from another machine may name a folder that is not here.
+    requests = sorted(requests, key=lambda one: (not locate(one.folder or "", out).is_dir(), repr(one)))
     point: dict[str, Any] = {}
     for request in requests:
         for key, value in request.point.items():

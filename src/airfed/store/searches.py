@@ -1,8 +1,8 @@
-"""What the last search in a folder tried and found."""
+"""What a search tried and found."""
 
 from typing import Any
 
-from airfed.store.folder_records import FolderRecord
+from airfed.store.conclusions import Conclusion
 from airfed.store.records import Record
 from airfed.store.state import Status
 
@@ -13,7 +13,7 @@ class Attempt(Record):
     step: int
     """The place of its value on the grid."""
     run: str
-    """The name of its identity."""
+    """The name of its folder."""
     status: Status
     final: float | None
     met: bool
@@ -60,8 +60,8 @@ class Contender(Record):
     """Every setting of one of its runs."""
 
 
-class SearchRecord(FolderRecord):
-    file_name = ".search.json"
+class SearchRecord(Conclusion):
+    suffix = ".search.json"
 
     key: str
     values: list[Any]

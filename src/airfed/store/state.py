@@ -1,6 +1,6 @@
 """What passes between the training loop and the store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -20,8 +20,6 @@ class Checkpoint:
     memory: dict[Any, np.ndarray]
     first_loss: float
     """The training loss of round 1, against which divergence is judged."""
-    has_order: bool = True
-    """Whether the model's keys are known to be in the order of its state dictionary. 0.1.0 stored none."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,8 @@ class Segment:
     """What it ran on, to be kept beside the versions."""
     trainer: str
     trainer_reason: str | None = None
+    opened: dict[str, str] = field(default_factory=dict)
+    """The digests of the files that plug-ins read, by path."""
 
 
 @dataclass(frozen=True)

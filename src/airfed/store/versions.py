@@ -31,17 +31,10 @@ def _sionna() -> dict[str, str]:
 def differences(stored: Mapping[str, str], hardware: Mapping[str, str]) -> str:
     """Name what a run was trained with that is not used now, or return "".
 
-    Our own version does not count, since revisions tell when it changes any number.
+    Our own version does not count, since the identity tells when it changes any number.
     """
     now = versions() | dict(hardware)
     if "sionna" in stored:
         now |= _sionna()
-    # Runs that name no precision had no choice of it.
-    stored = {"precision": "full", **stored}
     changed = [name for name in now if name != "airfed" and stored.get(name, now[name]) != now[name]]
     return ", ".join(f"{name} {stored[name]} (now {now[name]})" for name in changed)
-
-
-def had_own_random_numbers(stored: Mapping[str, str]) -> bool:
-    """Before there were backends, a GPU drew another channel and other noise than the CPU."""
-    return stored.get("device") == "cuda" and "backend" not in stored

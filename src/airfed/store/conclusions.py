@@ -1,0 +1,62 @@
+"""What a command concluded: the cases of a `run`, or the result of a `search`.
+
+Each is a file of its own in `conclusions`, named after its experiment and its content. So copying one folder
+into another overwrites none. A command moves those of earlier commands to `conclusions/earlier`.
+"""
+
+import json
+from pathlib import Path
+from typing import ClassVar, Self
+
+from airfed.core.digests import digest_of_json
+from airfed.core.errors import InputError
+from airfed.core.files import move, replace_file
+from airfed.store.locks import lock_for
+from airfed.store.records import FORMAT, Record, require_known_format, sealed, unsealed
+
+FOLDER = "conclusions"
+
+
+class Conclusion(Record):
+    suffix: ClassVar[str]
+
+    format: int = FORMAT
+    experiment: str = "experiment"
+    """The name of the experiment's file."""
+
+    @property
+    def digest(self) -> str:
+        return digest_of_json(self.model_dump(mode="json", exclude={"experiment"}))[:8]
+
+    @property
+    def name(self) -> str:
+        return f"{self.experiment}-{self.digest}"
+
+    def write(self, out: Path) -> None:
+        """Store it as the folder's only current one."""
+        path = out / FOLDER / (self.name + self.suffix)
+        earlier = path.with_name("earlier")
+        path.parent.mkdir(exist_ok=True)
+        with lock_for(out, FOLDER):
+            replace_file(path, sealed(self.model_dump(mode="json"), indent=1))
+            (earlier / path.name).unlink(missing_ok=True)
+            for other in set(self.current_files(out)) - {path}:
+                move(other, earlier / other.name)
+
+    @classmethod
+    def current_files(cls, out: Path) -> list[Path]:
+        """There are several only where folders were merged."""
+        return sorted(out.glob(f"{FOLDER}/[!.]*{cls.suffix}"))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            fields = json.loads(path.read_bytes())
+            require_known_format(fields, path)
+            return cls.model_validate(unsealed(fields))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged. Repeat the command that wrote it, which trains nothing again."
+            ) from error
