@@ -12,9 +12,9 @@ from support import ANALOG, RARE, SMALL, make_round, radio_link, random_updates,
 import airfed
 from airfed import extend
 from airfed.engine.link_statistics import PEAK_OVER_DEVIATION
-from airfed.links.contract import carry
+from airfed.links.catalogue import LINKS
+from airfed.links.contract import SAME_NOISE, carry
 from airfed.links.radio import OVER_BUDGET
-from airfed.links.step_streams import SAME_NOISE
 
 
 def measure(link, symbols, devices=2):
@@ -85,6 +85,18 @@ def test_two_transmissions_with_one_noise_get_a_note(anew):
     delivery = carry(radio_link(Twice, anew=anew), *random_updates(3, 100), make_round(3))
 
     assert (SAME_NOISE in delivery.notes) != anew
+
+
+def test_a_function_that_sends_two_groups_with_one_noise_gets_that_note():
+    inner = radio_link("broadband")
+
+    def in_groups(updates, weights, round_):
+        return sum(
+            inner.aggregate(updates[ids], weights[ids], dataclasses.replace(round_, devices=ids)).update
+            for ids in np.split(round_.devices, 2)
+        )
+
+    assert SAME_NOISE in carry(LINKS.make(in_groups), *random_updates(4, 100), make_round(4)).notes
 
 
 class Loud(extend.RadioLink):

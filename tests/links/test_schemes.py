@@ -1,4 +1,4 @@
-"""The rival schemes: what defines each, and the power that each really sends."""
+"""The baseline schemes: what defines each, and the power that each really sends."""
 
 from dataclasses import replace
 from pathlib import Path

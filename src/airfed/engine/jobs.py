@@ -11,10 +11,10 @@ from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
-from airfed.links.additions import notes_on_names
 from airfed.links.base import Plan, plan_for
 from airfed.links.finding import require_round_fits
 from airfed.links.radio import RadioLink
+from airfed.links.settings import notes_on_names
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import Description, Request

@@ -18,7 +18,6 @@ from airfed.core.streams import Streams
 from airfed.data.arrays import InMemory
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
-from airfed.links.additions import additions_of, notes_on_names
 from airfed.links.arrays import has_array, notes_on_effort
 from airfed.links.base import Delivery, OwnAggregate, Round
 from airfed.links.beam_scheduling import ByBeam
@@ -30,6 +29,7 @@ from airfed.links.ledger import links_own
 from airfed.links.over_the_air import OverTheAir
 from airfed.links.radio import RadioLink, notes_on_settings, symbol_width
 from airfed.links.scheduling import SCHEDULERS, Best
+from airfed.links.settings import notes_on_names
 from airfed.links.sparsifiers import Dense
 from airfed.links.tight_scaling import TightScaling
 from airfed.plugins.blame import blaming
@@ -72,13 +72,12 @@ def depends_on_peak(link: RadioLink) -> bool:
 
 def _needs_lasting_fades(link: RadioLink, with_beams: bool) -> bool:
     """Tell whether the figures would be wrong with a channel that is drawn anew for each symbol."""
-    additions = additions_of(link)
-    scheduling = additions.scheduling
+    scheduling = link.scheduling
     reads_gains = (
         scheduling.needs_gains if isinstance(scheduling, Best) else not SCHEDULERS.is_built_in(scheduling)
     )
     reads_gains = reads_gains or isinstance(scheduling, ByBeam)
-    if link.coherence != "symbol" and (additions.sounding or reads_gains or with_beams):
+    if link.coherence != "symbol" and (link.sounding or reads_gains or with_beams):
         return True
     return link.coherence == "run" or follows_time(link.channel, link.subcarriers)
 
@@ -109,13 +108,12 @@ class Probe:
         self._width = symbol_width(radio)
         self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * self._width)))
         self._notes = [*notes_on_settings(radio), *notes_on_names(point.experiment.link)]
-        additions = additions_of(radio)
         with blaming("link.channel"):
             self._in_short_runs = _needs_lasting_fades(radio, with_beams)
         if self._in_short_runs:
-            every = additions.sounding.every if additions.sounding else 1
+            every = radio.sounding.every if radio.sounding else 1
             self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
-            if type(radio) not in _SYMBOL_BY_SYMBOL or additions.senders == "expected":
+            if type(radio) not in _SYMBOL_BY_SYMBOL or radio.senders == "expected":
                 self._notes.append(_SHORT_ROUNDS.format(self._block))
         else:
             self._notes += notes_on_effort(radio, devices, self._block * radio.subcarriers)
@@ -125,7 +123,7 @@ class Probe:
         if depends_on_peak(radio):
             self._notes.append(PEAK_IS_ONE)
         self._link: Any = point.experiment.link
-        changes: dict[str, Any] = {"round_time": None} if additions.round_time else {}
+        changes: dict[str, Any] = {"round_time": None} if radio.round_time else {}
         if radio.coherence == "round" and not self._in_short_runs:
             self._notes.append(_NO_ROUNDS)
             changes["coherence"] = "symbol"
@@ -170,7 +168,7 @@ class Probe:
                     sums[name] += value * symbols / self._symbols
                     counts[name] += symbols
                 self._notes += delivery.notes
-                if links_own(delivery.memory) or not isinstance(additions_of(radio).sparsify, Dense):
+                if links_own(delivery.memory) or not isinstance(radio.sparsify, Dense):
                     self._notes.append(_NO_MEMORY)
             seconds = time.perf_counter() - began
         for note in dict.fromkeys(self._notes):

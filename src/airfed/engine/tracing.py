@@ -13,7 +13,6 @@ from airfed.engine.link_statistics import PEAK_IS_ONE, depends_on_peak
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
-from airfed.links.additions import additions_of
 from airfed.links.arrays import has_array
 from airfed.links.base import Round
 from airfed.links.finding import airtime_of, find_ports, finder_of, most_senders, reads_the_clock, start_of
@@ -90,7 +89,7 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")
     if depends_on_peak(link):
         warnings.warn(f"{point.source}: {PEAK_IS_ONE}", AirfedWarning, stacklevel=3)
-    aims_at_all_alike = type(link) is OverTheAir and isinstance(additions_of(link).scheduling, Everyone)
+    aims_at_all_alike = type(link) is OverTheAir and isinstance(link.scheduling, Everyone)
     if has_array(link) and not aims_at_all_alike:
         warnings.warn(f"{point.source}: {_EQUAL_WEIGHTS}", AirfedWarning, stacklevel=3)
 
@@ -111,9 +110,8 @@ def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> 
         devices = experiment.training.participants(count, streams, number)
         return Round(number, streams.at("link", number), devices, ledger=ledger)
 
-    additions = additions_of(link)
     remembers = first_memory_of(link.port_rule, link.channel.ports) is not None
-    counts_airtime = reads_the_clock(link) and not additions.round_time
+    counts_airtime = reads_the_clock(link) and not link.round_time
     ledger = Ledger()
     airtime = 0.0
     if index and (remembers or counts_airtime):
@@ -122,7 +120,7 @@ def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> 
             airtime = airtime_of(
                 link, slots, most_senders(link, experiment.training.count_participants(count))
             )
-        if not isinstance(additions.scheduling, Everyone):
+        if not isinstance(link.scheduling, Everyone):
             warnings.warn(_UNSCHEDULED, AirfedWarning, stacklevel=4)
         for earlier in range(index if remembers else 0):
             find_ports(link, round_at(earlier, ledger), slots, peak=1.0)

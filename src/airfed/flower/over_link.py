@@ -22,12 +22,12 @@ from airfed.flower.planning import Planning, checked_samples
 from airfed.flower.replies import SentModel, holding, weight_of
 from airfed.flower.wrapped import has_own_start, setting_of, steps_diverted, takes_only_mean
 from airfed.kernels.devices import full_precision
-from airfed.links.additions import additions_of, is_narrowing
 from airfed.links.base import Delivery, Memory, Round, is_exhausted
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.ideal import Ideal
 from airfed.links.radio import RadioLink
+from airfed.links.settings import link_settings, sends_everything
 from airfed.links.sparsifiers import Dense
 from airfed.links.swarm import SwarmLink
 from airfed.plugins.plugin import unwrap
@@ -245,7 +245,7 @@ class OverLink(Strategy):
             raise InputError(
                 f"This link gives each device a position, but Flower's node ids are random. {USE_STABLE_ID}"
             )
-        if not isinstance(link, Ideal) or is_narrowing(additions_of(link)):
+        if not (isinstance(link, Ideal) and sends_everything(link)):
             _warn(f"Flower's node ids are random, so this run will not repeat. {USE_STABLE_ID}")
         return self._roster.by_first_reply(replies)
 
@@ -279,7 +279,7 @@ def _require_single_updates(link: Any, strategy_name: str) -> None:
             f"{strategy_name} may need each client's own update, but the link {link.kind} delivers only "
             f"their sum. Use the ideal or the swarm link; or, {declare}"
         )
-    if not isinstance(additions_of(link).sparsify, Dense):
+    if not isinstance(link_settings(link).sparsify, Dense):
         raise InputError(f"{strategy_name} gets each client's whole update, so link.sparsify cannot apply.")
     if isinstance(link, SwarmLink) and link.aggregation != "renormalised":
         raise InputError(

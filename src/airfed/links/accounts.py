@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxtyping import Float
 
-from airfed.links.additions import additions_of
 from airfed.links.radio import RadioLink, timeline_of
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def amplify(link: RadioLink, load: Float[Tensor, "symbol device"], scaling: Tens
     import torch
 
     power = torch.where(scaling[:, None] > 0, load / scaling[:, None], 0)
-    limit = additions_of(link).peak_limit
+    limit = link.peak_limit
     if limit is None:
         return Amplified(power, None)
     return Amplified(power.clamp_max(limit), (limit / power).clamp_max(1))

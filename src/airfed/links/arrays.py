@@ -16,7 +16,6 @@ from airfed.beamforming.settings import Array, Surface
 from airfed.core.errors import SettingError
 from airfed.core.units import to_decibels
 from airfed.kernels.arrays import on_host
-from airfed.links.additions import additions_of
 from airfed.links.beam_scheduling import ByBeam
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import is_flat
@@ -40,16 +39,14 @@ _QUICKER = 'One beam a round is far quicker: set link.channel.spectrum = "flat" 
 
 def has_array(link: RadioLink) -> bool:
     """Tell whether the server is anything but one fixed antenna."""
-    additions = additions_of(link)
-    server = additions.server
+    server = link.server
     is_plain = server.antennas == 1 and server.aperture is None and not isinstance(server.combiner, Blind)
-    return additions.surface.elements > 0 or not is_plain
+    return link.surface.elements > 0 or not is_plain
 
 
 def check_settings(link: RadioLink) -> None:
     """Keys are relative to the link."""
-    additions = additions_of(link)
-    server, surface = additions.server, additions.surface
+    server, surface = link.server, link.surface
     if server.aperture is not None and not isinstance(unwrap(link.channel), Waves):
         raise SettingError("server.aperture", 'needs the channel "waves", which has a gain at every place.')
     if isinstance(server.combiner, Blind):
@@ -72,8 +69,8 @@ def check_settings(link: RadioLink) -> None:
         raise SettingError(
             "path_loss.surface", f'must give the position that the law "{path_loss.law}" needs.'
         )
-    if isinstance(additions.scheduling, ByBeam):
-        kind = additions.scheduling.kind
+    if isinstance(link.scheduling, ByBeam):
+        kind = link.scheduling.kind
         if not isinstance(server.combiner, MaxMin):
             raise SettingError("scheduling", f'= "{kind}" chooses for the combiner "max-min", and no other.')
         if not is_flat(link.channel, link.subcarriers):
@@ -98,7 +95,7 @@ def _check_file(channel: Measured, server: Array, surface: Surface) -> None:
 
 
 def check_size(link: RadioLink, devices: int) -> None:
-    if not (has_array(link) or isinstance(additions_of(link).scheduling, ByBeam)):
+    if not (has_array(link) or isinstance(link.scheduling, ByBeam)):
         return
     if devices > MAX_DEVICES:
         raise SettingError("data.devices", f"= {devices:,} is past the limit of {MAX_DEVICES:,} for a beam.")
@@ -115,7 +112,7 @@ def notes_on_effort(link: RadioLink, devices: int, slots: int) -> tuple[str, ...
     """Refuse a round that would take many minutes, and tell of one that takes seconds but need not."""
     if not has_array(link):
         return ()
-    sounding = additions_of(link).sounding
+    sounding = link.sounding
     symbols = math.ceil(slots / link.subcarriers)
     looks = math.ceil(symbols / sounding.every) if sounding else symbols if link.coherence == "symbol" else 1
     beams = looks * _distinct_subcarriers(link)
@@ -133,9 +130,8 @@ def notes_on_effort(link: RadioLink, devices: int, slots: int) -> tuple[str, ...
 
 def gains_in_a_look(link: RadioLink, devices: int, *, moving: bool = True) -> int:
     """While they are `moving`, the antennas try all their stops."""
-    additions = additions_of(link)
-    server = additions.server
-    paths = server.antennas + additions.surface.elements
+    server = link.server
+    paths = server.antennas + link.surface.elements
     if moving and server.aperture is not None:
         paths += len(server.stops) * server.antennas
     return devices * link.channel.ports * paths * _distinct_subcarriers(link)
@@ -143,14 +139,13 @@ def gains_in_a_look(link: RadioLink, devices: int, *, moving: bool = True) -> in
 
 def hearing_of(link: RadioLink, finder: PortFinder, seed: int) -> Hearing:
     """Return the channel of the fixed array and the surface."""
-    additions = additions_of(link)
-    surface, devices = additions.surface, finder.address.devices
+    surface, devices = link.surface, finder.address.devices
     direct = np.ones(len(devices)) if finder.path_gains is None else finder.path_gains
     reflected = surface.gain * direct
     if link.path_loss and link.path_loss.surface:
         reflected = link.path_loss.by_surface(devices, seed, surface.elements)
     address = replace(finder.address, subcarriers=_distinct_subcarriers(link))
-    return Hearing(finder.observer, address, additions.server.fixed_places, surface, direct, reflected)
+    return Hearing(finder.observer, address, link.server.fixed_places, surface, direct, reflected)
 
 
 def usable_weights(sizes: Float[np.ndarray, " device"] | None, devices: int) -> Float[np.ndarray, " device"]:
@@ -187,6 +182,5 @@ def _distinct_subcarriers(link: RadioLink) -> int:
 
 
 def _larger_part(link: RadioLink) -> str:
-    additions = additions_of(link)
-    has_more_elements = additions.surface.elements > additions.server.antennas
+    has_more_elements = link.surface.elements > link.server.antennas
     return "link.surface.elements" if has_more_elements else "link.server.antennas"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Memory = Mapping[str, Any]
 """Named arrays. A built-in link may keep them as tensors on the GPU."""
+Purpose = Literal["fading", "noise", "rounding"]
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,15 @@ class OwnAggregate(Protocol):
 
     def error_free(self, updates: Tensor, weights: Tensor) -> Tensor:
         """Return what it would deliver over a perfect channel."""
+
+
+def step_streams(round_: Round, purpose: Purpose) -> Streams:
+    """Return the streams of a built-in step."""
+    # Not `round_.streams.at`, which keeps the user's own scheme away from these.
+    streams = Streams.at(round_.streams, purpose)
+    if purpose == "noise" and round_.ledger:
+        round_.ledger.noises.append(streams)
+    return streams
 
 
 def plan_for(link: Any, task: Task) -> Plan:

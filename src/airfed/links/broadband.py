@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Literal
 
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Rival
+from airfed.links.radio import Baseline
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Broadband(Rival):
+class Broadband(Baseline):
     """Truncated inversion under an average power budget, divided by those that sent.
 
     One scale serves the whole round, and keeps the power limit on average over the fading. After

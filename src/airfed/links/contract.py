@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
+from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
-from airfed.links.additions import additions_of, is_narrowing
-from airfed.links.base import Delivery, Link, Round
+from airfed.links.base import Delivery, Link, Purpose, Round
 from airfed.links.ledger import Ledger, links_own
 from airfed.links.narrowing import narrowed
 from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, analog_uses, round_budget
 from airfed.links.readings import DeferredRound, Unread
-from airfed.links.step_streams import SAME_NOISE, SchemeStreams
+from airfed.links.settings import sends_everything
 from airfed.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
@@ -25,16 +25,30 @@ _RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "lo
 _RESERVED |= {"run", "series", "seed", "status"}
 _ONE_NUMBER = {"channel_uses", "time_s", "energy_j", "snr_db", "arrivals"}
 """Metrics that the report adds up or plots."""
+SAME_NOISE = (
+    "The link received more than once in a round with the same noise. For a transmission of its own, give "
+    'the steps dataclasses.replace(round_, streams=round_.streams.at("second")).'
+)
+
+
+class _SchemeStreams(Streams):
+    """A scheme that draws a "noise" of its own must not get the receiver's."""
+
+    def at(self, *parts: str | int) -> Streams:
+        is_reserved = parts and parts[0] in get_args(Purpose)
+        return super().at("scheme", *parts) if is_reserved else super().at(*parts)
 
 
 def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
     """Aggregate over a link, with its scheduling and sparsification. The memory holds the ledger too."""
     ledger = Ledger.within(round_.memory)
     round_ = replace(round_, memory=links_own(round_.memory), ledger=ledger)
-    if is_narrowing(additions_of(link)):
-        delivery = narrowed(_send, link, updates, weights, round_, ledger)
-    else:
+    if sends_everything(link):
         delivery = _send(link, updates, weights, round_)
+    else:
+        delivery = narrowed(_send, link, updates, weights, round_, ledger)
+    if len(set(ledger.noises)) < len(ledger.noises):
+        delivery = replace(delivery, notes=(*delivery.notes, SAME_NOISE))
     if not (ledger.kept or ledger.metrics):
         return delivery
     return replace(
@@ -61,20 +75,17 @@ def carry_unread(link: Link, updates: Tensor, weights: Tensor, round_: Round) ->
 
 
 def _over_radio(link: Plugin, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-    """Give a scheme randomness of its own, and note where it is unfair to its rivals or to itself."""
-    streams = SchemeStreams(round_.streams.seed, round_.streams.address)
+    """Give a scheme randomness of its own, and note where it spends more than its baselines may."""
+    streams = _SchemeStreams(round_.streams.seed, round_.streams.address)
     delivery = _checked(link.aggregate(updates, weights, replace(round_, streams=streams)), updates)
-    notes = list(delivery.notes)
-    if streams.step_draws["noise"] > 1:
-        notes.append(SAME_NOISE)
     devices, parameters = updates.shape
     metrics: Mapping[str, Any] = delivery.metrics
     # A scheme may take more symbols than one pass over the parameters does.
     data_uses = metrics.get("channel_uses", 0) - metrics.get("pilot_uses", 0)
     budget = devices * round_budget(link.target, max(analog_uses(link.target, parameters), data_uses))
     if metrics.get("energy_j", 0) > BUDGET_SLACK * budget:
-        notes.append(OVER_BUDGET)
-    return replace(delivery, notes=tuple(notes))
+        return replace(delivery, notes=(*delivery.notes, OVER_BUDGET))
+    return delivery
 
 
 def _checked(given: Any, updates: Tensor) -> Delivery:

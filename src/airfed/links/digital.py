@@ -15,11 +15,9 @@ from pydantic import Field
 from airfed.core.component import Count, Positive
 from airfed.kernels.arrays import by_symbol
 from airfed.links import steps
-from airfed.links.additions import additions_of
-from airfed.links.base import Delivery, Round
+from airfed.links.base import Delivery, Round, step_streams
 from airfed.links.radio import InTurns, timeline_of
 from airfed.links.readings import Unread, hand_over
-from airfed.links.step_streams import for_step
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,7 +63,7 @@ class Digital(InTurns):
         slots = self._slots_for(size)
         symbols = slots // self.subcarriers
         power = self.max_power * min(1, math.ceil(size / self.subcarriers) / symbols)
-        power = min(power, additions_of(self).peak_limit or math.inf)
+        power = min(power, self.peak_limit or math.inf)
         ports = steps.select_for_slots(self, round_, slots, updates.abs().max())
         carried = self._bits_carried(ports, power)
         payload = self._payload(updates, round_)
@@ -131,7 +129,7 @@ class Digital(InTurns):
         if self.bits == 32:
             return updates
         rounded = updates.clone()
-        streams = for_step(round_.streams, "rounding")
+        streams = step_streams(round_, "rounding")
         for row, device in zip(rounded, round_.devices, strict=True):
             peak = row.abs().max().double()
             step = (2 * peak / (2**self.bits - 1)).clamp_min(1e-300)

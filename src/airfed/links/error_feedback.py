@@ -13,7 +13,6 @@ from pydantic import model_validator
 from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
 from airfed.links import steps
-from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Round
 from airfed.links.ledger import table_by_id
 from airfed.links.radio import RadioLink, Threshold
@@ -44,7 +43,7 @@ class ErrorFeedback(RadioLink):
 
     @model_validator(mode="after")
     def _check_senders(self) -> Self:
-        if additions_of(self).senders == "actual":
+        if self.senders == "actual":
             raise SettingError(
                 "senders", '= "actual" would make up twice for what is truncated, since it is sent later.'
             )

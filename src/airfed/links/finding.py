@@ -17,8 +17,7 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST
 from airfed.links import arrays
-from airfed.links.additions import additions_of
-from airfed.links.base import Round
+from airfed.links.base import Round, step_streams
 from airfed.links.beam_scheduling import Prospect
 from airfed.links.ledger import Ledger
 from airfed.links.radio import (
@@ -34,7 +33,6 @@ from airfed.links.radio import (
 from airfed.links.readings import Scalar
 from airfed.links.scheduling import Counted, Everyone
 from airfed.links.sparsifiers import SPARSIFIERS
-from airfed.links.step_streams import for_step
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
@@ -76,18 +74,18 @@ def find_ports(
         link, round_, start_of(link, round_, airtime), peak, backend, weights, aim.beam if aim else None
     )
     ledger.now = finder.observer.timeline.start + airtime
-    if round_time := additions_of(link).round_time:
+    if round_time := link.round_time:
         require_room(link, ledger.now - round_.index * round_time)
     elif reads_the_clock(link):
         ledger.write("clock", {"now": np.array(ledger.now)})
 
     found = finder.select(slots, round_.threads)
-    if has_beam_metrics(link, round_) and not isinstance(additions_of(link).server.combiner, Blind):
+    if has_beam_metrics(link, round_) and not isinstance(link.server.combiner, Blind):
         ledger.metrics |= arrays.beam_metrics(link, found, _direct_gains(link, round_), weights)
     first_memory = first_memory_of(link.port_rule, link.channel.ports)
     if first_memory is not None and found.memory is not None:
         ledger.write_rows("port rule", round_.devices, first_memory, found.memory)
-    ports_last = first_memory is not None or additions_of(link).sounding or isinstance(link.channel, Waves)
+    ports_last = first_memory is not None or link.sounding or isinstance(link.channel, Waves)
     # A turn has ports for its full length, although its packet may end long before.
     if ports_last and not isinstance(link, InTurns):
         _count_switches(ledger, round_.devices, on_host(found.ports))
@@ -108,13 +106,12 @@ def finder_of(
     finder = _for_one_antenna(link, round_, start, peak, HOST)
     hearing = arrays.hearing_of(link, finder, round_.streams.seed)
     weights = arrays.usable_weights(weights, len(round_.devices))
-    return finder_for_array(finder, additions_of(link).server, hearing, weights, beam)
+    return finder_for_array(finder, link.server, hearing, weights, beam)
 
 
 def _for_one_antenna(
     link: RadioLink, round_: Round, start: float, peak: Scalar, backend: Backend
 ) -> PortFinder:
-    additions = additions_of(link)
     memory = first_memory_of(link.port_rule, link.channel.ports)
     if not (isinstance(link.channel, Fading) and PORT_RULES.is_built_in(link.port_rule) and memory is None):
         # Other channels and rules are written for NumPy.
@@ -122,10 +119,10 @@ def _for_one_antenna(
     if memory is not None:
         memory = (round_.ledger or Ledger()).read_rows("port rule", round_.devices, memory)
     misalignment = None
-    if additions.phase_error or additions.timing_error:
-        phase_is_held = additions.phase_coherence == "round"
-        misalignment = Misalignment(additions.phase_error, phase_is_held, additions.timing_error)
-    key = for_step(round_.streams, "fading").key()
+    if link.phase_error or link.timing_error:
+        phase_is_held = link.phase_coherence == "round"
+        misalignment = Misalignment(link.phase_error, phase_is_held, link.timing_error)
+    key = step_streams(round_, "fading").key()
     band = link.subcarriers, link.subcarrier_spacing
     timeline = replace(timeline_of(link), start=start)
     observer = Observer(
@@ -161,16 +158,15 @@ def airtime_of(link: RadioLink, slots: int, devices: int) -> float:
 
 def require_round_fits(link: RadioLink, parameters: int, devices: int) -> None:
     """Refuse before the run a round time that a built-in scheme is sure to pass."""
-    additions = additions_of(link)
-    if not (additions.round_time and SPARSIFIERS.is_built_in(additions.sparsify)):
+    if not (link.round_time and SPARSIFIERS.is_built_in(link.sparsify)):
         return
-    is_foreseen = isinstance(additions.scheduling, Everyone | Counted)
+    is_foreseen = isinstance(link.scheduling, Everyone | Counted)
     senders = most_senders(link, devices) if is_foreseen else 1
     require_room(link, airtime_of(link, slots_in_a_round(link, parameters), senders))
 
 
 def most_senders(link: RadioLink, devices: int) -> int:
-    scheduling = additions_of(link).scheduling
+    scheduling = link.scheduling
     return min(devices, scheduling.count) if isinstance(scheduling, Counted) else devices
 
 
@@ -179,7 +175,7 @@ def start_of(link: RadioLink, round_: Round, airtime: float) -> float:
     ledger = round_.ledger or Ledger()
     if ledger.now is not None:
         return ledger.now
-    if round_time := additions_of(link).round_time:
+    if round_time := link.round_time:
         return round_.index * round_time
     return float(ledger.read("clock").get("now", round_.index * airtime))
 

@@ -1,6 +1,5 @@
 """The memory that a link takes beside the updates on the CPU, at the least."""
 
-from airfed.links.additions import additions_of
 from airfed.links.arrays import gains_in_a_look, has_array
 from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
@@ -12,6 +11,7 @@ from airfed.links.one_bit import OneBit
 from airfed.links.optimal_power import OptimalPower
 from airfed.links.radio import RadioLink, slots_in_a_round
 from airfed.links.regularised_inversion import RegularisedInversion
+from airfed.links.settings import link_settings
 from airfed.links.sparsifiers import Dense, RandomMask
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import draws_per_port
@@ -39,19 +39,16 @@ _SCHEME_BYTES: dict[type, int] = {
 
 
 def link_bytes(link: object, devices: int, parameters: int) -> float:
-    kept = 0 if isinstance(additions_of(link).sparsify, Dense) else devices * parameters * _SPARSIFY_BYTES
+    kept = 0 if isinstance(link_settings(link).sparsify, Dense) else devices * parameters * _SPARSIFY_BYTES
     link = unwrap(link)
     if not isinstance(link, RadioLink):
         return kept
-    additions = additions_of(link)
     devices = most_senders(link, devices)
     slots = slots_in_a_round(link, parameters)
-    is_mismatched = (
-        link.knowledge < 1 or additions.sounding or additions.phase_error or additions.timing_error
-    )
+    is_mismatched = link.knowledge < 1 or link.sounding or link.phase_error or link.timing_error
     slot_bytes = _SLOT_BYTES + (_MISMATCH_BYTES if is_mismatched else 0)
     drawing = _GAIN_BYTES * link.channel.ports * draws_per_port(link.channel, link.subcarriers)
-    sent = additions.sparsify.count(parameters) if isinstance(additions.sparsify, RandomMask) else parameters
+    sent = link.sparsify.count(parameters) if isinstance(link.sparsify, RandomMask) else parameters
     working = sent * _SCHEME_BYTES.get(type(link), 0)
     aiming = _ARRAY_BYTES * gains_in_a_look(link, devices) if has_array(link) else 0
     return kept + devices * slots * slot_bytes + max(devices * drawing, devices * working, aiming)

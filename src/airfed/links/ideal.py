@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from airfed.links.additions import Narrowing, require_carried
 from airfed.links.base import Delivery, Round
+from airfed.links.settings import LinkSettings, require_carried
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Ideal(Narrowing):
+class Ideal(LinkSettings):
     """Federated averaging with no loss and no noise. It has no radio, hence no energy or airtime.
 
     Example:

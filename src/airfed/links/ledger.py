@@ -12,6 +12,7 @@ from jaxtyping import Int, Shaped
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.core.streams import Streams
     from airfed.links.beam_scheduling import Aim
 
 _MARK = "kept by airfed"
@@ -29,6 +30,8 @@ class Ledger:
     """Whether scheduling or sparsification has been applied."""
     aim: Aim | None = None
     """That of a scheduler which chose by the beam."""
+    noises: list[Streams] = field(default_factory=list)
+    """The streams from which each reception drew its noise."""
 
     @classmethod
     def within(cls, memory: Mapping[Any, Any]) -> Self:

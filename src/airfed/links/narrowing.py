@@ -12,7 +12,6 @@ from jaxtyping import Bool
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
 from airfed.kernels.devices import upload
-from airfed.links.additions import additions_of
 from airfed.links.base import Delivery, Link, Round
 from airfed.links.beam_scheduling import ByBeam
 from airfed.links.error_feedback import ErrorFeedback
@@ -20,6 +19,7 @@ from airfed.links.finding import gains_at_start, prospect_at_start
 from airfed.links.ledger import Ledger, table_by_id
 from airfed.links.radio import InTurns, RadioLink
 from airfed.links.scheduling import Contenders, Everyone, schedule_checked
+from airfed.links.settings import link_settings
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, Dense, select_checked
 from airfed.plugins.plugin import unwrap
 
@@ -40,7 +40,7 @@ def narrowed(
     send: Send, link: Link, updates: Tensor, weights: Tensor, round_: Round, ledger: Ledger
 ) -> Delivery:
     ledger.is_narrowed = True
-    if isinstance(additions_of(link).scheduling, Everyone):
+    if isinstance(link_settings(link).scheduling, Everyone):
         return _sparsified(send, link, updates, weights, round_, ledger)
     chosen = _schedule(link, updates, weights, round_, ledger)
     if not chosen.any():
@@ -75,7 +75,7 @@ def _schedule(
         _updates=updates,
         _find_gains=find_gains,
     )
-    scheduler = additions_of(link).scheduling
+    scheduler = link_settings(link).scheduling
     if isinstance(scheduler, ByBeam):
         ledger.aim = scheduler.aim(
             prospect_at_start(radio, round_, updates.shape[1]), contenders.weights.astype(float)
@@ -93,7 +93,7 @@ def _schedule(
 def _sparsified(
     send: Send, link: Link, updates: Tensor, weights: Tensor, round_: Round, ledger: Ledger
 ) -> Delivery:
-    sparsifier = additions_of(link).sparsify
+    sparsifier = link_settings(link).sparsify
     if isinstance(sparsifier, Dense):
         return send(link, updates, weights, round_)
     kept = table_by_id(ledger.read("sparsify").get("kept"), updates, round_.devices, updates.shape[1])

@@ -16,10 +16,9 @@ from airfed.core.streams import Streams
 from airfed.kernels.arrays import by_symbol
 from airfed.kernels.devices import upload
 from airfed.links import accounts, steps
-from airfed.links.base import Delivery, Round
+from airfed.links.base import Delivery, Round, step_streams
 from airfed.links.radio import NoInversion
 from airfed.links.readings import Unread, hand_over
-from airfed.links.step_streams import for_step
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -61,7 +60,7 @@ class NonCoherent(NoInversion):
             energies = energies * passed[:, : 2 * size]
 
         gains = ports.true_power
-        streams = for_step(round_.streams, "noise")
+        streams = step_streams(round_, "noise")
         heard = _add_with_random_phases((energies * gains).sqrt(), round_.devices, streams)
         heard += (scaling * self.noise_power / 2).sqrt() * steps.random_like(heard, streams, normal=True)
         positive, negative = heard.square().sum(0).view(size, 2).T

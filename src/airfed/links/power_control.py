@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from jaxtyping import Float
 
 from airfed.links import steps
-from airfed.links.additions import additions_of
 from airfed.links.base import Delivery
 from airfed.links.radio import symbol_width
 
@@ -46,7 +45,7 @@ def send_at(
     sent = steps.superpose(ports, weighted / unit * amplitudes, weights.new_ones(len(weights)))
     full = level.sqrt()
     # A device that arrives with half of the full amplitude counts as half a sender.
-    match additions_of(ports.link).senders:
+    match ports.link.senders:
         case "actual":
             full = weights.double() @ amplitudes
         case "expected":

@@ -7,14 +7,15 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from airfed.core.component import Count, NonNegative, Number
+from airfed.beamforming.settings import Array, Surface
+from airfed.core.component import OR_NONE, Count, NonNegative, Number
 from airfed.core.errors import SettingError
-from airfed.core.units import Frequency, Power, PowerOrZero, typed
+from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, typed
 from airfed.links import arrays
-from airfed.links.additions import Additions, additions_of
 from airfed.links.base import Plan
 from airfed.links.beam_scheduling import ByBeam
 from airfed.links.scheduling import Best, Counted, Within
+from airfed.links.settings import LinkSettings
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
 from airfed.radio.channels import CHANNELS, Channel, follows_time
@@ -23,7 +24,7 @@ from airfed.radio.measured import Measured
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Random, Sticky, Strongest
 from airfed.radio.synchronisation import CYCLIC_PREFIX
-from airfed.radio.timeline import Timeline
+from airfed.radio.timeline import Sounding, Timeline
 from airfed.radio.waves import Waves
 from airfed.training.task import Task
 
@@ -44,7 +45,7 @@ Threshold = Annotated[Number, Field(ge=1e-9, le=100)]
 Rule = Annotated[PortRule, PORT_RULES]
 
 
-class RadioLink(Additions):
+class RadioLink(LinkSettings):
     """The radio that every scheme shares: OFDM from devices with fluid antennas to one server.
 
     A scheme of your own is a subclass with a method `aggregate(updates, weights, round_)`, which returns a
@@ -100,6 +101,39 @@ class RadioLink(Additions):
     """Each device's mean power gain to the server, given directly or by its distance or position. Without it,
     all have a mean gain of one.
     """
+    round_time: Annotated[Duration | None, OR_NONE] = None
+    """The time from the start of one round to the start of the next, during which a channel in time moves on.
+    Without it, each round begins when the last one leaves the air.
+    """
+    sounding: Annotated[Sounding | None, OR_NONE] = None
+    """The pilots by which the devices learn their ports, at a cost in airtime. Without it, they know every
+    port at every symbol free of cost.
+    """
+    phase_error: AngleSpread = typed("0 deg")
+    """Each device's signal arrives turned by a Gaussian phase with this standard deviation σ."""
+    phase_coherence: Literal["symbol", "round"] = "symbol"
+    """How long one draw of the phase error lasts: one symbol or one round."""
+    timing_error: Delay = typed("0 ns")
+    """In each round, each device is late by a time that is uniform between zero and this. It must lie within
+    the cyclic prefix, which we assume to be 7% of a symbol.
+    """
+    packing: Literal["real", "complex"] = "real"
+    """How many parameters a subcarrier carries: one as its real part ("real"), or two as its real and
+    imaginary parts ("complex"). The schemes digital and non-coherent refuse "complex".
+    """
+    senders: Literal["own", "actual", "expected"] = "own"
+    """How the server makes up for devices that were truncated. It divides as the scheme's source does
+    ("own"), each parameter by the share that sent it ("actual"), or all by the round's mean share
+    ("expected"), which is the fair choice for a comparison.
+    """
+    peak_limit: Annotated[Power | None, OR_NONE] = None
+    """The most power that a device's amplifier gives to one symbol. A symbol that needs more is scaled down
+    to it, unknown to the server.
+    """
+    server: Array = Array()
+    """The server's antennas, and how it combines what they receive."""
+    surface: Surface = Surface()
+    """A reflecting surface (RIS) between the devices and the server."""
 
     @classmethod
     def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
@@ -121,23 +155,26 @@ class RadioLink(Additions):
 
     @model_validator(mode="after")
     def _check_radio(self) -> Self:
-        additions = additions_of(self)
         prefix = CYCLIC_PREFIX / self.subcarrier_spacing
-        if additions.timing_error > prefix:
+        if self.timing_error > prefix:
             raise SettingError(
                 "timing_error",
                 f"passes the cyclic prefix of {prefix * 1e6:.3g} us. Overlapping symbols are not modelled.",
             )
-        if additions.sounding and self.knowledge < 1:
+        if self.sounding and self.knowledge < 1:
             raise SettingError(
                 "knowledge",
                 "follows from the pilots where there is sounding. Set sounding.pilot_snr instead.",
             )
-        if isinstance(additions.sparsify, TopK) and not isinstance(self, InTurns):
+        if isinstance(self.sparsify, TopK) and not isinstance(self, InTurns):
             raise SettingError("sparsify", f'= "top-k" {OWN_MASKS_DO_NOT_ADD_UP}')
-        if isinstance(additions.scheduling, Within) and (not self.path_loss or self.path_loss.gains):
-            raise SettingError("scheduling", '= "within" needs link.path_loss.distances, positions or areas.')
         arrays.check_settings(self)
+        return self
+
+    @model_validator(mode="after")
+    def _check_scheduler(self) -> Self:
+        if isinstance(self.scheduling, Within) and (not self.path_loss or self.path_loss.gains):
+            raise SettingError("scheduling", '= "within" needs link.path_loss.distances, positions or areas.')
         return self
 
     def check(self, devices: int) -> None:
@@ -170,7 +207,7 @@ class RadioLink(Additions):
             self.channel.check(devices, self.subcarriers)
         if isinstance(self.channel, Waves):
             self.channel.check(devices, self.subcarriers)
-        if additions_of(self).sounding and not fading_lasts(self):
+        if self.sounding and not fading_lasts(self):
             raise SettingError("link.sounding", f"cannot tell of later symbols, {_FADES_ANEW}")
         with blaming("link.channel"):
             cannot_stay = self.coherence == "run" and follows_time(self.channel, self.subcarriers)
@@ -204,7 +241,7 @@ class RadioLink(Additions):
         return analog_uses(self, parameters)
 
 
-class Rival(RadioLink):
+class Baseline(RadioLink):
     """A scheme from a paper without fluid antennas. FAir-FL's rules are made for its own power scaling."""
 
     threshold: Threshold = 0.3
@@ -218,7 +255,7 @@ class Rival(RadioLink):
     """
 
 
-class NoInversion(Rival):
+class NoInversion(Baseline):
     """A scheme whose devices do not invert their channel, so that their signals never add up in phase."""
 
     @model_validator(mode="after")
@@ -234,13 +271,12 @@ class NoInversion(Rival):
 
     @model_validator(mode="after")
     def _check_one_antenna(self) -> Self:
-        additions = additions_of(self)
         reason = f'sets a beam for signals that add up in phase. Those of "{self.kind}" do not.'
-        if additions.surface.elements:
+        if self.surface.elements:
             raise SettingError("surface", reason)
         if arrays.has_array(self):
             raise SettingError("server", reason)
-        if isinstance(additions.scheduling, ByBeam):
+        if isinstance(self.scheduling, ByBeam):
             raise SettingError("scheduling", reason)
         return self
 
@@ -251,7 +287,7 @@ class InTurns(NoInversion):
 
 def packed(link: RadioLink) -> int:
     """Return the parameters on one subcarrier."""
-    return 2 if additions_of(link).packing == "complex" else 1
+    return 2 if link.packing == "complex" else 1
 
 
 def analog_uses(link: RadioLink, parameters: int) -> int:
@@ -270,7 +306,7 @@ def round_budget(link: RadioLink, slots: int) -> float:
 
 
 def timeline_of(link: RadioLink) -> Timeline:
-    return Timeline(link.subcarrier_spacing, link.channel.ports, additions_of(link).sounding)
+    return Timeline(link.subcarrier_spacing, link.channel.ports, link.sounding)
 
 
 def fading_lasts(link: RadioLink) -> bool:
@@ -281,14 +317,14 @@ def fading_lasts(link: RadioLink) -> bool:
 
 def slots_in_a_round(link: RadioLink, parameters: int) -> int:
     """Return the subcarrier-symbols of a built-in scheme, for one device and a model of this size."""
-    sparsify = additions_of(link).sparsify
+    sparsify = link.sparsify
     if isinstance(sparsify, RandomMask) and not isinstance(link, InTurns):
         parameters = sparsify.count(parameters)
     return link._slots_for(parameters)
 
 
 def require_room(link: RadioLink, airtime: float) -> None:
-    round_time = additions_of(link).round_time
+    round_time = link.round_time
     if round_time and airtime > round_time * (1 + 1e-6):
         raise SettingError(
             "link.round_time",
@@ -303,7 +339,7 @@ def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
     if isinstance(link, NoInversion) and rule_ignores_threshold and not link.is_default("threshold"):
         notes.append("link.threshold has no effect here: neither this scheme nor its port rule truncates.")
     needs_no_pilots = isinstance(link, NoInversion) and not isinstance(link, InTurns)
-    if needs_no_pilots and link.channel.ports == 1 and additions_of(link).sounding:
+    if needs_no_pilots and link.channel.ports == 1 and link.sounding:
         notes.append(
             'With one port, this scheme pays for pilots that it does not use. Set link.sounding = "none".'
         )
@@ -311,7 +347,7 @@ def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
         notes += link.channel.notes(0 if isinstance(link, NoInversion) else link.threshold)
     if isinstance(link.channel, Waves) and link.channel.doppler > _SLOW_ENOUGH * link.subcarrier_spacing:
         notes.append("At this Doppler shift the subcarriers would disturb each other, which is not modelled.")
-    if arrays.has_array(link) and additions_of(link).sounding:
+    if arrays.has_array(link) and link.sounding:
         notes.append(
             "Pilots are charged for the ports alone. Those of further antennas and elements are free."
         )
@@ -319,7 +355,7 @@ def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
 
 
 def _check_scheduling(link: RadioLink, devices: int) -> None:
-    scheduling = additions_of(link).scheduling
+    scheduling = link.scheduling
     if isinstance(scheduling, Counted) and scheduling.count > devices:
         raise SettingError(
             "link.scheduling.count", f"= {scheduling.count} is more than the {devices} devices."

@@ -19,9 +19,8 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import upload
 from airfed.links import accounts
-from airfed.links.additions import additions_of, require_carried
 from airfed.links.arrays import has_array
-from airfed.links.base import Delivery, Round
+from airfed.links.base import Delivery, Round, step_streams
 from airfed.links.finding import find_ports, has_beam_metrics
 from airfed.links.radio import (
     BUDGET_SLACK,
@@ -33,7 +32,7 @@ from airfed.links.radio import (
     symbol_width,
 )
 from airfed.links.readings import Scalar, Unread, hand_over, scalar
-from airfed.links.step_streams import for_step
+from airfed.links.settings import require_carried
 from airfed.radio.fading import Fading
 from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
 from airfed.radio.waves import Waves
@@ -387,7 +386,7 @@ def senders(sent: Superposition) -> Float[Tensor, " slot"]:
         [0.0, 0.5, 1.0]
     """
     link = sent.ports.link
-    if additions_of(link).senders != "expected":
+    if link.senders != "expected":
         return sent.weights @ sent.ports.keep.double()
     if _has_one_rayleigh_port(link) and link.coherence == "symbol":
         expected = sent.weights.sum() * math.exp(-(link.threshold**2))
@@ -427,7 +426,7 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     link = ports.link
     slots = len(sent.signal)
     scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
-    if divide_by is None and additions_of(link).senders != "own":
+    if divide_by is None and link.senders != "own":
         divide_by = senders(sent) / sent.weights.sum()
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
     # A parameter meets only one of the noise's two parts.
@@ -435,7 +434,7 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     if ports.noise_gain is not None:
         variance = variance * ports.noise_gain
     signal = sent.signal * factor
-    noise = random_like(variance, for_step(ports.round_.streams, "noise"), normal=True)
+    noise = random_like(variance, step_streams(ports.round_, "noise"), normal=True)
     amplified = accounts.amplify(link, sent.load, scaling)
     distortion = sent.distortion
     if amplified.passed is not None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from airfed.core.text import counted
-from airfed.links.additions import Additions
+from airfed.links.radio import RadioLink
 from airfed.radio.path_loss import PathLoss
 from airfed.store.run import Run
 
@@ -105,5 +105,5 @@ def _shares_of_rounds(run: Run, count: int) -> tuple[float, ...] | None:
 def _size(link: dict, part: str, key: str) -> int:
     """The user's own link may use the part's name for something else."""
     table = link.get(part)
-    default = getattr(getattr(Additions(), part), key)
+    default = getattr(RadioLink.model_fields[part].default, key)
     return table.get(key, default) if isinstance(table, dict) else default

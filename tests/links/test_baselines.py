@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pydantic
 import pytest
 import torch
 from hypothesis import given
@@ -313,31 +314,36 @@ def test_a_threshold_that_does_nothing_is_warned_of():
     assert not run_classes({"link": link | {"port_rule": "robust"}, "rounds": 1}).runs[0].notes
 
 
-class Older(extend.RadioLink):
-    """A scheme from before these settings existed, which uses their names."""
+def test_a_subclass_may_change_the_default_of_any_setting():
+    class Limited(extend.Broadband):
+        peak_limit: extend.Power = "-20 dBm"
+        threshold: float = 0.5
+        senders: str = "expected"
 
-    peak_limit: float = 0.01
-    scheduling: str = "mine"
-
-    @property
-    def packing(self):
-        return "complex"
-
-    def senders(self, sent):
-        return extend.senders(sent)
-
-    def aggregate(self, updates, weights, round_):
-        values = updates.clamp(-self.peak_limit, self.peak_limit)
-        sent = extend.superpose(extend.select_ports(self, values, round_), values, weights)
-        return extend.receive(sent, extend.average_scaling(sent), self.senders(sent))
-
-
-def test_a_scheme_keeps_the_names_that_it_had_before_they_became_settings():
     updates, weights = random_updates(3, 200)
+    typed_out = radio_link("broadband", peak_limit="-20 dBm", threshold=0.5, senders="expected")
 
-    [found] = in_rounds(radio_link(Older, peak_limit=0.02, threshold=0.3), updates, weights)
+    [found] = in_rounds(radio_link(Limited), updates, weights)
 
-    [expected] = in_rounds(radio_link("broadband"), updates.clamp(-0.02, 0.02), weights)
+    [expected] = in_rounds(typed_out, updates, weights)
     torch.testing.assert_close(found.update, expected.update)
-    with pytest.warns(airfed.AirfedWarning, match="Older. takes `.*` for itself"):
-        assert run_classes({"link.kind": Older, "rounds": 1}).runs[0].status == "completed"
+    assert found.metrics["peak_power_w"] == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("peak_limit", 0.01), ("phase_error", 0.1), ("scheduling", "all"), ("server", "mine"), ("senders", 3)],
+)
+def test_a_subclass_that_gives_a_setting_another_meaning_is_refused(name, value):
+    scheme = pydantic.create_model("Mine", __base__=extend.Broadband, **{name: (type(value), value)})
+
+    with pytest.raises(airfed.InputError, match=f"{name} is a setting of airfed's links, which Mine uses"):
+        radio_link(scheme)
+
+
+@pytest.mark.parametrize("member", [lambda self, sent: 1, property(lambda self: "own")])
+def test_a_method_with_the_name_of_a_setting_is_refused(member):
+    with pytest.raises(TypeError, match="senders is a setting of airfed's links"):
+
+        class Mine(extend.RadioLink):
+            senders = member
