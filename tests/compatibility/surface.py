@@ -83,9 +83,38 @@ WHOLE_RUNS = {kind: (_SMALL, {"link": _HARSH | {"kind": kind}}) for kind in _SCH
     "swarm": ("swarm", {"rounds": 10}),
 }
 
+_HELD = {"link.coherence": "round"}
+_FEATURES = {
+    "regularised-inversion": {"link.kind": "regularised-inversion"},
+    "non-coherent": {"link.kind": "non-coherent"},
+    "scheduling": _HELD | {"link.scheduling": {"kind": "best", "count": 2}},
+    "random mask": {"link.sparsify": {"kind": "random", "share": 0.5}},
+    "top-k": {"link.kind": "digital", "link.sparsify": {"kind": "top-k", "share": 0.5}},
+    "sounding": {
+        "link.knowledge": 1,
+        "link.channel": _HARSH["channel"] | {"kind": "waves", "doppler": "200 Hz"},
+        "link.sounding": {"every": 2, "pilot_snr": "20 dB"},
+    },
+    "array": _HELD | {"link.server.antennas": 3, "link.server.combiner": "matched"},
+    "max-min array": _HELD | {"link.server.antennas": 2},
+    "impairments": {
+        "link.phase_error": "10 deg",
+        "link.timing_error": "1 us",
+        "link.packing": "complex",
+        "link.senders": "expected",
+        "link.peak_limit": "7 dBm",
+    },
+    "server optimiser": {"training.server": "adam", "training.server_learning_rate": 0.05},
+}
+LATER_RUNS = {
+    name: (_SMALL | {"link": _HARSH | {"kind": "broadband"}}, changes | {"rounds": 3})
+    for name, changes in _FEATURES.items()
+}
+"""Release 0.2.0 brought their settings, and gave their pinned numbers."""
+
 
 def whole_run(name):
-    """Return the metrics of each round of one of `WHOLE_RUNS`."""
+    """Return the metrics of each round of one of `WHOLE_RUNS` or `LATER_RUNS`."""
     with tempfile.TemporaryDirectory() as out:
-        [run] = airfed.run(*WHOLE_RUNS[name], out=out, progress=False).runs
+        [run] = airfed.run(*(WHOLE_RUNS | LATER_RUNS)[name], out=out, progress=False).runs
     return [{key: value for key, value in row.items() if key != "seconds"} for row in run.rows]

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from surface import WHOLE_RUNS, public_surface, whole_run
+from surface import LATER_RUNS, WHOLE_RUNS, public_surface, whole_run
 
 RELEASE = Path(__file__).parent / "release-0.1.0"
 
@@ -25,9 +25,9 @@ def test_every_public_name_argument_and_flag_is_still_there():
         assert all("=" in added for added in set(today[name]) - set(arguments)), name
 
 
-@pytest.mark.parametrize("name", WHOLE_RUNS)
+@pytest.mark.parametrize("name", WHOLE_RUNS | LATER_RUNS)
 def test_a_whole_run_gives_the_released_numbers(name):
-    pinned = released("whole-runs.json")[name]
+    pinned = released("whole-runs.json" if name in WHOLE_RUNS else "../whole-runs-0.2.0.json")[name]
 
     rows = whole_run(name)
 
