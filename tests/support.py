@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import contextlib
 import gzip
 import sys
 from pathlib import Path
@@ -12,9 +13,11 @@ from torch import nn
 import airfed
 from airfed.core.streams import Streams
 from airfed.data.image_files import IDX_FILES
+from airfed.engine import driver
 from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
+from airfed.store.folder import RunFolder
 
 CASES = Path(__file__).parent / "cases"
 ROOT = Path(__file__).parent.parent
@@ -106,6 +109,20 @@ def invented(finals, metric="test_accuracy", point=None):
 
 def run_small(changes=None, out="out", **options):
     return airfed.run(SMALL, changes, out=out, progress=False, **options)
+
+
+def interrupted(changes, out="out"):
+    """Press Ctrl-C once the first round is stored."""
+    save = RunFolder.save
+
+    def save_and_stop(folder, segment):
+        save(folder, segment)
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(RunFolder, "save", save_and_stop)
+        run_small(changes, out)
 
 
 def render_first_figure(patch=setattr):

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import numbers, run_small
+from support import interrupted, numbers, run_small
 
 import airfed
-from airfed.engine import driver
-from airfed.store.folder import RunFolder
 
 
 def erratic(updates, weights, round_):
@@ -114,23 +112,14 @@ def test_raising_one_seeds_rounds_leaves_it_in_its_series():
     ]
 
 
-def test_an_interrupted_run_goes_on_to_another_end_and_leaves_no_trace(monkeypatch):
-    save = RunFolder.save
-
-    def save_and_stop(folder, segment):
-        save(folder, segment)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(driver, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(RunFolder, "save", save_and_stop)
-        run_small({"rounds": 1_000})
-    [interrupted] = airfed.load_results("out").runs
+def test_an_interrupted_run_goes_on_to_another_end_and_leaves_no_trace():
+    interrupted({"rounds": 1_000})
+    [stopped] = airfed.load_results("out").runs
 
     run_small({"rounds": 3})
 
     [finished] = airfed.load_results("out").runs
-    assert finished.rows[0] == interrupted.rows[0]
+    assert finished.rows[0] == stopped.rows[0]
     assert numbers(finished) == numbers(run_small({"rounds": 3}, "fresh").runs[0])
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLease
 
+LEASE_SECONDS = 30.0
+
 
 def lock_for(out: Path, name: str) -> BaseFileLock:
     """Return a lock that ends with its holder, even if that is killed."""
@@ -13,8 +15,8 @@ def lock_for(out: Path, name: str) -> BaseFileLock:
     folder.mkdir(parents=True, exist_ok=True)
     if _has_locks(folder):
         return FileLock(folder / name)
-    # Its holder keeps touching the file. Another takes over after 30 s without that.
-    return SoftFileLease(folder / f"{name}.lease")
+    # Its holder keeps touching the file. Another takes over once that has stopped for so long.
+    return SoftFileLease(folder / f"{name}.lease", lease_duration=LEASE_SECONDS)
 
 
 @functools.cache
