@@ -50,7 +50,6 @@ nav:
       - clusters.md
       - gpu.md
       - flower.md
-      - upgrading.md
   - Models:
       - over-the-air.md
       - schemes.md

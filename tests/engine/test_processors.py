@@ -10,7 +10,7 @@ import airfed
 from airfed.engine import workers
 from airfed.engine.processors import Processor
 from airfed.engine.resources import Resources
-from airfed.engine.stretches import Stretch, Work
+from airfed.engine.segments import SegmentRequest, Work
 from airfed.kernels.devices import allows_tf32, gpu_arithmetic
 from airfed.store.versions import differences
 
@@ -40,17 +40,17 @@ def test_workers_spread_over_the_gpus(device, count, expected, monkeypatch):
         def __init__(self, *_, **__):
             pass
 
-        def submit(self, serve, token, news, stretch):
-            asked.append(stretch.processor)
+        def submit(self, serve, token, news, request):
+            asked.append(request.processor)
             return Future()
 
     monkeypatch.setattr("joblib.externals.loky.ProcessPoolExecutor", Executor)
-    monkeypatch.setattr(workers.Workbench, "attempt", lambda *given: asked.append(given[4].processor))
+    monkeypatch.setattr(workers.LoopCache, "attempt", lambda *given: asked.append(given[4].processor))
     resources = Resources(workers=count, device=device, tf32=True)
     pool = resources.open_pool([None] * 9)
 
     for _ in range(pool.size()):
-        pool.submit(Work(None, None, None), Stretch(None, 1, resources.processor, 1), print)
+        pool.submit(Work(None, None, None), SegmentRequest(None, 1, resources.processor, 1), print)
 
     assert asked == [Processor(f"cuda:{number}", tf32=True) for number in expected]
 

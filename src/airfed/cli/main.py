@@ -360,4 +360,5 @@ def init(
     """Write a commented copy of a bundled experiment to edit."""
     with plain_messages():
         path = airfed.init(name, folder)
-        print(f"Wrote {path}. Edit it, then: airfed run {path}")
+        typed = f'"{path}"' if " " in str(path) else path
+        print(f"Wrote {path}. Edit it, then: airfed run {typed}")

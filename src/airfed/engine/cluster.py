@@ -22,7 +22,7 @@ import airfed
 from airfed.core.errors import AirfedWarning, InputError, RunError
 from airfed.core.threads import usable_cores
 from airfed.data.dataset import Dataset
-from airfed.engine.stretches import Outcome, Stretch, Work, Workbench, settled
+from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, settled
 from airfed.store.state import Failure
 
 LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -146,7 +146,7 @@ class RayWorkers:
     def size(self) -> int:
         return self._limit or max(1, self._room())
 
-    def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
         if isinstance(work.parcel, Failure):
             return settled(work.parcel)
         with self._reaching_the_cluster():
@@ -154,7 +154,7 @@ class RayWorkers:
                 if owner not in self._stored:
                     self._stored[owner] = self._ray.put(content)
             parcel, dataset = self._stored[work], self._stored[work.dataset]
-            task = self._task.remote(airfed.__version__, work.token, parcel, dataset, stretch)
+            task = self._task.remote(airfed.__version__, work.token, parcel, dataset, request)
         future = task.future()
         self._tasks = self._unfinished_tasks() | {future: task}
         self._without_room_since = None
@@ -211,10 +211,10 @@ def _require_listener(address: str) -> None:
 
 
 _held: dict[tuple[str, int, int], Dataset] = {}
-_bench = Workbench()
+_loops = LoopCache()
 
 
-def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, stretch: Stretch) -> Outcome:
+def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, request: SegmentRequest) -> Outcome:
     if version != airfed.__version__:
         # Its numbers would be stored under the revisions of the other.
         raise RuntimeError(f"This node has airfed {airfed.__version__}, and the command has {version}.")
@@ -223,5 +223,5 @@ def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, stretch: S
     if key not in _held:
         _held.clear()
     # Ray hands arrays over read-only, and a link may change its memory in place.
-    stretch = copy.deepcopy(stretch)
-    return _bench.attempt(token, lambda: pickle.loads(parcel), _held.setdefault(key, dataset), stretch)
+    request = copy.deepcopy(request)
+    return _loops.attempt(token, lambda: pickle.loads(parcel), _held.setdefault(key, dataset), request)

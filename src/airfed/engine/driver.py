@@ -19,7 +19,7 @@ from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import portable
 from airfed.engine.jobs import Job
 from airfed.engine.resources import Resources
-from airfed.engine.stretches import Outcome, Stretch, Work
+from airfed.engine.segments import Outcome, SegmentRequest, Work
 from airfed.engine.tasks import set_up
 from airfed.engine.workers import Pool
 from airfed.plugins.opened_files import merged
@@ -217,11 +217,11 @@ class _Driver:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
         threads = self.resources.threads_each(side_by_side)
         has_plugins = any(plugins_in(self.jobs[active.lease.number].point.experiment))
-        stretch = Stretch(
+        request = SegmentRequest(
             active.checkpoint, threads, self.resources.processor, CHECKPOINT_SECONDS, has_plugins
         )
         on_round = functools.partial(self.progress.advanced, active.lease.number)
-        self.active[self.pool.submit(active.work, stretch, on_round)] = active
+        self.active[self.pool.submit(active.work, request, on_round)] = active
 
     def _collect(self, future: Future[Outcome]) -> None:
         active = self.active.pop(future)

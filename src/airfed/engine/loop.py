@@ -1,4 +1,4 @@
-"""The one training loop, and the stretches of it between checkpoints."""
+"""The one training loop, and the segments of it between checkpoints."""
 
 import contextlib
 import math
@@ -177,7 +177,7 @@ class Loop:
         return scores | {"params": params} if self.setup.least_squares else scores
 
     def _notes_on_state(self) -> list[str]:
-        """Tell of plug-ins that the first stretch has changed. One look is enough, and hashing takes time."""
+        """Tell of plug-ins that the first segment has changed. One look is enough, and hashing takes time."""
         changed = [plugin for plugin, before in self._fingerprints if fingerprint(plugin.target) != before]
         self._fingerprints = []
         return [_KEEPS_STATE.format(plugin.kind) for plugin in changed]

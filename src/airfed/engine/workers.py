@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from airfed.core import processes
-from airfed.engine.stretches import Outcome, Stretch, Work, Workbench, goes_on, settled
+from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, goes_on, settled
 from airfed.engine.tasks import Setup
 from airfed.links.base import Link
 from airfed.store.state import Failure
@@ -27,7 +27,7 @@ class Pool(Protocol):
     def size(self) -> int:
         """Return how many runs can advance at once."""
 
-    def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
         """A fault of the run is an outcome. The future raises only for one of the worker."""
 
     def is_death(self, error: BaseException) -> bool:
@@ -42,17 +42,17 @@ class Pool(Protocol):
 class ThisProcess:
     def __init__(self, device: str) -> None:
         self._device = device
-        self._bench = Workbench()
+        self._loops = LoopCache()
 
     def size(self) -> int:
         return 1
 
-    def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
         def unpack() -> tuple[Setup, Link]:
             return work.setup, work.link
 
         return settled(
-            self._bench.attempt(work.token, unpack, work.dataset, stretch.on(self._device), on_round)
+            self._loops.attempt(work.token, unpack, work.dataset, request.on(self._device), on_round)
         )
 
     def is_death(self, error: BaseException) -> bool:
@@ -62,7 +62,7 @@ class ThisProcess:
         """Its futures are done from the start."""
 
     def close(self) -> None:
-        self._bench.clear()
+        self._loops.clear()
 
 
 class LocalWorkers:
@@ -74,17 +74,17 @@ class LocalWorkers:
     def size(self) -> int:
         return self._count
 
-    def submit(self, work: Work, stretch: Stretch, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
         from joblib.externals.loky import BrokenProcessPool
 
         if isinstance(work.parcel, Failure):
             return settled(work.parcel)
         worker = self._idle_worker(work)
         try:
-            return worker.submit(work, stretch)
+            return worker.submit(work, request)
         except BrokenProcessPool:
             self._workers.remove(worker)
-            return self.submit(work, stretch, on_round)
+            return self.submit(work, request, on_round)
 
     def _idle_worker(self, work: Work) -> "_Worker":
         """Prefer the worker that holds this run's federation, and then one that holds no other run's."""
@@ -124,7 +124,7 @@ class _Worker:
     def is_amid_a_run(self) -> bool:
         return not self.future.exception() and goes_on(self.future.result())
 
-    def submit(self, work: Work, stretch: Stretch) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest) -> Future[Outcome]:
         # After an error, we cannot know what the process holds, nor that it is the same one.
         held = None if self.work is None or self.future.exception() else self.work
         news: dict[str, Any] = {}
@@ -133,7 +133,7 @@ class _Worker:
         if held is None or held.dataset is not work.dataset:
             news["dataset"] = work.dataset
         with processes.deaf_to_interrupts():
-            self.future = self.executor.submit(_serve, work.token, news, stretch.on(self.device))
+            self.future = self.executor.submit(_serve, work.token, news, request.on(self.device))
         self.work = work
         return self.future
 
@@ -147,7 +147,7 @@ class _Worker:
 
 _held: dict[str, Any] = {}
 """In a worker: what it was last sent."""
-_bench = Workbench()
+_loops = LoopCache()
 
 
 def _start(driver: int) -> None:
@@ -158,6 +158,6 @@ def _start(driver: int) -> None:
     processes.start_helper(driver)
 
 
-def _serve(token: str, news: dict[str, Any], stretch: Stretch) -> Outcome:
+def _serve(token: str, news: dict[str, Any], request: SegmentRequest) -> Outcome:
     _held.update(news)
-    return _bench.attempt(token, lambda: pickle.loads(_held["parcel"]), _held["dataset"], stretch)
+    return _loops.attempt(token, lambda: pickle.loads(_held["parcel"]), _held["dataset"], request)

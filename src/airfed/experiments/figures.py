@@ -40,7 +40,7 @@ def _check_title(title: str) -> str:
 def _check_name(name: str) -> str:
     if not (name.replace("-", "").replace("_", "").isalnum() and len(name) <= 60):
         raise ValueError('names a file, and so takes up to 60 letters, digits, "-" and "_".')
-    if name.lower() in ("search", "search-runs", "link") or name.lower().startswith("swarm-map-"):
+    if name.lower() in ("search", "search-runs", "link") or name.lower().startswith(("swarm-map-", "map-")):
         raise ValueError("is the name of one of airfed's own figures. Choose another.")
     return name
 

@@ -45,7 +45,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class SegmentRequest:
     """The next few seconds of a run."""
 
     checkpoint: Checkpoint | None
@@ -54,11 +54,11 @@ class Stretch:
     seconds: float
     has_plugins: bool = False
 
-    def on(self, device: str) -> Stretch:
+    def on(self, device: str) -> SegmentRequest:
         return replace(self, processor=replace(self.processor, device=device))
 
 
-class Workbench:
+class LoopCache:
     """Keeps a run's loop, with its federation, from one checkpoint to the next."""
 
     def __init__(self) -> None:
@@ -70,20 +70,20 @@ class Workbench:
         token: str,
         unpack: Callable[[], tuple[Setup, Link]],
         dataset: Dataset,
-        stretch: Stretch,
+        request: SegmentRequest,
         on_round: Callable[[int], None] = lambda _: None,
     ) -> Outcome:
         from airfed.engine.loop import Loop
 
-        if self._loop and (token, stretch.threads) != (self._token, self._loop.federation.threads):
+        if self._loop and (token, request.threads) != (self._token, self._loop.federation.threads):
             self.clear()
         outcome: Outcome
         try:
-            with watching(stretch.has_plugins) as opened:
+            with watching(request.has_plugins) as opened:
                 if self._loop is None:
                     self._token = token
-                    self._loop = Loop(*unpack(), dataset, stretch.threads, stretch.processor)
-                segment = self._loop.advance(stretch.checkpoint, stretch.seconds, on_round)
+                    self._loop = Loop(*unpack(), dataset, request.threads, request.processor)
+                segment = self._loop.advance(request.checkpoint, request.seconds, on_round)
             outcome = replace(segment, opened=opened)
         except (Exception, SystemExit):
             outcome = Failure(traceback.format_exc())
