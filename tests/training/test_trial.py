@@ -68,6 +68,7 @@ def with_idle_lazy_layer():
         (Net(buffer=torch.eye(2).to_sparse()), {}, "persistent=False"),
         (Net(buffer=torch.eye(2).bfloat16()), {}, "persistent=False"),
         (Net(grow, torch.ones(1)), {}, "changes the shape"),
+        (Net(lambda net, y: y + torch.zeros(3, device="cuda")), {}, r"first tried on the CPU.*x\.device"),
         (with_idle_lazy_layer, {}, "never uses its lazy layer"),
     ],
 )

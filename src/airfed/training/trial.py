@@ -1,6 +1,7 @@
 """Trying the user's network on a few samples, so that what would stop its run is refused before it starts."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -39,7 +40,12 @@ class Trial:
         try:
             with blaming(self.kind), torch.no_grad(), watch:
                 outputs = self.network(inputs)
-        except RunError:
+        except RunError as error:
+            if re.search("cuda|nvidia", str(error.__cause__), re.IGNORECASE):
+                raise self._refusal(
+                    "names a GPU in its `forward`, but every model is first tried on the CPU. Make new "
+                    f"tensors on the input's device, as in `.to(x.device)`. Its error was: {error.__cause__}"
+                ) from error
             self._refuse_other_layout()
             raise
         if not self._has_form(outputs):
