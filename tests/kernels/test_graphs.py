@@ -4,12 +4,14 @@ Like a graph, it freezes every value of Python and refuses to read a tensor.
 """
 
 import collections
+import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from plain_sgd import Dropping, Given, make_federation
-from support import Awkward, needs_gpu, numbers
+from support import Awkward, needs_gpu, numbers, run_classes
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -28,7 +30,7 @@ def fresh_start(monkeypatch):
     monkeypatch.setattr(graphs, "CAPTURES", {})
     monkeypatch.setattr(graphs, "_kept", collections.OrderedDict())
     monkeypatch.setattr(graphs, "_recent", collections.deque(maxlen=4))
-    monkeypatch.setattr(graphs, "_refused", set())
+    monkeypatch.setattr(graphs, "_refused", {})
     yield
     choice._backend.cache_clear()
 
@@ -96,6 +98,12 @@ class Branching(Residual):
         return super().forward(x if x.sum() > 0 else -x)
 
 
+class MaxNorm(Residual):
+    def forward(self, x):
+        self.out.weight.data = torch.renorm(self.out.weight.data, p=2, dim=0, maxnorm=0.5)
+        return super().forward(x)
+
+
 class Noisy(Residual):
     def forward(self, x):
         return super().forward(x + torch.randn_like(x))
@@ -103,7 +111,8 @@ class Noisy(Residual):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("model", "captures"), [(Residual, 1), (Ageing, 0), (Branching, 0), (Noisy, 0), (Awkward, 0)]
+    ("model", "captures"),
+    [(Residual, 1), (Ageing, 0), (Branching, 0), (MaxNorm, 0), (Noisy, 0), (Awkward, 0)],
 )
 def test_any_other_model_gets_a_graph_only_if_that_freezes_nothing(tiny, model, captures, device):
     expected = airfed.run(tiny, CHANGING | {"model": model}, out="eager", device=device, threads=1).runs[0]
@@ -113,6 +122,28 @@ def test_any_other_model_gets_a_graph_only_if_that_freezes_nothing(tiny, model, 
 
     assert (found.trainer, counts["captures"], counts["replays"]) == ("one-by-one", captures, 10 * captures)
     assert numbers(found) == numbers(expected) and found.notes == expected.notes
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_runs_that_share_a_network_do_not_share_its_graph(device):
+    network = nn.Sequential(nn.Linear(6, 10), nn.BatchNorm1d(10))
+    start = copy.deepcopy(network.state_dict())
+
+    def build(dataset):
+        network.load_state_dict(start)
+        return network
+
+    def updates(momentum):
+        federation = make_federation(
+            SimpleNamespace(build=build), (6,), [9] * 4, 1, device, momentum=momentum
+        )
+        return federation.local_updates(federation.initial_params, 0, np.arange(4))
+
+    expected = [updates(0.0), updates(0.9)]
+    counts = count_graphs(device)
+
+    torch.testing.assert_close([updates(0.0), updates(0.9)], expected, rtol=0, atol=0)
+    assert counts["captures"] == 2
 
 
 def fails(work, inputs):
@@ -134,6 +165,17 @@ def test_a_graph_that_fails_its_first_use_is_replaced_with_a_warning(tiny, captu
 
     assert len(warned) == 1 and str(warned[0].message) in found.notes
     assert numbers(found) == numbers(expected)
+
+
+def test_only_the_runs_that_lose_their_graph_get_the_note():
+    captures = iter([fails, capture_on_tape])
+    graphs.CAPTURES["cpu"] = lambda *given: next(captures)(*given)
+
+    with pytest.warns(airfed.AirfedWarning, match="CUDA graph"):
+        runs = run_classes({"sweep": {"seed": [0, 1], "training.momentum": [0.0, 0.5]}}, workers=1).runs
+
+    noted = [run.point["training.momentum"] for run in runs if "CUDA graph" in str(run.notes)]
+    assert noted == [0.0, 0.0]
 
 
 def test_devices_with_unequal_steps_share_a_graph():

@@ -1,4 +1,4 @@
-"""The Triton kernels, as far as they can be checked without a GPU."""
+"""The Triton kernels: on a GPU, and as far as they can be checked without one."""
 
 import json
 import subprocess
@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import needs_gpu
+from without_gpu import largest_errors
 
 import airfed
 from airfed.core.streams import Streams
 from airfed.kernels.choice import HOST
+from airfed.kernels.devices import working_on
 from airfed.kernels.gpu.backend import Triton
 from airfed.kernels.plain import gaussians
 from airfed.radio.gains import Chunk
@@ -34,6 +37,17 @@ def test_in_the_interpreter_each_kernel_gives_the_numbers_of_the_cpus():
     assert (found["launched"], found["notes"]) == (KERNELS, [])
     assert found["errors"].keys() == {"gains", "scores", "convolution"}
     assert all(error < 2e-6 for error in found["errors"].values()), found["errors"]
+
+
+@needs_gpu
+def test_on_a_gpu_each_kernel_gives_the_numbers_of_the_cpus():
+    backend = Triton(torch.device("cuda:0"))
+
+    with working_on(backend.device, tf32=False):
+        errors = largest_errors(backend)
+
+    assert errors.keys() == {"gains", "scores", "convolution"} and not backend.notes
+    assert all(error < 2e-6 for error in errors.values()), errors
 
 
 def test_each_kernel_compiles_for_an_h100(tmp_path, monkeypatch):
@@ -59,5 +73,5 @@ def test_a_kernel_that_fails_its_first_use_is_replaced_with_a_warning(kernel, ca
     with pytest.warns(airfed.AirfedWarning, match=f"failed its first use.*{cause}") as warned:
         first, again = (backend.draw_mixed(chunk, factor) for _ in range(2))
 
-    assert backend.notes == [str(one.message) for one in warned] and len(warned) == 1
+    assert backend.notes == {str(one.message) for one in warned} and len(warned) == 1
     np.testing.assert_allclose([first, again], [HOST.draw_mixed(chunk, factor)] * 2, atol=2e-6)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from airfed.core.streams import Streams
+from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import HOST
 from airfed.kernels.gpu.backend import Triton
 from airfed.radio.gains import Chunk
@@ -34,9 +35,10 @@ def chunk(subcarriers):
 def convolve(backend, channels, rows, columns, filters, side, padding):
     torch.manual_seed(0)
     shapes = (2, 3, channels, rows, columns), (2, filters, channels, side, side), (2, filters)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    device = getattr(backend, "device", CPU)
+    inputs = [torch.randn(shape).to(device).requires_grad_() for shape in shapes]
     out = backend.pooled_convolution(*inputs, padding)
-    return [out.detach(), *torch.autograd.grad(out, inputs, torch.randn(out.shape))]
+    return [out.detach(), *torch.autograd.grad(out, inputs, torch.randn(out.shape).to(device))]
 
 
 def score(backend, subcarriers):
@@ -56,8 +58,16 @@ def leaves(backend):
         yield "convolution", convolve(backend, *sizes)
 
 
-def interpret():
+def largest_errors(backend):
     """Return the largest error of each kind of leaf, beside the Numba leaf's largest value."""
+    errors = collections.defaultdict(float)
+    for (kind, found), (_, expected) in zip(leaves(backend), leaves(HOST), strict=True):
+        for one, wanted in zip(map(on_host, found), map(on_host, expected), strict=True):
+            errors[kind] = float(np.maximum(errors[kind], abs(one - wanted).max() / abs(wanted).max()))
+    return errors
+
+
+def interpret():
     os.environ["TRITON_INTERPRET"] = "1"
     from triton.runtime.interpreter import InterpretedFunction
 
@@ -70,11 +80,8 @@ def interpret():
 
     InterpretedFunction.run = noting
     backend = Triton(CPU)
-    errors = collections.defaultdict(float)
-    for (kind, found), (_, expected) in zip(leaves(backend), leaves(HOST), strict=True):
-        for one, wanted in zip(map(np.asarray, found), map(np.asarray, expected), strict=True):
-            errors[kind] = float(np.maximum(errors[kind], abs(one - wanted).max() / abs(wanted).max()))
-    return {"errors": errors, "launched": sorted(launched), "notes": backend.notes}
+    errors = largest_errors(backend)
+    return {"errors": errors, "launched": sorted(launched), "notes": sorted(backend.notes)}
 
 
 def compile_all():

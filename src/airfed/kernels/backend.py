@@ -66,8 +66,8 @@ class Backend(Protocol):
         """How many times more activations to train on at once than fit a core's cache."""
 
     @property
-    def notes(self) -> list[str]:
-        """What has failed its first use, and was replaced."""
+    def notes(self) -> set[str]:
+        """The kernels and graphs that the present run had to do without."""
 
     def threads(self, allowed: int) -> int:
         """Return how many threads should feed it."""

@@ -20,6 +20,11 @@ _VARIABLE = "AIRFED_BACKEND"
 
 
 def backend_for(device: torch.device) -> Backend:
+    if device.type == "cuda" and device.index is None:
+        import torch
+
+        # A tensor names the number of its GPU, and must find the same backend.
+        device = torch.device("cuda", torch.cuda.current_device())
     return _backend(device, wants_plain())
 
 

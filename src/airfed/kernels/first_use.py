@@ -25,15 +25,13 @@ def require_close(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance
             raise Mismatch(f"it is off by {error:.2g} in {size:.2g}")
 
 
-def passes(check: Callable[[], None], subject: str, notes: list[str]) -> bool:
-    """Run a check. If it fails, warn, and add to `notes`."""
+def failure_of(check: Callable[[], None], subject: str) -> str | None:
+    """Run a check. If it fails, warn, and return the note for each run that must do without `subject`."""
     try:
         check()
     except Exception as error:  # A compiler or a driver has no one error for what it cannot do.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         note = f"{subject} failed its first use in this process. Plain PyTorch took its place. Cause: {cause}"
-        if note not in notes:
-            notes.append(note)
-            warnings.warn(note, AirfedWarning, stacklevel=2)
-        return False
-    return True
+        warnings.warn(note, AirfedWarning, stacklevel=2)
+        return note
+    return None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import allows_tf32
-from airfed.kernels.first_use import passes, require_close
+from airfed.kernels.first_use import failure_of, require_close
 
 Work = Callable[..., Sequence[Tensor]]
 Replay = Callable[[], Sequence[Tensor]]
@@ -80,7 +80,8 @@ _kept: collections.OrderedDict[Hashable, _Graph] = collections.OrderedDict()
 """They outlive a run, so the runs of a sweep share their graph."""
 _recent: collections.deque[int] = collections.deque(maxlen=_MOST_GRAPHS)
 """The work that was last done without one. Only what comes again soon is worth a capture."""
-_refused: set[int] = set()
+_refused: dict[int, str] = {}
+"""The note on each work whose graph has failed."""
 
 
 def repeated(key: Hashable, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
@@ -90,9 +91,12 @@ def repeated(key: Hashable, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
     value.
     """
     device = inputs[0].device
-    if not can_capture(device) or hash(key) in _refused:
+    if not can_capture(device):
         return work(*inputs)
     backend = backend_for(device)
+    if note := _refused.get(hash(key)):
+        backend.notes.add(note)
+        return work(*inputs)
     whole_key = key, backend, allows_tf32(), tuple((one.shape, one.dtype) for one in inputs)
     if whole_key in _kept:
         _kept.move_to_end(whole_key)
@@ -111,6 +115,7 @@ def repeated(key: Hashable, work: Work, *inputs: Tensor) -> Sequence[Tensor]:
 
     # A run that has diverged can check nothing.
     can_check = has_come_before and all(output.isfinite().all() for output in outputs)
-    if can_check and not passes(capture_and_check, "The CUDA graph of local training", backend.notes):
-        _refused.add(hash(key))
+    if can_check and (note := failure_of(capture_and_check, "The CUDA graph of local training")):
+        _refused[hash(key)] = note
+        backend.notes.add(note)
     return outputs

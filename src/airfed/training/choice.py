@@ -47,6 +47,9 @@ def choose_trainer(
     device: torch.device,
 ) -> Pick:
     """Return the fastest trainer that can take this model. All give the same result, within rounding."""
+    backend = backend_for(device)
+    # A backend outlives its runs, and each run has notes of its own.
+    backend.notes.clear()
     dataset = as_model_takes(model, dataset)
     if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, model, training):
         return Pick(Quadratic(dataset, shares, model.intercept, training))
@@ -63,7 +66,6 @@ def choose_trainer(
 
     network = build()
     feed = Feed.of(dataset, shares, input_type(network, dataset), device)
-    backend = backend_for(device)
     threads = backend.threads(threads)
     classifies = bool(dataset.classes)
     try:

@@ -2,6 +2,7 @@
 
 import functools
 import queue
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -31,10 +32,13 @@ class OneByOne:
 
     def __init__(self, copies: list[nn.Module], feed: Feed, *, may_capture: bool) -> None:
         self.device = feed.train.inputs.device
-        self._may_capture = may_capture
         self.copies = [network.to(self.device) for network in copies]
         for network in self.copies:
             _give_buffers_own_memory(network)
+        self._may_capture = may_capture
+        self._run = uuid.uuid4()
+        """Names the graph, which holds this run's data and settings. Runs may share a network."""
+        self._memory = [tensor.detach() for tensor in _dense_tensors(copies[0])]
         self.feed = feed
         self.initial_params = as_vector(trained_parameters(copies[0]))
         saved = copies[0].state_dict()
@@ -59,13 +63,18 @@ class OneByOne:
             work: Work = functools.partial(self._descend, network, assignment.sgd, sizes[row])
             samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
             # No graph can take a new seed. The first device of a run shows whether the network needs one.
-            if suits_a_graph and self._draws is False:
-                work = functools.partial(repeated, (network, sizes[row]), work)
+            if suits_a_graph and self._draws is False and self._keeps_its_memory():
+                work = functools.partial(repeated, (self._run, sizes[row]), work)
             updates[row], losses[row], *buffers = work(params, rate, samples, *self.buffers.values())
             return dict(zip(self.buffers, buffers, strict=True))
 
         self._local_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
         return updates, losses @ assignment.weights
+
+    def _keeps_its_memory(self) -> bool:
+        """A graph holds addresses, which a line such as `weight.data = ...` in `forward` makes stale."""
+        addresses = [tensor.data_ptr() for tensor in _dense_tensors(self.copies[0])]
+        return addresses == [tensor.data_ptr() for tensor in self._memory]
 
     def _descend(
         self,
@@ -194,6 +203,10 @@ class OneByOne:
 def _buffers_of(network: nn.Module) -> dict[str, Tensor]:
     """TorchScript has no `get_buffer`."""
     return dict(network.named_buffers(remove_duplicate=False))
+
+
+def _dense_tensors(network: nn.Module) -> list[Tensor]:
+    return [one for one in (*network.parameters(), *network.buffers()) if one.layout == torch.strided]
 
 
 def _give_buffers_own_memory(network: nn.Module) -> None:

@@ -23,8 +23,8 @@ class Numba:
     room = 1
 
     @property
-    def notes(self) -> list[str]:
-        return []
+    def notes(self) -> set[str]:
+        return set()
 
     def threads(self, allowed: int) -> int:
         return allowed

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from airfed.kernels.backend import Address, Planes
 from airfed.kernels.devices import allows_tf32
-from airfed.kernels.first_use import passes, require_close
+from airfed.kernels.first_use import failure_of, require_close
 from airfed.kernels.plain.backend import Plain
 
 _REFERENCE = Plain(torch.device("cpu"))
@@ -37,12 +37,14 @@ class Triton(Plain):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._verdicts: dict[Hashable, bool] = {}
+        self._failures: dict[Hashable, str | None] = {}
 
     def _trusts(self, kernel: str, sizes: Hashable, check: Callable[[], None]) -> bool:
-        if (kernel, sizes) not in self._verdicts:
-            self._verdicts[kernel, sizes] = passes(check, f"The Triton kernel for {kernel}", self.notes)
-        return self._verdicts[kernel, sizes]
+        if (kernel, sizes) not in self._failures:
+            self._failures[kernel, sizes] = failure_of(check, f"The Triton kernel for {kernel}")
+        if note := self._failures[kernel, sizes]:
+            self.notes.add(note)
+        return not note
 
     def draw_independent(self, address: Address, modes: int) -> Tensor:
         def draw(address: Address) -> Tensor:

@@ -22,7 +22,7 @@ class Plain:
         self.device = device
         self.chunk_gains = 2**20 if device.type == "cpu" else 2**25
         self.room = 1 if device.type == "cpu" else 64
-        self.notes: list[str] = []
+        self.notes: set[str] = set()
 
     def threads(self, allowed: int) -> int:
         return allowed if self.device.type == "cpu" else 1
