@@ -18,6 +18,7 @@ from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.store.folder import RunFolder
+from airfed.store.records import DataSummary
 
 CASES = Path(__file__).parent / "cases"
 ROOT = Path(__file__).parent.parent
@@ -92,18 +93,18 @@ def stored_folders(out="out"):
     return sorted(path.name for path in Path(out, "runs").glob("[!.]*"))
 
 
-def invented(finals, metric="test_accuracy", point=None):
+def invented(finals, metric="test_accuracy", point=None, test_samples=10**9):
     """Return results with these final values, by case and seed. A status stands for a run that has none."""
     runs = []
+    data = DataSummary(classes=10, test_samples=test_samples)
     for number, (case, values) in enumerate(finals.items()):
         for seed, value in enumerate(values):
             status = value if isinstance(value, str) else "completed"
             settings = {"seed": seed, "rounds": 1, "link": {"kind": "ideal"}, "training": {}}
             rows = [{"round": 1, metric: value if status == "completed" else None, "seconds": 1.0}]
             fields = (point or {}, status, 1, settings, settings, rows, {}, [], None, None)
-            runs.append(
-                airfed.Run(Path(f"{case}{seed}"), *fields, case=case, _case_number=number, _series=case)
-            )
+            own = {"case": case, "_case_number": number, "_series": case, "_data": data}
+            runs.append(airfed.Run(Path(f"{case}{seed}"), *fields, **own))
     return airfed.Results(runs, Path())
 
 

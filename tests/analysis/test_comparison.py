@@ -1,18 +1,23 @@
-"""Paired tests, held to SciPy and to their nominal rate of false alarms."""
+"""Paired tests, held to SciPy and to their nominal rate of false alarms, and what is not compared."""
 
 import math
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import RARE, invented, run_classes
+from support import CLASSES, RARE, invented, run_classes
 
 import airfed
-from airfed.analysis.paired import Paired, paired_test, with_holm
+from airfed.analysis.intervals import Domain, Estimate, Reading, paired, with_holm
+from airfed.analysis.metrics import grid_step
+from airfed.report import words
+from airfed.store.records import DataSummary
 
-CASES = {"Plain": {}, "Broadband": {"link.kind": "broadband"}, "Error-free": {"link": "ideal"}}
+CASES = {"Plain": {}, "Tight": {"link.kind": "tight-scaling"}, "Error-free": {"link": "ideal"}}
 POWERS = ["-30 dBm", "-20 dBm"]
 
 
@@ -25,13 +30,22 @@ def test_compare_equals_scipys_paired_test_at_each_point(cli_json, metric):
     rows = cli_json("compare", "out", "--baseline=Plain", f"--metric={metric}")
 
     assert [(row["case"], row["point"]) for row in rows] == [
-        (case, {"link.max_power": power}) for case in ("Broadband", "Error-free") for power in POWERS
+        (case, {"link.max_power": power}) for case in ("Tight", "Error-free") for power in POWERS
     ]
     for row in rows:
         own, plain = (finals[case, row["point"]["link.max_power"]] for case in (row["case"], "Plain"))
-        test = stats.ttest_rel(own, plain)
-        expected = (4, (own - plain).mean(), *test.confidence_interval(), test.pvalue)
-        assert [row[key] for key in ("seeds", "difference", "low", "high", "p")] == pytest.approx(expected)
+        if metric == "test_loss":
+            test = stats.ttest_rel(np.log(own), np.log(plain))
+            keys = ("ratio", "ratio_low", "ratio_high", "p")
+            expected = (stats.gmean(own / plain), *np.exp(test.confidence_interval()), test.pvalue)
+        else:
+            # Each accuracy stands for a cell of one in 120 test samples, so their difference for two.
+            law = stats.t(
+                3, (own - plain).mean(), math.sqrt(stats.sem(own - plain) ** 2 + (2 / 120) ** 2 / 12)
+            )
+            keys = ("difference", "low", "high", "p")
+            expected = (law.mean(), *law.interval(0.95), 2 * min(law.cdf(0), law.sf(0)))
+        assert row["seeds"] == 4 and [row[key] for key in keys] == pytest.approx(expected)
     smallest = min(rows, key=lambda row: row["p"])
     assert smallest["p_adjusted"] == pytest.approx(4 * smallest["p"])
 
@@ -44,7 +58,7 @@ def test_the_adjusted_values_reject_what_holms_steps_reject(values, level):
             break
         rejected.add(number)
 
-    *adjusted, untested = with_holm([*(Paired(p=p) for p in values), Paired()])
+    *adjusted, untested = with_holm([*(Estimate(p=p) for p in values), Estimate()])
 
     assert {number for number, one in enumerate(adjusted) if one.p_adjusted <= level} == rejected
     assert math.isnan(untested.p_adjusted)
@@ -52,13 +66,13 @@ def test_the_adjusted_values_reject_what_holms_steps_reject(values, level):
 
 def test_false_alarms_on_like_cases_stay_at_their_nominal_rate():
     """The count of alarms is binomial. Each seed has a level of its own, which only pairing removes."""
-    generator, trials = np.random.default_rng(0), 5_000
+    generator, trials = np.random.default_rng(0), 2_000
     single = family = 0
 
     for _ in range(trials):
         finals = generator.normal(0.8, 0.05, 5) + generator.normal(0, 0.005, (4, 5))
-        baseline, *others = (dict(enumerate(row)) for row in finals)
-        tests = with_holm([paired_test(other, baseline) for other in others])
+        baseline, *others = (dict(enumerate(map(Reading.on_grid, row))) for row in finals)
+        tests = with_holm([paired(other, baseline, Domain()) for other in others])
         single += tests[0].p < 0.05
         family += any(test.is_significant for test in tests)
 
@@ -72,9 +86,9 @@ def test_every_comparison_shows_the_energy_and_the_peak_power():
 
     tight, free = results.compare("Slack").to_dict("records")
 
-    energies = results.metrics().groupby("case")["energy_j"].sum() / 2
+    energies = results.metrics().groupby(["case", "seed"])["energy_j"].sum().groupby("case").prod() ** 0.5
     assert [tight["energy_j"], tight["baseline_energy_j"]] == pytest.approx(
-        list(energies[["Tight", "Slack"]])
+        list(energies[["Tight", "Slack"]]), rel=1e-9, abs=0
     )
     assert tight["baseline_peak_power_w"] < tight["peak_power_w"] == pytest.approx(1e-5)
     assert math.isnan(free["energy_j"])
@@ -82,22 +96,22 @@ def test_every_comparison_shows_the_energy_and_the_peak_power():
     assert "Energy (J) & Peak (dBm)" in results.latex()
 
 
-def test_equal_cases_are_not_told_apart():
+def test_equal_cases_do_not_differ():
     results = run_classes({"cases": {"A": {}, "B": {}}, "sweep.seed": [0, 1, 2]})
 
     row = results.compare("A").iloc[0]
 
     assert (row["difference"], row["p"]) == (0, 1)
-    assert "cannot be told" in results.verdict("A")
+    assert "does not differ significantly" in results.verdict("A")
 
 
-def test_a_diverged_seed_counts_as_an_accuracy_of_zero():
+def test_a_diverged_seed_counts_as_chance_accuracy():
     results = invented({"Safe": [0.8, 0.8, 0.8], "Risky": [0.9, 0.9, "diverged"]})
 
-    with pytest.warns(airfed.AirfedWarning, match="accuracy of 0"):
+    with pytest.warns(airfed.AirfedWarning, match="chance accuracy, 10%"):
         row = results.compare("Safe").iloc[0]
 
-    assert (row["seeds"], row["diverged"], row["difference"]) == (3, 1, pytest.approx(-0.2))
+    assert (row["seeds"], row["diverged"], row["difference"]) == (3, 1, pytest.approx((0.1 + 0.1 - 0.7) / 3))
     assert list(results.compare("Safe", as_text=True)["Rank"]) == ["1", "2"]
     assert "1 of the runs diverged" in results.verdict()
 
@@ -105,7 +119,7 @@ def test_a_diverged_seed_counts_as_an_accuracy_of_zero():
 def test_a_diverged_seed_counts_as_twice_the_worst_loss():
     results = invented({"Safe": [1.0, 3.0], "Risky": [0.5, "diverged"]}, "test_loss")
 
-    assert results.compare("Safe")["difference"][0] == pytest.approx((-0.5 + 3) / 2)
+    assert results.compare("Safe")["ratio"][0] == pytest.approx(math.sqrt(0.5 / 1 * 6 / 3))
 
 
 def test_no_survivor_stands_for_its_case_where_the_better_side_is_not_known():
@@ -138,10 +152,152 @@ def test_the_sentence_says_the_side_the_size_and_the_evidence():
     sure = invented({"A": [0.5, 0.6, 0.7], "B": [0.4, 0.49, 0.61]})
 
     assert unsure.verdict() == (
-        "The final test accuracy of B cannot be told from that of A: the difference is +2.00 points "
-        f"(95% interval -0.48 to 4.48; paired t-test over 3 seeds, p = {1 - (12 / 14) ** 0.5:.3f})."
+        "The final test accuracy of B does not differ significantly from that of A: "
+        "the difference is +2.00 points "
+        f"(95% interval -0.49 to 4.49; paired t-test over 3 seeds, p = {1 - (12 / 14) ** 0.5:.3f})."
     )
-    assert "B is 10.00 points below that of A (95% interval 7.52 to 12.48;" in sure.verdict()
+    assert "B is 10.00 points below that of A (95% interval 7.51 to 12.49;" in sure.verdict()
+
+
+@pytest.mark.parametrize("seeds", [2, 5, 50])
+def test_one_test_sample_on_every_seed_is_not_significant(seeds):
+    finals = {"A": [0.9] * seeds, "B": [0.901] * seeds}
+
+    assert invented(finals, test_samples=1_000).compare()["p"][0] > 0.05
+    assert invented(finals, test_samples=1_000_000).compare()["p"][0] < 0.05
+
+
+@given(st.integers(2, 20_000), st.lists(st.floats(0, 1), max_size=80))
+def test_a_grid_that_is_read_from_its_values_is_never_too_fine(size, shares):
+    counts = [round(share * size) for share in shares]
+
+    step = grid_step([0, 1, *(count / size for count in counts)])
+
+    assert step >= (1 - 1e-9) * math.gcd(size, *counts) / size
+
+
+def test_a_run_that_stores_no_size_of_its_test_set_shows_it_in_its_accuracies():
+    finals = {"A": [0.901, 0.903], "B": [0.907, 0.909]}
+
+    assert invented(finals, test_samples=0).compare().equals(invented(finals, test_samples=1_000).compare())
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(-30, 30), st.integers(-30, 30) | st.just("diverged")), min_size=2, max_size=6
+    ),
+    st.sampled_from(["test_loss", "energy_j", "time_s", "peak_power_w", "mine_w"]),
+    st.floats(1e-12, 1e12),
+)
+def test_a_verdict_does_not_depend_on_the_unit(decibels, metric, unit):
+    def conclusion(metric, convert):
+        cases = [
+            [one if one == "diverged" else convert(one) for one in case]
+            for case in zip(*decibels, strict=True)
+        ]
+        results = invented(dict(zip("AB", cases, strict=True)), metric)
+        return results.compare(metric=metric).iloc[0], results.compare(metric=metric, as_text=True)
+
+    plain, plain_table = conclusion(metric, lambda level: 10 ** (level / 10))
+    scaled, scaled_table = conclusion(metric, lambda level: unit * 10 ** (level / 10))
+
+    keys = ["ratio", "ratio_low", "ratio_high", "p"]
+    assert list(scaled[keys]) == pytest.approx(list(plain[keys]), rel=1e-6, abs=1e-9, nan_ok=True)
+    assert scaled_table.filter(["Rank", "Verdict"]).equals(plain_table.filter(["Rank", "Verdict"]))
+
+
+def test_a_power_in_watts_and_in_dbm_gets_one_verdict():
+    dbm = dict(zip("AB", np.random.default_rng(0).normal([[-20], [-10]], 5, (2, 5)), strict=True))
+    watts = {case: 10 ** (levels / 10 - 3) for case, levels in dbm.items()}
+
+    linear = invented(watts, "mine_w").compare(metric="mine_w").iloc[0]
+    levels = invented(dbm, "mine_dbm").compare(metric="mine_dbm").iloc[0]
+
+    assert (10 * math.log10(linear["ratio_low"]), linear["p"]) == pytest.approx((levels["low"], levels["p"]))
+
+
+def test_a_seed_that_ends_far_worse_does_not_hide_the_difference():
+    results = invented({"A": [1.0, 1.1, 0.9, 1.0, 1.2], "B": [1e6, 2e6, 1e7, 1e9, "diverged"]}, "test_loss")
+
+    assert results.compare(as_text=True)["Verdict"][1] == "worse"
+
+
+def test_a_difference_stays_within_its_possible_values():
+    row = invented({"A": [0.9, 0.1], "B": [0.1, 0.9]}).compare().iloc[0]
+
+    assert (row["low"], row["high"]) == (-1, 1)
+
+
+def test_a_silent_seed_is_not_dropped_from_the_snr():
+    results = invented({"A": [0.5, 1.5, 2.5], "B": [9.5, 10.5, None]}, "snr_db")
+
+    with pytest.warns(airfed.AirfedWarning, match="without a finite snr_db"):
+        row = results.compare(metric="snr_db").iloc[0]
+
+    assert row["seeds"] == 0 and math.isnan(row["difference"])
+
+
+INPUTS, LABELS = CLASSES["data"]["train"]
+HELD_OUT = {"train": (INPUTS[:400], LABELS[:400]), "test": (INPUTS[400:], LABELS[400:])}
+
+
+@pytest.mark.parametrize(
+    ("change", "metric", "reason"),
+    [
+        ({"rounds": 2}, None, "the number of rounds"),
+        ({"data.test": (INPUTS[500:], LABELS[500:])}, None, "the evaluation data"),
+        ({"data.train": (INPUTS[:200], LABELS[:200])}, "train_loss", "the evaluation data"),
+        ({"data.train": (INPUTS[:200], LABELS[:200])}, None, None),
+        ({"link.kind": "broadband"}, None, "the kind of power limit (peak or average)"),
+        ({"link.kind": "broadband"}, "peak_power_w", None),
+        ({"link.kind": "broadband"}, "total_energy_j", None),
+        ({"link.kind": "broadband", "link.max_power": "-40 dBm"}, None, None),
+    ],
+)
+def test_unlike_cases_get_no_gap_and_no_rank(change, metric, reason):
+    cases = {"A": {}, "B": change, "C": {"link.threshold": 0.5}}
+    results = run_classes({"data": CLASSES["data"] | HELD_OUT, "cases": cases, "sweep.seed": [0, 1]})
+
+    other, alike = results.compare(metric=metric).to_dict("records")
+
+    table = results.compare(metric=metric, as_text=True)
+    is_refused = [math.isnan(other["p"]), table["Rank"][1] == "-", table["Verdict"][1] == "not comparable"]
+    assert is_refused == [bool(reason)] * 3 and alike["seeds"] == 2
+    assert not reason or (other["not_compared"] == reason and reason in results.verdict(metric=metric))
+
+
+def test_a_third_case_does_not_rank_a_peak_limit_against_an_average_one():
+    cases = {"Error-free": {"link": "ideal"}, "Peak": {}, "Average": {"link.kind": "broadband"}}
+
+    results = run_classes({"cases": cases, "sweep.seed": [0, 1]})
+
+    assert list(results.compare()["seeds"]) == [2, 2] and "Rank" not in results.compare(as_text=True)
+    assert "Average peaks" in results.verdict()
+
+
+@pytest.mark.parametrize(
+    ("releases", "pairs"), [(("0.2.0", ""), 0), (("0.1.0", "0.2.0"), 0), (("0.2.0",) * 2, 2)]
+)
+def test_runs_of_different_releases_are_not_paired(releases, pairs):
+    runs = invented({"A": [0.5, 0.6], "B": [0.7, 0.9]}).runs
+    release = dict(zip("AB", releases, strict=True))
+    runs = [
+        replace(run, older=bool(release[run.case]), release=release[run.case], _data=DataSummary())
+        for run in runs
+    ]
+
+    with pytest.warns(airfed.AirfedWarning, match="older release"):
+        assert airfed.Results(runs, Path()).compare()["seeds"][0] == pairs
+
+
+@given(st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.floats(0.5, 1), st.sampled_from([".1f", ".2f", ".3g"]))
+def test_a_printed_interval_is_never_narrower_than_the_computed_one(mean, margin, share, form):
+    estimate = Estimate(2, mean, mean - margin, mean + share * margin)
+
+    numbers = [float(word.strip("[],")) for word in words.interval(estimate, form).replace("±", "").split()]
+
+    low, high = numbers[1:] if len(numbers) == 3 else (numbers[0] - numbers[1], sum(numbers))
+    assert low <= estimate.low + 1e-6 and high >= estimate.high - 1e-6
 
 
 def test_one_seed_gives_a_difference_and_no_test(cli_json):

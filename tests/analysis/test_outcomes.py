@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 import pytest
-from support import run_small
+from support import run_classes, run_small
 
 import airfed
 
@@ -39,7 +39,8 @@ def test_a_seed_that_stays_out_of_the_mean_stays_out_of_every_column(status):
     row = results.table(0.9).iloc[0]
 
     assert (row["rounds_to_target"], row["reached_target"], row["snr_db"]) == (10, 2, 10)
-    assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "10.0 ± 0.0 (2 of 4)"
+    # Whole rounds leave a standard error of 1/√12, and t is 12.7.
+    assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "10.0 ± 3.7 (2 of 4)"
 
 
 def test_rounds_to_the_target_have_no_mean_if_a_seed_never_gets_there():
@@ -54,9 +55,17 @@ def test_an_interval_stays_within_the_possible_values():
 
     words = results.table(0.9, as_text=True).iloc[0]
 
-    # Student's t with one degree of freedom has the quantile tan(0.475 π).
-    assert results.table(0.9).iloc[0]["rounds_margin"] == pytest.approx(2 * math.tan(0.475 * math.pi))
-    assert (words["Rounds to 90%"], words["Accuracy (%)"]) == ("18.0 [1.0, 20.0]", "94.5 [37.3, 100.0]")
+    assert (words["Rounds to 90%"], words["Accuracy (%)"]) == ("18.0 [1.0, 20.0]", "94.5 [37.2, 100.0]")
+
+
+def test_the_table_shows_a_peak_above_the_power_limit():
+    results = run_classes({"sweep.link.kind": ["broadband", "tight-scaling"]})
+    peak_dbm = 10 * math.log10(max(row["peak_power_w"] for row in results.runs[0].rows)) + 30
+
+    cells = results.table(as_text=True)["Peak (dBm)"].tolist()
+
+    assert cells == [f"{peak_dbm:.1f} ({peak_dbm + 20:.1f} dB above the limit)", "-20.0"]
+    assert "Peak (dBm)" not in run_classes({"link.kind": "tight-scaling"}).table(as_text=True)
 
 
 def test_a_series_without_energy_stays_in_the_legend_of_that_plot():

@@ -1,4 +1,4 @@
-"""The search, held to a full grid and to links whose least value is known."""
+"""The search, held to a full grid and to links whose minimum is known."""
 
 import math
 from pathlib import Path
@@ -14,6 +14,7 @@ from airfed import extend
 from airfed.analysis.stepping import Stepper
 from airfed.engine.progress import Bars
 from airfed.experiments.search import read_search
+from airfed.store.searches import Attempt
 
 SEARCH = {"lowest": "link.max_power", "between": ["-70 dBm", "10 dBm"], "step": "1 dB", "target": 300.0}
 
@@ -23,14 +24,23 @@ class Gate(extend.RadioLink):
 
     needs: int = -40
     until: int = 99
+    leak: float = 0
+    """What it delivers below `needs`."""
+    crest: float = 1
+    deadline: extend.Duration = "1 s"
+    waits: extend.Duration = "1 ms"
 
     def aggregate(self, updates, weights, round_):
         power = round(10 * math.log10(self.max_power) + 30)
         if power == self.until == -30:
             raise KeyError("my mistake")
-        is_open = self.needs + round_.streams.seed % 10 <= power <= self.until
-        metrics = {"energy_j": 3 * self.max_power, "peak_power_w": (1 + round_.index) * self.max_power}
-        return extend.Delivery(is_open * (weights @ updates), weights > 0, metrics)
+        is_open = self.needs + round_.streams.seed % 10 <= power <= self.until and self.waits < self.deadline
+        share = self.leak if power < self.needs else is_open
+        metrics = {
+            "energy_j": 3 * self.max_power,
+            "peak_power_w": self.crest * (1 + round_.index) * self.max_power,
+        }
+        return extend.Delivery(share * (weights @ updates), weights > 0, metrics)
 
 
 def search(changes=None, out="out", **options):
@@ -43,13 +53,14 @@ def gates(cases, changes=None, **options):
     return search(shared | {"cases": cases} | (changes or {}), **options)
 
 
-def walk(stepper, meets):
-    met = {}
-    while (step := stepper.next_step(met)) is not None:
-        bound = stepper.steps_left(met)
-        met[step] = meets(step)
-        assert stepper.steps_left(met) < bound
-    return met
+def walk(stepper, meets, final=lambda step: 0.5):
+    tried = {}
+    while (step := stepper.next_step(tried)) is not None:
+        assert step not in tried and stepper.steps_left(tried) > 0
+        tried[step] = Attempt.model_construct(
+            step=step, status="completed", final=final(step), met=meets(step)
+        )
+    return {step: attempt.met for step, attempt in tried.items()}
 
 
 @pytest.mark.parametrize("least", range(82))
@@ -67,6 +78,17 @@ def test_whatever_the_runs_do_the_answer_meets_the_target_and_the_step_below_doe
     least = min((step for step in met if met[step]), default=None)
     assert not least or not met[least - 1]
     assert bisects or least == (outcomes.index(True) if any(outcomes) else None)
+
+
+@given(st.integers(1, 39), st.integers(0, 10))
+def test_a_window_is_found_wherever_the_runs_show_that_more_is_worse(first, width):
+    window = range(first, min(first + width, 39) + 1)
+
+    met = walk(
+        Stepper(range(41), bisects=True), window.__contains__, lambda step: 0.5 if step < first else 0.1
+    )
+
+    assert min(step for step in met if met[step]) == first
 
 
 def test_the_search_agrees_with_a_full_grid_and_reuses_its_runs():
@@ -88,7 +110,7 @@ def test_the_search_agrees_with_a_full_grid_and_reuses_its_runs():
         assert row["by_seed"] == {str(seed): power for seed, power in least["link.max_power"][case].items()}
         metrics = grid.metrics().set_index("run")
         spent = [metrics.loc[Path(folder).name, "energy_j"].sum() for folder in least["folder"][case]]
-        assert row["energy_j"] == pytest.approx(sum(spent) / 2, rel=1e-9, abs=0)
+        assert row["energy_j"] == pytest.approx(stats.gmean(spent), rel=1e-9, abs=0)
     assert len(airfed.load_results("out").compare("Peak")) == len(powers)
 
 
@@ -98,14 +120,17 @@ def test_the_means_the_energy_and_the_gap_follow_from_the_seeds():
     base, ours = found.table().to_dict("records")
 
     assert base["by_seed"] == {"0": "-40 dBm", "1": "-39 dBm", "2": "-38 dBm"} and base["runs"] <= 27
-    assert (base["low"], base["high"]) == pytest.approx(stats.t.interval(0.95, 2, -39, 1 / math.sqrt(3)))
-    watts = (1e-7 + 10**-6.9 + 10**-6.8) / 3
+    # The true minimum lies within the step below, which also adds a variance of 1/12.
+    expected = stats.t.interval(0.95, 2, -39.5, math.sqrt(1 / 3 + 1 / 12))
+    assert (base["low"], base["high"]) == pytest.approx(expected)
+    watts = 10**-6.9
     assert (base["energy_j"], base["peak_power_w"]) == pytest.approx((12 * watts, 4 * watts), rel=1e-9, abs=0)
     assert (ours["gap"], ours["energy_gap"], ours["rank"]) == pytest.approx((-10, -10, 1))
-    # All seeds agree, but the grid alone leaves a standard error of 1/√6 dB.
-    assert ours["gap_high"] == pytest.approx(-10 + stats.t.ppf(0.975, 2) / math.sqrt(6))
-    assert "only on average" in found.notes[0] and "with peaks of -42.9 dBm" in found.verdict()
-    assert "Ours needs a power limit of -49.0 dBm, 10.0 dB less than Base" in found.verdict()
+    # All seeds agree, but the gap may lie anywhere within two steps.
+    assert ours["gap_high"] == pytest.approx(-10 + stats.t.ppf(0.975, 2) * 2 / math.sqrt(12))
+    assert "only on average" in found.notes[0] and "with peaks of -43.0 dBm" in found.verdict()
+    assert "transmit power of Ours for a loss gap" in found.verdict() and "is -49.0 dBm" in found.verdict()
+    assert "It is 10.0 dB below that of Base" in found.verdict()
     assert airfed.load_search("out").table().equals(found.table())
 
 
@@ -136,7 +161,10 @@ def test_a_seed_past_either_end_is_marked_and_gives_no_gap():
     assert (easy["at_bottom"], easy["by_seed"]["2"]) == (["0", "1"], "-69 dBm")
     assert hard["by_seed"] == {"0": "9 dBm", "1": "10 dBm", "2": None}
     assert all(map(math.isnan, (easy["gap"], hard["gap"], hard["mean"], hard["energy_j"], hard["rank"])))
-    assert list(found.table(as_text=True)["Least power limit (dBm)"][1:]) == ["≤ -69.7", "reached by 2 of 3"]
+    assert list(found.table(as_text=True)["Minimum transmit power (dBm)"][1:]) == [
+        "≤ -69.7",
+        "reached by 2 of 3",
+    ]
 
 
 @pytest.mark.parametrize(("needs", "until", "least"), [(-40, -10, "-40 dBm"), (-99, -60, "-70 dBm")])
@@ -159,9 +187,69 @@ def test_a_case_that_learns_only_in_a_window_can_have_a_range_of_its_own():
     assert found.attempts()["number"].between(-60, -44).all()
 
 
-def test_a_top_that_does_worse_is_told_although_no_run_met_the_target():
-    with pytest.warns(airfed.AirfedWarning, match="the top did worse"):
-        gates({"Window": {"link.until": -10}}, {"sweep.seed": [0], "search.target": 1e-9})
+def test_a_window_that_the_bisection_misses_is_scanned_for():
+    found = gates({"Window": {"link.needs": -60, "link.until": -55, "link.leak": 0.9}}, {"sweep.seed": [0]})
+
+    assert found.table()["by_seed"][0] == {"0": "-60 dBm"}
+
+
+def test_powers_in_watts_and_in_dbm_give_one_result():
+    cases = {"Base": {}, "Ours": {"link.needs": -61}}
+    listed = {"search.between": None, "search.step": None}
+    watts = ["0.1 nW", "1 nW", "10 nW", "0.1 uW", "1 uW"]
+    levels = [f"{level} dBm" for level in range(-70, -29, 10)]
+
+    first, second = (gates(cases, listed | {"search.values": values}) for values in (watts, levels))
+
+    assert first.verdict() == second.verdict() and "is -33.3 dBm" in first.verdict()
+    assert list(first.table()["gap_p"]) == pytest.approx(list(second.table()["gap_p"]), nan_ok=True)
+
+
+def test_times_are_compared_as_a_ratio_in_any_unit():
+    cases = {"Base": {"link.waits": "30 ms"}, "Ours": {"link.waits": "3 ms"}}
+    settings = {"search.lowest": "link.deadline", "search.between": None, "search.step": None}
+
+    for values in (["1 ms", "4 ms", "20 ms", "40 ms"], ["0.001 s", "4 ms", "0.02 s", "40000 us"]):
+        found = gates(cases, settings | {"search.values": values})
+
+        ours = found.table().iloc[1]
+        assert (ours["gap"], ours["gap_unit"]) == (pytest.approx(0.1), "ratio") and ours["gap_low"] > 0
+
+
+def test_a_peak_limit_and_an_average_one_are_ranked_by_peak_power_and_energy():
+    found = gates({"Peak": {"link.crest": 0.25}, "Average": {"link.needs": -43}})
+
+    table = found.table()
+
+    assert list(table["limit"]) == ["peak", "average"] and table[["rank", "gap"]].isna().all(axis=None)
+    assert (list(table["peak_rank"]), list(table["energy_rank"])) == ([1, 2], [2, 1])
+    assert table["peak_gap"][1] == pytest.approx(-3 + 10 * math.log10(4))
+    assert {"Peak rank", "Energy rank"} <= set(found.table(as_text=True))
+    # Each row of each panel has its bar.
+    assert [len(ax.collections) for ax in found.plot().axes] == [2, 2, 2]
+
+
+def test_a_search_gives_no_gap_across_numbers_of_rounds():
+    found = gates({"Base": {}, "Longer": {"rounds": 8}})
+
+    assert found.table()[["rank", "gap", "energy_gap", "energy_rank"]].isna().all(axis=None)
+    assert "differ in the number of rounds" in found.verdict()
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "is_bound"),
+    [
+        ("link.channel.ports", [1, 2], False),
+        ("link.channel.ports", [2, 4], True),
+        ("link.crest", [1, 2], True),
+    ],
+)
+def test_a_first_value_is_a_bound_unless_the_setting_allows_no_less(key, values, is_bound):
+    settings = {"search.lowest": key, "search.values": values, "search.between": None, "search.step": None}
+
+    found = gates({"Base": {}}, settings)
+
+    assert ("at most" in found.verdict()) == is_bound
 
 
 def test_a_failed_run_is_never_taken_for_a_miss():
@@ -188,7 +276,7 @@ def test_a_coarse_list_gives_no_sure_gap_and_its_first_value_is_a_bound():
 
     _, ours, easy = found.table().to_dict("records")
     assert ours["gap"] == -25 and ours["gap_low"] < -22 < ours["gap_high"]
-    assert math.isnan(easy["gap"]) and "Easy needs a power limit of at most -70.0" in found.verdict()
+    assert math.isnan(easy["gap"]) and "is at most -70.0 dBm" in found.verdict()
     assert list(found.table()["rank"]) == [3, 2, 1] and found.table()["energy_rank"].isna().all()
 
 

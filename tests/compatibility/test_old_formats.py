@@ -104,6 +104,17 @@ def test_the_runs_of_format_1_have_their_networks_order():
     assert orders == {("1.weight",), ("1.weight", "1.bias"), ("0.weight", "0.bias", "2.weight", "2.bias")}
 
 
+def test_an_old_run_that_diverged_tells_its_classes_by_its_last_layer():
+    run = next(run for run in airfed.load_results("0.1.0").runs if "test_accuracy" in run.final)
+    manifest = run.folder / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"status": "diverged"}))
+
+    diverged = [one for one in airfed.load_results("0.1.0").runs if one.folder == run.folder]
+
+    table = airfed.Results(diverged, Path()).table()
+    assert table["accuracy_with_diverged_as_chance"][0] == 1 / run.dataset().classes
+
+
 def test_a_doubled_line_is_noticed_without_a_checksum():
     metrics = Path("0.1.0/runs", fixture("0.1.0", "folders.json")["memory"][0], "metrics.jsonl")
     lines = metrics.read_bytes().splitlines(keepends=True)

@@ -41,7 +41,7 @@ def test_a_final_value_lies_at_its_setting_with_its_interval(results):
     assert list(lines_of(four)["Zed"].get_xdata()) == [-30, -20, 0]
     assert lines_of(four)["Zed"].get_ydata() == pytest.approx(100 * by_power.mean())
     band = four.collections[0].get_paths()[0].vertices
-    high = by_power.mean()[-30] + stats.t.ppf(0.975, 2) * by_power.sem()[-30]
+    high = by_power.mean()[-30] + stats.t.ppf(0.975, 2) * math.hypot(by_power.sem()[-30], 1 / 120 / 12**0.5)
     assert band[band[:, 0] == -30, 1].max() == pytest.approx(100 * high)
     assert one.get_shared_y_axes().joined(one, four) and one.get_shared_x_axes().joined(one, four)
     assert legends_of(figure) == [list(CASES)]
@@ -116,7 +116,7 @@ def test_a_diverged_seed_pulls_an_accuracy_down_and_leaves_a_gap_in_a_loss():
     accuracy = invented({"A": [0.9, "diverged"]}, point=point).plot(x="link.max_power")
     loss = invented({"A": [0.9, "diverged"]}, "test_loss", point).plot(x="link.max_power")
 
-    assert list(lines_of(accuracy.axes[0])["A"].get_ydata()) == [45]
+    assert list(lines_of(accuracy.axes[0])["A"].get_ydata()) == [50]
     assert math.isnan(lines_of(loss.axes[0])["A"].get_ydata()[0])
     assert legends_of(loss) == [["A (✖ 1 of 2 diverged)"]]
 
@@ -187,10 +187,10 @@ def test_a_bad_choice_is_refused(results, arguments, cause):
 
 @pytest.mark.parametrize("x", ["round", "case"])
 @pytest.mark.parametrize(
-    ("metric", "lowest", "highest"), [("arrivals", 0, 1.768), ("outage", 0, 1), ("snr_db", -1.101, 1.768)]
+    ("metric", "lowest", "highest"), [("arrivals", 0, 2.231), ("outage", 0, 1), ("snr_db", -1.564, 2.231)]
 )
 def test_an_interval_is_cut_off_at_the_possible_values(x, metric, lowest, highest):
-    # The mean is 1/3, and so is its standard error. With t = 4.303, the interval is 1/3 ± 1.434.
+    # The mean is 1/3, and its variance 1/9 plus 1/12 for the grid. With t = 4.303, that gives 1/3 ± 1.897.
     [ax] = invented({"A": [0.0, 0.0, 1.0]}, metric).plot(metric, x).axes
 
     heights = ax.collections[0].get_paths()[0].vertices[:, 1]

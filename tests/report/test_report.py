@@ -61,7 +61,7 @@ def test_seeds_are_pooled_into_a_student_interval(tiny):
 
     [row] = results.table().to_dict("records")
 
-    low, high = stats.t.interval(0.95, 2, finals.mean(), stats.sem(finals))
+    low, high = stats.t.interval(0.95, 2, finals.mean(), np.hypot(stats.sem(finals), 0.001 / 12**0.5))
     assert (row["test_accuracy"], row["margin"]) == pytest.approx(((low + high) / 2, (high - low) / 2))
     band = results.plot().axes[0].collections[0].get_paths()[0].vertices
     assert np.isclose(band[band[:, 0] == 4, 1].max(), 100 * high)

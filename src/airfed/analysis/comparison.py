@@ -1,19 +1,31 @@
 """How each case ended beside a baseline, at each swept point."""
 
 import collections
+import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
-from airfed.analysis import finals
-from airfed.analysis.intervals import mean_and_margin
+from airfed.analysis.conditions import UNLIKE_LIMITS, differences
+from airfed.analysis.finals import (
+    final_mean,
+    final_value,
+    finals_by_seed,
+    mean_of_finished,
+    rule_for_diverged,
+)
+from airfed.analysis.intervals import Domain, Estimate, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined
-from airfed.analysis.outcomes import mean_cost
-from airfed.analysis.paired import Paired, paired_test, ranks, with_holm
+from airfed.analysis.metrics import direction, domain_of
+from airfed.analysis.outcomes import peak_over_limit
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
+
+_SPENDING = ("peak_power_w", "energy_j", "total_energy_j")
+"""These mean the same under any kind of power limit."""
 
 
 @dataclass(frozen=True)
@@ -21,27 +33,20 @@ class Standing:
     """One case at one point. Diverged seeds count in all its numbers, by the rule in `finals`."""
 
     series: Series
-    seeds: int
-    mean: float
-    margin: float
+    final: Estimate
     rank: int | None
-    """Among the cases at its point."""
+    """Among the cases at its point that can be compared with the baseline."""
     baseline: Series | None
     """At its point."""
-    paired: Paired
+    gap: Estimate
+    """The difference or the ratio to the baseline."""
+    difference: float
+    unlike: str
+    """Why it cannot be compared with the baseline, if so."""
 
     @property
     def is_baseline(self) -> bool:
         return self.series is self.baseline
-
-    @property
-    def energy_j(self) -> float:
-        """Of all devices and rounds. Like the peak, it is a mean over the seeds that did not diverge."""
-        return mean_cost(self.series, "total_energy_j")
-
-    @property
-    def peak_power_w(self) -> float:
-        return mean_cost(self.series, "peak_power_w")
 
     @property
     def point_label(self) -> str:
@@ -58,7 +63,8 @@ class Comparison:
     """In the order of the series."""
 
     @property
-    def rivals(self) -> list[Standing]:
+    def others(self) -> list[Standing]:
+        """All but the baseline."""
         return [one for one in self.standings if not one.is_baseline]
 
     def by_point(self) -> dict[str, list[Standing]]:
@@ -68,47 +74,61 @@ class Comparison:
         return points
 
     def frame(self) -> pd.DataFrame:
-        rows = [
-            {"case": one.series.case, "point": one.series.point}
-            | asdict(one.paired)
-            | {"diverged": one.series.diverged}
-            | {"baseline_diverged": one.baseline.diverged if one.baseline else 0}
-            | {"energy_j": one.energy_j, "peak_power_w": one.peak_power_w}
-            | {
-                "baseline_energy_j": mean_cost(one.baseline, "total_energy_j"),
-                "baseline_peak_power_w": mean_cost(one.baseline, "peak_power_w"),
-            }
-            for one in self.standings
-        ]
-        is_rival = [not one.is_baseline for one in self.standings]
-        return pd.DataFrame(rows)[is_rival].reset_index(drop=True)
+        is_other = [not one.is_baseline for one in self.standings]
+        return pd.DataFrame(map(self._row, self.standings))[is_other].reset_index(drop=True)
+
+    def _row(self, standing: Standing) -> dict[str, Any]:
+        series, gap = standing.series, standing.gap
+        ratio, difference = (gap, Estimate()) if gap.is_ratio else (Estimate(), gap)
+        row = {"case": series.case, "point": series.point, "seeds": gap.seeds}
+        row |= {"difference": standing.difference, "low": difference.low, "high": difference.high}
+        row |= {"ratio": ratio.mean, "ratio_low": ratio.low, "ratio_high": ratio.high}
+        row |= {"p": gap.p, "p_adjusted": gap.p_adjusted, "not_compared": standing.unlike or None}
+        for prefix, one in (("", series), ("baseline_", standing.baseline)):
+            row[f"{prefix}diverged"] = one.diverged if one else 0
+            row[f"{prefix}energy_j"] = mean_of_finished(one, "total_energy_j").mean if one else math.nan
+            row[f"{prefix}peak_power_w"] = mean_of_finished(one, "peak_power_w").mean if one else math.nan
+        return row
 
     def caveats(self) -> list[str]:
         """Return what a reader must know to trust the numbers."""
         everyone = [one.series for one in self.standings]
         caveats = []
-        if diverged := [one.label for one in everyone if one.diverged]:
-            caveats.append(f"Seeds diverged in: {_some(diverged)}. {finals.rule_for_diverged(self.metric)}")
-        if lacking := [one.label for one in everyone if len(one.pooled) + one.diverged < len(one.runs)]:
+        for reason in dict.fromkeys(one.unlike for one in self.standings if one.unlike):
+            unlike = [one.series for one in self.standings if one.unlike == reason]
+            caveats.append(
+                f"Not compared with {self.baseline}, since they differ in {reason}: {_some(unlike)}."
+            )
+            if reason == UNLIKE_LIMITS:
+                caveats[-1] += " `airfed search` ranks them by peak power and by energy, at equal accuracy."
+        if diverged := [one for one in everyone if one.diverged]:
+            rules = dict.fromkeys(rule_for_diverged(one, self.metric) for one in diverged)
+            caveats.append(f"Seeds diverged in: {_some(diverged)}. {' '.join(rules)}")
+        if undefined := [one for one in everyone if self._is_undefined(one)]:
+            caveats.append(
+                f"Seeds end without a finite {self.metric}, as when nothing is sent, in: {_some(undefined)}. "
+                "Such a case has no mean, and is not compared."
+            )
+        if lacking := [one for one in everyone if len(one.pooled) + one.diverged < len(one.runs)]:
             caveats.append(f"Seeds failed or are unfinished in: {_some(lacking)}.")
         seeds = {run.settings["seed"] for one in everyone for run in one.runs}
-        if fewer := [one.label for one in everyone if len(one.runs) < len(seeds)]:
+        if fewer := [one for one in everyone if len(one.runs) < len(seeds)]:
             caveats.append(f"Not all of the {len(seeds)} seeds are there in: {_some(fewer)}.")
         if lacking or fewer:
             caveats[-1] += " Pairs and ranks rest on the shared seeds, and each mean on its own."
-        if older := [one.label for one in everyone if one.runs[0].older]:
-            caveats.append(f"A correction of airfed has outdated: {_some(older)}. Run these again.")
-        if self.rivals and all(len(one.runs) < 2 for one in everyone):
+        if older := [one for one in everyone if one.runs[0].older]:
+            caveats.append(
+                f"Stored by an older release, whose numbers may differ from today's: {_some(older)}."
+            )
+        if self.others and all(len(one.runs) < 2 for one in everyone):
             caveats.append(
                 "One seed gives no interval and no test. Add seed = [0, 1, 2, 3, 4] under [sweep]."
             )
-        if rigid := [
-            one.series.label for one in self.rivals if one.paired.p < 1e-12 and one.paired.seeds < 4
-        ]:
-            caveats.append(
-                f"The few seeds happen to differ equally, so the test is too sure of: {_some(rigid)}."
-            )
         return caveats
+
+    def _is_undefined(self, series: Series) -> bool:
+        recording = (run for run in series.pooled if self.metric in series.frames[run.settings["seed"]])
+        return any(math.isnan(final_value(series, run, self.metric)) for run in recording)
 
 
 def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comparison:
@@ -123,35 +143,53 @@ def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comp
         points[repr(one.point)].append(one)
     found = {id(one.series): one for group in points.values() for one in _at_point(group, baseline, metric)}
     standings = [found[id(one)] for one in series]
-    adjusted = with_holm([one.paired for one in standings])
-    standings = [replace(one, paired=paired) for one, paired in zip(standings, adjusted, strict=True)]
-    return Comparison(metric, baseline, standings)
+    gaps = with_holm([one.gap for one in standings])
+    return Comparison(
+        metric, baseline, [replace(one, gap=gap) for one, gap in zip(standings, gaps, strict=True)]
+    )
 
 
-def _at_point(series: Sequence[Series], baseline: str, metric: str) -> list[Standing]:
-    if_diverged = finals.value_if_diverged(metric, series)
-    by_seed = [_counted(one, metric, if_diverged) for one in series]
-    means = [mean_and_margin(values.values()) for values in by_seed]
-    sign = -finals.direction(metric) or math.nan
-    # A case that lacks the hard seeds must not gain a rank by it.
-    common = [seed for seed in max(by_seed, key=len) if all(seed in values for values in by_seed if values)]
-    places = ranks([sign * mean_and_margin(map(values.get, common))[0] for values in by_seed])
-    reference = next((one for one in series if one.case == baseline), None)
-    reference_by_seed = _counted(reference, metric, if_diverged) if reference else {}
+def _at_point(series: Sequence[Series], baseline_name: str, metric: str) -> list[Standing]:
+    baseline = next((one for one in series if one.case == baseline_name), None)
+    reasons = [_unlike(one, baseline or series[0], metric) for one in series]
+    alike = [one for one, unlike in zip(series, reasons, strict=True) if not unlike]
+    places = iter(_ranks(alike, metric))
     standings = []
-    for one, values, (mean, margin), rank in zip(series, by_seed, means, places, strict=True):
-        paired = Paired() if one is reference else paired_test(values, reference_by_seed)
-        standings.append(Standing(one, len(values), mean, margin, rank, reference, paired))
+    for one, unlike in zip(series, reasons, strict=True):
+        own = other = {}
+        if baseline and one is not baseline and not unlike:
+            # A third case's outliers must not reach this test through the value of a diverged seed.
+            pair = one, baseline
+            own, other = (finals_by_seed(member, metric, pair) for member in pair)
+        gap, difference = paired(own, other, domain_of(metric)), paired(own, other, Domain()).mean
+        final = final_mean(one, metric, [one] if unlike else alike)
+        rank = None if unlike else next(places)
+        standings.append(Standing(one, final, rank, baseline, gap, difference, unlike))
     return standings
 
 
-def _counted(series: Series, metric: str, if_diverged: float) -> dict[int, float]:
-    # The seeds that survived would flatter their case.
-    if series.diverged and math.isnan(if_diverged):
-        return {}
-    return finals.finals_by_seed(series, metric, if_diverged)
+def _unlike(one: Series, other: Series, metric: str) -> str:
+    """Return what keeps two series from being compared, if anything does."""
+    reason = differences(one.conditions(metric), other.conditions(metric))
+    if reason or metric in _SPENDING or not math.isclose(one.power_limit, other.power_limit):
+        return reason
+    # One number for both would pass for equal power.
+    return UNLIKE_LIMITS if (peak_over_limit(one) > 0) != (peak_over_limit(other) > 0) else ""
 
 
-def _some(labels: Sequence[str], shown: int = 6) -> str:
-    rest = [f"{len(labels) - shown} more"] if len(labels) > shown else []
-    return "; ".join([*labels[:shown], *rest])
+def _ranks(series: Sequence[Series], metric: str) -> list[int | None]:
+    """Ranks rest on the seeds that all have, so that no case gains by lacking the hard ones."""
+    pairs = list(itertools.combinations(series, 2))
+    if not (pairs and direction(metric)) or any(_unlike(*pair, metric) for pair in pairs):
+        return [None] * len(series)
+    by_seed = [finals_by_seed(one, metric, series) for one in series]
+    common = [seed for seed in max(by_seed, key=len) if all(seed in finals for finals in by_seed if finals)]
+    means = [
+        mean_of((finals[seed] for seed in common if finals), domain_of(metric)).mean for finals in by_seed
+    ]
+    return ranks([-direction(metric) * mean for mean in means])
+
+
+def _some(series: Sequence[Series], shown: int = 6) -> str:
+    rest = [f"{len(series) - shown} more"] if len(series) > shown else []
+    return "; ".join([*(one.label for one in series[:shown]), *rest])

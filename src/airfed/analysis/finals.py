@@ -5,25 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from airfed.analysis.series import CUMULATIVE, Series
+from airfed.analysis.intervals import Estimate, Reading, mean_of
+from airfed.analysis.metrics import SHARES, direction, domain_of
+from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.store.run import EVALUATION, Run
 
-SHARES = ("test_accuracy", "test_error")
-"""Shown in percent."""
-LOSSES = ("train_loss", "test_loss", "loss", "loss_gap")
-TOTALS = tuple(f"total_{name}" for name in CUMULATIVE)
-
-_LOWER_IS_BETTER = ("test_error", *LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w")
 _TIMES_THE_WORST = 2
 """A diverged seed must count as worse than any that finished. The factor is our choice."""
-
-
-def direction(metric: str) -> int:
-    """Return 1 if more is better, -1 if less is, and 0 if that is not known."""
-    if metric == "test_accuracy":
-        return 1
-    return -1 if metric in _LOWER_IS_BETTER else 0
 
 
 def metrics_of(series: Sequence[Series]) -> set[str]:
@@ -52,30 +41,46 @@ def final_value(series: Series, run: Run, metric: str) -> float:
     return float(values.max() if metric == "peak_power_w" else values[-1])
 
 
-def finals_by_seed(series: Series, metric: str, if_diverged: float) -> dict[int, float]:
-    """Return each seed that has a result. One that failed or is unfinished has none."""
+def finals_by_seed(series: Series, metric: str, beside: Sequence[Series] = ()) -> dict[int, Reading]:
+    """Return each seed that finished or diverged, in a comparison with the series `beside` it.
+
+    If one of them has no value, none is returned, since the others would flatter their case.
+    """
     finals = {run.settings["seed"]: final_value(series, run, metric) for run in series.pooled}
-    finals |= {run.settings["seed"]: if_diverged for run in series.runs if run.status == "diverged"}
-    return {seed: finals[seed] for seed in sorted(finals) if not math.isnan(finals[seed])}
+    if diverged := [run.settings["seed"] for run in series.runs if run.status == "diverged"]:
+        finals |= dict.fromkeys(diverged, _value_if_diverged(series, metric, beside))
+    if any(map(math.isnan, finals.values())):
+        return {}
+    step = series.step(metric)
+    return {seed: Reading.on_grid(finals[seed], step) for seed in sorted(finals)}
 
 
-def value_if_diverged(metric: str, rivals: Sequence[Series]) -> float:
-    """Return what a diverged seed counts as among `rivals`, or NaN if no value would be fair."""
+def final_mean(series: Series, metric: str, beside: Sequence[Series] = ()) -> Estimate:
+    return mean_of(finals_by_seed(series, metric, beside).values(), domain_of(metric))
+
+
+def mean_of_finished(series: Series, metric: str) -> Estimate:
+    step = series.step(metric)
+    finals = (Reading.on_grid(final_value(series, run, metric), step) for run in series.pooled)
+    return mean_of(finals, domain_of(metric))
+
+
+def _value_if_diverged(series: Series, metric: str, beside: Sequence[Series]) -> float:
     if metric in SHARES:
-        return float(metric == "test_error")
+        return series.chance if metric == "test_accuracy" else 1 - series.chance
     if direction(metric) == 0:
         return math.nan
-    recorded = np.concatenate([[], *(one.values(run, metric) for one in rivals for run in one.pooled)])
+    recorded = np.concatenate([[], *(one.values(run, metric) for one in beside for run in one.pooled)])
     finite = recorded[np.isfinite(recorded)]
     return _TIMES_THE_WORST * float(finite.max()) if len(finite) else math.nan
 
 
-def rule_for_diverged(metric: str) -> str:
-    if metric in SHARES:
-        return "A diverged seed counts as an accuracy of 0."
-    if direction(metric) == 0:
+def rule_for_diverged(series: Series, metric: str) -> str:
+    if metric in SHARES and not math.isnan(series.chance):
+        return f"A diverged seed counts as chance accuracy, {100 * series.chance:.3g}%."
+    if metric in SHARES or direction(metric) == 0:
         return f"A case with a diverged seed is not compared, since no value of {metric} stands for that."
     return (
-        "A diverged seed counts as twice the worst value that a finished run at that point had in any round, "
-        "so the size of such a difference says little."
+        "A diverged seed counts as twice the worst value that the compared runs had in any round, so the "
+        "size of such a ratio says little."
     )

@@ -1,39 +1,51 @@
-"""What a search found: each case's least value over the seeds, what it spent there, and its gaps."""
+"""What a search found: each case's minimum over the seeds, what it spent there, and its gaps."""
 
 import collections
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.intervals import mean_and_margin
+from airfed.analysis.conditions import UNLIKE_LIMITS, Conditions, conditions_of, differences, exceeds
+from airfed.analysis.intervals import POSITIVE, Domain, Estimate, Reading, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined, point_traits
-from airfed.analysis.paired import Paired, paired_test, ranks, with_holm
-from airfed.core.scales import quantities
-from airfed.core.units import to_decibels
+from airfed.core.scales import Scale, quantities
+from airfed.experiments.dotted import look_up
+from airfed.experiments.search import grid_scale
 from airfed.store.searches import Attempt, Contender, SearchRecord, Walk
 
-# Our choices, well past how much runs differ by chance.
-_CLEARLY_LESS_ACCURATE = 0.1
-_CLEARLY_MORE_LOSS = 2
-_CLEARLY_MORE_POWER = 1.1
+POWER_LIMIT = "link.max_power"
+MEASURES = ("minimum", "energy", "peak")
 
 
-@dataclass(frozen=True)
+@dataclass
+class Measure:
+    """One quantity of a case at its minimum. It has no readings unless every seed met the target."""
+
+    readings: dict[int, Reading]
+    domain: Domain
+    rank: int | None = None
+    gap: Estimate = field(default_factory=Estimate)
+    """To the baseline. For the energy and the peak power, it is in dB."""
+
+    @functools.cached_property
+    def estimate(self) -> Estimate:
+        return mean_of(self.readings.values(), self.domain)
+
+
+@dataclass
 class Need:
-    """One case at one point. It has no means unless every seed met the target."""
+    """One case at one point."""
 
     record: SearchRecord
+    scale: Scale
     contender: Contender
     point_label: str
-    rank: int | None = None
-    energy_rank: int | None = None
-    gap: Paired = field(default_factory=Paired)
-    """To the baseline, in the unit of the grid."""
-    energy_gap: Paired = field(default_factory=Paired)
-    """In dB."""
+    unlike: str = ""
+    """Why its minimum cannot be compared with the baseline's, if so."""
 
     @property
     def name(self) -> str:
@@ -49,7 +61,7 @@ class Need:
 
     @property
     def reached(self) -> dict[int, Attempt]:
-        """The run at the least value, for each seed that has one."""
+        """The run at the minimum, for each seed that has one."""
         return {walk.seed: walk.least for walk in self.contender.walks if walk.least}
 
     @property
@@ -58,52 +70,53 @@ class Need:
         return len(self.reached) == len(self.contender.walks)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the setting is a count. A learning rate is none, even if it is typed as 1."""
+        return isinstance(look_up(self.contender.settings, self.record.key), int)
+
+    @property
+    def gap_unit(self) -> str:
+        return "ratio" if self._domain.is_logarithmic else "dB" if self.scale.in_decibels else self.scale.unit
+
+    @property
     def at_bottom(self) -> list[int]:
         return [seed for seed, attempt in self.reached.items() if attempt.step == self.contender.bottom]
 
     @property
     def is_bound(self) -> bool:
-        """Whether less than the first value might do. There is no less than one port, device or round."""
-        first = self.record.values[self.contender.bottom]
-        is_floor = isinstance(first, int) and first <= 1 and self.contender.has_setting
-        return bool(self.at_bottom) and not is_floor
+        """Whether less than the first value might do."""
+        return bool(self.at_bottom) and self.contender.has_setting and not self._starts_at_lowest
+
+    @functools.cached_property
+    def limit_kind(self) -> str:
+        """Whether a searched power limit held as a "peak" limit, or only as an "average" one."""
+        limits = quantities([self.record.values[attempt.step] for attempt in self.reached.values()])
+        if not (self.record.key == POWER_LIMIT and self.contender.has_setting and limits):
+            return ""
+        peaks = (attempt.peak_power_w or 0 for attempt in self.reached.values())
+        return "average" if any(map(exceeds, peaks, limits)) else "peak"
 
     @property
-    def rounding(self) -> float:
-        """The deviation of a value that may lie anywhere in the step below it. More seeds do not lower it."""
-        numbers = self.record.numbers
-        steps = [attempt.step for attempt in self._counted.values()]
-        widths = [numbers[step] - numbers[step - 1] if step else 1 for step in steps]
-        return max(widths, default=0) / math.sqrt(12)
+    def conditions(self) -> Conditions:
+        # The searched setting has no one value.
+        settings = self.contender.settings | {self.record.key: None}
+        return conditions_of(settings, self.contender.data, self.record.metric)
 
-    @property
-    def exceeds_limit(self) -> bool:
-        """Whether the least power limit was kept only on average."""
-        limits = quantities([self.record.values[attempt.step] for attempt in self._counted.values()])
-        if self.record.key != "link.max_power" or not limits:
-            return False
-        return self.peak_power > _CLEARLY_MORE_POWER * max(limits)
+    @functools.cached_property
+    def minimum(self) -> Measure:
+        reached = self.reached if self.is_complete and self.contender.has_setting else {}
+        return Measure({seed: self._cell(attempt.step) for seed, attempt in reached.items()}, self._domain)
 
-    @property
-    def least(self) -> dict[int, float]:
-        return {seed: self.record.numbers[attempt.step] for seed, attempt in self._counted.items()}
+    @functools.cached_property
+    def energy(self) -> Measure:
+        return self._cost("energy_j")
 
-    @property
-    def energies(self) -> dict[int, float]:
-        energies = {seed: attempt.energy_j for seed, attempt in self._counted.items()}
-        return {seed: energy for seed, energy in energies.items() if energy is not None}
+    @functools.cached_property
+    def peak(self) -> Measure:
+        return self._cost("peak_power_w")
 
-    @property
-    def mean(self) -> tuple[float, float]:
-        return mean_and_margin(self.least.values())
-
-    @property
-    def energy(self) -> tuple[float, float]:
-        return mean_and_margin(self.energies.values())
-
-    @property
-    def peak_power(self) -> float:
-        return mean_and_margin(attempt.peak_power_w for attempt in self._counted.values())[0]
+    def measure(self, name: str) -> Measure:
+        return getattr(self, name)
 
     @property
     def contradicted(self) -> dict[int, int]:
@@ -121,21 +134,61 @@ class Need:
         return [walk.error for walk in walks if walk.error]
 
     @property
-    def _counted(self) -> dict[int, Attempt]:
-        return self.reached if self.is_complete else {}
+    def _starts_at_lowest(self) -> bool:
+        if self.contender.starts_at_lowest is None:
+            return self.is_whole and self.scale.numbers[self.contender.bottom] == 1
+        return self.contender.starts_at_lowest
+
+    @property
+    def _domain(self) -> Domain:
+        first = self.scale.numbers[0]
+        if self._starts_at_lowest:
+            return Domain(self.scale.numbers[self.contender.bottom])
+        if self.scale.in_decibels or first < 0:
+            return Domain()
+        return Domain(0, is_logarithmic=bool(self.scale.unit) and first > 0)
+
+    def _cell(self, step: int) -> Reading:
+        """The true minimum lies between the value that missed the target and the one that met it."""
+        value = self.scale.numbers[step]
+        if step == self.contender.bottom:
+            return Reading.on_grid(value, 1 if self.is_whole and not self.is_bound else 0)
+        # A count from a + 1 to b is what the numbers from a + 1/2 to b + 1/2 round to.
+        shift = 0.5 if self.is_whole else 0
+        return Reading(value, self.scale.numbers[step - 1] + shift, value + shift)
+
+    def _cost(self, name: str) -> Measure:
+        readings = {}
+        for walk in self.contender.walks:
+            cost = getattr(walk.least, name, None)
+            if cost is None:
+                return Measure({}, POSITIVE)
+            readings[walk.seed] = Reading(cost, *sorted([cost, self._cost_a_step_below(walk, name)]))
+        return Measure(readings, POSITIVE)
+
+    def _cost_a_step_below(self, walk: Walk, name: str) -> float:
+        step = self.reached[walk.seed].step
+        cost = getattr(walk.least, name)
+        if step == self.contender.bottom:
+            return cost
+        if self.record.key == POWER_LIMIT and (limits := quantities(self.record.values[step - 1 : step + 1])):
+            # The run below has often blown up, so its cost says little. At most, a cost follows the limit.
+            return cost * limits[0] / limits[1]
+        below = (one for one in walk.attempts if one.step == step - 1 and one.status == "completed")
+        return getattr(next(below, None), name, None) or cost
 
 
 def needs_of(record: SearchRecord) -> list[Need]:
     labels = map(joined, point_traits([contender.point for contender in record.contenders]))
-    needs = [Need(record, *pair) for pair in zip(record.contenders, labels, strict=True)]
-    judged = {id(one.contender): one for group in by_point(needs).values() for one in _judged(group)}
-    needs = [judged[id(contender)] for contender in record.contenders]
-    gaps = with_holm([need.gap for need in needs])
-    energy_gaps = with_holm([need.energy_gap for need in needs])
-    return [
-        replace(need, gap=gap, energy_gap=energy_gap)
-        for need, gap, energy_gap in zip(needs, gaps, energy_gaps, strict=True)
-    ]
+    scale = grid_scale(record.values)
+    needs = [Need(record, scale, *pair) for pair in zip(record.contenders, labels, strict=True)]
+    for group in by_point(needs).values():
+        _judge(group)
+    for name in MEASURES:
+        measures = [need.measure(name) for need in needs]
+        for measure, gap in zip(measures, with_holm([one.gap for one in measures]), strict=True):
+            measure.gap = gap
+    return needs
 
 
 def by_point(needs: Sequence[Need]) -> dict[str, list[Need]]:
@@ -145,31 +198,40 @@ def by_point(needs: Sequence[Need]) -> dict[str, list[Need]]:
     return points
 
 
-def _judged(needs: list[Need]) -> list[Need]:
-    """Rank the cases of one point, and pair each with the baseline."""
-    places = _ranks_by_value(needs)
-    # At a bound, the energy is that of the range's end, and not what the case needs.
-    is_known = not any(need.is_bound and need.energies for need in needs)
-    energy_places = ranks([need.energy[0] if is_known else math.nan for need in needs])
+def has_unlike_limits(needs: Sequence[Need]) -> bool:
+    return {"peak", "average"} <= {need.limit_kind for need in needs}
+
+
+def _judge(needs: list[Need]) -> None:
+    """Pair each case of one point with the baseline, and rank those that can be compared with it."""
     baseline = next(need for need in needs if need.is_baseline)
-    judged = []
-    for need, rank, energy_rank in zip(needs, places, energy_places, strict=True):
-        need = replace(need, rank=rank, energy_rank=energy_rank)
-        # Where a value is only a bound, the gap would be one too, and must not pass for an estimate.
-        if not (need.is_baseline or need.is_bound or baseline.is_bound):
-            rounding = math.hypot(need.rounding, baseline.rounding)
-            gap = paired_test(need.least, baseline.least, rounding)
-            # Energy mostly follows the power, and then has its rounding too.
-            energies = _in_decibels(need.energies), _in_decibels(baseline.energies)
-            energy_gap = paired_test(*energies, rounding if gap_unit(need.record) == "dB" else 0)
-            need = replace(need, gap=gap, energy_gap=energy_gap)
-        judged.append(need)
-    return judged
+    for need in needs:
+        need.unlike = differences(need.conditions, baseline.conditions)
+    alike = [need for need in needs if not need.unlike]
+    for need in alike:
+        if has_unlike_limits([need, baseline]):
+            need.unlike = UNLIKE_LIMITS
+        # Where a value is only a bound, a gap would be one too, and must not pass for an estimate.
+        if not (need is baseline or need.is_bound or baseline.is_bound):
+            for name in ("energy", "peak") if need.unlike else MEASURES:
+                own = need.measure(name)
+                gap = paired(own.readings, baseline.measure(name).readings, own.domain)
+                own.gap = gap if name == "minimum" else gap.in_decibels()
+    if len(alike) == 1 < len(needs):
+        return
+    if not has_unlike_limits(alike):
+        for need, rank in zip(alike, _ranks_by_minimum(alike), strict=True):
+            need.minimum.rank = rank
+    # At a bound, a cost is that of the range's end, and not what the case needs.
+    if not any(need.is_bound and need.is_complete for need in alike):
+        for costs in ([need.energy for need in alike], [need.peak for need in alike]):
+            for cost, rank in zip(costs, ranks([one.estimate.mean for one in costs]), strict=True):
+                cost.rank = rank
 
 
-def _ranks_by_value(needs: list[Need]) -> list[int | None]:
+def _ranks_by_minimum(needs: list[Need]) -> list[int | None]:
     """Bounds share the first rank if they lie below all others. If not, no order is known."""
-    means = [need.mean[0] if need.contender.has_setting else math.nan for need in needs]
+    means = [need.minimum.estimate.mean for need in needs]
     bounds = [mean for mean, need in zip(means, needs, strict=True) if need.is_bound]
     found = [mean for mean, need in zip(means, needs, strict=True) if not need.is_bound]
     if any(bound >= mean for bound in bounds for mean in found):
@@ -179,29 +241,6 @@ def _ranks_by_value(needs: list[Need]) -> list[int | None]:
     )
 
 
-def _in_decibels(energies: dict[int, float]) -> dict[int, float]:
-    return {seed: to_decibels(energy) for seed, energy in energies.items()} if all(energies.values()) else {}
-
-
-def worsens(record: SearchRecord, walk: Walk) -> bool:
-    """Tell whether a walk that never met the target ended clearly worse at its top than further down."""
-    if walk.least or walk.error:
-        return False
-    *lower, top = sorted(walk.attempts, key=lambda attempt: attempt.step)
-    finals = [one.final for one in lower if one.final is not None and one.status != "diverged"]
-    if not finals:
-        return False
-    if top.final is None or top.status == "diverged":
-        return True
-    if record.metric == "test_accuracy":
-        return top.final < max(finals) - _CLEARLY_LESS_ACCURATE
-    return top.final > _CLEARLY_MORE_LOSS * min(finals)
-
-
-def gap_unit(record: SearchRecord) -> str:
-    return "dB" if record.unit.startswith("dB") else record.unit
-
-
 def as_frame(needs: list[Need]) -> pd.DataFrame:
     return pd.DataFrame([_row(need) for need in needs])
 
@@ -209,13 +248,13 @@ def as_frame(needs: list[Need]) -> pd.DataFrame:
 def attempts_frame(needs: Sequence[Need]) -> pd.DataFrame:
     rows = []
     for need in needs:
-        record, contender = need.record, need.contender
+        record, contender, numbers = need.record, need.contender, need.scale.numbers
         stages = [("tuning", trial.settings, trial.walks) for trial in contender.trials]
         for stage, settings, walks in [*stages, ("reported", contender.tuned, contender.walks)]:
             head = {"case": contender.case, **contender.point, "stage": stage, **settings}
             rows += [
                 head
-                | {"seed": walk.seed, record.key: record.values[one.step], "number": record.numbers[one.step]}
+                | {"seed": walk.seed, record.key: record.values[one.step], "number": numbers[one.step]}
                 | {record.metric: one.final}
                 | one.model_dump(include={"status", "met", "energy_j", "peak_power_w", "run"})
                 for walk in walks
@@ -225,37 +264,33 @@ def attempts_frame(needs: Sequence[Need]) -> pd.DataFrame:
 
 
 def _row(need: Need) -> dict[str, Any]:
-    record, contender = need.record, need.contender
-    mean, margin = need.mean
+    record, contender, minimum = need.record, need.contender, need.minimum.estimate
     by_seed = {
         str(walk.seed): record.values[walk.least.step] if walk.least else None for walk in contender.walks
     }
-    return {
+    row = {
         "case": contender.case,
         "point": contender.point,
         "tuned": contender.tuned,
         "by_seed": by_seed,
-        "mean": mean,
-        "low": mean - margin,
-        "high": mean + margin,
-        "unit": record.unit or None,
-        "energy_j": need.energy[0],
+        "mean": minimum.mean,
+        "low": math.nan if need.is_bound else minimum.low,
+        "high": math.nan if need.is_bound else minimum.high,
+        "unit": need.scale.unit or None,
+        "limit": need.limit_kind or None,
+        "energy_j": need.energy.estimate.mean,
         "runs": sum(len(walk.attempts) for walk in contender.walks),
         "tuning_runs": sum(len(walk.attempts) for trial in contender.trials for walk in trial.walks),
-        "peak_power_w": need.peak_power,
-        "rank": need.rank,
-        "energy_rank": need.energy_rank,
+        "peak_power_w": need.peak.estimate.mean,
         "baseline": record.baseline,
-        **_prefixed("gap", need.gap),
-        **_prefixed("energy_gap", need.energy_gap),
+        "not_compared": need.unlike or None,
+        "gap_unit": need.gap_unit or None,
+    }
+    for prefix, measure in (("", need.minimum), ("energy_", need.energy), ("peak_", need.peak)):
+        row |= {f"{prefix}rank": measure.rank, f"{prefix}gap": measure.gap.mean}
+        row |= {f"{prefix}gap_{key}": getattr(measure.gap, key) for key in ("low", "high", "p", "p_adjusted")}
+    return row | {
         "at_bottom": [str(seed) for seed in need.at_bottom],
         "contradicted": [str(seed) for seed in need.contradicted],
         "failed": [str(walk.seed) for walk in contender.walks if walk.error],
-    }
-
-
-def _prefixed(name: str, paired: Paired) -> dict[str, float]:
-    fields = asdict(paired)
-    return {name: paired.difference} | {
-        f"{name}_{key}": fields[key] for key in ("low", "high", "p", "p_adjusted")
     }

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.finals import final_value
-from airfed.analysis.intervals import mean_and_margin
+from airfed.analysis.conditions import exceeds
+from airfed.analysis.finals import final_mean, mean_of_finished
+from airfed.analysis.intervals import Domain, Estimate, Reading, mean_of
 from airfed.analysis.series import Series
+from airfed.core.units import to_decibels
 from airfed.store.run import Run
 
 COSTS = ("total_energy_j", "peak_power_w", "total_channel_uses", "total_time_s")
@@ -61,47 +63,67 @@ def outcomes(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
 
 
 def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
-    finals = [run.final.get(goal.metric) for run in series.pooled]
-    diverged = series.diverged
     row: dict[str, Any] = {
         "series": series.label,
         "seeds": len(series.runs),
         "pooled": len(series.pooled),
-        "diverged": diverged,
+        "diverged": series.diverged,
         "outcome": _statuses(series),
     }
-    row[goal.metric], row["margin"] = mean_and_margin(finals)
+    final = mean_of_finished(series, goal.metric)
+    row |= {goal.metric: final.mean, "margin": final.margin, "low": final.low, "high": final.high}
     if goal.is_accuracy:
-        row["accuracy_with_diverged_as_zero"], _ = mean_and_margin(finals + [0.0] * diverged)
+        row["accuracy_with_diverged_as_chance"] = final_mean(series, goal.metric).mean
     row |= _speed(series, goal)
     # The SNR tells why a series diverged, but must not mix with that of seeds which did not.
     lines = (line for run in series.pooled or series.runs for line in run.rows)
-    row["snr_db"] = _median([line.get("snr_db") for line in lines])
+    row["snr_db"] = _median([_snr(line) for line in lines])
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
     for cost in COSTS:
-        row[cost] = mean_cost(series, cost)
+        row[cost] = mean_of_finished(series, cost).mean
+    row["peak_over_limit_db"] = peak_over_limit(series)
     if series.runs[0].case:
         row |= {"case": series.case, **series.point}
     return row
 
 
-def mean_cost(series: Series | None, cost: str) -> float:
-    """A seed that diverged has stopped early, so it does not count."""
-    if series is None:
-        return math.nan
-    return mean_and_margin(final_value(series, run, cost) for run in series.pooled)[0]
+def peak_over_limit(series: Series) -> float:
+    """Return by how many dB the peak power exceeds `link.max_power`, or NaN if it does not."""
+    peak = mean_of_finished(series, "peak_power_w").mean
+    return to_decibels(peak / series.power_limit) if exceeds(peak, series.power_limit) else math.nan
+
+
+def rounds_to_target(series: Series, goal: Goal) -> Estimate:
+    """The mean of only those seeds that get there would flatter a series, so a single miss leaves none."""
+    readings = []
+    for run in series.pooled:
+        first = goal.first_round(run)
+        if first is None:
+            return Estimate()
+        # The target may have been met in any round since the evaluation before.
+        before = max((row["round"] for row in run.rows[: first - 1] if goal.metric in row), default=0)
+        readings.append(Reading(first, before + 0.5, first + 0.5))
+    return mean_of(readings, Domain(1, series.runs[0].settings["rounds"]))
 
 
 def _speed(series: Series, goal: Goal) -> dict[str, Any]:
-    first_rounds = [goal.first_round(run) for run in series.pooled]
-    speed: dict[str, Any] = {"target": goal.target, "reached_target": sum(map(bool, first_rounds))}
-    # The mean of only those seeds that get there would flatter a series. A single miss makes it NaN.
-    speed["rounds_to_target"], speed["rounds_margin"] = mean_and_margin(first_rounds)
+    rounds = rounds_to_target(series, goal)
+    speed: dict[str, Any] = {
+        "target": goal.target,
+        "reached_target": sum(goal.first_round(run) is not None for run in series.pooled),
+        "rounds_to_target": rounds.mean,
+        "rounds_margin": rounds.margin,
+    }
     if goal.metric == "loss_gap" and goal.target and len(series.pooled) > 1:
-        # The predictor speaks of the round at which the mean gap crosses, not of the mean of those rounds.
-        mean = series.mean_curve("round", goal.metric)
-        speed["mean_reaches_target"] = min(mean.x[mean.y <= goal.target], default=math.nan)
+        # The predictor speaks of the round at which the expected gap crosses, so this mean is arithmetic.
+        gaps = pd.DataFrame([series.values(run, goal.metric) for run in series.pooled]).mean(skipna=False)
+        speed["mean_reaches_target"] = min(gaps.index[gaps <= goal.target] + 1, default=math.nan)
     return speed
+
+
+def _snr(row: dict[str, Any]) -> float | None:
+    """A round in which nothing was sent stores no number."""
+    return -math.inf if "snr_db" in row and row.get("energy_j") == 0 else row.get("snr_db")
 
 
 def _median(values: list[float | None]) -> float:

@@ -1,4 +1,4 @@
-"""Carry a search out: tune each case, and then find its least value on each reported seed.
+"""Carry a search out: tune each case, and then find its minimum on each reported seed.
 
 All walks advance side by side, each asking for its next run when its last has ended. No step depends on
 what else is stored, so a search that is started again retraces its runs and goes on.
@@ -36,16 +36,16 @@ class _Walker:
     walk: Walk
 
     @property
-    def met(self) -> dict[int, bool]:
-        return {attempt.step: attempt.met for attempt in self.walk.attempts}
+    def tried(self) -> dict[int, Attempt]:
+        return {attempt.step: attempt for attempt in self.walk.attempts}
 
     @property
     def next_step(self) -> int | None:
-        return None if self.walk.error else self.stepper.next_step(self.met)
+        return None if self.walk.error else self.stepper.next_step(self.tried)
 
     @property
     def steps_left(self) -> int:
-        return 0 if self.walk.error else self.stepper.steps_left(self.met)
+        return 0 if self.walk.error else self.stepper.steps_left(self.tried)
 
 
 @dataclass
@@ -143,6 +143,8 @@ class _Conductor:
             case=entry.case.name if entry.case else None,
             point=as_data(entry.point),
             has_setting=entry.has_setting,
+            starts_at_lowest=entry.starts_at_lowest,
+            data=entry.ends[0].data,
             bottom=entry.steps[0],
             top=entry.steps[-1],
             trials=course.trials(),

@@ -1,5 +1,6 @@
 """What a search will try, checked in full before its first run."""
 
+import math
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from airfed.analysis.outcomes import Goal
 from airfed.analysis.stepping import Stepper
 from airfed.core.errors import AirfedWarning, InputError, suggest
+from airfed.core.scales import is_number
 from airfed.core.text import as_toml
 from airfed.engine.jobs import Job, prepare
 from airfed.engine.tasks import least_squares
 from airfed.experiments.axes import Axes, combinations
 from airfed.experiments.cases import Case
-from airfed.experiments.dotted import covers
+from airfed.experiments.dotted import covers, look_up
 from airfed.experiments.search import SearchGrid, SearchSettings
 from airfed.experiments.sweep import Point, Sweep
 
@@ -30,6 +32,8 @@ class Entry:
     steps: range
     """The places of the grid that it may try."""
     has_setting: bool
+    starts_at_lowest: bool
+    """Whether the setting can take no value below its first, as with one port."""
     ends: list[Job]
     """Each candidate at the ends of the grid."""
 
@@ -67,7 +71,7 @@ class SearchPlan:
     def stepper(self, entry: Entry, *, tuning: bool) -> Stepper:
         if not entry.has_setting:
             return Stepper(entry.steps[:1], bisects=False)
-        return Stepper(entry.steps, self.grid.is_bisected, checks_ends=not tuning)
+        return Stepper(entry.steps, self.grid.is_bisected, not tuning, self.goal.is_accuracy)
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"{self.sweep.source}: {reason}")
@@ -156,7 +160,22 @@ class SearchPlan:
             if candidates.setdefault(repr(applied), applied) is applied:
                 ends += [prepare(point) for point in points]
         has_setting = any(self.key not in job.point.unused for job in ends)
-        return Entry(case, swept, list(candidates.values()), steps, has_setting, ends)
+        is_lowest = self._starts_at_lowest(case, swept, next(iter(candidates.values())), ends[0].point)
+        return Entry(case, swept, list(candidates.values()), steps, has_setting, is_lowest, ends)
+
+    def _starts_at_lowest(
+        self, case: Case | None, swept: dict[str, Any], candidate: dict[str, Any], point: Point
+    ) -> bool:
+        """Tell whether the setting is a plain number, and any less than at this point is refused."""
+        first = look_up(point.experiment.model_dump(mode="json"), self.key)
+        if not is_number(first):
+            return False
+        less = first - 1 if isinstance(first, int) else math.nextafter(first, -math.inf)
+        try:
+            self.sweep.point(case, swept, candidate | {self.key: less})
+        except InputError:
+            return True
+        return False
 
     def _seeds(self) -> list[int]:
         first = self.entries[0]

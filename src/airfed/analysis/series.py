@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,23 +10,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.intervals import means_and_margins
+from airfed.analysis.conditions import Conditions, conditions_of
+from airfed.analysis.intervals import student
 from airfed.analysis.labels import Trait, Traits, joined, label, point_traits
+from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
 from airfed.experiments.dotted import look_up
 from airfed.store.lineage import by_series
 from airfed.store.run import Run
 
 POOLED = ("completed", "exhausted")
-CUMULATIVE = ("channel_uses", "time_s", "energy_j")
-"""Costs of a round whose running totals, named `total_...`, can serve as the horizontal axis."""
 
 
 @dataclass(frozen=True)
 class Curve:
     x: np.ndarray
     y: np.ndarray
-    margin: np.ndarray
-    """Half of the 95% interval of `y`, or NaN for a single run."""
+    low: np.ndarray
+    high: np.ndarray
+    """With `low`, the 95% interval of `y`. A single run has NaN."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -68,6 +70,31 @@ class Series:
     def diverged(self) -> int:
         return sum(run.status == "diverged" for run in self.runs)
 
+    def conditions(self, metric: str) -> Conditions:
+        run = self.runs[0]
+        return conditions_of(run.si_settings, run._data, metric) | {
+            "the release of airfed": run.older and run.release
+        }
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of guessing, or NaN if the number of classes is not known."""
+        return 1 / (max(run._data.classes for run in self.runs) or math.nan)
+
+    @property
+    def power_limit(self) -> float:
+        limit = self.runs[0].si_settings["link"].get("max_power")
+        return limit if isinstance(limit, float) else math.nan
+
+    def step(self, metric: str) -> float:
+        """Return the spacing of the grid on which a metric lies, or 0. Few values may overstate it."""
+        if metric in SHARES and (size := self.runs[0]._data.test_samples):
+            return 1 / size
+        if domain_of(metric).is_logarithmic:
+            return 0
+        seen = [value for run in self.runs for value in self.values(run, metric).tolist()]
+        return grid_step([*seen, 0, 1] if metric in (*SHARES, *COUNTS) else seen)
+
     @functools.cached_property
     def frames(self) -> dict[int, pd.DataFrame]:
         """The metrics of each run, by seed."""
@@ -84,17 +111,19 @@ class Series:
         """Return the rounds in which a run has both values."""
         xs, ys = self.values(run, x), self.values(run, y)
         known = ~np.isnan(xs + ys)
-        return Curve(xs[known], ys[known], np.full(known.sum(), np.nan))
+        return Curve(xs[known], ys[known], *np.full((2, known.sum()), np.nan))
 
     def mean_curve(self, x: str, y: str) -> Curve:
         """Return the means over the pooled runs, for the rounds in which all of them have both values."""
         if not self.pooled:
-            return Curve(np.empty(0), np.empty(0), np.empty(0))
+            return Curve(*np.empty((4, 0)))
         rounds = min(run.rounds for run in self.pooled)
         xs = np.array([self.values(run, x)[:rounds] for run in self.pooled])
         ys = np.array([self.values(run, y)[:rounds] for run in self.pooled])
         known = ~np.isnan(xs + ys).any(axis=0)
-        return Curve(xs[:, known].mean(axis=0), *means_and_margins(ys[:, known]))
+        ys, half = ys[:, known], self.step(y) / 2
+        mean, low, high, _ = student(np.array([ys, ys - half, ys + half]), domain_of(y))
+        return Curve(xs[:, known].mean(axis=0), mean, low, high)
 
 
 def metrics_frame(run: Run) -> pd.DataFrame:

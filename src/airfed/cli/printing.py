@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -133,6 +132,9 @@ def print_designs(designs: list[Design], *, tables: bool) -> None:
 def _print_settings(settings: dict[str, Any]) -> None:
     from airfed.core.text import as_toml
 
-    options = (f"  --set {shlex.quote(f'{key}={as_toml(value)}')}" for key, value in settings.items())
+    # Double quotes around TOML's single ones mean the same in a POSIX shell, cmd and PowerShell.
+    values = {key: as_toml(value).replace('"', "'") for key, value in settings.items()}
+    # Each Windows shell continues a line in its own way.
+    separator = "" if sys.platform == "win32" else " \\\n"
     print("To fix this design, add:")
-    print(" \\\n".join(options))
+    print(separator.join(f'  --set "{key}={value}"' for key, value in values.items()))

@@ -1,5 +1,6 @@
 """A data set in memory, and the settings that every source of one shares."""
 
+import functools
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
@@ -8,6 +9,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from pydantic import Field
 
 from airfed.core.component import Count, NonNegative
+from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
 from airfed.core.text import counted
@@ -27,6 +29,10 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest_of(self.inputs, self.targets)
 
     def divide(self, held: Bool[np.ndarray, " sample"]) -> tuple["Samples", "Samples"]:
         """Return the training and the test set."""

@@ -17,13 +17,14 @@ from airfed.links.radio import RadioLink
 from airfed.links.settings import notes_on_names
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
-from airfed.store.records import Description, Request
+from airfed.store.records import DataSummary, Description, Request
 
 
 @dataclass(frozen=True)
 class Job:
     point: Point
     data_digest: str
+    data: DataSummary
     plan: Plan
     identity: Identity
     effort: float
@@ -66,7 +67,7 @@ class Job:
 
     def describe(self, request: Request) -> Description:
         settings = request.model_dump(include={"settings", "si_settings"})
-        return Description(**settings, design=finite(self.plan.design), notes=self.notes)
+        return Description(**settings, data=self.data, design=finite(self.plan.design), notes=self.notes)
 
 
 def _replaced(setting: Any, texts: dict[str, str]) -> Any:
@@ -90,4 +91,6 @@ def prepare(point: Point) -> Job:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)
     memory = peak_bytes(experiment, dataset, task)
-    return Job(point, dataset.digest, plan, identity, task.effort, memory, task.notes, opened)
+    evaluated = dataset.test or dataset.train
+    data = DataSummary(classes=dataset.classes, test_samples=len(dataset.test), test_digest=evaluated.digest)
+    return Job(point, dataset.digest, data, plan, identity, task.effort, memory, task.notes, opened)

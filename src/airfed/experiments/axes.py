@@ -51,7 +51,7 @@ def check_axes(axes: Axes, table: str = "sweep") -> None:
                 if inner != key and inner in axes:
                     raise InputError(
                         f'{inner} is swept twice: by itself, and in the tables of sweep."{key}". '
-                        "Remove one, or give the whole sweep with --set 'sweep={...}'."
+                        'Remove one, or give the whole sweep with --set "sweep={...}".'
                     )
 
 

@@ -50,7 +50,7 @@ def parse_override(text: str) -> tuple[str, Any]:
         if value.startswith(("[", "{")):
             raise InputError(
                 f"--set {text} is not a valid TOML list or table. Quote the text inside it, and the whole "
-                """argument for the shell, as in --set 'link={kind="ideal"}'."""
+                """argument for the shell, as in --set "link={kind='ideal'}"."""
             ) from error
         return key, float(value) if _LACKS_A_DIGIT.fullmatch(value) else value
 

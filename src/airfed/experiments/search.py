@@ -1,5 +1,6 @@
 """The `[search]` table: which setting to lower, over which values, and what a run must reach."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,9 +27,12 @@ class SearchGrid:
 
     values: list[Any]
     """As they would be typed."""
-    scale: Scale
     is_bisected: bool
     """Or else they are tried from the first on."""
+
+    @functools.cached_property
+    def scale(self) -> Scale:
+        return grid_scale(self.values)
 
     def steps_between(self, ends: Any) -> range | None:
         """Return the places from one of its values to a higher one, if `ends` are such a pair."""
@@ -41,7 +45,7 @@ class SearchGrid:
 
 
 class SearchSettings(Component):
-    """What `airfed search` looks for: the least value of one setting with which training meets a target."""
+    """What `airfed search` looks for: the minimum of one setting with which training meets a target."""
 
     lowest: StrictStr
     """The dotted key of the setting to lower, such as "link.max_power". If [sweep] lists it too, the search
@@ -60,7 +64,7 @@ class SearchSettings(Component):
     suit ports, devices or rounds."""
     tune: Any = None
     """A table of lists by dotted key, such as `{ "link.threshold" = [0.1, 0.3] }`. Each case gets the
-    combination with which it needs least."""
+    combination with the lowest minimum."""
     tuning_seeds: tuple[Seed, ...] = (1_000_000,)
     """The seeds on which `tune` chooses. None of them may be a seed whose result is reported."""
     baseline: StrictStr | None = None
@@ -85,7 +89,8 @@ class SearchSettings(Component):
         if self.values and (self.between or self.step is not None):
             raise SettingError("values", "cannot stand beside between and step. Remove one or the others.")
         if self.values:
-            return SearchGrid(list(self.values), _rising("values", self.values), is_bisected=False)
+            _require_rising("values", self.values)
+            return SearchGrid(list(self.values), is_bisected=False)
         if not self.between:
             raise SettingError("between", "and step, or else values = [1, 2, 4], must say what to try.")
         if len(self.between) != 2:
@@ -105,17 +110,27 @@ def read_search(table: Any) -> SearchSettings | None:
     return settings
 
 
-def _rising(key: str, values: Sequence[Any]) -> Scale:
+def grid_scale(values: Sequence[Any]) -> Scale:
+    """Return a grid as numbers. Powers are in decibels however they were typed, unless one is zero."""
+    scale = scale_of(values)
+    assert scale is not None
+    typed = quantities(values)
+    if scale.in_decibels or not (typed and all(typed) and typed[0].units.decibel):
+        return scale
+    unit = next(iter(typed[0].units.decibel))
+    return Scale([one.number_in(unit) for one in typed], unit)
+
+
+def _require_rising(key: str, values: Sequence[Any]) -> None:
     scale = scale_of(values)
     if scale is None or not all(map(math.isfinite, scale.numbers)):
         raise SettingError(key, f'= {as_toml(values)} must be numbers, or like quantities such as "-70 dBm".')
     if sorted(set(scale.numbers)) != scale.numbers:
         raise SettingError(key, f"= {as_toml(values)} must rise from the first value to the last.")
-    return scale
 
 
 def _stepped(between: Sequence[Any], step: Any) -> SearchGrid:
-    _rising("between", between)
+    _require_rising("between", between)
     (low, high, stride), unit = _in_one_unit(between, step)
     # Nothing says that more ports or devices are better, so whole numbers are never bisected.
     is_whole = all(isinstance(number, int) for number in (*between, step))
@@ -130,7 +145,7 @@ def _stepped(between: Sequence[Any], step: Any) -> SearchGrid:
         digits = 9 - math.floor(math.log10(stride))
         numbers = [round(float(number), digits) + 0.0 for number in numbers]
     values = [f"{number:.12g} {unit}" if unit else number for number in numbers]
-    return SearchGrid(values, Scale(numbers, unit), is_bisected=not is_whole)
+    return SearchGrid(values, is_bisected=not is_whole)
 
 
 def _in_one_unit(between: Sequence[Any], step: Any) -> tuple[list[float], str]:

@@ -231,7 +231,7 @@ def _advise(fault: Fault, swept: Mapping[str, Any]) -> str:
     """Add the fix for faults that come from mixing up settings and sweeps."""
     key = fault.key
     if fault.mistake is Mistake.UNKNOWN_KEY and any(covers(key, axis) for axis in swept):
-        return f"{fault} The sweep sets it; --set 'sweep={{}}' removes the sweep."
+        return f'{fault} The sweep sets it; --set "sweep={{}}" removes the sweep.'
     if fault.mistake is Mistake.LIST_FOR_ONE_VALUE and key not in swept:
         return f'{fault} To try several values, put them under [sweep], or write --set "sweep.{key}=[...]".'
     return str(fault)

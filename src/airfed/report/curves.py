@@ -42,7 +42,7 @@ class OverRounds:
         if len(mean):
             ax.plot(mean.x, scale * mean.y, markevery=_marks(mean, index), label=line.label, **line.look)
         if self.bands and len(mean) and len(series.pooled) > 1:
-            low, high = band(mean, self.y)
+            low, high = scale * mean.low, scale * mean.high
             ax.fill_between(mean.x, low, high, color=line.look["color"], alpha=0.18, linewidth=0)
         for run in series.runs:
             if run.status in POOLED:
@@ -73,13 +73,6 @@ class OverRounds:
         measured = "test_accuracy" if self.y == "test_error" else self.y
         is_measured = measured in series.frames[run.settings["seed"]]
         return run.status == "diverged" and is_measured and len(series.curve(run, self.x, "round")) > 0
-
-
-def band(curve: Curve, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ends of a curve's intervals as they are shown, cut off at the possible values."""
-    ends = words.shown_scale(metric) * np.array([curve.y - curve.margin, curve.y + curve.margin])
-    low, high = ends.clip(*words.possible_values(metric))
-    return low, high
 
 
 def draw_cross(ax: Axes, x: float, line: Line) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from airfed.analysis.finals import LOSSES, metrics_of, require_metric
+from airfed.analysis.finals import metrics_of, require_metric
+from airfed.analysis.metrics import LOSSES
 from airfed.analysis.series import Series
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.experiments.figures import PlotSettings

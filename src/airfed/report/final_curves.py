@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from airfed.analysis.finals import SHARES, finals_by_seed, value_if_diverged
-from airfed.analysis.intervals import mean_and_margin
+from airfed.analysis.finals import final_mean
+from airfed.analysis.metrics import SHARES
 from airfed.analysis.series import Curve, Series
 from airfed.report import style, words
 from airfed.report.arrangement import Line
-from airfed.report.curves import band, draw_cross
+from airfed.report.curves import draw_cross
 from airfed.report.setting_axis import SettingAxis
 
 _SHIFT = 0.6
@@ -21,7 +21,7 @@ _SHIFT = 0.6
 
 
 class OverSetting:
-    """A diverged seed counts as an accuracy of 0. Under any other metric it leaves a gap in its line."""
+    """A diverged seed counts as chance accuracy. Under any other metric it leaves a gap in its line."""
 
     def __init__(self, y: str, x: str, bands: bool, lines: Sequence[Line]) -> None:
         self.y = y
@@ -36,7 +36,7 @@ class OverSetting:
     def means(self, line: Line) -> Curve:
         placed = [series for series in line.series if series.setting(self.x) is not None]
         points = sorted((self._place(series, line), *self._final(series)) for series in placed)
-        return Curve(*np.array(points, float).reshape(-1, 3).T)
+        return Curve(*np.array(points, float).reshape(-1, 4).T)
 
     def has_values(self, line: Line) -> bool:
         return any(series.diverged or not math.isnan(self._final(series)[0]) for series in line.series)
@@ -54,7 +54,7 @@ class OverSetting:
         curve = self.means(line)
         if not len(curve):
             # The error-free link has no power, and is the same at every one.
-            level, _ = self._final(line.series[0])
+            level = self._final(line.series[0])[0]
             ax.axhline(scale * level, label=line.label, **line.look).set_marker("")
             return
         look: dict[str, Any] = line.look if self.is_numeric else line.look | {"linestyle": ""}
@@ -74,16 +74,16 @@ class OverSetting:
             ax.set_ylim(max(low, 0), min(high, 100))
 
     def _draw_intervals(self, ax: Axes, curve: Curve, line: Line) -> None:
-        low, high = band(curve, self.y)
+        low, high = words.shown_scale(self.y) * np.array([curve.low, curve.high])
         if self.is_numeric and len(curve) > 1:
             ax.fill_between(curve.x, low, high, color=line.look["color"], alpha=0.15, linewidth=0)
         else:
             ax.vlines(curve.x, low, high, color=line.look["color"], linewidth=0.9)
 
-    def _final(self, series: Series) -> tuple[float, float]:
-        if series.diverged and self.y not in SHARES:
-            return math.nan, math.nan
-        return mean_and_margin(finals_by_seed(series, self.y, value_if_diverged(self.y, [])).values())
+    def _final(self, series: Series) -> tuple[float, float, float]:
+        # With no series beside it, a diverged seed has a value only as an accuracy.
+        final = final_mean(series, self.y)
+        return final.mean, final.low, final.high
 
     def _place(self, series: Series, line: Line) -> float:
         place = self._axis.place(series.setting(self.x))

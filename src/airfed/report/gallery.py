@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from airfed.analysis.finals import TOTALS, metrics_of
+from airfed.analysis.finals import metrics_of
+from airfed.analysis.metrics import TOTALS
 from airfed.analysis.series import Series
 from airfed.core.scales import scale_of
 from airfed.experiments.figures import FigureSettings

@@ -10,8 +10,8 @@ from airfed.analysis.needs import Need
 from airfed.core.text import describe
 from airfed.report import search_words, verdicts
 
-_NAMES = ("Point", "Case")
-"""Columns of the user's own words, which stay as typed. The others hold our numbers."""
+_NAMES = ("Point", "Case", "Limit")
+"""Columns of words, which stay as typed. The others hold our numbers."""
 _NUMBER = re.compile(r"([+-]?\d[\d.]*)(?:e([+-]\d+))?")
 
 
@@ -21,7 +21,7 @@ def of_comparison(comparison: Comparison) -> str:
 
 
 def of_search(needs: Sequence[Need]) -> str:
-    table = search_words.whole_table(needs).drop(columns=["Rank", "Tuned"], errors="ignore")
+    table = search_words.whole_table(needs).filter(regex="^(?!Tuned$|.*[Rr]ank$)")
     tuned = [f"{need.label}: {describe(need.contender.tuned)}." for need in needs if need.contender.tuned]
     return tabular(table, [search_words.method(needs), *tuned, *search_words.caveats(needs)])
 

@@ -51,7 +51,7 @@ def _write(page: Path, layout: Layout, comparison: Comparison, goal: Goal, other
         page,
         conclusion=layout.name,
         run_count=len({run.folder for run in runs}),
-        rankings=verdicts.rankings(comparison) if comparison.rivals else [],
+        rankings=verdicts.rankings(comparison) if comparison.others else [],
         verdict=verdicts.as_table(comparison),
         method=verdicts.method(comparison),
         sentences=verdicts.sentences(comparison),

@@ -122,8 +122,9 @@ class Results:
             as_text: Whether to give the cells as `airfed run` prints them, in place of numbers.
 
         Returns:
-            The final value with the half-width `margin` of its 95% interval, the rounds to the target, and
-                what was spent. Of all `seeds`, only the `pooled` ones count. Those that `diverged` do not.
+            The final value with its 95% interval from `low` to `high`, the rounds to the target, and what
+                was spent. `margin` is the distance to the further end. Means of losses and costs are
+                geometric. Of all `seeds`, only the `pooled` ones count. Those that `diverged` do not.
         """
         goal = _goal(self._series, target)
         if as_text:
@@ -136,7 +137,8 @@ class Results:
     ) -> pd.DataFrame:
         """Return each case's final value minus the baseline's, paired by seed, at each swept point.
 
-        A seed that diverged counts against its case.
+        A loss, a power, an energy or a time is divided by the baseline's instead. A seed that diverged counts
+        against its case. Cases that differ in their data set or number of rounds are not compared.
 
         Args:
             baseline: A case, or without cases the label of a series. If left out, the first.
@@ -145,8 +147,8 @@ class Results:
 
         Returns:
             One row for each other case and point, with the keys of `airfed compare --json` as its columns.
-                Among them are the `difference`, the ends `low` and `high` of its 95% interval, and
-                `p_adjusted`. An accuracy is a share from 0 to 1 here.
+                Among them are the `difference`, the ends `low` and `high` of its 95% interval, the
+                `ratio` with its own, and `p_adjusted`. An accuracy is a share from 0 to 1 here.
         """
         comparison = self._compare(baseline, metric)
         return verdicts.as_table(comparison) if as_text else comparison.frame()

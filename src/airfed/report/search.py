@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Search:
-    """The least value of one setting that meets a target, for each case, swept point and seed.
+    """The minimum of one setting that meets a target, for each case, swept point and seed.
 
     `search` and `load_search` return it.
 
@@ -39,7 +39,8 @@ class Search:
         >>> len(found.attempts())
         6
         >>> print(found.verdict())
-        To reach 70% test accuracy, Many needs ...
+        The minimum number of rounds of Many for 70% test accuracy is 1.0.
+        ...
         >>> "toprule" in found.latex()
         True
         >>> found.plot("least").savefig("rounds.pdf")
@@ -80,14 +81,15 @@ class Search:
         return "\n".join(search_words.sentences(self._needs))
 
     def latex(self) -> str:
-        """Return the least values, the gaps and the energies as a LaTeX `tabular`, for booktabs."""
+        """Return the minima, the gaps and the energies as a LaTeX `tabular`, for booktabs."""
         return latex.of_search(self._needs)
 
     def plot(self, y: str | None = None, *, ax: Axes | None = None) -> Figure:
-        """Plot what each case needs, and the energy that it spends there.
+        """Plot each case's minimum, and what it spends there.
 
         Args:
-            y: "least" or "energy_j" for that panel alone, one column wide. If left out, both.
+            y: "least" (the minimum), "peak_power_w" or "energy_j" for that panel alone, one column wide.
+                If left out, the minimum and the energy, and the peak power where the limits differ in kind.
             ax: Your own matplotlib axes, into which one panel is drawn.
 
         Returns:

@@ -1,16 +1,15 @@
 """The figures of a search: what each case needs, and the runs that show it."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
-from airfed.analysis.needs import Need, by_point
+from airfed.analysis.intervals import Estimate
+from airfed.analysis.needs import Need, by_point, has_unlike_limits
 from airfed.core.errors import InputError
 from airfed.report import search_words, style, words
 from airfed.report.figures import MAX_PANELS
@@ -18,17 +17,8 @@ from airfed.report.setting_axis import SettingAxis
 
 _ROW_INCHES = 0.2
 _MOST_ROWS = 120
-
-
-@dataclass(frozen=True)
-class _Measure:
-    """One panel's quantity."""
-
-    title: str
-    by_seed: Callable[[Need], dict[int, float]]
-    mean: Callable[[Need], tuple[float, float]]
-    rank: Callable[[Need], int | None]
-    is_energy: bool
+_PANELS = {"least": "minimum", "peak_power_w": "peak", "energy_j": "energy"}
+_COST_TITLES = {"peak": "Measured peak power (dBm)", "energy": "Energy (J)"}
 
 
 def plot_needs(needs: Sequence[Need], y: str | None, ax: Axes | None) -> Figure:
@@ -47,21 +37,33 @@ def plot_needs(needs: Sequence[Need], y: str | None, ax: Axes | None) -> Figure:
     return figure
 
 
-def _measures(needs: Sequence[Need], y: str | None) -> list[_Measure]:
-    title = search_words.least_title(needs[0].record)
-    least = _Measure(title, lambda one: one.least, lambda one: one.mean, lambda one: one.rank, False)
-    energy = _Measure(
-        "Energy spent there (J)",
-        lambda one: one.energies,
-        lambda one: one.energy,
-        lambda one: one.energy_rank,
-        True,
-    )
+def _measures(needs: Sequence[Need], y: str | None) -> list[str]:
     if y is None:
-        return [least, energy] if any(need.energies for need in needs) else [least]
-    if y not in ("least", "energy_j"):
-        raise InputError(f'y = "{y}" must be "least" or "energy_j".')
-    return [least if y == "least" else energy]
+        peak = ["peak"] if has_unlike_limits(needs) else []
+        energy = ["energy"] if any(need.energy.readings for need in needs) else []
+        return ["minimum", *peak, *energy]
+    if y not in _PANELS:
+        raise InputError(f'y = "{y}" must be "least", "peak_power_w" or "energy_j".')
+    return [_PANELS[y]]
+
+
+def _title(needs: Sequence[Need], measure: str) -> str:
+    return style.literal(_COST_TITLES.get(measure) or search_words.minimum_title(needs))
+
+
+def _shown(values: Sequence[float], measure: str) -> np.ndarray:
+    return np.array([words.in_dbm(value) if measure == "peak" else value for value in values])
+
+
+def _mean_and_ends(need: Need, measure: str) -> np.ndarray:
+    """A bound has no interval."""
+    estimate = need.measure(measure).estimate
+    estimate = Estimate(mean=estimate.mean) if need.is_bound else estimate
+    return _shown([estimate.mean, estimate.low, estimate.high], measure)
+
+
+def _label(need: Need, label: str, needs: Sequence[Need]) -> str:
+    return f"{label} (average limit)" if need.limit_kind == "average" and has_unlike_limits(needs) else label
 
 
 def _looks(needs: Sequence[Need]) -> dict[str, dict[str, Any]]:
@@ -71,8 +73,9 @@ def _looks(needs: Sequence[Need]) -> dict[str, dict[str, Any]]:
 
 def _drawn_looks(needs: Sequence[Need]) -> dict[str, dict[str, Any]]:
     """A case without the searched setting has no line."""
-    drawn = {need.contender.case for need in needs if need.contender.has_setting}
-    return {case: look for case, look in _looks(needs).items() if case in drawn}
+    looks = _looks(needs)
+    drawn = {need.contender.case: need for need in needs if need.contender.has_setting}
+    return {_label(need, case, needs): looks[case] for case, need in drawn.items() if case}
 
 
 def _swept_axis(needs: Sequence[Need]) -> tuple[str, SettingAxis] | None:
@@ -85,36 +88,37 @@ def _swept_axis(needs: Sequence[Need]) -> tuple[str, SettingAxis] | None:
     return (varied[0], axis) if axis.is_numeric else None
 
 
-def _draw_rows(ax: Axes, needs: Sequence[Need], measure: _Measure) -> None:
+def _draw_rows(ax: Axes, needs: Sequence[Need], measure: str) -> None:
     """A row has the mean with its interval, a dot for each seed, and the rank at its end."""
     looks = _looks(needs)
+    has_ranks = len(looks) > 1 and any(need.measure(measure).rank for need in needs)
+    edge = ax.get_yaxis_transform()
     for row, need in enumerate(needs):
         look = looks[need.contender.case or ""]
-        mean, margin = measure.mean(need)
-        edge = ax.get_yaxis_transform()
-        if math.isnan(mean) or not (need.contender.has_setting or measure.is_energy):
+        own = need.measure(measure)
+        if not own.readings:
             ax.text(0.02, row, _why_empty(need), transform=edge, va="center", color="#555555", fontsize=7)
             continue
-        values = list(measure.by_seed(need).values())
+        values = _shown([reading.value for reading in own.readings.values()], measure)
         ax.plot(
             values, [row + 0.3] * len(values), ".", color=look["color"], markersize=2.5, markeredgewidth=0
         )
-        if need.is_bound and not measure.is_energy:
+        mean, low, high = _mean_and_ends(need, measure)
+        if need.is_bound and measure == "minimum":
             ax.annotate("≤", (mean, row), (-9, 0), textcoords="offset points", va="center")
-        elif mean - margin > 0 or not measure.is_energy:
-            ax.hlines(row, mean - margin, mean + margin, color=look["color"])
+        ax.hlines(row, low, high, color=look["color"])
         ax.plot(mean, row, look["marker"], color=look["color"], markersize=4)
-        if measure.rank(need) and len(looks) > 1:
-            ax.text(1.07, row, str(measure.rank(need)), transform=edge, va="center", ha="right")
-    if len(looks) > 1:
-        ax.text(1.07, 1, "Rank", transform=ax.transAxes, va="bottom", ha="right", fontsize=7)
-    ax.set_yticks(range(len(needs)), [style.literal(need.label, 44) for need in needs])
-    ax.set(ylim=(len(needs) - 0.5, -0.5), xlabel=style.literal(measure.title))
+        if has_ranks and own.rank:
+            ax.annotate(str(own.rank), (1, row), (10, 0), edge, "offset points", va="center", ha="right")
+    if has_ranks:
+        ax.annotate("Rank", (1, 1), (10, 0), "axes fraction", "offset points", ha="right", fontsize=7)
+    labels = [style.literal(_label(need, need.label, needs), 44) for need in needs]
+    ax.set_yticks(range(len(needs)), labels)
+    ax.set(ylim=(len(needs) - 0.5, -0.5), xlabel=_title(needs, measure))
     ax.tick_params(axis="y", length=0)
     ax.margins(x=0.08)
-    if measure.is_energy and 0 < 10 * ax.dataLim.x0 < ax.dataLim.x1:
+    if measure == "energy" and 0 < 10 * ax.dataLim.x0 < ax.dataLim.x1:
         ax.set_xscale("log")
-        ax.xaxis.set_minor_locator(NullLocator())
 
 
 def _why_empty(need: Need) -> str:
@@ -123,49 +127,48 @@ def _why_empty(need: Need) -> str:
     return "needs none"
 
 
-def _draw_lines(ax: Axes, needs: Sequence[Need], measure: _Measure, key: str, axis: SettingAxis) -> None:
+def _draw_lines(ax: Axes, needs: Sequence[Need], measure: str, key: str, axis: SettingAxis) -> None:
     """A point that some seed did not reach is a gap, with a cross at the top. A bound is hollow."""
     for case, look in _looks(needs).items():
         own = [need for need in needs if (need.contender.case or "") == case and need.contender.has_setting]
         own.sort(key=lambda need: axis.place(need.contender.point[key]))
         places = np.array([axis.place(need.contender.point[key]) for need in own])
-        means, margins = np.array([measure.mean(need) for need in own]).reshape(-1, 2).T
+        means, lows, highs = np.array([_mean_and_ends(need, measure) for need in own]).reshape(-1, 3).T
         is_bound = np.array([need.is_bound for need in own], bool)
         ax.plot(places, means, **look)
         ax.plot(places[is_bound], means[is_bound], look["marker"], color=look["color"], mfc="white")
-        ax.fill_between(
-            places, means - margins, means + margins, color=look["color"], alpha=0.15, linewidth=0
-        )
+        ax.fill_between(places, lows, highs, color=look["color"], alpha=0.15, linewidth=0)
         missed = places[[not need.is_complete for need in own]]
         for place in missed:
             edge = ax.get_xaxis_transform()
             ax.plot(place, 1, "X", color=look["color"], ms=7, transform=edge, clip_on=False)
-    ax.set(xlabel=style.literal(axis.title), ylabel=style.literal(measure.title))
+    ax.set(xlabel=style.literal(axis.title), ylabel=_title(needs, measure))
     axis.mark(ax)
-    energies = [need.energy[0] for need in needs if need.energy[0] > 0]
-    if measure.is_energy and energies:
-        ax.set(yscale="log", ylim=(min(energies) / 3, 3 * max(energies)))
+    if measure == "energy" and ax.dataLim.y0 > 0:
+        ax.set_yscale("log")
 
 
 def plot_attempts(needs: Sequence[Need]) -> Figure:
-    """Plot each reported run's final value. A line joins the runs of one seed."""
+    """Plot each reported run's final value. A line joins a seed's runs, and a cross marks a divergence."""
     record = needs[0].record
     points = list(by_point(needs).items())[:MAX_PANELS]
     looks = _looks(needs)
     scale = words.shown_scale(record.metric)
-    if_diverged = 0 if record.metric == "test_accuracy" else math.nan
     options: dict[str, Any] = {"height": 2.3, "legend": _drawn_looks(needs), "sharex": True, "sharey": True}
     with style.panels(len(points), **options) as (figure, axes):
         for ax, (title, group) in zip(axes, points, strict=True):
             for need in (need for need in group if need.contender.has_setting):
                 for walk in need.contender.walks:
                     attempts = sorted(walk.attempts, key=lambda attempt: attempt.step)
-                    finals = [if_diverged if one.status == "diverged" else one.final for one in attempts]
-                    tried = [record.numbers[attempt.step] for attempt in attempts]
+                    tried = np.array([need.scale.numbers[attempt.step] for attempt in attempts])
+                    diverged = np.array([attempt.status == "diverged" for attempt in attempts])
+                    finals = np.where(diverged, np.nan, np.array([one.final for one in attempts], float))
                     look = looks[need.contender.case or ""]
-                    ax.plot(tried, scale * np.array(finals, float), linewidth=0.5, markersize=2.5, **look)
+                    ax.plot(tried, scale * finals, linewidth=0.5, markersize=2.5, **look)
+                    on_axis: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+                    ax.plot(tried[diverged], np.zeros(diverged.sum()), "X", color=look["color"], **on_axis)
             ax.axhline(scale * record.target, color="#555555", linewidth=0.8, zorder=1)
-            x_title = words.setting_title(record.key, record.unit)
+            x_title = words.setting_title(record.key, needs[0].scale.unit)
             ax.set(title=style.literal(title), xlabel=style.literal(x_title))
             ax.set_ylabel(words.metric_title(record.metric))
             if all(isinstance(value, int) for value in record.values):

@@ -54,7 +54,7 @@ def _write(page: Path, needs: Sequence[Need]) -> None:
         method=search_words.method(needs),
         sentences=search_words.sentences(needs),
         caveats=search_words.caveats(needs),
-        spending=search_words.spending_table(needs) if any(need.energies for need in needs) else None,
+        spending=search_words.spending_table(needs) if any(need.energy.readings for need in needs) else None,
         seeds=search_words.seeds_table(needs),
         tuning=search_words.tuning_table(needs),
         notes=_notes(needs),

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
+from airfed.analysis.conditions import UNLIKE_LIMITS
+from airfed.analysis.intervals import Estimate
 from airfed.analysis.labels import spoken
-from airfed.analysis.needs import Need, by_point, gap_unit, worsens
-from airfed.analysis.paired import Paired
+from airfed.analysis.needs import MEASURES, POWER_LIMIT, Need, by_point, has_unlike_limits
 from airfed.core.scales import scale_of
 from airfed.core.text import as_number, as_text, counted, describe
 from airfed.report import words
 from airfed.store.searches import SearchRecord, Walk
 
-_MAY_MISS = "Bisection may then miss the least value. Give the case a narrower search.between."
+_COSTS = {"peak": "measured peak power", "energy": "energy"}
 
 
 def goal(record: SearchRecord) -> str:
@@ -22,18 +23,30 @@ def goal(record: SearchRecord) -> str:
     return f"a {words.metric_name(record.metric)} of {record.target:g}"
 
 
-def least_title(record: SearchRecord) -> str:
-    return f"Least {words.in_sentence(words.setting_title(record.key, record.unit))}"
+def _minimum_name(need: Need) -> str:
+    if need.record.key == POWER_LIMIT:
+        return "minimum transmit power"
+    name = spoken(need.record.key)
+    return f"minimum number of {name}" if need.is_whole and name.endswith("s") else f"minimum {name}"
+
+
+def minimum_title(needs: Sequence[Need]) -> str:
+    need = max(needs, key=lambda need: need.contender.has_setting)
+    name = f"M{_minimum_name(need)[1:]}"
+    return f"{name} ({need.scale.unit})" if need.scale.unit else name
 
 
 def ranking_table(needs: Sequence[Need]) -> pd.DataFrame:
+    title, shows_limits = minimum_title(needs), has_unlike_limits(needs)
+
     def row(need: Need) -> dict[str, str]:
-        unit = gap_unit(need.record)
+        gap = "not comparable" if need.unlike else _gap(need, need.minimum.gap, _value_form(need))
         return {
-            "Rank": str(need.rank or "-"),
-            least_title(need.record): _least(need),
-            f"Gap ({unit})" if unit else "Gap": _gap(need, need.gap, _form(need.record)),
-            "p (Holm)": _p(need, need.gap),
+            "Rank": str(need.minimum.rank or "-"),
+            "Limit": need.limit_kind if shows_limits else "",
+            title: _minimum(need),
+            f"Gap ({need.gap_unit})" if need.gap_unit else "Gap": gap,
+            "p (Holm)": _p(need, need.minimum.gap),
         }
 
     return _table(needs, row)
@@ -42,19 +55,23 @@ def ranking_table(needs: Sequence[Need]) -> pd.DataFrame:
 def spending_table(needs: Sequence[Need]) -> pd.DataFrame:
     def row(need: Need) -> dict[str, str]:
         return {
-            "Rank": str(need.energy_rank or "-"),
-            "Energy (J)": words.energy(need.energy[0]),
-            "Energy gap (dB)": _gap(need, need.energy_gap, ".1f"),
-            "p (Holm)": _p(need, need.energy_gap),
-            "Peak (dBm)": as_number(words.in_dbm(need.peak_power), ".1f"),
+            "Peak (dBm)": as_number(words.in_dbm(need.peak.estimate.mean), ".1f"),
+            "Peak rank": str(need.peak.rank or "-"),
+            "Peak gap (dB)": _gap(need, need.peak.gap, ".1f"),
+            "Peak p (Holm)": _p(need, need.peak.gap),
+            "Energy (J)": words.number(need.energy.estimate.mean),
+            "Energy rank": str(need.energy.rank or "-"),
+            "Energy gap (dB)": _gap(need, need.energy.gap, ".1f"),
+            "Energy p (Holm)": _p(need, need.energy.gap),
         }
 
     return _table(needs, row)
 
 
 def whole_table(needs: Sequence[Need]) -> pd.DataFrame:
-    """Return the ranking, with the energy, the peak power and the tuned settings beside it."""
-    spent = spending_table(needs).filter(["Energy (J)", "Peak (dBm)"])
+    """Return the ranking, with the peak power, the energy and the tuned settings beside it."""
+    ranks = "|rank" if has_unlike_limits(needs) else ""
+    spent = spending_table(needs).filter(regex=rf"^(Peak|Energy) (\({ranks})")
     tuned = _table(needs, lambda need: {"Tuned": _short(need.contender.tuned)}).filter(["Tuned"])
     return pd.concat([ranking_table(needs), spent, tuned], axis=1)
 
@@ -83,15 +100,15 @@ def _table(needs: Sequence[Need], cells: Callable[[Need], dict[str, str]]) -> pd
     ]
     table = pd.DataFrame(rows)
     if len({need.contender.case for need in needs}) == 1:
-        table = table.drop(columns="Rank", errors="ignore")
+        table = table.drop(columns=table.filter(regex="[Rr]ank$").columns)
     return table.loc[:, ~table.isin(["", "-", "baseline"]).all()]
 
 
-def _form(record: SearchRecord) -> str:
-    return ".1f" if gap_unit(record) == "dB" or all(isinstance(one, int) for one in record.values) else ".3g"
+def _value_form(need: Need) -> str:
+    return ".1f" if need.scale.in_decibels or need.is_whole else ".3g"
 
 
-def _least(need: Need) -> str:
+def _minimum(need: Need) -> str:
     if not need.is_complete:
         if any(walk.error for walk in need.contender.walks):
             return "a run failed"
@@ -99,16 +116,16 @@ def _least(need: Need) -> str:
     if not need.contender.has_setting:
         return "needs none"
     if need.is_bound:
-        return f"≤ {need.mean[0]:{_form(need.record)}}"
-    return words.interval(*need.mean, _form(need.record), -math.inf if gap_unit(need.record) == "dB" else 0)
+        return f"≤ {words.number(need.minimum.estimate.mean, _value_form(need))}"
+    return words.interval(need.minimum.estimate, _value_form(need))
 
 
-def _gap(need: Need, paired: Paired, form: str) -> str:
-    return "baseline" if need.is_baseline else words.difference(paired, form)
+def _gap(need: Need, gap: Estimate, form: str) -> str:
+    return "baseline" if need.is_baseline else words.gap(gap, form)
 
 
-def _p(need: Need, paired: Paired) -> str:
-    return "" if need.is_baseline else words.p_value(paired.p_adjusted)
+def _p(need: Need, gap: Estimate) -> str:
+    return "" if need.is_baseline else words.p_value(gap.p_adjusted)
 
 
 def _end(need: Need, walk: Walk) -> str:
@@ -130,8 +147,9 @@ def method(needs: Sequence[Need]) -> str:
     seeds = counted(len(needs[0].contender.walks), "seed")
     grid = f"{len(record.values)} values from {as_text(record.values[0])} to {as_text(record.values[-1])}"
     text = (
-        f"The least of {grid} at which a run ends with {goal(record)}: means over {seeds}, with 95% "
-        "Student-t intervals. Energy is that of all devices over the whole run at that value."
+        f"The lowest of {grid} at which a run ends with {goal(record)}: means over {seeds}, with 95% "
+        "Student-t intervals that allow for the step. The peak power and the energy of all devices are "
+        "geometric means of the runs at those values."
     )
     if any(not need.is_baseline for need in needs):
         text += f" Gaps to {record.baseline} are paired by seed, with p-values adjusted by Holm's method."
@@ -141,39 +159,31 @@ def method(needs: Sequence[Need]) -> str:
         if (bottom, top) != whole:
             text += f" {case} was searched from {record.values[bottom]} to {record.values[top]}."
     if any(need.contender.trials for need in needs):
-        text += " Settings were tuned for the least value, on other seeds."
+        text += " Settings were tuned for the lowest minimum, on other seeds."
     return text
 
 
 def rankings(needs: Sequence[Need]) -> list[str]:
-    name = words.in_sentence(least_title(needs[0].record).partition(" (")[0])
+    names = {"minimum": words.in_sentence(minimum_title(needs).partition(" (")[0])} | _COSTS
     sentences = []
     for point, group in by_point(needs).items():
         where = f" at {point}" if point else ""
-        cases = {need.contender.case: need for need in group if need.contender.case}
-        by_value = words.ranking({case: need.rank for case, need in cases.items()})
-        by_energy = words.ranking({case: need.energy_rank for case, need in cases.items()})
-        for what, order in ((f"the {name}", by_value), ("the energy spent there", by_energy)):
-            if order and len(cases) > 1:
-                sentences.append(f"By {what}{where}: {order}.")
+        for measure, name in names.items():
+            order = words.ranking({need.name: need.measure(measure).rank for need in group})
+            if order and len(group) > 1:
+                sentences.append(f"By {name}{where}: {order}.")
     return sentences
 
 
 def sentences(needs: Sequence[Need]) -> list[str]:
-    is_adjusted = sum(not math.isnan(need.gap.p) for need in needs) > 1
-    return [_sentence(need, is_adjusted) for need in needs]
+    tests = {name: sum(not math.isnan(need.measure(name).gap.p) for need in needs) for name in MEASURES}
+    return [
+        (f"At {need.point_label}: " if need.point_label else "") + _finding(need, tests) for need in needs
+    ]
 
 
-def _sentence(need: Need, is_adjusted: bool) -> str:
-    text = _finding(need, is_adjusted)
-    if need.exceeds_limit:
-        text += (
-            f" It keeps that limit only on average, with peaks of {words.in_dbm(need.peak_power):.1f} dBm."
-        )
-    return f"At {need.point_label}: {text}" if need.point_label else text
-
-
-def _finding(need: Need, is_adjusted: bool) -> str:
+def _finding(need: Need, tests: dict[str, int]) -> str:
+    """`tests` counts the gaps of each measure, over which their p-values are adjusted."""
     record, walks = need.record, need.contender.walks
     if any(walk.error for walk in walks):
         return f"A run of {need.name} failed, so what it needs is not known."
@@ -181,34 +191,42 @@ def _finding(need: Need, is_adjusted: bool) -> str:
         return f"{need.name} reaches {goal(record)} on {len(need.reached)} of {counted(len(walks), 'seed')}."
     if not need.contender.has_setting:
         return f"{need.name} reaches {goal(record)}, and has no {record.key}."
-    form, name = _form(record), spoken(record.key)
-    mean = f"{'at most ' if need.is_bound else ''}{need.mean[0]:{form}} {record.unit}".strip()
-    amount = f"{mean} {name}" if not record.unit and name.endswith("s") else f"a {name} of {mean}"
-    start = f"To reach {goal(record)}, {need.name} needs {amount}"
-    if not need.gap.seeds:
-        return f"{start}."
-    evidence = words.evidence(need.gap, form, adjusted=is_adjusted)
-    if need.gap.has_side:
-        size = f"{abs(need.gap.difference):{form}} {gap_unit(record)}".strip()
-        side = "more" if need.gap.difference > 0 else "less"
-        return f"{start}, {size} {side} than {record.baseline} ({evidence})."
-    gap = f"{need.gap.difference:+{form}} {gap_unit(record)}".strip()
-    return f"{start}, which cannot be told from what {record.baseline} needs: the gap is {gap} ({evidence})."
+
+    def contrast(name: str, form: str = ".1f", unit: str = "dB") -> str:
+        gap = need.measure(name).gap
+        return words.contrast(gap, str(record.baseline), form, unit, adjusted=tests[name] > 1)
+
+    mean = f"{words.number(need.minimum.estimate.mean, _value_form(need))} {need.scale.unit}".strip()
+    text = (
+        f"The {_minimum_name(need)} of {need.name} for {goal(record)} is {'at most ' * need.is_bound}{mean}."
+    )
+    if need.limit_kind == "average":
+        peak = words.in_dbm(need.peak.estimate.mean)
+        text = f"{text[:-1]}, as an average limit with peaks of {peak:.1f} dBm."
+    if need.minimum.gap.seeds:
+        text += f" It {contrast('minimum', _value_form(need), need.gap_unit)}."
+    elif need.unlike:
+        text += f" It is not compared with that of {record.baseline}, since they differ in {need.unlike}."
+        text += "".join(
+            f" Its {_COSTS[name]} {contrast(name)}." for name in _COSTS if need.measure(name).gap.seeds
+        )
+    return text
 
 
 def caveats(needs: Sequence[Need]) -> list[str]:
     """Return what a reader must know to trust the numbers."""
     found = [f"{need.label}: {caveat}" for need in needs for caveat in _caveats(need)]
-    if averaged := dict.fromkeys(need.name for need in needs if need.exceeds_limit):
-        found.append(
-            f"The limit holds only on average for: {'; '.join(averaged)}. Their peaks lie above it, so "
-            "compare the peak power and the energy too."
-        )
+    if averaged := dict.fromkeys(need.name for need in needs if need.limit_kind == "average"):
+        found.append(f"The power limit holds only on average for: {'; '.join(averaged)}.")
+    if has_unlike_limits(needs):
+        found[-1] += " It is a peak limit for the others, so the cases are ranked by peak power and energy."
     return found
 
 
 def _caveats(need: Need) -> Iterator[str]:
     record, contender = need.record, need.contender
+    if need.unlike not in ("", UNLIKE_LIMITS):
+        yield f"not compared with {record.baseline}, since they differ in {need.unlike}."
     if failed := [walk.seed for walk in contender.walks if walk.error]:
         yield f"a run failed on {_seeds(failed)}."
     for trial in contender.trials:
@@ -219,15 +237,11 @@ def _caveats(need: Need) -> Iterator[str]:
         least = as_text(record.values[need.reached[seed].step])
         yield (
             f"more is not always better on {_seeds(list(need.contradicted))}. Seed {seed} meets the "
-            f"target at {least}, but not at {as_text(record.values[step])}. {_MAY_MISS}"
+            f"target at {least}, but not at {as_text(record.values[step])}."
         )
-    for settings, walks in [*((one.settings, one.walks) for one in contender.trials), ({}, contender.walks)]:
-        if record.is_bisected and any(worsens(record, walk) for walk in walks):
-            tried = f" with {describe(settings)}" if settings else ""
-            yield f"more is not always better{tried}: all missed, and the top did worse. {_MAY_MISS}"
     if missed := [walk for walk in contender.walks if not (walk.least or walk.error)]:
         yield f"no run met the target on {_seeds([walk.seed for walk in missed])}.{_best(record, missed)}"
-    if need.is_bound and contender.has_setting:
+    if need.is_bound:
         yield (
             f"the bottom of the range meets the target on {_seeds(need.at_bottom)}, so less may do. No gap "
             "is taken to a bound."

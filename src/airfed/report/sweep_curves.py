@@ -36,7 +36,7 @@ class _Lines:
         swept = {str(key): points[key].dropna().tolist() for key in points if key != "seed"}
         if not swept:
             raise InputError(
-                """A plot needs a sweep, such as --set 'sweep.link.max_power=["0.5 W", "1 W"]'."""
+                """A plot needs a sweep, such as --set "sweep.link.max_power=['0.5 W', '1 W']"."""
             )
         self.key = x or max(swept, key=lambda key: _suitability(swept[key]))
         if self.key not in swept:

@@ -1,17 +1,17 @@
 """The tables of outcomes, costs and settings as text, and the CSV file."""
 
 import collections
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.outcomes import COSTS, Goal, outcomes
+from airfed.analysis.finals import mean_of_finished
+from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
 from airfed.analysis.series import Series
-from airfed.core.text import as_number, as_text, leaves
-from airfed.report.words import interval, metric_title
+from airfed.core.text import as_text, leaves
+from airfed.report.words import interval, metric_title, number, peak
 
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
 
@@ -22,17 +22,21 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     rows = table.to_dict("records")
     words = {"Series": table["series"], "Outcome": table["outcome"]}
     title = "Accuracy (%)" if goal.is_accuracy else goal.metric.replace("_", " ").capitalize()
-    words[title] = [_final(row, goal) for row in rows]
+    words[title] = [_final(one, goal) for one in series]
     partly_diverged = (table["diverged"] > 0) & (table["pooled"] > 0)
     if goal.is_accuracy and partly_diverged.any():
-        words["With diverged as 0"] = _column(100 * table["accuracy_with_diverged_as_zero"], ".1f")
+        words["With diverged as chance"] = _column(100 * table["accuracy_with_diverged_as_chance"], ".1f")
     if goal.target is not None:
         target = f"{100 * goal.target:g}%" if goal.is_accuracy else f"{goal.target:g}"
-        words[f"Rounds to {target}"] = [_rounds(row, one) for row, one in zip(rows, series, strict=True)]
+        words[f"Rounds to {target}"] = [
+            _rounds(row, one, goal) for row, one in zip(rows, series, strict=True)
+        ]
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
     if table["snr_db"].notna().any():
         words["SNR (dB)"] = _column(table["snr_db"], ".1f")
+    if table["peak_over_limit_db"].notna().any():
+        words["Peak (dBm)"] = [peak(row["peak_power_w"], row["peak_over_limit_db"]) for row in rows]
     words["s/round"] = _column(table["seconds_per_round"], ".2g")
     return pd.DataFrame(words)
 
@@ -65,23 +69,19 @@ def own_settings(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, list[st
 
 
 def _column(values: pd.Series, form: str) -> list[str]:
-    return [as_number(value, form) for value in values]
+    return [number(value, form) for value in values]
 
 
-def _final(row: dict[str, Any], goal: Goal) -> str:
-    if goal.is_accuracy:
-        text = interval(100 * row[goal.metric], 100 * row["margin"], ".1f", lowest=0, highest=100)
-    else:
-        text = interval(row[goal.metric], row["margin"], ".3g", lowest=0, highest=math.inf)
-    return text + _among(row["pooled"], row["seeds"])
+def _final(series: Series, goal: Goal) -> str:
+    final = mean_of_finished(series, goal.metric)
+    text = interval(final, ".1f", 100) if goal.is_accuracy else interval(final, ".3g")
+    return text + _among(len(series.pooled), len(series.runs))
 
 
-def _rounds(row: dict[str, Any], series: Series) -> str:
+def _rounds(row: dict[str, Any], series: Series, goal: Goal) -> str:
     if 0 < row["reached_target"] < row["pooled"]:
         return f"reached by only {row['reached_target']} of {row['seeds']}"
-    form = ".0f" if row["seeds"] == 1 else ".1f"
-    last = series.runs[0].settings["rounds"]
-    text = interval(row["rounds_to_target"], row["rounds_margin"], form, lowest=1, highest=last)
+    text = interval(rounds_to_target(series, goal), ".0f" if row["seeds"] == 1 else ".1f")
     return text + _among(row["reached_target"], row["seeds"])
 
 

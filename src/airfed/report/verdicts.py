@@ -5,11 +5,12 @@ import math
 import pandas as pd
 
 from airfed.analysis.comparison import Comparison, Standing
-from airfed.analysis.finals import SHARES, direction
-from airfed.core.text import as_number, counted
+from airfed.analysis.finals import mean_of_finished
+from airfed.analysis.metrics import SHARES, direction, domain_of
+from airfed.analysis.outcomes import peak_over_limit
+from airfed.analysis.series import Series
+from airfed.core.text import counted
 from airfed.report import words
-
-_OPTIONAL = ("Point", "Rank", "Difference", "p (Holm)", "Verdict", "Energy (J)", "Peak (dBm)")
 
 
 def as_table(comparison: Comparison) -> pd.DataFrame:
@@ -17,28 +18,30 @@ def as_table(comparison: Comparison) -> pd.DataFrame:
     points = comparison.by_point()
     rows = [_row(standing, comparison) for standings in points.values() for standing in standings]
     table = pd.DataFrame(rows)
-    empty = [name for name in table if table[name].isin(["", "-"]).all() and name in _OPTIONAL]
-    return table.drop(columns=empty if comparison.rivals else [*empty, "Rank", "Difference"])
+    is_empty = table.isin(["", "-", "baseline"]).all()
+    needed = ["Case", words.metric_title(comparison.metric)]
+    return table.loc[:, ~is_empty | table.columns.isin(needed)]
 
 
 def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
-    metric = comparison.metric
-    scale = words.shown_scale(metric)
-    limits = words.possible_values(metric)
-    final = words.interval(scale * standing.mean, scale * standing.margin, _form(metric), *limits)
-    if standing.series.diverged:
-        final += f" ({standing.series.diverged} of {len(standing.series.runs)} diverged)"
-    difference = words.difference(standing.paired, _form(metric), scale)
+    series, gap, metric = standing.series, standing.gap, comparison.metric
+    scale, form = words.shown_scale(metric), _form(metric)
+    final = words.interval(standing.final, form, scale)
+    if series.diverged:
+        final += f" ({series.diverged} of {len(series.runs)} diverged)"
+    gaps = dict.fromkeys(["Difference", "Ratio"], "baseline" if standing.is_baseline else "-")
+    if gap.seeds:
+        gaps["Ratio" if gap.is_ratio else "Difference"] = words.gap(gap, form, scale)
     return {
         "Point": standing.point_label,
-        "Case": standing.series.case,
+        "Case": series.case,
         "Rank": str(standing.rank or "-"),
         words.metric_title(metric): final,
-        "Difference": "baseline" if standing.is_baseline else difference,
-        "p (Holm)": "" if standing.is_baseline else words.p_value(standing.paired.p_adjusted),
+        **gaps,
+        "p (Holm)": "" if standing.is_baseline else words.p_value(gap.p_adjusted),
         "Verdict": _verdict(standing, metric),
-        "Energy (J)": words.energy(standing.energy_j),
-        "Peak (dBm)": as_number(words.in_dbm(standing.peak_power_w), ".1f"),
+        "Energy (J)": words.number(mean_of_finished(series, "total_energy_j").mean),
+        "Peak (dBm)": words.peak(mean_of_finished(series, "peak_power_w").mean, peak_over_limit(series)),
     }
 
 
@@ -47,27 +50,33 @@ def _form(metric: str) -> str:
 
 
 def _verdict(standing: Standing, metric: str) -> str:
-    if math.isnan(standing.paired.p):
-        return ""
-    if not standing.paired.is_significant:
-        return "not told apart"
+    gap = standing.gap
+    if math.isnan(gap.p):
+        return "not comparable" if standing.unlike else ""
+    if not gap.is_significant:
+        return "not significant"
     if direction(metric):
-        return "better" if direction(metric) * standing.paired.difference > 0 else "worse"
-    return "higher" if standing.paired.difference > 0 else "lower"
+        return "better" if direction(metric) == gap.sign else "worse"
+    return "higher" if gap.sign > 0 else "lower"
 
 
 def method(comparison: Comparison) -> str:
     """Return what a caption should say of the table."""
-    seeds = sorted({one.seeds for one in comparison.standings if one.seeds} or {0})
+    seeds = sorted({one.final.seeds for one in comparison.standings if one.final.seeds} or {0})
     count = counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
-    text = f"Final values are means over {count}, with 95% Student-t intervals."
-    if comparison.rivals:
+    if domain_of(comparison.metric).is_logarithmic:
+        text = (
+            f"Final values are geometric means over {count}, with 95% Student-t intervals of the logarithm."
+        )
+    else:
+        text = f"Final values are means over {count}, with 95% Student-t intervals that allow for rounding."
+    if comparison.others:
         text += (
-            f" Differences to {comparison.baseline} are paired by seed, and their two-sided p-values are "
+            f" Each case is paired with {comparison.baseline} by seed, and the two-sided p-values are "
             "adjusted by Holm's method over all rows."
         )
-    if any(one.energy_j > 0 for one in comparison.standings):
-        text += " The energy of all devices and the peak power are means over the seeds that did not diverge."
+    if any(mean_of_finished(one.series, "total_energy_j").mean > 0 for one in comparison.standings):
+        text += " The energy of all devices and the peak power are geometric means over the finished seeds."
     return text
 
 
@@ -81,25 +90,27 @@ def rankings(comparison: Comparison) -> list[str]:
 
 
 def sentences(comparison: Comparison) -> list[str]:
-    """Return one sentence for each case that can be paired with the baseline."""
-    is_adjusted = sum(not math.isnan(one.paired.p) for one in comparison.rivals) > 1
-    return [_sentence(one, comparison, is_adjusted) for one in comparison.rivals if one.paired.seeds]
+    """Return a line for each case that has a baseline at its point."""
+    is_adjusted = sum(not math.isnan(one.gap.p) for one in comparison.others) > 1
+    return [
+        _sentence(one, one.baseline, comparison, is_adjusted) for one in comparison.others if one.baseline
+    ]
 
 
-def _sentence(standing: Standing, comparison: Comparison, is_adjusted: bool) -> str:
-    metric, paired = comparison.metric, standing.paired
-    scale, form = words.shown_scale(metric), _form(metric)
-    unit = " points" if metric in SHARES else f" {words.metric_unit(metric)}".rstrip()
-    subject = f"the final {words.metric_name(metric)} of {standing.series.case}"
-    subject = f"At {standing.point_label}, {subject}" if standing.point_label else f"T{subject[1:]}"
-    evidence = words.evidence(paired, form, scale, adjusted=is_adjusted)
-    if diverged := standing.series.diverged + (standing.baseline.diverged if standing.baseline else 0):
-        evidence += f"; {diverged} of the runs diverged"
-    if paired.has_side:
-        side = "above" if paired.difference > 0 else "below"
-        size = f"{abs(scale * paired.difference):{form}}{unit}"
-        return f"{subject} is {size} {side} that of {comparison.baseline} ({evidence})."
-    return (
-        f"{subject} cannot be told from that of {comparison.baseline}: the difference is "
-        f"{scale * paired.difference:+{form}}{unit} ({evidence})."
-    )
+def _sentence(standing: Standing, baseline: Series, comparison: Comparison, is_adjusted: bool) -> str:
+    metric, pair = comparison.metric, (standing.series, baseline)
+    start = f"At {standing.point_label}, the" if standing.point_label else "The"
+    subject = f"{start} final {words.metric_name(metric)} of {standing.series.case}"
+    if not standing.gap.seeds:
+        reason = f"they differ in {standing.unlike}" if standing.unlike else "values are missing"
+        return f"{subject} is not compared with that of {baseline.case}, since {reason}."
+    unit = "points" if metric in SHARES else words.metric_unit(metric)
+    scale = words.shown_scale(metric)
+    contrast = words.contrast(standing.gap, baseline.case, _form(metric), unit, scale, adjusted=is_adjusted)
+    text = f"{subject} {contrast}."
+    if diverged := sum(one.diverged for one in pair):
+        text += f" {diverged} of the runs diverged."
+    for one in pair:
+        if (excess := peak_over_limit(one)) > 0:
+            text += f" {one.case} peaks {excess:.1f} dB above its power limit."
+    return text

@@ -1,10 +1,11 @@
 """The names of metrics and settings, and the forms of numbers, in tables and figures."""
 
+import decimal
 import math
 
-from airfed.analysis.finals import SHARES, direction
+from airfed.analysis.intervals import Estimate
 from airfed.analysis.labels import spoken
-from airfed.analysis.paired import Paired
+from airfed.analysis.metrics import SHARES
 from airfed.core.text import as_number
 
 _METRICS = {
@@ -22,17 +23,6 @@ _METRICS = {
     "arrivals": "Updates that arrived",
     "snr_db": "SNR of the aggregate (dB)",
 }
-_OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
-_NEVER_NEGATIVE = (
-    "arrivals",
-    "control_misses",
-    "port_switches",
-    "pilot_uses",
-    "inversion_cost",
-    "noise_variance",
-    "relative_noise",
-    "radio_energy_j",
-)
 
 
 def metric_title(metric: str) -> str:
@@ -62,40 +52,46 @@ def shown_scale(metric: str) -> int:
     return 100 if metric in SHARES else 1
 
 
-def possible_values(metric: str) -> tuple[float, float]:
-    """Return the ends that no interval should pass, as they are shown."""
-    if metric in SHARES or metric in _OTHER_SHARES:
-        return 0, shown_scale(metric)
-    return (0 if direction(metric) or metric in _NEVER_NEGATIVE else -math.inf), math.inf
-
-
-def energy(joules: float) -> str:
-    """Three digits. A radio's nanojoules need a power of ten, and a swarm's 573 J do not."""
-    if 0.01 <= joules < 1e6:
-        return f"{float(f'{joules:.3g}'):g}"
-    return as_number(joules, ".2e")
-
-
 def in_dbm(watts: float) -> float:
     return 10 * math.log10(watts) + 30 if watts > 0 else math.nan
 
 
-def interval(
-    mean: float, margin: float, form: str, lowest: float = -math.inf, highest: float = math.inf
-) -> str:
-    """An interval that would pass the possible values is cut off there, and written by its ends."""
-    if math.isnan(margin):
-        return as_number(mean, form)
-    if lowest <= mean - margin and mean + margin <= highest:
-        return f"{mean:{form}} ± {margin:{form}}"
-    return f"{mean:{form}} [{max(mean - margin, lowest):{form}}, {min(mean + margin, highest):{form}}]"
+def number(value: float, form: str = ".3g") -> str:
+    """Three digits of 57,320 are 57300. Only from a million on do they need a power of ten."""
+    if form.endswith("g"):
+        value, form = float(format(value, form)), "+g" if form.startswith("+") else "g"
+    return as_number(value, form)
 
 
-def difference(paired: Paired, form: str, scale: float = 1) -> str:
-    text = as_number(scale * paired.difference, f"+{form}")
-    if math.isnan(paired.low):
+def _rounded(value: float, form: str, rounding: str) -> float:
+    with decimal.localcontext(rounding=rounding):
+        return float(format(decimal.Decimal(f"{value:.12g}"), form)) + 0.0
+
+
+def _ends(low: float, high: float, form: str) -> tuple[str, str]:
+    """Round outwards, so that a printed interval is never narrower than the computed one."""
+    low, high = _rounded(low, form, decimal.ROUND_FLOOR), _rounded(high, form, decimal.ROUND_CEILING)
+    return number(low, form), number(high, form)
+
+
+def interval(estimate: Estimate, form: str, scale: float = 1) -> str:
+    """Return a mean with its margin, or with both ends where they are not equally far from it."""
+    mean, low, high = scale * estimate.mean, scale * estimate.low, scale * estimate.high
+    text = number(mean, form)
+    if math.isnan(low) or low == high:
         return text
-    return f"{text} [{scale * paired.low:{form}}, {scale * paired.high:{form}}]"
+    if not math.isclose(mean - low, high - mean):
+        return "{} [{}, {}]".format(text, *_ends(low, high, form))
+    margin = round(max(float(text) - low, high - float(text)), 12 - math.floor(math.log10(high - low)))
+    return f"{text} ± {_ends(0, margin, form)[1]}"
+
+
+def gap(estimate: Estimate, form: str, scale: float = 1) -> str:
+    """Return a difference with its sign, or a ratio, and the ends of its interval."""
+    text = number(scale * estimate.mean, form if estimate.is_ratio else f"+{form}")
+    if math.isnan(estimate.low):
+        return text
+    return "{} [{}, {}]".format(text, *_ends(scale * estimate.low, scale * estimate.high, form))
 
 
 def p_value(p: float) -> str:
@@ -103,22 +99,34 @@ def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else as_number(p, ".3f")
 
 
-def evidence(paired: Paired, form: str, scale: float = 1, *, adjusted: bool) -> str:
-    """Return the interval and the test, for the brackets of a sentence.
+def contrast(gap: Estimate, other: str, form: str, unit: str, scale: float = 1, *, adjusted: bool) -> str:
+    """Return the part of a sentence that sets a value against that of `other`, with its evidence."""
+    mean, ends = scale * gap.mean, [scale * gap.low, scale * gap.high]
+    # One seed has no test that could forbid a side.
+    if not (gap.is_significant or (gap.seeds == 1 and gap.sign)):
+        size = (
+            f"ratio is {number(mean, form)}"
+            if gap.is_ratio
+            else f"difference is {number(mean, '+' + form)} {unit}"
+        )
+        claim = f"does not differ significantly from that of {other}: the {size.strip()}"
+    elif gap.is_ratio:
+        claim = f"is {number(mean, form)} times that of {other}"
+    else:
+        size = f"{number(abs(mean), form)} {unit}".strip()
+        claim = f"is {size} {'above' if gap.sign > 0 else 'below'} that of {other}"
+        ends = sorted(map(abs, ends))
+    if gap.seeds == 1:
+        return f"{claim} (one seed, so no test)"
+    low, high = _ends(ends[0], ends[1], form)
+    p = p_value(gap.p_adjusted)
+    p = f"{'Holm-adjusted p' if adjusted else 'p'} {p if p.startswith('<') else f'= {p}'}"
+    return f"{claim} (95% interval {low} to {high}; paired t-test over {gap.seeds} seeds, {p})"
 
-    A sentence says of a significant difference that it is so much more or less, so its interval has no sign.
-    """
-    if math.isnan(paired.p):
-        return "one seed, so no test"
-    name = "Holm-adjusted p" if adjusted else "p"
-    p = p_value(paired.p_adjusted)
-    relation = p if p.startswith("<") else f"= {p}"
-    ends = [scale * paired.low, scale * paired.high]
-    low, high = sorted(map(abs, ends)) if paired.is_significant else ends
-    return (
-        f"95% interval {low:{form}} to {high:{form}}; paired t-test over "
-        f"{paired.seeds} seeds, {name} {relation}"
-    )
+
+def peak(watts: float, over_limit: float) -> str:
+    text = as_number(in_dbm(watts), ".1f")
+    return text if math.isnan(over_limit) else f"{text} ({over_limit:.1f} dB above the limit)"
 
 
 def ranking(places: dict[str, int | None]) -> str:

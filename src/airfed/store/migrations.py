@@ -16,9 +16,9 @@ import safetensors.numpy
 
 from airfed.core.digests import digest_of_json
 from airfed.store.conclusions import Conclusion
-from airfed.store.folder import RunFolder
+from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.layout import Layout
-from airfed.store.records import Manifest, Request, unsealed
+from airfed.store.records import DataSummary, Description, Manifest, Request, unsealed
 from airfed.store.searches import SearchRecord
 from airfed.store.state import Checkpoint
 
@@ -50,6 +50,15 @@ class _OldFolder(RunFolder):
         return Manifest.model_validate(
             fields | {"name": "", "series": series, "numerics": 0, "release": release}
         )
+
+    def description(self, manifest: Manifest) -> Description:
+        """A diverged run counts as chance accuracy, so the width of its last layer must tell the classes."""
+        description = super().description(manifest)
+        if manifest.status == "diverged":
+            with contextlib.suppress(DamagedRun, IndexError):
+                layers = [array for array in self.checkpoint(manifest).model.values() if array.ndim > 1]
+                return description.changed(data=DataSummary(classes=len(layers[-1])))
+        return description
 
     def requests(self) -> list[Request]:
         stored = [self._json("settings.json"), *self._json("manifest.json").get("later_requests", ())]

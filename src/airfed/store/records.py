@@ -33,11 +33,21 @@ class Request(Record):
     """The experiment's, seen from the output folder. Paths in the settings start from it."""
 
 
+class DataSummary(Record):
+    """What a verdict must know of a run's data. Zero and None stand for what is not known."""
+
+    classes: int = 0
+    test_samples: int = 0
+    test_digest: str | None = None
+    """Of the training set, if that is what is evaluated."""
+
+
 class Description(Record):
     """`settings.json`, which is written once."""
 
     settings: dict[str, Any]
     si_settings: dict[str, Any]
+    data: DataSummary = DataSummary()
     design: dict[str, Any] | None = None
     notes: list[str] = []
     """What was known before the run."""

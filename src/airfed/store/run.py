@@ -14,7 +14,7 @@ from airfed.data.dataset import Dataset
 from airfed.experiments.identity import NUMERICS_VERSION
 from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.rebuilding import Origin, Rebuilder
-from airfed.store.records import Request
+from airfed.store.records import DataSummary, Request
 from airfed.store.state import Checkpoint, Status
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ class Run:
     """The name that all its seeds share."""
     _opened: dict[str, str] = field(default_factory=dict, repr=False)
     """The digests of the files that its plug-ins read."""
+    _data: DataSummary = field(default=DataSummary(), repr=False)
     _reader: type[RunFolder] = field(default=RunFolder, repr=False)
     case: str | None = None
     """The name under `[cases]`."""
@@ -192,6 +193,7 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
         release=manifest.release,
         _series=manifest.series,
         _opened=manifest.opened,
+        _data=description.data,
         _reader=type(folder),
         _origin=Origin(locate(request.folder, out) if request.folder else None),
         _by_search=request.by_search,

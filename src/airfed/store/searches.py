@@ -3,7 +3,7 @@
 from typing import Any
 
 from airfed.store.conclusions import Conclusion
-from airfed.store.records import Record
+from airfed.store.records import DataSummary, Record
 from airfed.store.state import Status
 
 
@@ -50,6 +50,9 @@ class Contender(Record):
     point: dict[str, Any]
     has_setting: bool
     """The error-free link, for one, has no power to lower."""
+    starts_at_lowest: bool | None = None
+    """Whether the setting can take no value below its first. Format 2 did not store this, or `data`."""
+    data: DataSummary = DataSummary()
     bottom: int
     top: int
     """With `bottom`, the steps at the ends of its range."""

@@ -1,0 +1,46 @@
+"""What is known of a metric: which way is better, which values it can take, and on what grid they lie."""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+
+from airfed.analysis.intervals import POSITIVE, Domain
+
+CUMULATIVE = ("channel_uses", "time_s", "energy_j")
+"""Costs of a round whose running totals, named `total_...`, can serve as the horizontal axis."""
+TOTALS = tuple(f"total_{name}" for name in CUMULATIVE)
+SHARES = ("test_accuracy", "test_error")
+"""Shown in percent."""
+LOSSES = ("train_loss", "test_loss", "loss", "loss_gap")
+
+_COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w")
+_LOGARITHMIC = (*_COSTS, "seconds", "inversion_cost", "noise_variance", "relative_noise")
+_OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
+COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
+
+
+def direction(metric: str) -> int:
+    """Return 1 if more is better, -1 if less is, and 0 if that is not known."""
+    if metric == "test_accuracy":
+        return 1
+    return -1 if metric in ("test_error", *_COSTS) else 0
+
+
+def domain_of(metric: str) -> Domain:
+    """A plug-in's metric in watts, joules or seconds is known by its ending."""
+    if metric in _LOGARITHMIC:
+        return POSITIVE
+    if metric.endswith(("_w", "_j", "_s")):
+        return Domain(is_logarithmic=True)
+    if metric in (*SHARES, *_OTHER_SHARES):
+        return Domain(0, 1)
+    return Domain(0) if metric in COUNTS else Domain()
+
+
+def grid_step(values: Iterable[float]) -> float:
+    """Return the largest step of which all values are multiples. It vanishes if they lie on no grid."""
+    distinct = sorted({value for value in values if math.isfinite(value)}, key=abs)[-50:]
+    if len(distinct) < 2:
+        return 0
+    shares = (Fraction(value / distinct[-1]).limit_denominator(10**7) for value in distinct)
+    return abs(distinct[-1]) * (1 / math.lcm(*(share.denominator for share in shares)))
