@@ -105,7 +105,7 @@ def test_a_name_is_no_part_of_a_run():
 def test_later_seeds_join_a_case_but_the_runs_of_its_former_settings_do_not():
     run_classes({"cases": CASES, "sweep.seed": [0, 1]})
     run_classes({"cases": CASES, "rounds": 1})
-    run_classes({"cases": CASES, "sweep.seed": [2, 3], "cases.Broadband.link.threshold": 0.5})
+    run_classes({"cases": CASES, "sweep.seed": [2, 3], "cases.Broadband.link.max_power": "-40 dBm"})
 
     with pytest.warns(airfed.AirfedWarning, match="5 stored runs outside the cases"):
         compared = airfed.load_results("out").compare("Zed")

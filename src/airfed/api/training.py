@@ -91,7 +91,7 @@ def search(
     progress: bool = True,
     tf32: bool = False,
 ) -> Search:
-    """Find the least value of one setting that meets a target, for each case and seed.
+    """Find the minimum of one setting that meets a target, for each case and seed.
 
     The experiment's `[search]` table names the setting, the values to try and the target. A search shares its
     stored runs with `run`, and the same call goes on where it was stopped.
@@ -109,7 +109,7 @@ def search(
         tf32: Whether a GPU may round its products, as for `run`.
 
     Returns:
-        The least values, with their intervals and their gaps to the baseline.
+        The minima, with their intervals and their gaps to the baseline.
 
     Raises:
         InputError: A setting is wrong, or the experiment has no `[search]` table.

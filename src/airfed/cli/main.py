@@ -183,7 +183,7 @@ def search(
     as_json: Json = False,
     tf32: Tf32 = False,
 ) -> None:
-    """Find the least power, ports, devices or rounds that meets a target. Run again, it resumes."""
+    """Find the minimum power, ports, devices or rounds that meets a target. Run again, it resumes."""
     with plain_messages():
         with stdout_kept_clean():
             resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device, "ray": ray}

@@ -67,7 +67,7 @@ def _write(page: Path, needs: Sequence[Need]) -> None:
 
 
 def _notes(needs: Sequence[Need]) -> dict[str, list[str]]:
-    """Return the cases to which each note of a run at the least value applies."""
+    """Return the cases to which each note of a run at the minimum applies."""
     labels = collections.defaultdict(list)
     for need in needs:
         for note in dict.fromkeys(note for attempt in need.reached.values() for note in attempt.notes):
