@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pydantic
 import pytest
 import torch
 from torch import nn
@@ -40,6 +41,14 @@ def in_rounds(link, updates, weights, rounds=1, groups=None, threads=1):
         round_ = Round(index, Streams(0).at("link", index), np.array(devices), memory, threads)
         deliveries.append(carry(link, updates, weights, round_))
     return deliveries
+
+
+def change_default(monkeypatch, kinds, kind, name, default):
+    """As a later release would."""
+    cls = kinds.classes[kind]
+    field = cls.model_fields[name].rebuild_annotation(), default
+    later = pydantic.create_model(cls.__name__, __base__=cls, __module__=cls.__module__, **{name: field})
+    monkeypatch.setitem(kinds.classes, kind, later)
 
 
 def numbers(run):

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import format_2
 import pytest
-from support import CASES
+from support import CASES, change_default
 
 import airfed
+from airfed.experiments.experiment import DATA
+from airfed.links.catalogue import LINKS
+from airfed.training.models import MODELS
 
 HERE = Path(__file__).parent
 FIXTURES = {"0.1.0": HERE / "release-0.1.0", "0.2.0": HERE / "format-2"}
@@ -149,3 +152,23 @@ def test_the_cases_of_format_2_can_be_named_after_a_new_command():
 
     assert not any(run.older for run in airfed.load_results("compared").runs if run.case)
     assert airfed.load_results("compared/runs/.layout.json").compare().equals(expected)
+
+
+@pytest.mark.filterwarnings("ignore:The code of")
+@pytest.mark.parametrize("release", FIXTURES)
+def test_old_runs_keep_the_settings_that_they_had_after_defaults_have_changed(release, monkeypatch):
+    def opened():
+        runs = airfed.load_results(release).runs
+        rebuilt = [run for run in runs if run.settings["data"]["kind"] != "arrays"]
+        splits = [[list(share) for share in run.dataset().shares] for run in rebuilt]
+        assert rebuilt
+        return [run.settings for run in runs], splits, [repr(run.model()) for run in rebuilt]
+
+    before = opened()
+
+    change_default(monkeypatch, DATA, "table", "test_share", 0.5)
+    change_default(monkeypatch, DATA, "table", "partition", "shards")
+    change_default(monkeypatch, MODELS, "linear", "intercept", False)
+    change_default(monkeypatch, LINKS, "error-feedback", "threshold", 0.5)
+
+    assert opened() == before

@@ -180,15 +180,6 @@ def test_the_rows_that_are_held_out_are_those_of_release_0_1_0(tmp_path):
     assert dataset.test.inputs[:, 0].tolist() == [2, 7, 9, 10, 18]
 
 
-def test_deciding_on_alike_names_renames_no_run():
-    settings = {"path": "t.csv", "target": "y", "devices": 2}
-
-    decided = Table(**settings, alike_names="same")
-
-    assert decided.identity() == Table(**settings).identity()
-    assert "alike_names" not in decided.model_dump()
-
-
 @pytest.mark.parametrize(
     ("content", "target"),
     [

@@ -19,7 +19,6 @@ from support import numbers, run_small
 from torch import nn
 
 import airfed
-from airfed import extend
 from airfed.links.catalogue import LINKS
 from airfed.plugins import libraries
 from airfed.training.models import MODELS
@@ -226,21 +225,6 @@ def test_a_lock_does_not_keep_a_run_from_being_reused():
     first, again = (run_small({"link": link_holding(threading.Lock())}).runs[0] for _ in range(2))
 
     assert again.rows == first.rows
-
-
-@pytest.mark.filterwarnings("ignore:Field name")
-def test_a_scheme_may_have_a_setting_named_revision():
-    class Mine(extend.RadioLink):
-        revision: int = 1
-
-        def aggregate(self, updates, weights, round_):
-            return weights @ updates / self.revision
-
-    link = {"kind": Mine, "max_power": "0 dBm"}
-
-    first, second = run_small({"link": link, "sweep.link.revision": [1, 2]}).runs
-
-    assert first.final != second.final and second.settings["link"]["revision"] == 2
 
 
 def test_a_helper_that_hides_one_of_pythons_modules_counts_by_its_code(tmp_path, monkeypatch):

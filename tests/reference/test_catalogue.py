@@ -6,8 +6,9 @@ import pytest
 from pydantic import TypeAdapter
 
 import airfed
+from airfed.core.kinds import BUILT_IN_CLASSES
 from airfed.core.text import as_toml
-from airfed.experiments.revisions import ROLES
+from airfed.radio.port_rules import PORT_RULES
 from airfed.reference.tables import all_tables
 
 
@@ -75,9 +76,7 @@ def test_each_shown_default_is_toml_for_the_real_one():
 
 
 def test_every_kind_and_table_can_be_asked_for():
-    assert {table.cls for table in all_tables() if table.kind} == {
-        cls for kinds in ROLES.values() for cls in kinds.classes.values()
-    }
+    assert {table.cls.__name__ for table in all_tables() if table.kind} == BUILT_IN_CLASSES
     for table in all_tables():
         keys = set(airfed.catalogue(table.name)["key"])
         assert {table.place.key_of(name) for name in table.cls.model_fields} <= keys
@@ -89,7 +88,7 @@ def test_every_kind_and_table_can_be_asked_for():
 def test_a_role_gives_its_kinds(name):
     frame = airfed.catalogue(name)
 
-    assert list(frame["name"]) == list(ROLES["port_rule"].classes)
+    assert list(frame["name"]) == list(PORT_RULES.classes)
     assert set(frame["key"]) == {"link.port_rule.kind"}
 
 

@@ -201,7 +201,7 @@ def test_without_caps_a_narrow_window_between_the_two_deadlines_is_found():
     answer = Optimal().allocate(problem, seed=0)
 
     best = assess(problem, answer.allocation)
-    assert answer.revised and not violations(best)
+    assert not violations(best)
     assert 0.64 < best.allocation.uplink_share < 0.66 and best.objective > 99
 
 

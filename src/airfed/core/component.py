@@ -2,10 +2,10 @@
 
 import abc
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -31,6 +31,21 @@ OR_NONE = BeforeValidator(lambda value: None if isinstance(value, str) and value
 
 
 @dataclass(frozen=True)
+class OffIf:
+    """Marks the values at which a setting's feature is switched off. None always is one."""
+
+    holds: Callable[[Any], bool]
+
+
+OFF_AT_ZERO = OffIf(lambda value: value == 0)
+OFF_AT_ONE = OffIf(lambda value: value == 1)
+
+
+def off_as(kind: type) -> OffIf:
+    return OffIf(lambda value: type(value) is kind)
+
+
+@dataclass(frozen=True)
 class Surroundings:
     """What the points of one sweep share while they are validated. It is pydantic's context."""
 
@@ -40,8 +55,6 @@ class Surroundings:
     """Those that are loaded already. A later command reads anew, since they may have changed."""
     sources: dict[str, Any] = field(default_factory=dict)
     """The user's files by module, as first read. A search must not meet an edit halfway."""
-    read_on_import: list[str] = field(default_factory=list)
-    """The files that plug-ins opened while they were imported."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """No other command has it."""
 
@@ -68,10 +81,6 @@ class StandIn(abc.ABC):
     def identity(self) -> dict[str, Any]: ...
 
     @abc.abstractmethod
-    def former_identity(self) -> dict[str, Any]:
-        """Return the identity that release 0.1.0 gave it."""
-
-    @abc.abstractmethod
     def model_dump(self, **options: Any) -> dict[str, Any]: ...
 
 
@@ -92,24 +101,10 @@ class Component(BaseModel):
         >>> amplifier.is_default("limit"), amplifier.is_default("stages")
         (False, True)
         >>> amplifier.identity()
-        {'limit': 1.0}
-        >>> Amplifier.revision_for({"limit": 1.0, "stages": 2})
-        0
+        {'limit': 1.0, 'stages': 2}
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
-
-    revision: ClassVar[int] = 0
-    """Raised when a correction changes a built-in component's numbers. Older runs are then not reused."""
-
-    @classmethod
-    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
-        """Return the revision that counts at these settings, since a correction may touch only some.
-
-        Args:
-            si_settings: All of the component's settings, with each quantity as a number in SI units.
-        """
-        return cls.revision
 
     @model_validator(mode="before")
     @classmethod
@@ -157,8 +152,17 @@ class Component(BaseModel):
         return bool(value == default)
 
     def identity(self) -> dict[str, Any]:
-        """Return the settings in SI, without those at their default, so that a new one renames no run."""
-        return {name: _identity(value) for name, value in self if name == "kind" or not self.is_default(name)}
+        """Return the settings in SI units, default or not, but for features that are switched off."""
+        return {name: _identity(value) for name, value in effective_settings(self)}
+
+
+def effective_settings(component: Component) -> Iterator[tuple[str, Any]]:
+    """What is left out never depends on a default, so a default can change without a mix-up of runs."""
+    fields = type(component).model_fields
+    for name, value in component:
+        marks = fields[name].metadata if name in fields else ()
+        if not (value is None or any(isinstance(mark, OffIf) and mark.holds(value) for mark in marks)):
+            yield name, value
 
 
 def _identity(value: Any) -> Any:

@@ -13,6 +13,8 @@ from airfed.core.text import as_toml
 
 PluginMaker = Callable[[Any, Mapping[str, Any], Surroundings], StandIn]
 """Makes a component of the user's `kind` and the other keys of its table."""
+BUILT_IN_CLASSES: set[str] = set()
+"""The names of the components of all roles."""
 
 
 class Kinds:
@@ -22,6 +24,7 @@ class Kinds:
         self.role = role
         self.plugin = plugin
         self.classes = {cls.model_fields["kind"].default: cls for cls in classes}
+        BUILT_IN_CLASSES.update(cls.__name__ for cls in classes)
 
     def is_built_in(self, component: object) -> bool:
         return type(component) in self.classes.values()

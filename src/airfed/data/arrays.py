@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -56,7 +56,7 @@ class InMemory(Component):
     def split(self, dataset: Dataset, streams: Streams) -> Shares:
         if dataset.shares is None:
             return deal(self.partition, strata(dataset), self.devices, streams)
-        if not self.is_default("partition"):
+        if not isinstance(self.partition, Iid):
             raise SettingError(
                 "data.partition",
                 "has no effect, since the data come split by client. Remove it, or join their samples.",
@@ -97,9 +97,9 @@ class Arrays(InMemory):
     def _count_clients(self) -> Self:
         return self.with_a_device_for_each_client()
 
-    def is_default(self, name: str) -> bool:
+    def identity(self) -> dict[str, Any]:
         # The samples count by their digest.
-        return name in ("train", "test") or super().is_default(name)
+        return Component.identity(self.model_copy(update={"train": None, "test": None}))
 
     def origin(self) -> Any:
         return _key_of(self.train), _key_of(self.test)
@@ -162,11 +162,10 @@ class UserData(Plugin):
         made = _Made.model_validate(shared, context=surroundings)
         if callable(draft.given):
             asked = shared.keys() & inspect.signature(draft.given).parameters.keys()
-            draft.settings |= {key: shared[key] for key in sorted(asked)}
+            draft.settings |= {key: shared[key] for key in sorted(asked) if shared[key] is not None}
             draft.check_settings()
         made._maker = draft.finish(Plugin, draft.given)
         fields: dict[str, Any] = vars(made._maker) | {"target": made.with_a_device_for_each_client()}
-        fields["former_name"] = replace(made._maker.former_name, is_sound=True)
         return cls(**fields)
 
     def identity(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from airfed.core.component import Component, InputPath
 from airfed.core.digests import digest_of
@@ -59,14 +59,14 @@ class Table(Component):
     """The share that is held out, the same for all seeds. If not given, a fifth to classify, else none."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for a file that leaves it in doubt."""
-    alike_names: AlikeNames = Field(None, exclude=True)
+    alike_names: AlikeNames = None
     """Whether names such as "Cat" and "cat", or "07" and "7", are the same class or device."""
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
         if not (self.device_column or self.devices):
             raise SettingError("devices", "or device_column must be given, to split the rows over devices.")
-        if self.device_column and not self.is_default("partition"):
+        if self.device_column and not isinstance(self.partition, Iid):
             raise SettingError(
                 "partition", 'has no effect beside device_column. Write device_column = "" to use it.'
             )
@@ -75,10 +75,6 @@ class Table(Component):
         if self.task == "classification" and self.test_share == 0:
             raise SettingError("test_share", "must be above 0 to measure an accuracy.")
         return self
-
-    def is_default(self, name: str) -> bool:
-        # What it decides is in the digest. So a run that was stored without it is found again.
-        return name == "alike_names" or super().is_default(name)
 
     def load(self) -> Dataset:
         return _load(self, self.path.exists() and stamp(self.path))

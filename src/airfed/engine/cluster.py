@@ -216,7 +216,7 @@ _loops = LoopCache()
 
 def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, request: SegmentRequest) -> Outcome:
     if version != airfed.__version__:
-        # Its numbers would be stored under the revisions of the other.
+        # Its numbers would be stored as those of the other release.
         raise RuntimeError(f"This node has airfed {airfed.__version__}, and the command has {version}.")
     # Each task unpacks a new object, and what was derived from the last one, or sent to a GPU, would be lost.
     key = dataset.digest, dataset.classes, len(dataset.train)

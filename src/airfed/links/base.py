@@ -111,8 +111,6 @@ class Plan:
     refusal: str | None = None
     """Why the run cannot take place."""
     depends_on_rounds: bool = False
-    revision: int = 0
-    """As a component's, for a correction that only the plan can tell has touched this run."""
 
 
 @runtime_checkable

@@ -5,9 +5,8 @@ It is their optimum for a static channel. Under fading it leaves much of the bud
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from jaxtyping import Float
 
@@ -60,22 +59,3 @@ class OptimalPower(Baseline):
             return (reach == 0).double().mean()
         is_weakest = reach == reach.amin(0)
         return ((reach < level) | is_weakest).double().mean()
-
-    @classmethod
-    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
-        """Return the revision that counts at these settings. Stored runs of another one are not reused.
-
-        In revision 0, rounding decided the outage where the noise is too weak for a float to hold.
-
-        Args:
-            si_settings: All of the link's settings, with each quantity as a number in SI units.
-
-        Example:
-            >>> from airfed.extend import OptimalPower
-            >>> link = OptimalPower(max_power="0 dBm", noise_power="0 W")
-            >>> OptimalPower.revision_for(link.model_dump(context="si"))
-            1
-        """
-        noise = si_settings["noise_power"] * si_settings["subcarriers"]
-        own = int(noise < 1e-14 * si_settings["max_power"])
-        return own + super().revision_for(si_settings)

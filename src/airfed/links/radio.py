@@ -1,14 +1,13 @@
 """The settings that every link over a fading channel shares."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from airfed.beamforming.settings import Array, Surface
-from airfed.core.component import OR_NONE, Count, NonNegative, Number
+from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, OR_NONE, Count, NonNegative, Number, OffIf
 from airfed.core.errors import SettingError
 from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, typed
 from airfed.links import arrays
@@ -93,7 +92,7 @@ class RadioLink(LinkSettings):
     """How a device picks the port on which it sends."""
     coherence: Literal["symbol", "round", "run"] = "symbol"
     """How long one draw of the channel lasts: one symbol, one round or the whole run."""
-    knowledge: Annotated[NonNegative, Field(le=1)] = 1.0
+    knowledge: Annotated[NonNegative, Field(le=1), OFF_AT_ONE] = 1.0
     """How well a device knows its fading: the correlation r between the scattering that it believes in and
     the one that its signal meets. One is perfect knowledge, and zero is none.
     """
@@ -109,11 +108,11 @@ class RadioLink(LinkSettings):
     """The pilots by which the devices learn their ports, at a cost in airtime. Without it, they know every
     port at every symbol free of cost.
     """
-    phase_error: AngleSpread = typed("0 deg")
+    phase_error: Annotated[AngleSpread, OFF_AT_ZERO] = typed("0 deg")
     """Each device's signal arrives turned by a Gaussian phase with this standard deviation σ."""
     phase_coherence: Literal["symbol", "round"] = "symbol"
     """How long one draw of the phase error lasts: one symbol or one round."""
-    timing_error: Delay = typed("0 ns")
+    timing_error: Annotated[Delay, OFF_AT_ZERO] = typed("0 ns")
     """In each round, each device is late by a time that is uniform between zero and this. It must lie within
     the cyclic prefix, which we assume to be 7% of a symbol.
     """
@@ -132,26 +131,8 @@ class RadioLink(LinkSettings):
     """
     server: Array = Array()
     """The server's antennas, and how it combines what they receive."""
-    surface: Surface = Surface()
+    surface: Annotated[Surface, OffIf(lambda surface: not surface.elements)] = Surface()
     """A reflecting surface (RIS) between the devices and the server."""
-
-    @classmethod
-    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
-        """Return the revision that counts at these settings. Stored runs of another one are not reused.
-
-        In revision 0, a round's last symbol could take another port although the channel was held.
-
-        Args:
-            si_settings: All of the link's settings, with each quantity as a number in SI units.
-
-        Example:
-            >>> from airfed.extend import OverTheAir
-            >>> OverTheAir.revision_for({"coherence": "round", "channel": {"ports": 10}})
-            1
-        """
-        channel = si_settings["channel"]
-        has_one_port = channel.get("ports", channel.get("use_ports")) == 1
-        return cls.revision + int(si_settings["coherence"] == "round" and not has_one_port)
 
     @model_validator(mode="after")
     def _check_radio(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import TypeAdapter, model_validator
 
-from airfed.core.component import Component
+from airfed.core.component import Component, off_as
 from airfed.core.errors import SettingError
 from airfed.links.base import Round
 from airfed.links.beam_scheduling import ByBeam
@@ -20,9 +20,9 @@ _NAME_IS_TAKEN = "is a setting of airfed's links, which {} uses for something el
 class LinkSettings(Component):
     """Who sends, and which parameters. It happens before the link gets the updates."""
 
-    scheduling: Annotated[Scheduler | ByBeam, SCHEDULERS] = Everyone()
+    scheduling: Annotated[Scheduler | ByBeam, SCHEDULERS, off_as(Everyone)] = Everyone()
     """Which of the devices that have trained in a round get to send."""
-    sparsify: Annotated[Sparsifier, SPARSIFIERS] = Dense()
+    sparsify: Annotated[Sparsifier, SPARSIFIERS, off_as(Dense)] = Dense()
     """Which parameters of an update are sent. A device keeps the others, and adds them to the next update
     that it sends.
     """

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -16,7 +16,7 @@ from airfed.core.streams import Streams
 from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Plan, Round
 from airfed.swarm.aggregation import Aggregation, boosts
-from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal, RandomPower, RandomSchedule
+from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
 from airfed.swarm.channel import transmission_delay
 from airfed.swarm.choice import Choice, choose
 from airfed.swarm.problem import Allocation, Problem
@@ -64,27 +64,6 @@ class SwarmLink(Swarm):
             )
         return super()._keys_to_offer(unknown)
 
-    @classmethod
-    def revision_for(cls, si_settings: Mapping[str, Any]) -> int:
-        """Return 1 where the default solver shares out a total cap, which release 0.1.0 did less well.
-
-        Args:
-            si_settings: All of the link's settings in SI units, as a run stores them.
-
-        Example:
-            >>> from airfed.extend import SwarmLink
-            >>> limits = {"total_power": 1.0, "total_uplink_bandwidth": None}
-            >>> allocation = {"kind": "optimal", "solver": "quadrature"}
-            >>> SwarmLink.revision_for({"limits": limits, "allocation": allocation})
-            1
-        """
-        limits = si_settings["limits"]
-        has_cap = limits["total_power"] is not None or limits["total_uplink_bandwidth"] is not None
-        allocation = ALLOCATIONS.classes[si_settings["allocation"]["kind"]]
-        if allocation is Optimal:
-            return int(has_cap and si_settings["allocation"]["solver"] == "quadrature")
-        return int(has_cap and allocation in (RandomSchedule, RandomPower))
-
     def plan(self, task: Task) -> Plan:
         """Choose the allocation, and check it with exact probabilities.
 
@@ -127,8 +106,7 @@ class SwarmLink(Swarm):
             notes = (_warning(broken), *notes)
         # Without Theorem 1, the batteries are planned for the experiment's rounds.
         depends_on_rounds = answer.energy_bound and checked.problem.convergence is None
-        revised = answer.revised or Constraint.SEPARATION in constraints
-        return Plan(flight, design, notes, refusal, depends_on_rounds, revision=int(revised))
+        return Plan(flight, design, notes, refusal, depends_on_rounds)
 
     @property
     def _seeks_the_optimum(self) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,8 +14,7 @@ from airfed.core.errors import SettingError, UnknownSetting, suggest
 from airfed.core.streams import seeded
 from airfed.plugins.blame import blaming
 from airfed.plugins.finding import find
-from airfed.plugins.former_names import watching_files
-from airfed.plugins.naming import FormerName, name_plugin, source_explains_all
+from airfed.plugins.naming import name_plugin
 from airfed.plugins.plugin import Plugin
 
 SomePlugin = TypeVar("SomePlugin", bound=Plugin)
@@ -33,11 +32,9 @@ class Draft:
     def __init__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> None:
         self._found = find(kind, surroundings)
         self._surroundings = surroundings
-        self._read_in_building: list[str] = []
         self.kind = self._found.kind
         self.given = self._found.given
         self.settings = dict(settings)
-        self.former_name = FormerName.before_building(self._found, settings)
 
     def check_settings(self, arguments: int = 0) -> None:
         """Refuse missing keys, and those that the function does not take after its `arguments`."""
@@ -63,7 +60,7 @@ class Draft:
     def construct(self) -> Any:
         """Return what the user's class or function makes of the settings."""
         # What a constructor draws must be the same each time, or its runs would never be resumed.
-        with seeded(0), watching_files(self._read_in_building):
+        with seeded(0):
             if isinstance(self.given, type) and issubclass(self.given, Component):
                 return self.given.model_validate(self.settings, context=self._surroundings)
             self.check_settings()
@@ -72,15 +69,8 @@ class Draft:
     def finish(self, cls: type[SomePlugin], target: object, built: object = None) -> SomePlugin:
         """Return the plug-in around `target`, named with all that was `built`."""
         name = name_plugin(self._found, self.settings, built, self._surroundings)
-        former = self.former_name
-        opened = list(self._surroundings.read_on_import)
-        # What a component reads as it is built, such as its channel file, was in its former name.
-        if former.blind or not isinstance(built, Component):
-            opened += self._read_in_building
-        if not source_explains_all(self._found, name, opened):
-            former = replace(former, is_sound=False)
         files = () if self._found.installed else self._found.files
-        return cls(self.kind, self.settings, target, self._surroundings.folder, files, name, former)
+        return cls(self.kind, self.settings, target, self._surroundings.folder, files, name)
 
 
 @dataclass(frozen=True)
@@ -90,8 +80,6 @@ class WithMethod:
     method: str
     arguments: int | None = None
     """If given, a function of so many arguments may stand for the method."""
-    draws_anew: Callable[[object, Set[str]], bool] = lambda target, words: False
-    """Tells from the words of its code whether a plug-in gets other random numbers than in release 0.1.0."""
     beside: type[Component] | None = None
     """Settings that any such plug-in can have, unless it takes keys of their names itself."""
 
@@ -104,8 +92,7 @@ class WithMethod:
         plugin = self._build(draft)
         if not (self.beside and ours):
             return plugin
-        beside = self.beside.model_validate(ours, context=surroundings)
-        return replace(plugin, beside=beside, former_name=replace(plugin.former_name, is_sound=False))
+        return replace(plugin, beside=self.beside.model_validate(ours, context=surroundings))
 
     def _takes(self, draft: Draft, key: str) -> bool:
         given = draft.given
@@ -129,12 +116,7 @@ class WithMethod:
             target = built = draft.construct() if callable(given) else given
         if not self._is_ready(target):
             raise draft.refusal(f"must give an object with a method `{self.method}`.")
-        former_state = target.__pydantic_private__ if isinstance(target, Component) else target
-        draft.former_name = draft.former_name.with_state(former_state)
-        plugin = draft.finish(Plugin, target, built)
-        if self.draws_anew(target, plugin.todays_name.words):
-            return replace(plugin, former_name=replace(plugin.former_name, is_sound=False))
-        return plugin
+        return draft.finish(Plugin, target, built)
 
     def _is_ready(self, candidate: object) -> bool:
         return not isinstance(candidate, type) and callable(getattr(candidate, self.method, None))

@@ -39,8 +39,8 @@ class Compiled:
     steps: list[Any]
     global_names: list[str]
     imports: list[Import]
-    words: set[str]
-    """Every name and text in it."""
+    names: set[str]
+    """Of the globals, attributes and imports that it uses."""
 
 
 def read_code(code: CodeType) -> Compiled:
@@ -63,15 +63,13 @@ def read_code(code: CodeType) -> Compiled:
             inner = read_code(argument)
             read.global_names.extend(inner.global_names)
             read.imports.extend(inner.imports)
-            read.words.update(inner.words)
+            read.names.update(inner.names)
             argument = inner.steps
         elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             read.global_names.append(argument)
         elif instruction.opname == "IMPORT_NAME":
             level, names = (one.argval for one in instructions[index - 2 : index])
             read.imports.append(Import(argument, names or (), level))
-        elif isinstance(argument, str):
-            read.words.add(argument)
         steps.append((instruction.opname, argument))
     return read
 

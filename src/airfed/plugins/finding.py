@@ -16,7 +16,6 @@ from airfed.core.streams import seeded
 from airfed.core.text import as_toml, name_of
 from airfed.plugins import libraries, sources
 from airfed.plugins.blame import blaming
-from airfed.plugins.former_names import watching_files
 from airfed.plugins.sources import SourceFiles
 
 _REFERENCE = re.compile(r"(?P<module>\w+(?:\.\w+)*):(?P<attribute>\w+(?:\.\w+)*)")
@@ -51,7 +50,7 @@ def find(kind: Any, surroundings: Surroundings) -> Found:
         if name not in surroundings.sources:
             surroundings.sources[name] = _prepare_import(kind, name, surroundings.folder)
         files, installed = surroundings.sources[name]
-        with seeded(0), watching_files(surroundings.read_on_import):
+        with seeded(0):
             module = importlib.import_module(name)
     return Found(kind, _attribute(kind, module, match["attribute"]), name, files, installed)
 

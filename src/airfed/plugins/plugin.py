@@ -11,7 +11,7 @@ from typing import Any
 from airfed.core.component import Component, StandIn
 from airfed.core.text import as_data
 from airfed.plugins import sources
-from airfed.plugins.naming import FormerName, Name
+from airfed.plugins.naming import Naming
 from airfed.plugins.sources import SourceFiles
 
 
@@ -27,37 +27,29 @@ class Plugin(StandIn):
     folder: Path
     files: SourceFiles
     """The source that travels to the workers."""
-    todays_name: Name
-    former_name: FormerName
+    naming: Naming
     beside: Component | None = None
     """Keys of its table that are airfed's, and not for the user's code."""
 
     @property
     def unseen(self) -> str | None:
         """The type of a value in it that cannot be looked into, so that its runs are never reused."""
-        return self.todays_name.opaque
+        return self.naming.opaque
 
     def identity(self) -> dict[str, Any]:
         beside = self.beside.identity() if self.beside else {}
-        return {"kind": self.kind, "source": self.todays_name.digest, **beside}
-
-    def former_identity(self) -> dict[str, Any]:
-        validated = former_identity(self.target) if isinstance(self.target, Component) else {}
-        return self._as_table(validated, self.former_name.digest)
+        return {"kind": self.kind, "source": self.naming.digest, **beside}
 
     def model_dump(self, **options: Any) -> dict[str, Any]:
         validated = self.target.model_dump(**options) if isinstance(self.target, Component) else {}
         if self.beside:
             validated |= self.beside.model_dump(**options, include=self.beside.model_fields_set)
-        return self._as_table(validated, self.todays_name.digest)
-
-    def _as_table(self, validated: dict[str, Any], source: str) -> dict[str, Any]:
         fields = type(self.target).model_fields if isinstance(self.target, Component) else {}
         table = {"kind": self.kind}
         table |= {key: value for key, value in self.settings.items() if key not in fields}
         # A subclass of a built-in component inherits a kind that is not its own.
         table |= {key: value for key, value in validated.items() if key != "kind"}
-        table["source"] = source
+        table["source"] = self.naming.digest
         return as_data(table)
 
     def __getattr__(self, name: str) -> Any:
@@ -75,7 +67,7 @@ class Plugin(StandIn):
         import cloudpickle
 
         # An object from Python has no files to send, so what it needs of its modules travels with it.
-        modules = set() if self.files else set(self.todays_name.own_modules)
+        modules = set() if self.files else set(self.naming.own_modules)
         # A plug-in may lie inside another, which has registered the same module.
         modules -= cloudpickle.list_registry_pickle_by_value()
         with contextlib.ExitStack() as registered:
@@ -103,14 +95,3 @@ def plugins_in(component: object) -> Iterator[Plugin]:
     if isinstance(inner, Component):
         for _, setting in inner:
             yield from plugins_in(setting)
-
-
-def former_identity(component: Component) -> dict[str, Any]:
-    """Return a component's identity with each plug-in as release 0.1.0 named it."""
-    identity = component.identity()
-    for name, setting in component:
-        if name in identity and isinstance(setting, Plugin):
-            identity[name] = setting.former_identity()
-        elif name in identity and isinstance(setting, Component):
-            identity[name] = former_identity(setting)
-    return identity

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -275,8 +274,6 @@ class Random(Component):
     """Take any port, which gains nothing: a control."""
 
     kind: Literal["random"] = "random"
-    # Revision 0 drew the channel's own random numbers.
-    revision: ClassVar[int] = 1
 
     def choose(self, candidates: Candidates) -> Choice:
         xp, ports = namespace(candidates.cost), candidates.cost.shape[2]
@@ -286,20 +283,8 @@ class Random(Component):
 _ROBUST, _ACCURACY = Robust(), Accuracy()
 
 
-def _may_draw(_rule: object, words: Set[str]) -> bool:
-    """In release 0.1.0, a rule got the channel's own random numbers from its chunk."""
-    return "chunk" in words
-
-
 PORT_RULES = Kinds(
-    "port rule",
-    Robust,
-    Accuracy,
-    Hybrid,
-    Strongest,
-    Sticky,
-    Random,
-    plugin=WithMethod("choose", 1, _may_draw),
+    "port rule", Robust, Accuracy, Hybrid, Strongest, Sticky, Random, plugin=WithMethod("choose", 1)
 )
 
 

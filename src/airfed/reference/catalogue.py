@@ -5,12 +5,11 @@ from typing import Any
 import pandas as pd
 
 from airfed.core.text import as_toml
-from airfed.experiments.revisions import ROLES
 from airfed.papers import bundled, reproductions
 from airfed.reference import docstrings
 from airfed.reference.lookup import look_up
 from airfed.reference.settings import Setting
-from airfed.reference.tables import Table
+from airfed.reference.tables import Table, all_tables
 from airfed.reference.values import Values
 
 
@@ -54,8 +53,9 @@ def catalogue(kind: str | None = None) -> pd.DataFrame:
 def _everything() -> pd.DataFrame:
     rows = [("experiment", name, bundled.summary(path)) for name, path in bundled.experiments().items()]
     rows += [("figure", name, f"To reproduce: {one.cost}.") for name, one in reproductions.STUDIES.items()]
-    for kinds in ROLES.values():
-        rows += [(kinds.role, name, docstrings.summary(cls)) for name, cls in kinds.classes.items()]
+    for table in all_tables():
+        if kinds := table.place.kinds:
+            rows.append((kinds.role, table.name, docstrings.summary(table.cls)))
     return pd.DataFrame(rows, columns=["role", "name", "description"])
 
 

@@ -43,5 +43,6 @@ def _setting(cls: type[Component], name: str, field: FieldInfo) -> Setting:
 def _as_typed(default: Any) -> Any:
     if not isinstance(default, Component):
         return as_data(default)
-    table = default.model_dump(mode="json", include=set(default.identity()))
+    changed = {name for name, _ in default if name == "kind" or not default.is_default(name)}
+    table = default.model_dump(mode="json", include=changed)
     return table["kind"] if table.keys() == {"kind"} else table

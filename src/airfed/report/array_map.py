@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from airfed.core.text import counted
 from airfed.links.radio import RadioLink
@@ -39,7 +40,7 @@ class Cell:
         # The user's own link may have a `path_loss` of its own.
         if not (run.rows and isinstance(table, dict) and table.keys() == PathLoss.model_fields.keys()):
             return None
-        path_loss = PathLoss.model_validate(table)
+        path_loss = _as_stored(table)
         if not path_loss.has_positions:
             return None
         devices = _count_devices(run, path_loss)
@@ -87,6 +88,12 @@ def _draw_devices(figure: Figure, ax: Axes, cell: Cell) -> None:
         )
     if not sends.all():
         ax.plot(x[~sends], y[~sends], "x", color="0.4", ms=4, label=f"Never chosen: {np.sum(~sends)}")
+
+
+def _as_stored(table: dict[str, Any]) -> PathLoss:
+    """Read it setting by setting, since the checks across settings compare with today's defaults."""
+    types = {name: TypeAdapter(field.rebuild_annotation()) for name, field in PathLoss.model_fields.items()}
+    return PathLoss.model_construct(**{name: types[name].validate_python(table[name]) for name in table})
 
 
 def _count_devices(run: Run, path_loss: PathLoss) -> int:

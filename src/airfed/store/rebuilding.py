@@ -82,7 +82,8 @@ class Rebuilder:
         model = self._model
         if isinstance(model, Plugin) and model.identity()["source"] != self.settings["model"]["source"]:
             message = (
-                f'The code of "{model.kind}" has changed since the run. Its present form gets the weights.'
+                f'The code of "{model.kind}" has changed since the run, or the version of airfed or Python. '
+                "Its present form gets the weights."
             )
             warnings.warn(message, AirfedWarning, stacklevel=4)
         with seeded(0):
@@ -119,7 +120,7 @@ class Rebuilder:
                 f'The {kinds.role} "{kind}" came from Python, and is not stored. Call airfed.run again and '
                 "take the run from its result; nothing is trained twice."
             )
-        table = {key: value for key, value in stored.items() if key != "source" and value is not None}
+        table = {key: value for key, value in stored.items() if key != "source"}
         return kinds.make(table, Surroundings(self._folder))
 
     @property

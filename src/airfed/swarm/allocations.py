@@ -26,8 +26,6 @@ class Answer:
     """The solver's time."""
     energy_bound: bool = False
     """Whether the energy limit may have shaped the answer."""
-    revised: bool = False
-    """Whether release 0.1.0 may have chosen otherwise."""
 
 
 class Allocator(Protocol):
@@ -117,11 +115,11 @@ def _solve(optimal: Optimal, problem: Problem) -> Answer:
     problem.channel.fading.exceeds(np.ones((1, 1)), np.ones((1, 1)), 1.0)  # Loads the kernel, untimed.
     began = time.perf_counter()
     if optimal.solver == "quadrature":
-        solution = quadrature_solver.solve(problem)
-        seconds = time.perf_counter() - began
-        return Answer(solution.allocation, seconds, solution.energy_bound, solution.revised)
-    allocation = dual_solver.solve(problem, optimal.solver, optimal.samples, optimal.sample_seed)
-    return Answer(allocation, time.perf_counter() - began, energy_bound=True)
+        allocation, energy_bound = quadrature_solver.solve(problem)
+    else:
+        allocation = dual_solver.solve(problem, optimal.solver, optimal.samples, optimal.sample_seed)
+        energy_bound = True
+    return Answer(allocation, time.perf_counter() - began, energy_bound)
 
 
 class Fixed(Component):

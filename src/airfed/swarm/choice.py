@@ -1,6 +1,6 @@
 """From a swarm's allocation setting to the design that it flies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from airfed.swarm.aggregation import Aggregation
 from airfed.swarm.allocations import Allocator, Answer, Fixed, Optimal
@@ -45,12 +45,7 @@ def _for_a_goal(problem: Problem, optimal: Optimal, learning: Learning) -> Choic
     solution = solve(brief, frozenset(optimal.free))
     outcome = solution.verdict.outcomes[0]
     paper = optimal.allocate(problem, seed=0)
-    answer = replace(
-        paper,
-        allocation=outcome.checked.allocation,
-        seconds=solution.seconds,
-        # The search starts from the paper's design, and then feels the batteries at every step.
-        energy_bound=paper.energy_bound or brief.has_fixed_rounds,
-        revised=False,
-    )
+    # The search starts from the paper's design, and then feels the batteries at every step.
+    energy_bound = paper.energy_bound or brief.has_fixed_rounds
+    answer = Answer(outcome.checked.allocation, solution.seconds, energy_bound)
     return Choice(problem.swarm, answer, outcome, solution.verdict.violations, brief.battery_rounds, solution)

@@ -7,9 +7,7 @@ and so on, until an answer lasts its own φ or nothing is left for the radio.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from airfed.swarm import full_power
 from airfed.swarm.assessment import assess
 from airfed.swarm.budgets import Budgets
 from airfed.swarm.footprint import require_default_solver
@@ -20,17 +18,8 @@ from airfed.swarm.tables import GRIDS_AT_ONCE, ChanceTable
 from airfed.swarm.violations import energy_violations
 
 
-@dataclass(frozen=True)
-class Solution:
-    allocation: Allocation
-    energy_bound: bool = False
-    """Whether the batteries shaped it."""
-    revised: bool = False
-    """Whether release 0.1.0 may have chosen otherwise."""
-
-
-def solve(problem: Problem) -> Solution:
-    """Return the best allocation.
+def solve(problem: Problem) -> tuple[Allocation, bool]:
+    """Return the best allocation, and whether the batteries shaped it.
 
     If no battery lasts, it is the best without batteries. If (15) cannot be met, it is the best of those that
     come closest.
@@ -38,27 +27,16 @@ def solve(problem: Problem) -> Solution:
     require_default_solver(problem, GRIDS_AT_ONCE)
     budgets = Budgets.without_batteries(problem)
     tables = [ChanceTable(problem, who) for who in range(problem.count)]
-    relaxed = _without_batteries(budgets, tables)
-    checked = assess(problem, relaxed.allocation)
+    relaxed = _best_within(budgets, tables)
+    checked = assess(problem, relaxed)
     rounds = 0.0
     while any(energy_violations(checked)):
         rounds = max(checked.rounds, rounds + 1)
         lasting = budgets.lasting(rounds)
         if lasting is None:
-            return relaxed
+            return relaxed, False
         checked = assess(problem, _best_within(lasting, tables))
-    if checked.allocation == relaxed.allocation:
-        return relaxed
-    return Solution(checked.allocation, energy_bound=True, revised=True)
-
-
-def _without_batteries(budgets: Budgets, tables: Sequence[ChanceTable]) -> Solution:
-    if budgets.is_shared:
-        return Solution(_best_within(budgets, tables), revised=True)
-    coarse = full_power.from_coarse_scan(budgets, tables)
-    if fine := full_power.from_fine_scan(coarse, budgets, tables):
-        return Solution(fine, revised=True)
-    return Solution(coarse)
+    return checked.allocation, checked.allocation != relaxed
 
 
 def _best_within(budgets: Budgets, tables: Sequence[ChanceTable]) -> Allocation:

@@ -18,7 +18,7 @@ from airfed.swarm.knapsack import pack
 from airfed.swarm.problem import Allocation
 from airfed.swarm.tables import ChanceTable
 
-FINE_SHARES = expit(np.linspace(-14, 14, 4_001))
+_FINE_SHARES = expit(np.linspace(-14, 14, 4_001))
 """Splits β from a millionth of the round to all but a millionth."""
 _SHARES = (0.005, 0.03, *np.linspace(0.1, 0.9, 9), 0.95, 0.98, 0.998)
 _EDGE_CHANCES = np.array([0.99, 0.9, 0.6, 0.2])
@@ -111,10 +111,10 @@ class _Search:
 
         The uplinks gain from a later split, so with little fading the best one lies just at such an edge.
         """
-        powers = np.minimum(offer, self.budgets.leader_ceiling(FINE_SHARES))
-        needed = self.problem.downlink_level(FINE_SHARES, powers)
+        powers = np.minimum(offer, self.budgets.leader_ceiling(_FINE_SHARES))
+        needed = self.problem.downlink_level(_FINE_SHARES, powers)
         reached = np.concatenate([table.downlink_levels(_EDGE_CHANCES) for table in self.tables])
-        edges = np.sort(np.interp(reached, needed, FINE_SHARES))
+        edges = np.sort(np.interp(reached, needed, _FINE_SHARES))
         # Of edges that nearly coincide, the earliest serves all.
         _, firsts = np.unique(np.floor(logit(edges) / 0.05), return_index=True)
         stride = int(np.ceil(len(firsts) / _MOST_EDGES))

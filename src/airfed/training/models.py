@@ -167,10 +167,7 @@ class UserModel(Plugin):
         if not callable(given):
             raise draft.refusal("must be an nn.Module, or a function that makes one.")
         # Its layers and weights may come from a file, so the network that it builds is named too.
-        built = draft.construct()
-        weights = built.state_dict() if isinstance(built, nn.Module) else None
-        draft.former_name = draft.former_name.with_state(weights)
-        return draft.finish(cls, given, built)
+        return draft.finish(cls, given, draft.construct())
 
     def build(self, dataset: Dataset) -> nn.Module:
         from torch import nn

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from airfed.core.component import Component, Count, NonNegative, Positive
+from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, Component, Count, NonNegative, Positive, off_as
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
@@ -80,19 +80,19 @@ class Training(Component):
     local_epochs: Annotated[Count, Field(le=1_000)] | None = None
     """Passes over a device's data in a round, in place of `local_steps`. A last batch of one sample joins
     the one before."""
-    schedule: Annotated[Constant | Stepwise | Cosine, SCHEDULES] = Constant()
+    schedule: Annotated[Constant | Stepwise | Cosine, SCHEDULES, off_as(Constant)] = Constant()
     """How the learning rate changes from round to round."""
-    momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
+    momentum: Annotated[NonNegative, Field(lt=1), OFF_AT_ZERO] = 0.0
     """As in PyTorch's SGD. It starts afresh in each round."""
-    weight_decay: NonNegative = 0.0
+    weight_decay: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
     """As in PyTorch's SGD."""
-    proximal: NonNegative = 0.0
+    proximal: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
     """FedProx's μ, which adds μ/2 ‖w - w_global‖² to each device's loss."""
-    server_learning_rate: Positive = 1.0
+    server_learning_rate: Annotated[Positive, OFF_AT_ONE] = 1.0
     """The factor on the server's step."""
-    server: Annotated[Server, SERVERS] = Sgd()
+    server: Annotated[Server, SERVERS, off_as(Sgd)] = Sgd()
     """What the server makes of the update that the link delivers."""
-    participation: Annotated[Positive, Field(le=1)] = 1.0
+    participation: Annotated[Positive, Field(le=1), OFF_AT_ONE] = 1.0
     """The share of the devices that is drawn for each round: rounded, and at least one. Their weights sum
     to one."""
 
@@ -109,7 +109,7 @@ class Training(Component):
         return self.local_epochs * held if self.local_epochs else self.local_steps * self.batch(held)
 
     def is_plain_descent(self, most_held: int) -> bool:
-        plain = {"kind", "local_steps", "batch_size", "learning_rate", "target_gap"}
+        plain = {"local_steps", "batch_size", "learning_rate", "target_gap"}
         return self.batch(most_held) == most_held and self.identity().keys() <= plain
 
     def batches(self, share: Int[np.ndarray, " own"], streams: Streams) -> list[Int[np.ndarray, " sample"]]:

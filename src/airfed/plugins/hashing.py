@@ -11,6 +11,7 @@ import hashlib
 import importlib
 import io
 import pickle
+import re
 import sys
 import threading
 import weakref
@@ -24,7 +25,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from airfed.core.component import Component, StandIn
+from airfed.core.component import Component, StandIn, effective_settings
 from airfed.core.units import Quantity
 from airfed.plugins import libraries
 from airfed.plugins.code import Import, read_code
@@ -32,6 +33,9 @@ from airfed.plugins.code import Import, read_code
 _PLAIN = (type(None), bool, float, complex, str, bytes)
 _DECIDE_NOTHING = (type(threading.Lock()), type(threading.RLock()), torch.utils.hooks.RemovableHandle)
 _CACHED_FUNCTION = type(functools.cache(len))
+_MAX_DEPTH = 100
+_MAX_ROOTS = 100_000
+"""An object may make new parts without end. It then runs into Python's limit on recursion, and is opaque."""
 _HEAP_TYPE = 1 << 9
 """CPython's flag for a class that was made as the program ran."""
 _READS_ANY_GLOBAL = {"globals", "eval", "exec"}
@@ -43,58 +47,53 @@ _BOOKKEEPING = (
 """How the names begin that Python and pydantic put into a class."""
 
 
-class Outliner:
-    """Outlines objects, and keeps what it meets on the way."""
+class CodeHasher:
+    """Outlines objects for a digest, and keeps what it meets on the way."""
 
     def __init__(self, own_package: str) -> None:
         """Code of `own_package` is read even where it is installed. Other installed code counts whole."""
         self.modules: set[str] = set()
-        """Those whose code was read."""
-        self.words: set[str] = set()
-        """The names in that code, and all texts."""
-        self.read_files = False
-        """Whether a setting named a file, whose content was taken."""
+        """Those whose code was read, and airfed if that code uses it."""
+        self.names: set[str] = set()
+        """The names that this code uses."""
         self.opaque: list[object] = []
         """Objects whose content cannot be seen."""
         self._own_package = own_package
         self._met: dict[int, tuple[int, object]] = {}
+        self._roots: list[object] = []
 
-    def outline(self, value: Any) -> Any:
-        if type(value) is str:
-            self.words.add(value)
+    def outline(self, value: Any) -> list[Any]:
+        """Return the outline of a value, followed by those of its parts that lie too deep for recursion."""
+        self._roots = [value]
+        return [self._outline(root, depth=0) for root in self._roots]
+
+    def _outline(self, value: Any, depth: int) -> Any:
         if type(value) in _PLAIN:
             return repr(value)
         if type(value) is int:
             return hex(value)
         if type(value) is Quantity:
             return repr(float(value))
-        if type(value) is tuple:
-            return ["tuple", *map(self.outline, value)]
-        if type(value) in (set, frozenset):
-            return [type(value).__name__, *sorted(map(self._outline_apart, value))]
         if id(value) in self._met:
             number, _ = self._met[id(value)]
             return ["met before", number]
-        # The value is held, or a later one could take its id.
-        self._met[id(value)] = len(self._met), value
+        if depth > _MAX_DEPTH and len(self._roots) < _MAX_ROOTS:
+            self._roots.append(value)
+            return ["follows"]
+        # Python may or may not share equal tuples. Others are held, or a later value could take their id.
+        if type(value) is not tuple:
+            self._met[id(value)] = len(self._met), value
         try:
-            return [type(value).__name__, *map(self.outline, self._parts(value))]
+            return [type(value).__name__, *(self._outline(part, depth + 1) for part in self._parts(value))]
         except Exception:  # Pickling has no one error for what it cannot take.
             self.opaque.append(value)
             return ["opaque"]
 
-    def _outline_apart(self, entry: object) -> str:
-        """A set has no order, so no entry may depend on the ones before it."""
-        met = self._met
-        self._met = dict(met)
-        try:
-            return repr(self.outline(entry))
-        finally:
-            self._met = met
-
     def _parts(self, value: Any) -> list[Any]:
-        if type(value) is list:
-            return value
+        if type(value) in (list, tuple):
+            return list(value)
+        if type(value) in (set, frozenset):
+            return sorted(value, key=_place_in_set)
         if type(value) in (dict, MappingProxyType):
             return list(value.items())
         if type(value) in (np.ndarray, np.memmap):
@@ -120,9 +119,11 @@ class Outliner:
     def _library_mark(self, module: str) -> str | None:
         """Return what stands for a library's code, or None for the user's own."""
         package = libraries.package_of(module)
+        if package == "airfed":
+            self.modules.add(package)
+            return package  # Our own modules may move.
         if libraries.is_foundation(package):
-            # Our own modules may move.
-            return package if package == "airfed" else module
+            return module
         if package != self._own_package and (digest := libraries.installed_digest(package)):
             return f"{module} {digest}"
         self.modules.add(module)
@@ -131,14 +132,7 @@ class Outliner:
     def _component_parts(self, component: Component) -> list[Any]:
         if self._library_mark(type(component).__module__):
             return [type(component), component.identity()]
-        settings = {}
-        for name, value in component:
-            if name not in type(component).model_fields or not component.is_default(name):
-                settings[name] = value
-            # Even at its default, since the file may change.
-            if isinstance(value, Path) and value.is_file():
-                settings[name] = _content(value)
-                self.read_files = True
+        settings = {name: _content(value) for name, value in effective_settings(component)}
         return [type(component), settings, component.__pydantic_private__]
 
     def _module_parts(self, module: ModuleType) -> list[Any]:
@@ -150,9 +144,7 @@ class Outliner:
         # Cython's own classes have no text there.
         module = cls.__module__ if isinstance(cls.__module__, str) else "builtins"
         mark = self._library_mark(module)
-        if mark and _is_importable(cls):
-            return [mark, cls.__qualname__, cls.revision if issubclass(cls, Component) else 0]
-        if _is_compiled(cls):
+        if (mark and _is_importable(cls)) or _is_compiled(cls):
             return [mark, cls.__qualname__]
         members = {name: member for name, member in vars(cls).items() if not name.startswith(_BOOKKEEPING)}
         if issubclass(cls, BaseModel):
@@ -169,11 +161,11 @@ class Outliner:
         if mark:
             # Made by a library as the program ran, so what it closes over tells it from its like.
             return [mark, code.steps, *parts]
-        self.words |= code.words
+        self.names |= code.names
         used = {
             name: function.__globals__[name] for name in code.global_names if name in function.__globals__
         }
-        looks_itself_up = "__name__" in code.global_names and "modules" in code.words
+        looks_itself_up = "__name__" in code.global_names and "modules" in code.names
         if looks_itself_up or _READS_ANY_GLOBAL & set(code.global_names):
             used = _variables(function.__globals__)
         imported = [self._imported(one, function) for one in code.imports]
@@ -199,6 +191,13 @@ class Outliner:
             module = getattr(value, "__module__", None) or type(value).__module__
             return [type(value), self._library_mark(module) or module, reduced]
         return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in reduced)]
+
+
+def _place_in_set(entry: object) -> str:
+    """Return a key that sorts alike in every process. A tie could only cost the reuse of a run."""
+    if isinstance(entry, frozenset):
+        return str(sorted(map(_place_in_set, entry)))
+    return re.sub(r" at 0x\w+", "", repr((entry, getattr(entry, "__dict__", None))))
 
 
 def _decides_nothing(value: object) -> bool:
@@ -251,10 +250,12 @@ def _network_attributes(network: torch.nn.Module) -> dict[str, Any]:
     return attributes
 
 
-def _content(path: Path) -> object:
+def _content(setting: object) -> object:
     """A setting that names a file counts by what the file holds, wherever it lies."""
-    with path.open("rb") as file:
-        return path.suffix, hashlib.file_digest(file, "sha256").hexdigest()
+    if not (isinstance(setting, Path) and setting.is_file()):
+        return setting
+    with setting.open("rb") as file:
+        return setting.suffix, hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _variables(namespace: dict[str, Any]) -> dict[str, Any]:
