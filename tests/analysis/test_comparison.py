@@ -132,7 +132,7 @@ def test_no_survivor_stands_for_its_case_where_the_better_side_is_not_known():
 def test_a_seed_without_a_result_leaves_its_pair_out(status):
     results = invented({"A": [0.1, 0.5, 0.7], "B": [status, 0.6, 0.9]})
 
-    with pytest.warns(airfed.AirfedWarning, match="rest on the shared seeds"):
+    with pytest.warns(airfed.AirfedWarning, match="use the shared ones"):
         row = results.compare("A").iloc[0]
 
     assert (row["seeds"], row["difference"]) == (2, pytest.approx(0.15))
@@ -142,7 +142,7 @@ def test_a_case_gains_no_rank_by_lacking_the_hard_seeds():
     results = invented({"Base": [0.95, 0.95, 0.5], "Ours": [0.9, 0.91, "failed"]})
 
     assert list(results.compare("Base", as_text=True)["Rank"]) == ["1", "2"]
-    with pytest.warns(airfed.AirfedWarning, match="Not all of the 3 seeds"):
+    with pytest.warns(airfed.AirfedWarning, match="some of the 3 seeds"):
         results.where(status="completed").verdict()
 
 

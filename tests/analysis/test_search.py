@@ -130,7 +130,7 @@ def test_the_means_the_energy_and_the_gap_follow_from_the_seeds():
     assert ours["gap_high"] == pytest.approx(-10 + stats.t.ppf(0.975, 2) * 2 / math.sqrt(12))
     assert "only on average" in found.notes[0] and "with peaks of -43.0 dBm" in found.verdict()
     assert "transmit power of Ours for a loss gap" in found.verdict() and "is -49.0 dBm" in found.verdict()
-    assert "It is 10.0 dB below that of Base" in found.verdict()
+    assert "This minimum is 10.0 dB below that of Base" in found.verdict()
     assert airfed.load_search("out").table().equals(found.table())
 
 
@@ -149,7 +149,7 @@ def test_each_case_is_tuned_over_its_own_list_on_other_seeds():
     assert [tuned.get("link.needs") for tuned in table["tuned"]] == [-60, -25, -10, None, None]
     assert list(table["mean"][:4]) == [-59, -24, -9, -39] and table["runs"][4] == 3
     assert attempts.groupby("stage")["seed"].agg(set).to_dict() == {"tuning": {10**6}, "reported": {0, 1, 2}}
-    assert any(note.startswith("Shared: the best link.needs, -60, lies at an end") for note in found.notes)
+    assert any(note.startswith("Shared: the best link.needs, -60, is at an end") for note in found.notes)
     assert math.isnan(table["rank"][4]) and math.isnan(table["gap"][4])
 
 
@@ -227,6 +227,16 @@ def test_a_peak_limit_and_an_average_one_are_ranked_by_peak_power_and_energy():
     assert {"Peak rank", "Energy rank"} <= set(found.table(as_text=True))
     # Each row of each panel has its bar.
     assert [len(ax.collections) for ax in found.plot().axes] == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("other_limit", "is_compared"), [("1 mW", False), ("-3 dBm", True)])
+def test_a_search_of_another_setting_takes_no_limit_of_both_kinds_for_equal_power(other_limit, is_compared):
+    cases = {"Peak": {"link.crest": 0.25}, "Average": {"link.max_power": other_limit}}
+    settings = {"lowest": "link.deadline", "values": ["0.5 ms", "2 ms"], "between": None, "step": None}
+
+    table = gates(cases, {f"search.{key}": value for key, value in settings.items()}).table()
+
+    assert list(table["limit"]) == ["peak", "average"] and table["gap"].notna()[1] == is_compared
 
 
 def test_a_search_gives_no_gap_across_numbers_of_rounds():

@@ -1,26 +1,18 @@
 """How each case ended beside a baseline, at each swept point."""
 
 import collections
-import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.conditions import UNLIKE_LIMITS, differences
-from airfed.analysis.finals import (
-    final_mean,
-    final_value,
-    finals_by_seed,
-    mean_of_finished,
-    rule_for_diverged,
-)
+from airfed.analysis.conditions import UNLIKE_LIMITS, differences, mixes_limits
+from airfed.analysis.finals import final_mean, finals_by_seed, rule_for_diverged
 from airfed.analysis.intervals import Domain, Estimate, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined
 from airfed.analysis.metrics import direction, domain_of
-from airfed.analysis.outcomes import peak_over_limit
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 
@@ -28,7 +20,7 @@ _SPENDING = ("peak_power_w", "energy_j", "total_energy_j")
 """These mean the same under any kind of power limit."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Standing:
     """One case at one point. Diverged seeds count in all its numbers, by the rule in `finals`."""
 
@@ -86,49 +78,38 @@ class Comparison:
         row |= {"p": gap.p, "p_adjusted": gap.p_adjusted, "not_compared": standing.unlike or None}
         for prefix, one in (("", series), ("baseline_", standing.baseline)):
             row[f"{prefix}diverged"] = one.diverged if one else 0
-            row[f"{prefix}energy_j"] = mean_of_finished(one, "total_energy_j").mean if one else math.nan
-            row[f"{prefix}peak_power_w"] = mean_of_finished(one, "peak_power_w").mean if one else math.nan
+            row[f"{prefix}energy_j"] = one.mean("total_energy_j").mean if one else math.nan
+            row[f"{prefix}peak_power_w"] = one.mean("peak_power_w").mean if one else math.nan
         return row
 
     def caveats(self) -> list[str]:
         """Return what a reader must know to trust the numbers."""
         everyone = [one.series for one in self.standings]
-        caveats = []
-        for reason in dict.fromkeys(one.unlike for one in self.standings if one.unlike):
-            unlike = [one.series for one in self.standings if one.unlike == reason]
-            caveats.append(
-                f"Not compared with {self.baseline}, since they differ in {reason}: {_some(unlike)}."
-            )
-            if reason == UNLIKE_LIMITS:
-                caveats[-1] += " `airfed search` ranks them by peak power and by energy, at equal accuracy."
-        if diverged := [one for one in everyone if one.diverged]:
-            rules = dict.fromkeys(rule_for_diverged(one, self.metric) for one in diverged)
-            caveats.append(f"Seeds diverged in: {_some(diverged)}. {' '.join(rules)}")
-        if undefined := [one for one in everyone if self._is_undefined(one)]:
-            caveats.append(
-                f"Seeds end without a finite {self.metric}, as when nothing is sent, in: {_some(undefined)}. "
-                "Such a case has no mean, and is not compared."
-            )
-        if lacking := [one for one in everyone if len(one.pooled) + one.diverged < len(one.runs)]:
-            caveats.append(f"Seeds failed or are unfinished in: {_some(lacking)}.")
         seeds = {run.settings["seed"] for one in everyone for run in one.runs}
-        if fewer := [one for one in everyone if len(one.runs) < len(seeds)]:
-            caveats.append(f"Not all of the {len(seeds)} seeds are there in: {_some(fewer)}.")
-        if lacking or fewer:
-            caveats[-1] += " Pairs and ranks rest on the shared seeds, and each mean on its own."
-        if older := [one for one in everyone if one.runs[0].older]:
-            caveats.append(
-                f"Stored by an older release, whose numbers may differ from today's: {_some(older)}."
-            )
+        affected = collections.defaultdict(list)
+        for standing in self.standings:
+            for caveat in self._caveats(standing, len(seeds)):
+                affected[caveat].append(standing.series)
+        caveats = [f"{_some(series)}: {caveat}" for caveat, series in affected.items()]
         if self.others and all(len(one.runs) < 2 for one in everyone):
-            caveats.append(
-                "One seed gives no interval and no test. Add seed = [0, 1, 2, 3, 4] under [sweep]."
-            )
+            caveats.append("One seed gives no interval or test. Add seed = [0, 1, 2, 3, 4] under [sweep].")
         return caveats
 
-    def _is_undefined(self, series: Series) -> bool:
-        recording = (run for run in series.pooled if self.metric in series.frames[run.settings["seed"]])
-        return any(math.isnan(final_value(series, run, self.metric)) for run in recording)
+    def _caveats(self, standing: Standing, seeds: int) -> Iterator[str]:
+        series, metric = standing.series, self.metric
+        if standing.unlike:
+            advice = " `airfed search` ranks such cases by peak power and by energy, at equal accuracy."
+            advice = advice if standing.unlike == UNLIKE_LIMITS else ""
+            yield f"not compared with {self.baseline}, since they differ in {standing.unlike}.{advice}"
+        if series.diverged:
+            yield f"seeds diverged. {rule_for_diverged(series, metric)}"
+        recording = (run for run in series.pooled if metric in series.frames[run.settings["seed"]])
+        if any(math.isnan(series.final(run, metric)) for run in recording):
+            yield f"not compared, since seeds end without a finite {metric}, as when nothing is sent."
+        if len(series.pooled) + series.diverged < seeds:
+            yield f"some of the {seeds} seeds have no result. Pairs and ranks use the shared ones."
+        if series.runs[0].older:
+            yield "stored by an older release, whose numbers may differ from today's."
 
 
 def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comparison:
@@ -143,10 +124,9 @@ def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comp
         points[repr(one.point)].append(one)
     found = {id(one.series): one for group in points.values() for one in _at_point(group, baseline, metric)}
     standings = [found[id(one)] for one in series]
-    gaps = with_holm([one.gap for one in standings])
-    return Comparison(
-        metric, baseline, [replace(one, gap=gap) for one, gap in zip(standings, gaps, strict=True)]
-    )
+    for standing, gap in zip(standings, with_holm([one.gap for one in standings]), strict=True):
+        standing.gap = gap
+    return Comparison(metric, baseline, standings)
 
 
 def _at_point(series: Sequence[Series], baseline_name: str, metric: str) -> list[Standing]:
@@ -170,24 +150,19 @@ def _at_point(series: Sequence[Series], baseline_name: str, metric: str) -> list
 
 def _unlike(one: Series, other: Series, metric: str) -> str:
     """Return what keeps two series from being compared, if anything does."""
-    reason = differences(one.conditions(metric), other.conditions(metric))
-    if reason or metric in _SPENDING or not math.isclose(one.power_limit, other.power_limit):
-        return reason
-    # One number for both would pass for equal power.
-    return UNLIKE_LIMITS if (peak_over_limit(one) > 0) != (peak_over_limit(other) > 0) else ""
+    mixed = metric not in _SPENDING and mixes_limits([one.power_limit, other.power_limit])
+    return differences(one.conditions(metric), other.conditions(metric)) or (UNLIKE_LIMITS if mixed else "")
 
 
 def _ranks(series: Sequence[Series], metric: str) -> list[int | None]:
     """Ranks rest on the seeds that all have, so that no case gains by lacking the hard ones."""
-    pairs = list(itertools.combinations(series, 2))
-    if not (pairs and direction(metric)) or any(_unlike(*pair, metric) for pair in pairs):
+    mixed = metric not in _SPENDING and mixes_limits(one.power_limit for one in series)
+    if mixed or len(series) < 2 or not direction(metric):
         return [None] * len(series)
     by_seed = [finals_by_seed(one, metric, series) for one in series]
     common = [seed for seed in max(by_seed, key=len) if all(seed in finals for finals in by_seed if finals)]
-    means = [
-        mean_of((finals[seed] for seed in common if finals), domain_of(metric)).mean for finals in by_seed
-    ]
-    return ranks([-direction(metric) * mean for mean in means])
+    shared = ([finals[seed] for seed in common if finals] for finals in by_seed)
+    return ranks([-direction(metric) * mean_of(finals, domain_of(metric)).mean for finals in shared])
 
 
 def _some(series: Sequence[Series], shown: int = 6) -> str:

@@ -1,7 +1,7 @@
 """What two cases must share to be compared."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from airfed.store.records import DataSummary
 
@@ -27,6 +27,19 @@ def differences(own: Conditions, other: Conditions) -> str:
     return " and ".join(name for name in own if own[name] != other[name])
 
 
-def exceeds(peak_power: float, limit: float) -> bool:
-    """Tell whether a limit held only on average. The measured peak tells it for plug-ins too."""
-    return peak_power > _CLEARLY_MORE_POWER * limit
+class PowerLimit(NamedTuple):
+    level: str
+    """Equal for limits that are set alike."""
+    kind: str
+    """Whether it held as a "peak" limit, or only as an "average" one."""
+
+    @classmethod
+    def of(cls, limit: float, peak_power: float) -> "PowerLimit":
+        """The measured peak tells the kind, for plug-ins too."""
+        return cls(f"{limit:.6g}", "average" if peak_power > _CLEARLY_MORE_POWER * limit else "peak")
+
+
+def mixes_limits(limits: Iterable[PowerLimit | None]) -> bool:
+    """Tell whether one level stands for both kinds of limit, which would pass for equal power."""
+    distinct = set(filter(None, limits))
+    return len(distinct) > len({limit.level for limit in distinct})

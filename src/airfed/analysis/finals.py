@@ -1,4 +1,4 @@
-"""The value with which a run ends, and what a seed counts as when it diverged."""
+"""The final values of all seeds, and what a seed counts as when it diverged."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ from airfed.analysis.intervals import Estimate, Reading, mean_of
 from airfed.analysis.metrics import SHARES, direction, domain_of
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
-from airfed.store.run import EVALUATION, Run
 
 _TIMES_THE_WORST = 2
 """A diverged seed must count as worse than any that finished. The factor is our choice."""
@@ -30,23 +29,12 @@ def require_metric(series: Sequence[Series], metric: str) -> None:
         raise InputError(f'These runs have no metric "{metric}". {suggest(metric, known)}')
 
 
-def final_value(series: Series, run: Run, metric: str) -> float:
-    """Return the last round's value, or NaN. The peak power is the largest of all rounds."""
-    if metric in EVALUATION:
-        final = run.final.get(metric)
-        return math.nan if final is None else final
-    values = series.values(run, metric)
-    if not len(values):
-        return math.nan
-    return float(values.max() if metric == "peak_power_w" else values[-1])
-
-
 def finals_by_seed(series: Series, metric: str, beside: Sequence[Series] = ()) -> dict[int, Reading]:
     """Return each seed that finished or diverged, in a comparison with the series `beside` it.
 
     If one of them has no value, none is returned, since the others would flatter their case.
     """
-    finals = {run.settings["seed"]: final_value(series, run, metric) for run in series.pooled}
+    finals = {run.settings["seed"]: series.final(run, metric) for run in series.pooled}
     if diverged := [run.settings["seed"] for run in series.runs if run.status == "diverged"]:
         finals |= dict.fromkeys(diverged, _value_if_diverged(series, metric, beside))
     if any(map(math.isnan, finals.values())):
@@ -57,12 +45,6 @@ def finals_by_seed(series: Series, metric: str, beside: Sequence[Series] = ()) -
 
 def final_mean(series: Series, metric: str, beside: Sequence[Series] = ()) -> Estimate:
     return mean_of(finals_by_seed(series, metric, beside).values(), domain_of(metric))
-
-
-def mean_of_finished(series: Series, metric: str) -> Estimate:
-    step = series.step(metric)
-    finals = (Reading.on_grid(final_value(series, run, metric), step) for run in series.pooled)
-    return mean_of(finals, domain_of(metric))
 
 
 def _value_if_diverged(series: Series, metric: str, beside: Sequence[Series]) -> float:
@@ -80,7 +62,4 @@ def rule_for_diverged(series: Series, metric: str) -> str:
         return f"A diverged seed counts as chance accuracy, {100 * series.chance:.3g}%."
     if metric in SHARES or direction(metric) == 0:
         return f"A case with a diverged seed is not compared, since no value of {metric} stands for that."
-    return (
-        "A diverged seed counts as twice the worst value that the compared runs had in any round, so the "
-        "size of such a ratio says little."
-    )
+    return "A diverged seed counts as twice the worst value of any round, so a ratio's size says little."

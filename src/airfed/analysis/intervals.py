@@ -118,8 +118,8 @@ def paired(own: Mapping[int, Reading], other: Mapping[int, Reading], domain: Dom
     return mean_of(differences, Domain(-span, span))
 
 
-def mean_and_margin(values: Iterable[float], step: float = 0) -> tuple[float, float]:
-    estimate = mean_of((Reading.on_grid(value, step) for value in values), Domain())
+def mean_and_margin(values: Iterable[float]) -> tuple[float, float]:
+    estimate = mean_of(map(Reading.on_grid, values), Domain())
     return estimate.mean, estimate.margin
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.conditions import UNLIKE_LIMITS, Conditions, conditions_of, differences, exceeds
+from airfed.analysis import conditions
 from airfed.analysis.intervals import POSITIVE, Domain, Estimate, Reading, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined, point_traits
 from airfed.core.scales import Scale, quantities
@@ -88,19 +88,26 @@ class Need:
         return bool(self.at_bottom) and self.contender.has_setting and not self._starts_at_lowest
 
     @functools.cached_property
-    def limit_kind(self) -> str:
-        """Whether a searched power limit held as a "peak" limit, or only as an "average" one."""
-        limits = quantities([self.record.values[attempt.step] for attempt in self.reached.values()])
-        if not (self.record.key == POWER_LIMIT and self.contender.has_setting and limits):
-            return ""
-        peaks = (attempt.peak_power_w or 0 for attempt in self.reached.values())
-        return "average" if any(map(exceeds, peaks, limits)) else "peak"
+    def power_limit(self) -> conditions.PowerLimit | None:
+        """Searched limits are all of one level, since their minima are set against each other."""
+        is_searched = self.record.key == POWER_LIMIT and self.contender.has_setting
+        fixed, runs = look_up(self.contender.settings, POWER_LIMIT), self.reached.values()
+        watts = quantities([self.record.values[run.step] if is_searched else fixed for run in runs])
+        if not watts:
+            return None
+        limits = map(conditions.PowerLimit.of, watts, (run.peak_power_w or 0 for run in runs))
+        limit = max(limits, key=lambda limit: limit.kind == "average")
+        return limit._replace(level="searched") if is_searched else limit
 
     @property
-    def conditions(self) -> Conditions:
+    def limit_kind(self) -> str:
+        return self.power_limit.kind if self.power_limit else ""
+
+    @property
+    def terms(self) -> conditions.Conditions:
         # The searched setting has no one value.
         settings = self.contender.settings | {self.record.key: None}
-        return conditions_of(settings, self.contender.data, self.record.metric)
+        return conditions.conditions_of(settings, self.contender.data, self.record.metric)
 
     @functools.cached_property
     def minimum(self) -> Measure:
@@ -199,18 +206,18 @@ def by_point(needs: Sequence[Need]) -> dict[str, list[Need]]:
 
 
 def has_unlike_limits(needs: Sequence[Need]) -> bool:
-    return {"peak", "average"} <= {need.limit_kind for need in needs}
+    return conditions.mixes_limits(need.power_limit for need in needs)
 
 
 def _judge(needs: list[Need]) -> None:
     """Pair each case of one point with the baseline, and rank those that can be compared with it."""
     baseline = next(need for need in needs if need.is_baseline)
     for need in needs:
-        need.unlike = differences(need.conditions, baseline.conditions)
+        need.unlike = conditions.differences(need.terms, baseline.terms)
     alike = [need for need in needs if not need.unlike]
     for need in alike:
         if has_unlike_limits([need, baseline]):
-            need.unlike = UNLIKE_LIMITS
+            need.unlike = conditions.UNLIKE_LIMITS
         # Where a value is only a bound, a gap would be one too, and must not pass for an estimate.
         if not (need is baseline or need.is_bound or baseline.is_bound):
             for name in ("energy", "peak") if need.unlike else MEASURES:

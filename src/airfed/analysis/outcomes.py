@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.conditions import exceeds
-from airfed.analysis.finals import final_mean, mean_of_finished
+from airfed.analysis.finals import final_mean
 from airfed.analysis.intervals import Domain, Estimate, Reading, mean_of
 from airfed.analysis.series import Series
-from airfed.core.units import to_decibels
 from airfed.store.run import Run
 
 COSTS = ("total_energy_j", "peak_power_w", "total_channel_uses", "total_time_s")
@@ -70,7 +68,7 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
         "diverged": series.diverged,
         "outcome": _statuses(series),
     }
-    final = mean_of_finished(series, goal.metric)
+    final = series.mean(goal.metric)
     row |= {goal.metric: final.mean, "margin": final.margin, "low": final.low, "high": final.high}
     if goal.is_accuracy:
         row["accuracy_with_diverged_as_chance"] = final_mean(series, goal.metric).mean
@@ -80,17 +78,11 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     row["snr_db"] = _median([_snr(line) for line in lines])
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
     for cost in COSTS:
-        row[cost] = mean_of_finished(series, cost).mean
-    row["peak_over_limit_db"] = peak_over_limit(series)
+        row[cost] = series.mean(cost).mean
+    row["peak_over_limit_db"] = series.peak_over_limit
     if series.runs[0].case:
         row |= {"case": series.case, **series.point}
     return row
-
-
-def peak_over_limit(series: Series) -> float:
-    """Return by how many dB the peak power exceeds `link.max_power`, or NaN if it does not."""
-    peak = mean_of_finished(series, "peak_power_w").mean
-    return to_decibels(peak / series.power_limit) if exceeds(peak, series.power_limit) else math.nan
 
 
 def rounds_to_target(series: Series, goal: Goal) -> Estimate:

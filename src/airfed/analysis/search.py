@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from airfed.analysis.finals import final_value
 from airfed.analysis.outcomes import Goal
 from airfed.analysis.search_plan import Entry, SearchPlan
 from airfed.analysis.series import POOLED, Series
@@ -127,9 +126,6 @@ class _Conductor:
             experiment=Path(plan.sweep.source).stem,
             key=plan.key,
             values=plan.grid.values,
-            numbers=plan.grid.scale.numbers,
-            unit=plan.grid.scale.unit,
-            is_bisected=plan.grid.is_bisected,
             metric=plan.goal.metric,
             target=plan.settings.target,
             baseline=plan.baseline,
@@ -192,8 +188,8 @@ def _attempt(step: int, job: Job, run: Run, goal: Goal) -> Attempt:
         status=run.status,
         final=final,
         met=run.status in POOLED and goal.is_met(final),
-        energy_j=finite(final_value(series, run, "total_energy_j")),
-        peak_power_w=finite(final_value(series, run, "peak_power_w")),
+        energy_j=finite(series.final(run, "total_energy_j")),
+        peak_power_w=finite(series.final(run, "peak_power_w")),
         notes=[*run.notes, job.plan.refusal] if job.plan.refusal else run.notes,
     )
 

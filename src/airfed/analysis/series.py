@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.conditions import Conditions, conditions_of
-from airfed.analysis.intervals import student
+from airfed.analysis.conditions import Conditions, PowerLimit, conditions_of
+from airfed.analysis.intervals import Estimate, Reading, mean_of, student
 from airfed.analysis.labels import Trait, Traits, joined, label, point_traits
 from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
+from airfed.core.units import to_decibels
 from airfed.experiments.dotted import look_up
 from airfed.store.lineage import by_series
-from airfed.store.run import Run
+from airfed.store.run import EVALUATION, Run
 
 POOLED = ("completed", "exhausted")
 
@@ -72,19 +73,39 @@ class Series:
 
     def conditions(self, metric: str) -> Conditions:
         run = self.runs[0]
-        return conditions_of(run.si_settings, run._data, metric) | {
-            "the release of airfed": run.older and run.release
-        }
+        release = {"the release of airfed": run.older and run.release}
+        return conditions_of(run.si_settings, run._data, metric) | release
 
     @property
     def chance(self) -> float:
         """The accuracy of guessing, or NaN if the number of classes is not known."""
         return 1 / (max(run._data.classes for run in self.runs) or math.nan)
 
+    @functools.cached_property
+    def power_limit(self) -> PowerLimit | None:
+        watts = self.runs[0].si_settings["link"].get("max_power")
+        return PowerLimit.of(watts, self.mean("peak_power_w").mean) if isinstance(watts, float) else None
+
     @property
-    def power_limit(self) -> float:
-        limit = self.runs[0].si_settings["link"].get("max_power")
-        return limit if isinstance(limit, float) else math.nan
+    def peak_over_limit(self) -> float:
+        """By how many dB the peak power exceeds an average limit, or NaN."""
+        if not (self.power_limit and self.power_limit.kind == "average"):
+            return math.nan
+        return to_decibels(self.mean("peak_power_w").mean / self.runs[0].si_settings["link"]["max_power"])
+
+    def final(self, run: Run, metric: str) -> float:
+        """Return the last round's value, or NaN. The peak power is the largest of all rounds."""
+        if metric in EVALUATION:
+            final = run.final.get(metric)
+            return math.nan if final is None else final
+        values = self.values(run, metric) if run.rows else np.array([math.nan])
+        return float(values.max() if metric == "peak_power_w" else values[-1])
+
+    def mean(self, metric: str) -> Estimate:
+        """Return the mean final value of the pooled runs."""
+        step = self.step(metric)
+        finals = (Reading.on_grid(self.final(run, metric), step) for run in self.pooled)
+        return mean_of(finals, domain_of(metric))
 
     def step(self, metric: str) -> float:
         """Return the spacing of the grid on which a metric lies, or 0. Few values may overstate it."""

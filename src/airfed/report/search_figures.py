@@ -97,7 +97,8 @@ def _draw_rows(ax: Axes, needs: Sequence[Need], measure: str) -> None:
         look = looks[need.contender.case or ""]
         own = need.measure(measure)
         if not own.readings:
-            ax.text(0.02, row, _why_empty(need), transform=edge, va="center", color="#555555", fontsize=7)
+            reason = "needs none" if need.is_complete else search_words.minimum_cell(need)
+            ax.text(0.02, row, reason, transform=edge, va="center", color="#555555", fontsize=7)
             continue
         values = _shown([reading.value for reading in own.readings.values()], measure)
         ax.plot(
@@ -119,12 +120,6 @@ def _draw_rows(ax: Axes, needs: Sequence[Need], measure: str) -> None:
     ax.margins(x=0.08)
     if measure == "energy" and 0 < 10 * ax.dataLim.x0 < ax.dataLim.x1:
         ax.set_xscale("log")
-
-
-def _why_empty(need: Need) -> str:
-    if not need.is_complete:
-        return f"reached by {len(need.reached)} of {len(need.contender.walks)} seeds"
-    return "needs none"
 
 
 def _draw_lines(ax: Axes, needs: Sequence[Need], measure: str, key: str, axis: SettingAxis) -> None:

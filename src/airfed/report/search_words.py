@@ -1,6 +1,5 @@
 """What a search found, as tables and as sentences for a paper."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
@@ -8,7 +7,7 @@ import pandas as pd
 from airfed.analysis.conditions import UNLIKE_LIMITS
 from airfed.analysis.intervals import Estimate
 from airfed.analysis.labels import spoken
-from airfed.analysis.needs import MEASURES, POWER_LIMIT, Need, by_point, has_unlike_limits
+from airfed.analysis.needs import POWER_LIMIT, Need, by_point, has_unlike_limits
 from airfed.core.scales import scale_of
 from airfed.core.text import as_number, as_text, counted, describe
 from airfed.report import words
@@ -44,7 +43,7 @@ def ranking_table(needs: Sequence[Need]) -> pd.DataFrame:
         return {
             "Rank": str(need.minimum.rank or "-"),
             "Limit": need.limit_kind if shows_limits else "",
-            title: _minimum(need),
+            title: minimum_cell(need),
             f"Gap ({need.gap_unit})" if need.gap_unit else "Gap": gap,
             "p (Holm)": _p(need, need.minimum.gap),
         }
@@ -108,7 +107,7 @@ def _value_form(need: Need) -> str:
     return ".1f" if need.scale.in_decibels or need.is_whole else ".3g"
 
 
-def _minimum(need: Need) -> str:
+def minimum_cell(need: Need) -> str:
     if not need.is_complete:
         if any(walk.error for walk in need.contender.walks):
             return "a run failed"
@@ -176,14 +175,10 @@ def rankings(needs: Sequence[Need]) -> list[str]:
 
 
 def sentences(needs: Sequence[Need]) -> list[str]:
-    tests = {name: sum(not math.isnan(need.measure(name).gap.p) for need in needs) for name in MEASURES}
-    return [
-        (f"At {need.point_label}: " if need.point_label else "") + _finding(need, tests) for need in needs
-    ]
+    return [(f"At {need.point_label}: " if need.point_label else "") + _finding(need) for need in needs]
 
 
-def _finding(need: Need, tests: dict[str, int]) -> str:
-    """`tests` counts the gaps of each measure, over which their p-values are adjusted."""
+def _finding(need: Need) -> str:
     record, walks = need.record, need.contender.walks
     if any(walk.error for walk in walks):
         return f"A run of {need.name} failed, so what it needs is not known."
@@ -192,24 +187,19 @@ def _finding(need: Need, tests: dict[str, int]) -> str:
     if not need.contender.has_setting:
         return f"{need.name} reaches {goal(record)}, and has no {record.key}."
 
-    def contrast(name: str, form: str = ".1f", unit: str = "dB") -> str:
-        gap = need.measure(name).gap
-        return words.contrast(gap, str(record.baseline), form, unit, adjusted=tests[name] > 1)
-
-    mean = f"{words.number(need.minimum.estimate.mean, _value_form(need))} {need.scale.unit}".strip()
-    text = (
-        f"The {_minimum_name(need)} of {need.name} for {goal(record)} is {'at most ' * need.is_bound}{mean}."
-    )
+    baseline, form = str(record.baseline), _value_form(need)
+    mean = f"{'at most ' * need.is_bound}{words.number(need.minimum.estimate.mean, form)} {need.scale.unit}"
+    text = f"The {_minimum_name(need)} of {need.name} for {goal(record)} is {mean.strip()}."
     if need.limit_kind == "average":
         peak = words.in_dbm(need.peak.estimate.mean)
-        text = f"{text[:-1]}, as an average limit with peaks of {peak:.1f} dBm."
+        text += f" Its power limit holds on average, with peaks of {peak:.1f} dBm."
     if need.minimum.gap.seeds:
-        text += f" It {contrast('minimum', _value_form(need), need.gap_unit)}."
+        text += f" This minimum {words.contrast(need.minimum.gap, baseline, form, need.gap_unit)}."
     elif need.unlike:
-        text += f" It is not compared with that of {record.baseline}, since they differ in {need.unlike}."
-        text += "".join(
-            f" Its {_COSTS[name]} {contrast(name)}." for name in _COSTS if need.measure(name).gap.seeds
-        )
+        text += f" This minimum is not compared with that of {baseline}, since they differ in {need.unlike}."
+        for name, title in _COSTS.items():
+            if (gap := need.measure(name).gap).seeds:
+                text += f" Its {title} {words.contrast(gap, baseline, '.1f', 'dB')}."
     return text
 
 
@@ -268,10 +258,6 @@ def _best(record: SearchRecord, walks: Sequence[Walk]) -> str:
 def _tuned_to_an_edge(need: Need) -> Iterator[str]:
     for key, chosen in need.contender.tuned.items():
         tried = [trial.settings.get(key) for trial in need.contender.trials]
-        scale = scale_of([chosen, *tried])
-        if (
-            scale
-            and len(set(scale.numbers)) > 2
-            and scale.numbers[0] in (min(scale.numbers), max(scale.numbers))
-        ):
-            yield f"the best {key}, {as_text(chosen)}, lies at an end of its list. One beyond may be better."
+        numbers = scale.numbers if (scale := scale_of([chosen, *tried])) else []
+        if len(set(numbers)) > 2 and numbers[0] in (min(numbers), max(numbers)):
+            yield f"the best {key}, {as_text(chosen)}, is at an end of its list. One beyond may be better."

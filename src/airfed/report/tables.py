@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.finals import mean_of_finished
 from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
 from airfed.analysis.series import Series
 from airfed.core.text import as_text, leaves
@@ -73,7 +72,7 @@ def _column(values: pd.Series, form: str) -> list[str]:
 
 
 def _final(series: Series, goal: Goal) -> str:
-    final = mean_of_finished(series, goal.metric)
+    final = series.mean(goal.metric)
     text = interval(final, ".1f", 100) if goal.is_accuracy else interval(final, ".3g")
     return text + _among(len(series.pooled), len(series.runs))
 

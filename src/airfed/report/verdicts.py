@@ -5,9 +5,7 @@ import math
 import pandas as pd
 
 from airfed.analysis.comparison import Comparison, Standing
-from airfed.analysis.finals import mean_of_finished
 from airfed.analysis.metrics import SHARES, direction, domain_of
-from airfed.analysis.outcomes import peak_over_limit
 from airfed.analysis.series import Series
 from airfed.core.text import counted
 from airfed.report import words
@@ -40,8 +38,8 @@ def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
         **gaps,
         "p (Holm)": "" if standing.is_baseline else words.p_value(gap.p_adjusted),
         "Verdict": _verdict(standing, metric),
-        "Energy (J)": words.number(mean_of_finished(series, "total_energy_j").mean),
-        "Peak (dBm)": words.peak(mean_of_finished(series, "peak_power_w").mean, peak_over_limit(series)),
+        "Energy (J)": words.number(series.mean("total_energy_j").mean),
+        "Peak (dBm)": words.peak(series.mean("peak_power_w").mean, series.peak_over_limit),
     }
 
 
@@ -75,7 +73,7 @@ def method(comparison: Comparison) -> str:
             f" Each case is paired with {comparison.baseline} by seed, and the two-sided p-values are "
             "adjusted by Holm's method over all rows."
         )
-    if any(mean_of_finished(one.series, "total_energy_j").mean > 0 for one in comparison.standings):
+    if any(one.series.mean("total_energy_j").mean > 0 for one in comparison.standings):
         text += " The energy of all devices and the peak power are geometric means over the finished seeds."
     return text
 
@@ -91,13 +89,10 @@ def rankings(comparison: Comparison) -> list[str]:
 
 def sentences(comparison: Comparison) -> list[str]:
     """Return a line for each case that has a baseline at its point."""
-    is_adjusted = sum(not math.isnan(one.gap.p) for one in comparison.others) > 1
-    return [
-        _sentence(one, one.baseline, comparison, is_adjusted) for one in comparison.others if one.baseline
-    ]
+    return [_sentence(one, one.baseline, comparison) for one in comparison.others if one.baseline]
 
 
-def _sentence(standing: Standing, baseline: Series, comparison: Comparison, is_adjusted: bool) -> str:
+def _sentence(standing: Standing, baseline: Series, comparison: Comparison) -> str:
     metric, pair = comparison.metric, (standing.series, baseline)
     start = f"At {standing.point_label}, the" if standing.point_label else "The"
     subject = f"{start} final {words.metric_name(metric)} of {standing.series.case}"
@@ -106,11 +101,11 @@ def _sentence(standing: Standing, baseline: Series, comparison: Comparison, is_a
         return f"{subject} is not compared with that of {baseline.case}, since {reason}."
     unit = "points" if metric in SHARES else words.metric_unit(metric)
     scale = words.shown_scale(metric)
-    contrast = words.contrast(standing.gap, baseline.case, _form(metric), unit, scale, adjusted=is_adjusted)
+    contrast = words.contrast(standing.gap, baseline.case, _form(metric), unit, scale)
     text = f"{subject} {contrast}."
     if diverged := sum(one.diverged for one in pair):
         text += f" {diverged} of the runs diverged."
     for one in pair:
-        if (excess := peak_over_limit(one)) > 0:
+        if (excess := one.peak_over_limit) > 0:
             text += f" {one.case} peaks {excess:.1f} dB above its power limit."
     return text

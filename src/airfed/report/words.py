@@ -99,17 +99,15 @@ def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else as_number(p, ".3f")
 
 
-def contrast(gap: Estimate, other: str, form: str, unit: str, scale: float = 1, *, adjusted: bool) -> str:
+def contrast(gap: Estimate, other: str, form: str, unit: str, scale: float = 1) -> str:
     """Return the part of a sentence that sets a value against that of `other`, with its evidence."""
     mean, ends = scale * gap.mean, [scale * gap.low, scale * gap.high]
     # One seed has no test that could forbid a side.
     if not (gap.is_significant or (gap.seeds == 1 and gap.sign)):
-        size = (
-            f"ratio is {number(mean, form)}"
-            if gap.is_ratio
-            else f"difference is {number(mean, '+' + form)} {unit}"
-        )
-        claim = f"does not differ significantly from that of {other}: the {size.strip()}"
+        size = f"ratio is {number(mean, form)}"
+        if not gap.is_ratio:
+            size = f"difference is {number(mean, '+' + form)} {unit}".strip()
+        claim = f"does not differ significantly from that of {other}: the {size}"
     elif gap.is_ratio:
         claim = f"is {number(mean, form)} times that of {other}"
     else:
@@ -120,7 +118,7 @@ def contrast(gap: Estimate, other: str, form: str, unit: str, scale: float = 1, 
         return f"{claim} (one seed, so no test)"
     low, high = _ends(ends[0], ends[1], form)
     p = p_value(gap.p_adjusted)
-    p = f"{'Holm-adjusted p' if adjusted else 'p'} {p if p.startswith('<') else f'= {p}'}"
+    p = f"{'Holm-adjusted p' if gap.p_adjusted > gap.p else 'p'} {p if p.startswith('<') else f'= {p}'}"
     return f"{claim} (95% interval {low} to {high}; paired t-test over {gap.seeds} seeds, {p})"
 
 

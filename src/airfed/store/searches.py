@@ -69,9 +69,6 @@ class SearchRecord(Conclusion):
     key: str
     values: list[Any]
     """The grid, as it would be typed."""
-    numbers: list[float]
-    unit: str
-    is_bisected: bool
     metric: str
     target: float
     baseline: str | None
