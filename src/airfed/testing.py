@@ -23,6 +23,7 @@ from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.radio import RadioLink, round_budget
 from airfed.plugins.plugin import unwrap
+from airfed.plugins.sources import as_command
 from airfed.radio.channels import CHANNELS, draw_checked, follows_time
 from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
@@ -37,6 +38,7 @@ __all__ = ["check_channel", "check_data", "check_link", "check_model", "check_pa
 _REPEATS = "must give the same result again: it may keep no state and use no global generator"
 
 
+@as_command
 def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> None:
     """Check that gains have unit mean power, and depend on their keys, symbol, time and device alone.
 
@@ -74,6 +76,7 @@ def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> N
     _require(0.8 < power < 1.25, f"The mean power must be one, not {power:.3g}. The link has the path loss.")
 
 
+@as_command
 def check_port_rule(rule: Any) -> None:
     """Check that a rule picks a valid port, by its symbol and its memory alone, and changes no candidate.
 
@@ -112,6 +115,7 @@ def check_port_rule(rule: Any) -> None:
     choose(range(3), threshold=50)
 
 
+@as_command
 def check_link(link: Any, *, devices: int = 5) -> None:
     """Check that a link's update is finite and repeatable, and follows the devices' ids.
 
@@ -164,6 +168,7 @@ def check_link(link: Any, *, devices: int = 5) -> None:
     _require(not rounds(ids, scale=0).any(), "Updates that are all zero must give a zero update.")
 
 
+@as_command
 def check_partition(partition: Any) -> None:
     """Check that each sample is used once, no device is empty, and the split follows from the generator.
 
@@ -181,6 +186,7 @@ def check_partition(partition: Any) -> None:
     _require(sorted(np.concatenate(first)) == list(range(len(labels))), "Each sample must be used once.")
 
 
+@as_command
 def check_data(data: Any) -> None:
     """Check that the samples are finite, and the same each time that they are loaded.
 
@@ -200,6 +206,7 @@ def check_data(data: Any) -> None:
     _require(np.isfinite(first.train.inputs).all(), "Inputs must be finite.")
 
 
+@as_command
 def check_model(model: Any, data: Any = "mnist-5k") -> None:
     """Check that a model fits the data, is moved by training, and repeats from a seed and from its state.
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import RunError
-from airfed.core.threads import one_at_a_time
 from airfed.engine.designs import designs_of
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import train
@@ -15,12 +14,13 @@ from airfed.experiments.sweep import Sweep
 from airfed.papers import bundled, reproductions
 from airfed.papers.claims import Lab
 from airfed.papers.reproductions import Reproduction
+from airfed.plugins.sources import as_command
 from airfed.report.designs import Design
 from airfed.report.results import Results
 from airfed.report.scope import Scope
 
 
-@one_at_a_time
+@as_command
 def reproduce(
     figure: str,
     overrides: Mapping[str, Any] | None = None,

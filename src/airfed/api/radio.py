@@ -9,18 +9,18 @@ import pandas as pd
 
 from airfed.api.sources import ExperimentLike, read_sweep, with_link
 from airfed.core.errors import AirfedWarning, InputError, suggest
-from airfed.core.threads import one_at_a_time
 from airfed.engine import link_statistics, tracing
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.engine.tracing import Trace
 from airfed.links.radio import RadioLink
+from airfed.plugins.sources import as_command
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@one_at_a_time
+@as_command
 def measure_link(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
@@ -71,7 +71,7 @@ def measure_link(
     return statistics
 
 
-@one_at_a_time
+@as_command
 def trace(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from airfed.api.sources import ExperimentLike, read_sweep, with_link
-from airfed.core.threads import one_at_a_time
 from airfed.engine.designs import designs_of
 from airfed.engine.progress import tracking
 from airfed.links.swarm import SwarmLink
+from airfed.plugins.sources import as_command
 from airfed.report.designs import Design
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@one_at_a_time
+@as_command
 def design(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,

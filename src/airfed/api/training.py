@@ -10,9 +10,9 @@ from airfed.analysis.search import carry_out
 from airfed.analysis.search_plan import SearchPlan
 from airfed.api.sources import ExperimentLike, read_sweep
 from airfed.core.errors import AirfedWarning, InputError
-from airfed.core.threads import one_at_a_time
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import default_folder, train
+from airfed.plugins.sources import as_command
 from airfed.report.results import Results
 from airfed.report.scope import Scope
 from airfed.report.search import Search
@@ -22,7 +22,7 @@ from airfed.store.reading import folder_of, read_conclusions, read_runs
 from airfed.store.searches import SearchRecord
 
 
-@one_at_a_time
+@as_command
 def run(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
@@ -77,7 +77,7 @@ def run(
     return Results(runs, folder, Scope(layout, is_of_one_call=True))
 
 
-@one_at_a_time
+@as_command
 def search(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,

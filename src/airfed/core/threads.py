@@ -1,27 +1,12 @@
-"""A pool of threads for work that releases the interpreter lock, and a lock against the user's threads."""
+"""A pool of threads for work that releases the interpreter lock."""
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
-
-_TURN = threading.RLock()
-
-
-def one_at_a_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Let calls from several threads take turns, since they share PyTorch's generator and tracer."""
-
-    @functools.wraps(function)
-    def in_turn(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with _TURN:
-            return function(*arguments, **options)
-
-    return in_turn
 
 
 @functools.cache

@@ -30,7 +30,8 @@ from airfed.links.radio import RadioLink
 from airfed.links.settings import link_settings, sends_everything
 from airfed.links.sparsifiers import Dense
 from airfed.links.swarm import SwarmLink
-from airfed.plugins.plugin import unwrap
+from airfed.plugins.plugin import activate_sources, unwrap
+from airfed.plugins.sources import as_command
 
 _FLOWERS_TIMEOUT = inspect.signature(Strategy.start).parameters["timeout"].default
 
@@ -71,7 +72,7 @@ class OverLink(Strategy):
         samples: Sequence[int] | None = None,
     ) -> None:
         self.strategy = strategy
-        self.link = LINKS.make(link)
+        self.link = as_command(LINKS.make)(link)
         self._seed = seed
         self._buffers = (buffers,) if isinstance(buffers, str) else tuple(buffers)
         self._samples = None if samples is None else checked_samples(samples)
@@ -249,7 +250,9 @@ class OverLink(Strategy):
             _warn(f"Flower's node ids are random, so this run will not repeat. {USE_STABLE_ID}")
         return self._roster.by_first_reply(replies)
 
+    @as_command
     def _carry(self, server_round: int, by_device: dict[int, Message], sent: SentModel) -> Delivery:
+        activate_sources(self.link)
         key = setting_of(self.strategy, "weighted_by_key", "num-examples")
         sizes = {device: weight_of(reply, key) for device, reply in by_device.items()}
         weights = np.array(list(sizes.values()))

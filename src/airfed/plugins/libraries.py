@@ -2,7 +2,10 @@
 
 import functools
 import hashlib
+import importlib.metadata
 import importlib.util
+import os
+import re
 import site
 import sys
 import sysconfig
@@ -41,7 +44,18 @@ def is_library(module: str) -> bool:
 
 
 def lies_among_libraries(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in _library_folders())
+    if any(path.is_relative_to(folder) for folder in _library_folders()):
+        return True
+    # `pip install --target` and a cluster's module system install into other folders of the search path.
+    folders = (folder for folder in map(os.path.abspath, sys.path) if folder in map(str, path.parents))
+    return any(path.relative_to(folder).parts[0] in _installed_in(folder) for folder in folders)
+
+
+@functools.cache
+def _installed_in(folder: str) -> set[str]:
+    """Return the files and packages that an installer has recorded at the top of a folder."""
+    records = (one.read_text("RECORD") or "" for one in importlib.metadata.distributions(path=[folder]))
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
 
 
 @functools.cache

@@ -82,6 +82,12 @@ def _restore(cls: type[Plugin], files: SourceFiles, fields: bytes) -> Plugin:
     return cls(**pickle.loads(fields))
 
 
+def activate_sources(component: object) -> None:
+    """Let plug-ins from an earlier command import their files, as they may do inside a function."""
+    for plugin in plugins_in(component):
+        sources.activate(plugin.files)
+
+
 def unwrap(component: Any) -> Any:
     return component.target if isinstance(component, Plugin) else component
 

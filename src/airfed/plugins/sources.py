@@ -1,18 +1,24 @@
 """The user's modules: found once, then imported from memory in any process.
 
 So a worker runs the very source that named the run, without a shared disk and whatever is edited meanwhile.
+A command imports its own copies, and leaves the modules that a notebook has imported as they were.
 """
 
 import ast
+import functools
 import importlib.abc
 import importlib.util
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,31 @@ class _Finder(importlib.abc.MetaPathFinder):
 
 
 _FINDER = _Finder()
+_displaced: dict[str, ModuleType] = {}
+"""The user's own imports of the modules that the finder serves."""
+_TURN = threading.RLock()
+_commands: list[object] = []
+"""Those that are running, one inside another."""
+
+
+def as_command(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Give the user's modules back after a call.
+
+    Calls from several threads take turns, since they share `sys.modules` and PyTorch's generator and tracer.
+    """
+
+    @functools.wraps(function)
+    def command(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with _TURN:
+            _commands.append(function)
+            try:
+                return function(*arguments, **options)
+            finally:
+                _commands.pop()
+                if not _commands:
+                    _forget_all()
+
+    return command
 
 
 def activate(sources: SourceFiles) -> None:
@@ -91,7 +122,8 @@ def activate(sources: SourceFiles) -> None:
         _forget_all()
     for source in sources:
         if source.module not in _FINDER.sources:
-            sys.modules.pop(source.module, None)
+            if source.module in sys.modules:
+                _displaced[source.module] = sys.modules.pop(source.module)
             _FINDER.sources[source.module] = source
 
 
@@ -104,6 +136,8 @@ def forget(module: str) -> None:
 def _forget_all() -> None:
     reimport()
     _FINDER.sources.clear()
+    sys.modules.update(_displaced)
+    _displaced.clear()
 
 
 def reimport() -> None:

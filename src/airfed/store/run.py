@@ -9,9 +9,10 @@ import numpy as np
 
 from airfed.core.errors import InputError
 from airfed.core.files import locate
-from airfed.core.threads import one_at_a_time
 from airfed.data.dataset import Dataset
 from airfed.experiments.identity import NUMERICS_VERSION
+from airfed.plugins.plugin import activate_sources
+from airfed.plugins.sources import as_command
 from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.rebuilding import Origin, Rebuilder
 from airfed.store.records import DataSummary, Request
@@ -107,7 +108,7 @@ class Run:
         """
         return self._checkpoint().model
 
-    @one_at_a_time
+    @as_command
     def model(self) -> "nn.Module":
         """Return the trained network, on the CPU and in evaluation mode.
 
@@ -130,7 +131,7 @@ class Run:
         """
         return self._rebuilder().model(self._checkpoint().model)
 
-    @one_at_a_time
+    @as_command
     def dataset(self) -> Dataset:
         """Return a copy of the data as the run saw them. The example of `model` uses it.
 
@@ -149,6 +150,7 @@ class Run:
         return self._series, self.settings["rounds"]
 
     def _rebuilder(self) -> Rebuilder:
+        activate_sources(self._origin.experiment)
         return Rebuilder(self.settings, self.si_settings, self._origin)
 
     def _checkpoint(self) -> Checkpoint:
