@@ -4,8 +4,10 @@ import shutil
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import CLASSES, TINY, run_classes, stored_folders
+from torch import nn
 
 import airfed
 from airfed import extend
@@ -40,9 +42,83 @@ def test_a_case_without_the_swept_setting_is_one_run_at_every_point():
         results = run_classes({"cases": CASES} | POWERS)
 
     for summary in (results.summary(), airfed.load_results("out").summary()):
-        assert list(summary["case"]) == [name for name in CASES for _ in range(2)]
-        assert list(summary["link.max_power"]) == ["-20 dBm", "-10 dBm"] * 3
+        assert list(summary["case"]) == ["Zed", "Zed", "Broadband", "Broadband", "Error-free"]
+        assert list(summary["link.max_power"].fillna("")) == ["-20 dBm", "-10 dBm"] * 2 + [""]
     assert len(stored_folders()) == 5
+    assert list(results.compare()["case"]) == ["Broadband"] * 2 + ["Error-free"] * 2
+
+
+PINNED = {"cases": {"Swept": {}, "Pinned": {"link.max_power": "20 dBm"}}} | POWERS
+
+
+def test_a_case_that_overrides_the_swept_value_is_shown_at_its_own():
+    for results in (run_classes(PINNED | {"sweep.seed": [0, 1]}), airfed.load_results("out")):
+        summary, metrics, table = results.summary(), results.metrics(), results.table()
+        own = "Pinned (power limit = 20 dBm)"
+
+        assert list(summary["link.max_power_dbm"]) == [-20, -20, -10, -10, 20, 20]
+        assert list(metrics.query("case == 'Pinned'")["link.max_power"]) == ["20 dBm"] * 2 * CLASSES["rounds"]
+        assert list(table["link.max_power"]) == ["-20 dBm", "-10 dBm", "20 dBm"]
+        assert results.table(as_text=True)["Series"][2] == "Pinned, power limit = 20 dBm"
+        assert list(results.compare(as_text=True)["Case"]) == ["Swept", own] * 2
+        assert results.verdict().count(own) == results.verdict("Pinned").count(own) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "label"),
+    [
+        ({}, "Pinned, power limit = 20 dBm"),
+        ({"x": "link.max_power"}, "Pinned, power limit = 20 dBm"),
+        ({"lines": "link.max_power"}, "power limit = 20 dBm"),
+        ({"x": "link.max_power", "panels": "case"}, "power limit = 20 dBm"),
+    ],
+)
+def test_a_legend_names_the_value_that_a_case_has_of_its_own(arguments, label):
+    figure = run_classes(PINNED).plot(**arguments)
+
+    assert figure.axes[-1].lines[-1].get_label() == label == figure.legends[0].get_texts()[-1].get_text()
+
+
+def test_a_link_is_measured_and_drawn_at_the_value_that_each_case_has():
+    cases = {"Swept": {"link": "digital"}, "Pinned": {"link": {"kind": "digital", "bits": 8}}, "Analog": {}}
+
+    frame = airfed.measure_link(CLASSES, {"cases": cases, "sweep.link.bits": [2, 4]}, symbols=50)
+
+    swept, pinned, analog = airfed.plot_link(frame).axes[0].lines
+    assert list(frame["link.bits"]) == [2, 4, 8, 8, None, None]
+    assert (list(swept.get_xdata()), list(pinned.get_xdata())) == ([2, 4], [8])
+    assert list(analog.get_ydata()) == [frame["aggregation_error"][4]] * 2
+
+
+def narrow():
+    return nn.Linear(6, 3)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("model", narrow),
+        ("link.channel", {"kind": "jakes", "spectrum": "flat"}),
+        ("link.path_loss.gains.1", "-3 dB"),
+        ("link.round_time", None),
+        ("data", {"kind": "npz", "path": "./samples.npz", "devices": 4}),
+        ("data.path", "{}/samples.npz"),
+    ],
+)
+def test_a_swept_value_that_took_effect_is_shown_as_typed(key, value):
+    inputs, labels = CLASSES["data"]["train"]
+    np.savez("samples.npz", x_train=inputs, y_train=labels)
+    written = {
+        "data": {"kind": "npz", "path": "samples.npz", "devices": 4},
+        "link.path_loss.gains": ["0 dB"] * 4,
+    }
+
+    value = value.format(Path.cwd()) if key == "data.path" else value
+
+    results = run_classes(written | {"cases": {"A": {}}, "sweep": {key: [value]}})
+
+    assert list(results.table()["series"]) == ["A"]
+    assert results.summary()[key][0] == results.runs[0].point[key]
 
 
 def test_a_swept_key_reaches_into_a_table_whose_kind_a_case_names():

@@ -53,7 +53,7 @@ def test_in_one_panel_unlike_series_keep_lines_of_their_own(results):
     figure = results.plot("test_accuracy", x="link.max_power", lines="case", panels=None, bands=False, ax=ax)
 
     lines = lines_of(ax)
-    assert figure is ax.figure and len(lines) == 6 and not ax.collections
+    assert figure is ax.figure and len(lines) == 5 and not ax.collections
     assert [text.get_text() for text in ax.get_legend().get_texts()] == list(lines)
     assert lines["Zed, ports = 1"].get_color() == lines["Zed, ports = 4"].get_color()
     assert lines["Zed, ports = 1"].get_marker() != lines["Zed, ports = 4"].get_marker()
@@ -81,7 +81,7 @@ def test_lines_panels_colours_and_limits_are_the_users(results):
 
     assert [ax.get_title() for ax in figure.axes] == list(CASES)
     assert [line.get_color() for line in lines_of(figure.axes[1]).values()][1] == "red"
-    assert legends_of(figure) == [["power limit = 1 mW", "power limit = −30 dBm"]]
+    assert legends_of(figure) == [["power limit = 1 mW", "power limit = −30 dBm", "Error-free"]]
     last = figure.axes[2]
     assert (last.get_xlim(), last.get_ylim(), last.get_yscale()) == ((2, 5), (1, 50), "log")
     assert figure.axes[0].get_ylabel() == "$e$"

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from airfed.core.text import as_text, leaves
+from airfed.experiments.axes import used_values
 from airfed.store.run import Run
 
 _FEW_DIFFERENCES = 4
@@ -50,14 +51,34 @@ def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[Trait
 
 
 def point_traits(points: Sequence[Mapping[str, Any]]) -> list[Traits]:
-    """Return the traits of swept points: the keys that vary among them, but for the seed."""
+    """Return the traits of swept points: the keys that vary among them, but for the seed.
+
+    None stands for a setting that a case lacks, and has no phrase.
+    """
     keys = [key for key in points[0] if key != "seed"] if points else []
     texts = {key: value_labels([point[key] for point in points]) for key in keys}
     names = _short_names([key for key in keys if len(set(texts[key])) > 1])
-    return [
-        in_words({key: Trait(point[key], _phrase(name, texts[key][number])) for key, name in names.items()})
-        for number, point in enumerate(points)
-    ]
+
+    def trait(key: str, number: int) -> Trait:
+        value = points[number][key]
+        return Trait(value, "" if value is None else _phrase(names[key], texts[key][number]))
+
+    return [in_words({key: trait(key, number) for key in names}) for number in range(len(points))]
+
+
+def own_traits(point: Mapping[str, Any], settings: Mapping[str, Any]) -> Traits:
+    """Return the swept settings that a case overrides or lacks, as it really has them."""
+
+    def phrase(key: str, used: Any) -> str:
+        return ", ".join(joined(setting_trait(*leaf)) for leaf in leaves(used, key) if used is not None)
+
+    used = used_values(point, settings)
+    return {key: Trait(value, phrase(key, value)) for key, value in used.items() if value != point[key]}
+
+
+def qualified(case: str, own: Traits) -> str:
+    """Return a case's name as it must stand beside a swept point."""
+    return f"{case} ({joined(own)})" if joined(own) else case
 
 
 def setting_trait(key: str, value: Any) -> Traits:
@@ -83,7 +104,7 @@ def in_words(traits: Traits) -> Traits:
 
 
 def joined(traits: Mapping[str, Trait]) -> str:
-    return ", ".join(trait.phrase for trait in traits.values())
+    return ", ".join(trait.phrase for trait in traits.values() if trait.phrase)
 
 
 def value_labels(values: Sequence[Any]) -> list[str]:

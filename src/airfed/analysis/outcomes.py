@@ -11,7 +11,7 @@ import pandas as pd
 
 from airfed.analysis.finals import final_mean
 from airfed.analysis.intervals import Domain, Estimate, Reading, mean_of
-from airfed.analysis.series import Series
+from airfed.analysis.series import Series, distinct, used_point
 from airfed.store.run import Run
 
 COSTS = ("total_energy_j", "peak_power_w", "total_channel_uses", "total_time_s")
@@ -57,7 +57,7 @@ class Goal:
 
 
 def outcomes(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
-    return pd.DataFrame([_outcome(one, goal) for one in series])
+    return pd.DataFrame([_outcome(one, goal) for one in distinct(series)])
 
 
 def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
         row[cost] = series.mean(cost).mean
     row["peak_over_limit_db"] = series.peak_over_limit
     if series.runs[0].case:
-        row |= {"case": series.case, **series.point}
+        row |= {"case": series.case, **{key: used_point(series.runs[0])[key] for key in series.point}}
     return row
 
 

@@ -12,9 +12,10 @@ import pandas as pd
 
 from airfed.analysis.conditions import Conditions, PowerLimit, conditions_of
 from airfed.analysis.intervals import Estimate, Reading, mean_of, student
-from airfed.analysis.labels import Trait, Traits, joined, label, point_traits
+from airfed.analysis.labels import Trait, Traits, joined, label, own_traits, point_traits, qualified
 from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
 from airfed.core.units import to_decibels
+from airfed.experiments.axes import used_values
 from airfed.experiments.dotted import look_up
 from airfed.store.lineage import by_series
 from airfed.store.run import EVALUATION, Run
@@ -45,7 +46,7 @@ class Series:
 
     def label_from(self, traits: Traits) -> str:
         """Return a label of some of the traits."""
-        text = joined(traits) or self.runs[0].case or self.runs[0].settings["link"]["kind"]
+        text = joined(traits | self.own) or self.runs[0].case or self.runs[0].settings["link"]["kind"]
         return f"{text} (airfed {self.runs[0].release})" if self.runs[0].older else text
 
     @property
@@ -57,6 +58,15 @@ class Series:
     def point(self) -> dict[str, Any]:
         """The swept values that it shares with the other cases."""
         return _without_seed(self.runs[0].point) if self.runs[0].case else {}
+
+    @functools.cached_property
+    def own(self) -> Traits:
+        """Where its case departs from that point."""
+        return own_traits(self.point, self.runs[0].settings)
+
+    @property
+    def name(self) -> str:
+        return qualified(self.case, self.own)
 
     def setting(self, key: str) -> Any:
         """Return a setting as it was swept or typed, or None if the series has no such."""
@@ -159,6 +169,15 @@ def setting_of(run: Run, key: str) -> Any:
     if key == "case":
         return run.case
     return run.point[key] if key in run.point else look_up(run.settings, key)
+
+
+def used_point(run: Run) -> dict[str, Any]:
+    return used_values(run.point, run.settings) if run.case else run.point
+
+
+def distinct(series: Sequence[Series]) -> list[Series]:
+    """A case that does not follow the sweep has the same runs at every point."""
+    return list({(one.label, one.runs[0].folder): one for one in series}.values())
 
 
 def pool(runs: Sequence[Run]) -> list[Series]:

@@ -65,7 +65,7 @@ def measure_link(
             rows.append(probe.measure(threads))
             bars.finished(number)
     # As objects, the swept values stay as they were typed: 1 does not become 1.0.
-    heads = [({"case": point.case} if point.case else {}) | point.values for point in points]
+    heads = [({"case": point.case} if point.case else {}) | point.used for point in points]
     statistics = pd.DataFrame(heads, dtype=object).join(pd.DataFrame(rows))
     statistics.attrs["cases"] = [case.name for case in sweep.cases]
     return statistics

@@ -127,17 +127,16 @@ def run(
                 tf32=tf32,
             )
         if as_json:
-            keys = (
-                "case",
-                "point",
-                "status",
-                "rounds",
-                "final",
-                "seconds_per_round",
-                "trainer",
-                "trainer_reason",
+            from airfed.analysis.series import used_point
+
+            keys = ("status", "rounds", "final", "seconds_per_round", "trainer", "trainer_reason")
+            print_json(
+                [
+                    {"case": run.case, "point": used_point(run), "folder": str(run.folder)}
+                    | {key: getattr(run, key) for key in keys}
+                    for run in results.runs
+                ]
             )
-            print_json([{k: getattr(r, k) for k in keys} | {"folder": str(r.folder)} for r in results.runs])
         else:
             print_table(results.table(as_text=True))
         say_trainers(results.runs)

@@ -98,7 +98,7 @@ def print_table(frame: pd.DataFrame) -> None:
         *(Column(Text(name), overflow="fold") for name in frame), box=box.SIMPLE_HEAD, pad_edge=False
     )
     for row in frame.itertuples(index=False):
-        texts = (as_number(cell) if isinstance(cell, float) else as_text(cell) for cell in row)
+        texts = (as_number(cell) if isinstance(cell, float | None) else as_text(cell) for cell in row)
         table.add_row(*map(Text, texts))
     # A file or a pipe has no width to fit.
     Console(width=None if sys.stdout.isatty() else 250).print(table)

@@ -24,7 +24,7 @@ def designs_of(
         link = _swarm_of(point)
         design = prepare(point).plan.design
         assert design
-        entries: dict[str, Any] = {"case": point.case, "point": point.values, **finite(design)}
+        entries: dict[str, Any] = {"case": point.case, "point": point.used, **finite(design)}
         entries["settings"] = _at_the_point(point, changes.get(point.case or "", {}), design["settings"])
         if with_sensitivity:
             task = describe_task(point.experiment, point.experiment.data.load())

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import InputError
@@ -65,35 +64,38 @@ def count_points(axes: Axes) -> float:
 
 
 def used_values(swept: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the value that a run had for each swept key: as typed, or its case's own, or else None."""
+    """Return each swept key's value in a run: the typed one, its case's own, or None if it lacks the key."""
     known = keys_in(settings)
 
     def used(key: str, typed: Any) -> Any:
+        # The settings hold no samples.
         if any(covers(samples, key) for samples in SAMPLES):
-            # The settings hold no samples.
             return typed
-        if key not in known:
-            return None
         value = look_up(settings, key)
+        if value is None:
+            return "none" if key in known else None
         if isinstance(value, Mapping) and isinstance(typed, Mapping):
-            return {name: used(f"{key}.{name}", entry) for name, entry in typed.items()}
+            inner = {name: used(f"{key}.{name}", entry) for name, entry in typed.items()}
+            return {name: entry for name, entry in inner.items() if entry is not None}
         value = value.get("kind", value) if isinstance(value, Mapping) else value
-        if _means(typed, value):
-            return typed
-        return "none" if value is None else value
+        return typed if _means(typed, value) else value
 
     return {key: used(key, typed) for key, typed in swept.items()}
 
 
 def _means(typed: Any, value: Any) -> bool:
     """Tell whether validation may have made `value` of what was typed."""
-    if value is None:
-        return typed in (None, "none", "")
     if isinstance(value, list):
         entries = typed if isinstance(typed, list) else [typed]
         return len(entries) == len(value) and all(map(_means, entries, value))
     if isinstance(value, Mapping):
         return isinstance(typed, Mapping) and all(_means(typed[name], value.get(name)) for name in typed)
-    if isinstance(value, str) and Path(value).is_absolute():
-        return value.endswith(os.path.normpath(str(typed)).lstrip("./~\\"))
-    return is_same(typed, value)
+    if is_same(typed, value):
+        return True
+    if not (isinstance(typed, str) and isinstance(value, str)):
+        return False
+    # A path may have been made absolute, or relative to the experiment's folder.
+    relative, other = sorted(
+        map(os.path.normpath, map(os.path.expanduser, (typed, value))), key=os.path.isabs
+    )
+    return relative == other or (os.path.isabs(other) and other.endswith(os.sep + relative.lstrip("./\\")))

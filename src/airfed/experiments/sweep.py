@@ -119,7 +119,8 @@ class Sweep:
         if self._tables.late and not case:
             values = used_values(as_data(values), experiment.model_dump(mode="json"))
         unused = {key: reason for key, reason in unused.items() if key in values}
-        return Point(as_data(values), experiment, where, case.name if case else None, unused)
+        values = {key: "none" if value is None else as_data(value) for key, value in values.items()}
+        return Point(values, experiment, where, case.name if case else None, unused)
 
     def review(self, points: Sequence[Point]) -> None:
         """Refuse a key that no case has, and warn of what was written but does not take effect."""

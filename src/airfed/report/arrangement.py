@@ -20,7 +20,7 @@ class Line:
     label: str
     look: dict[str, Any]
     series: list[Series]
-    """One for a curve over the rounds, and one for each value of a setting on the horizontal axis."""
+    """One for each value of a setting on the horizontal axis. Over the rounds, all have the same runs."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def arrange(series: Sequence[Series], settings: PlotSettings, *, one_panel: bool
     for one in series:
         traits = _beside_x(one, settings)
         of_panel = [] if one_panel else _panel_keys(one, traits, settings, is_crowded)
-        own = {key: trait for key, trait in traits.items() if key not in of_panel}
+        own = {key: one.own.get(key, trait) for key, trait in traits.items() if key not in of_panel}
         own = in_words(own) if settings.lines else own
-        label = one.label_from(own) if own or "case" not in one.traits else ""
+        label = one.label_from(own) if own or "case" not in one.traits else joined(one.own)
         line_traits[label] = own
         groups[joined(in_words({key: traits[key] for key in of_panel}))][label].append(one)
 
@@ -121,7 +121,10 @@ def _named(lines: dict[str, Traits], name: Any, argument: str) -> list[str]:
 def _ordered(lines: dict[str, Traits], order: Sequence[Any] | None) -> list[str]:
     if order is None:
         return list(lines)
-    return list(dict.fromkeys(label for name in order for label in _named(lines, name, "order")))
+    named = [label for name in order for label in _named(lines, name, "order")]
+    # A case that lacks the lines' setting stands for each of its values.
+    lacking = [label for label, traits in lines.items() if traits and not joined(traits)]
+    return list(dict.fromkeys(named + lacking))
 
 
 def _looks(

@@ -30,13 +30,13 @@ class OverRounds:
         return line.series[0].mean_curve(self.x, self.y)
 
     def has_values(self, line: Line) -> bool:
-        [series] = line.series
+        series = line.series[0]
         return any(
             len(series.curve(run, self.x, self.y)) or self._has_cross(series, run) for run in series.runs
         )
 
     def draw(self, ax: Axes, line: Line, index: int) -> None:
-        [series] = line.series
+        series = line.series[0]
         scale = words.shown_scale(self.y)
         mean = self.means(line)
         if len(mean):

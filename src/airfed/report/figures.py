@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from airfed.analysis.finals import metrics_of, require_metric
 from airfed.analysis.metrics import LOSSES
-from airfed.analysis.series import Series
+from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.experiments.figures import PlotSettings
 from airfed.report import inset, style, words
@@ -141,7 +141,7 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
 
 
 def _caveat(series: Sequence[Series]) -> str:
-    runs = [run for one in series for run in one.runs]
+    runs = [run for one in distinct(series) for run in one.runs]
     counts = collections.Counter(run.status for run in runs if run.status != "completed")
     phrases = []
     for status, count in counts.items():

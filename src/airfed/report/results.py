@@ -15,7 +15,7 @@ from airfed.analysis.comparison import Comparison, compare
 from airfed.analysis.finals import require_metric
 from airfed.analysis.outcomes import Goal, outcomes
 from airfed.analysis.picking import pick
-from airfed.analysis.series import Series, metrics_frame, pool
+from airfed.analysis.series import Series, metrics_frame, pool, used_point
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import validated
 from airfed.core.text import counted
@@ -88,15 +88,15 @@ class Results:
     def summary(self) -> pd.DataFrame:
         """Return one row a run: its case, swept values, status, last evaluation and folder.
 
-        A swept value stays as it was typed. Beside it, a quantity has numeric columns such as
-        `link.max_power_dbm` and `link.max_power_w`. A table has a text to group by, such as
-        `link.channel_label`.
+        A swept value stays as it was typed. A case that overrides it shows its own, and one that lacks the
+        setting shows none. Beside it, a quantity has numeric columns such as `link.max_power_dbm` and
+        `link.max_power_w`. A table has a text to group by, such as `link.channel_label`.
         """
         rows = [
             self._head(run)
             | {"rounds": run.rounds, **run.final, "seconds_per_round": run.seconds_per_round}
             | {"folder": str(run.folder)}
-            for run in self.runs
+            for run in self._distinct_runs
         ]
         return with_plain_columns(pd.DataFrame(rows), self._swept)
 
@@ -106,8 +106,8 @@ class Results:
         The columns are the swept values as in `summary`, the metrics of the round, and the running totals
         `total_channel_uses`, `total_time_s` and `total_energy_j`.
         """
-        heads = pd.DataFrame([{"run": run.folder.name} | self._head(run) for run in self.runs])
-        rounds = pd.concat({number: metrics_frame(run) for number, run in enumerate(self.runs)})
+        heads = pd.DataFrame([{"run": run.folder.name} | self._head(run) for run in self._distinct_runs])
+        rounds = pd.concat({number: metrics_frame(run) for number, run in enumerate(self._distinct_runs)})
         # A plug-in's metric may bear the name of a swept key.
         rounds = rounds.rename(columns={name: f"{name}_metric" for name in heads})
         plain = with_plain_columns(heads, self._swept).drop(columns=[*heads, *rounds], errors="ignore")
@@ -281,6 +281,10 @@ class Results:
         return self._series[len(self._focus) :]
 
     @functools.cached_property
+    def _distinct_runs(self) -> list[Run]:
+        return list({(run.folder, run.case, repr(used_point(run))): run for run in self.runs}.values())
+
+    @functools.cached_property
     def _swept(self) -> list[str]:
         return list(dict.fromkeys(key for run in self.runs for key in run.point))
 
@@ -290,7 +294,7 @@ class Results:
 
     def _head(self, run: Run) -> dict[str, Any]:
         head = {"series": self._labels.get(_place(run))} | ({"case": run.case} if run.case else {})
-        return head | run.point | {"seed": run.settings["seed"], "status": run.status}
+        return head | used_point(run) | {"seed": run.settings["seed"], "status": run.status}
 
     def _compare(self, baseline: str | None, metric: str | None) -> Comparison:
         if all(run._by_search for run in self.runs):

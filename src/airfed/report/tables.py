@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
-from airfed.analysis.series import Series
+from airfed.analysis.series import Series, distinct
 from airfed.core.text import as_text, leaves
 from airfed.report.words import interval, metric_title, number, peak
 
@@ -17,6 +17,7 @@ _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
 
 def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     """Return the table of outcomes as people read it."""
+    series = distinct(series)
     table = outcomes(series, goal)
     rows = table.to_dict("records")
     words = {"Series": table["series"], "Outcome": table["outcome"]}
