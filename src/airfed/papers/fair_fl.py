@@ -32,7 +32,7 @@ def figure_3(lab: Lab) -> Findings:
         _fluid_learns(grid, "A fluid antenna reaches a high accuracy at every power", HIGH_ACCURACY),
         _few_ports_are_enough(grid),
     ]
-    return Findings(grid.figure_by_power(), grid.basis, claims)
+    return Findings(grid.figure(by_power=True), grid.basis, claims)
 
 
 def figure_4(lab: Lab) -> Findings:
@@ -43,7 +43,7 @@ def figure_4(lab: Lab) -> Findings:
         _power_levels_off(grid, "no gap", NO_GAP),
         _noise_is_negligible(grid),
     ]
-    return Findings(grid.figure_by_ports(), grid.basis, claims)
+    return Findings(grid.figure(by_power=False), grid.basis, claims)
 
 
 def figure_5(lab: Lab) -> Findings:
@@ -60,7 +60,7 @@ def figure_5(lab: Lab) -> Findings:
         _if_long_enough(lab, _sending_more_helps(grid)),
         _if_long_enough(lab, _sending_more_helps(at_high_threshold)),
     ]
-    return Findings(grid.figure_by_power(), grid.basis, claims)
+    return Findings(grid.figure(by_power=True), grid.basis, claims)
 
 
 def figure_6(lab: Lab) -> Findings:
@@ -71,7 +71,7 @@ def figure_6(lab: Lab) -> Findings:
         _if_long_enough(lab, _power_levels_off(grid, "a small gap", SMALL_GAP)),
         _noise_is_negligible(grid),
     ]
-    return Findings(grid.figure_by_ports(), grid.basis, claims)
+    return Findings(grid.figure(by_power=False), grid.basis, claims)
 
 
 def _mnist(lab: Lab) -> Grid:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from airfed.analysis.series import Series, pool
+from airfed.analysis.series import pool
 from airfed.core.text import counted
 from airfed.experiments.figures import PlotSettings
 from airfed.papers.claims import Difference
@@ -58,39 +58,18 @@ class Grid:
         values = [row[metric] for run in self.runs[power, ports] for row in run.rows]
         return float(np.median([value for value in values if value is not None]))
 
-    def figure_by_power(self) -> Figure:
-        panels = []
-        for power in self.powers:
-            panels.append(
-                (f"P = {power}", [(f"U = {ports}", self._series(power, ports)) for ports in self.ports])
-            )
-        return _plot(panels)
+    def figure(self, *, by_power: bool) -> Figure:
+        """Return a panel for each power with a line for each number of ports, or the other way round."""
+        from airfed.report import arrangement, curves, figures, style
 
-    def figure_by_ports(self) -> Figure:
-        panels = []
-        for ports in self.ports:
-            panels.append(
-                (f"U = {ports}", [(f"P = {power}", self._series(power, ports)) for power in self.powers])
-            )
-        return _plot(panels)
-
-    def _series(self, power: str, ports: int) -> Series:
-        return pool(self.runs[power, ports])[0]
+        panels: dict[str, list[arrangement.Line]] = collections.defaultdict(list)
+        for (power, ports), runs in self.runs.items():
+            names = f"P = {power}", f"U = {ports}"
+            title, label = names if by_power else names[::-1]
+            panels[title].append(arrangement.Line(label, style.line(len(panels[title])), pool(runs)))
+        drawer = curves.OverRounds("test_accuracy", "round")
+        return figures.draw([arrangement.Panel(*panel) for panel in panels.items()], drawer, PlotSettings())
 
 
 def _final_accuracy(run: Run) -> float:
     return 100 * (run.final["test_accuracy"] or 0) if run.status == "completed" else CHANCE
-
-
-def _plot(titled: list[tuple[str, list[tuple[str, Series]]]]) -> Figure:
-    from airfed.report import figures, style
-    from airfed.report.arrangement import Line, Panel
-    from airfed.report.curves import OverRounds
-
-    panels = [
-        Panel(
-            title, [Line(label, style.line(index), [series]) for index, (label, series) in enumerate(lines)]
-        )
-        for title, lines in titled
-    ]
-    return figures.draw(panels, OverRounds("test_accuracy", "round"), PlotSettings())

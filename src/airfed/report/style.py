@@ -94,12 +94,11 @@ def panels(
 
     `legend` has the look of each label.
     """
-    handles = [Line2D([], [], label=literal(label), **look) for label, look in (legend or {}).items()]
     if ax is not None:
         yield cast(Figure, ax.figure), [ax]
         _number_log_axis(ax.yaxis)
-        if handles:
-            ax.legend(handles=handles)
+        if legend:
+            ax.legend(handles=_handles(legend))
         return
     columns = count_columns(count)
     rows = math.ceil(count / columns)
@@ -110,13 +109,17 @@ def panels(
         for unused in axes[count:]:
             unused.remove()
         yield figure, axes[:count]
-        if handles:
-            _add_legend(figure, handles)
+        if legend:
+            _add_legend(figure, _handles(legend))
         for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
             _number_log_axis(axis)
             if axis.isDefault_majfmt and type(axis.get_major_formatter()) is ticker.ScalarFormatter:
                 axis.set_major_formatter(_PlainNumbers())
                 axis.isDefault_majfmt = True
+
+
+def _handles(looks: Mapping[str, dict[str, Any]]) -> list[Line2D]:
+    return [Line2D([], [], label=literal(label), **look) for label, look in looks.items()]
 
 
 def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
