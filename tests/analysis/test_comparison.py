@@ -25,6 +25,7 @@ POWERS = ["-30 dBm", "-20 dBm"]
 def test_compare_equals_scipys_paired_test_at_each_point(cli_json, metric):
     sweep = {"link.max_power": POWERS, "seed": [3, 0, 2, 1]}
     finals = run_classes({"cases": CASES, "sweep": sweep}).summary()
+    finals = finals.fillna({"link.max_power": "any"})
     finals = finals.set_index(["case", "link.max_power", "seed"]).sort_index()[metric]
 
     rows = cli_json("compare", "out", "--baseline=Plain", f"--metric={metric}")
@@ -33,7 +34,9 @@ def test_compare_equals_scipys_paired_test_at_each_point(cli_json, metric):
         (case, {"link.max_power": power}) for case in ("Tight", "Error-free") for power in POWERS
     ]
     for row in rows:
-        own, plain = (finals[case, row["point"]["link.max_power"]] for case in (row["case"], "Plain"))
+        power = row["point"]["link.max_power"]
+        own = finals[row["case"], "any" if row["case"] == "Error-free" else power]
+        plain = finals["Plain", power]
         if metric == "test_loss":
             test = stats.ttest_rel(np.log(own), np.log(plain))
             keys = ("ratio", "ratio_low", "ratio_high", "p")

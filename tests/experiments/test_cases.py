@@ -79,6 +79,15 @@ def test_a_legend_names_the_value_that_a_case_has_of_its_own(arguments, label):
     assert figure.axes[-1].lines[-1].get_label() == label == figure.legends[0].get_texts()[-1].get_text()
 
 
+def test_an_axis_of_cases_names_the_value_that_a_case_has_of_its_own():
+    [ax] = run_classes(PINNED).plot(x="case").axes
+
+    assert [label.get_text().replace("\n", " ") for label in ax.get_xticklabels()] == [
+        "Swept",
+        "Pinned (power limit = 20 dBm)",
+    ]
+
+
 def test_a_link_is_measured_and_drawn_at_the_value_that_each_case_has():
     cases = {"Swept": {"link": "digital"}, "Pinned": {"link": {"kind": "digital", "bits": 8}}, "Analog": {}}
 
@@ -248,3 +257,16 @@ def test_a_bad_case_or_figure_is_refused_before_any_run(tiny, cli, text, cause):
 
     assert result.exit_code == 2 and cause in result.stderr, result.stderr
     assert not Path("out").exists()
+
+
+def test_a_search_names_the_value_that_a_case_has_of_its_own():
+    changes = {
+        "cases": {"Pinned": {"link.threshold": 0.5}, "Swept": {}},
+        "sweep": {"link.threshold": [0.1, 0.3]},
+        "search": {"lowest": "link.max_power", "values": ["-60 dBm", "0 dBm"], "target": 0.8},
+    }
+
+    found = airfed.search(CLASSES, changes, out="out", progress=False)
+
+    assert found.verdict().count("Pinned (threshold = 0.5)") == found.verdict().count("Pinned") == 4
+    assert set(found.attempts().query("case == 'Pinned'")["link.threshold"]) == {0.5}

@@ -196,3 +196,18 @@ def test_an_interval_is_cut_off_at_the_possible_values(x, metric, lowest, highes
     heights = ax.collections[0].get_paths()[0].vertices[:, 1]
 
     assert (heights.min(), heights.max()) == pytest.approx((lowest, highest), abs=1e-3)
+
+
+@pytest.mark.parametrize("x", ["round", "case"])
+@pytest.mark.parametrize("metric", ["test_loss", "energy_j", "peak_power_w", "test_accuracy"])
+def test_seeds_that_lie_far_apart_give_no_band_at_an_impossible_value(x, metric):
+    [ax] = invented({"A": [0.02, 0.5, 0.99]}, metric).plot(metric, x).axes
+
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+
+    if metric == "test_accuracy":
+        assert (heights.min(), heights.max()) == (0, 100) == ax.get_ylim()
+    else:
+        logs = np.log([0.02, 0.5, 0.99])
+        ends = np.exp(stats.t.interval(0.95, 2, logs.mean(), stats.sem(logs)))
+        assert (heights.min(), heights.max()) == pytest.approx(ends)

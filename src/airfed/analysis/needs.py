@@ -11,8 +11,9 @@ import pandas as pd
 
 from airfed.analysis import conditions
 from airfed.analysis.intervals import POSITIVE, Domain, Estimate, Reading, mean_of, paired, ranks, with_holm
-from airfed.analysis.labels import joined, point_traits
+from airfed.analysis.labels import joined, own_traits, point_traits, qualified
 from airfed.core.scales import Scale, quantities
+from airfed.experiments.axes import used_values
 from airfed.experiments.dotted import look_up
 from airfed.experiments.search import grid_scale
 from airfed.store.searches import Attempt, Contender, SearchRecord, Walk
@@ -49,11 +50,14 @@ class Need:
 
     @property
     def name(self) -> str:
-        return self.contender.case or self.contender.settings["link"]["kind"]
+        case, point, settings = self.contender.case, self.contender.point, self.contender.settings
+        return qualified(case, own_traits(point, settings)) if case else settings["link"]["kind"]
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, [self.contender.case, self.point_label])) or self.name
+        if not (self.contender.case and self.point_label):
+            return self.point_label or self.name
+        return f"{self.name}, {'' if self.name == self.contender.case else 'beside '}{self.point_label}"
 
     @property
     def is_baseline(self) -> bool:
@@ -256,9 +260,10 @@ def attempts_frame(needs: Sequence[Need]) -> pd.DataFrame:
     rows = []
     for need in needs:
         record, contender, numbers = need.record, need.contender, need.scale.numbers
+        used = used_values(contender.point, contender.settings)
         stages = [("tuning", trial.settings, trial.walks) for trial in contender.trials]
         for stage, settings, walks in [*stages, ("reported", contender.tuned, contender.walks)]:
-            head = {"case": contender.case, **contender.point, "stage": stage, **settings}
+            head = {"case": contender.case, **used, "stage": stage, **settings}
             rows += [
                 head
                 | {"seed": walk.seed, record.key: record.values[one.step], "number": numbers[one.step]}

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import InputError
@@ -95,7 +95,7 @@ def _means(typed: Any, value: Any) -> bool:
     if not (isinstance(typed, str) and isinstance(value, str)):
         return False
     # A path may have been made absolute, or relative to the experiment's folder.
-    relative, other = sorted(
-        map(os.path.normpath, map(os.path.expanduser, (typed, value))), key=os.path.isabs
-    )
-    return relative == other or (os.path.isabs(other) and other.endswith(os.sep + relative.lstrip("./\\")))
+    paths = (Path(text.removeprefix("~/")) for text in (typed, value))
+    relative, other = sorted(paths, key=Path.is_absolute)
+    ending = tuple(part for part in relative.parts if part != "..")
+    return relative == other or (other.is_absolute() and other.parts[-len(ending) :] == ending)

@@ -56,7 +56,9 @@ def arrange(series: Sequence[Series], settings: PlotSettings, *, one_panel: bool
         of_panel = [] if one_panel else _panel_keys(one, traits, settings, is_crowded)
         own = {key: one.own.get(key, trait) for key, trait in traits.items() if key not in of_panel}
         own = in_words(own) if settings.lines else own
-        label = one.label_from(own) if own or "case" not in one.traits else joined(one.own)
+        # On an axis of cases, a case's own settings stand beside its name.
+        bare = "" if settings.x == "case" else joined(one.own)
+        label = one.label_from(own) if own or "case" not in one.traits else bare
         line_traits[label] = own
         groups[joined(in_words({key: traits[key] for key in of_panel}))][label].append(one)
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from airfed.analysis.finals import metrics_of, require_metric
-from airfed.analysis.metrics import LOSSES
+from airfed.analysis.metrics import LOSSES, SHARES
 from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.experiments.figures import PlotSettings
@@ -98,7 +98,11 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
     suits_log = drawer.y in _LOGARITHMIC or (is_wide and drawer.y != "test_accuracy")
     has_positive = any(ax.dataLim.y1 > 0 for ax in axes)
     first.set_yscale(settings.yscale or ("log" if suits_log and has_positive else "linear"))
-    drawer.limit_y(first, lines)
+    if isinstance(drawer, OverRounds):
+        drawer.limit_y(first, lines)
+    if drawer.y in SHARES:
+        low, high = first.get_ylim()
+        first.set_ylim(max(low, 0), min(high, 100))
     if settings.xlim:
         first.set_xlim(*settings.xlim)
     if settings.ylim:

@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from airfed.analysis.finals import final_mean
-from airfed.analysis.metrics import SHARES
 from airfed.analysis.series import Curve, Series
 from airfed.report import style, words
 from airfed.report.arrangement import Line
@@ -27,7 +26,10 @@ class OverSetting:
         self.y = y
         self.x = x
         self.bands = bands
-        values = [series.setting(x) for line in lines for series in line.series]
+        drawn = [series for line in lines for series in line.series]
+        if x == "case":
+            drawn.sort(key=lambda series: series.runs[0]._case_number)
+        values = map(self._value, drawn)
         self._axis = SettingAxis(x, [value for value in values if value is not None])
         self._labels = list(dict.fromkeys(line.label for line in lines))
         self.is_numeric = self._axis.is_numeric
@@ -68,11 +70,6 @@ class OverSetting:
     def mark_x(self, ax: Axes) -> None:
         self._axis.mark(ax)
 
-    def limit_y(self, ax: Axes, lines: Sequence[Line]) -> None:
-        if self.y in SHARES and ax.get_yscale() == "linear":
-            low, high = ax.get_ylim()
-            ax.set_ylim(max(low, 0), min(high, 100))
-
     def _draw_intervals(self, ax: Axes, curve: Curve, line: Line) -> None:
         low, high = words.shown_scale(self.y) * np.array([curve.low, curve.high])
         if self.is_numeric and len(curve) > 1:
@@ -85,8 +82,11 @@ class OverSetting:
         final = final_mean(series, self.y)
         return final.mean, final.low, final.high
 
+    def _value(self, series: Series) -> Any:
+        return series.name if self.x == "case" else series.setting(self.x)
+
     def _place(self, series: Series, line: Line) -> float:
-        place = self._axis.place(series.setting(self.x))
+        place = self._axis.place(self._value(series))
         if self.is_numeric:
             return place
         return place + _SHIFT * ((self._labels.index(line.label) + 0.5) / len(self._labels) - 0.5)

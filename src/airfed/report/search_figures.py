@@ -75,7 +75,7 @@ def _drawn_looks(needs: Sequence[Need]) -> dict[str, dict[str, Any]]:
     """A case without the searched setting has no line."""
     looks = _looks(needs)
     drawn = {need.contender.case: need for need in needs if need.contender.has_setting}
-    return {_label(need, case, needs): looks[case] for case, need in drawn.items() if case}
+    return {_label(need, need.name, needs): looks[case] for case, need in drawn.items() if case}
 
 
 def _swept_axis(needs: Sequence[Need]) -> tuple[str, SettingAxis] | None:

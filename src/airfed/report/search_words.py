@@ -93,7 +93,7 @@ def tuning_table(needs: Sequence[Need]) -> pd.DataFrame:
 def _table(needs: Sequence[Need], cells: Callable[[Need], dict[str, str]]) -> pd.DataFrame:
     """Return one row a case, point by point, without the columns that say nothing."""
     rows = [
-        {"Point": need.point_label, "Case": need.contender.case or ""} | cells(need)
+        {"Point": need.point_label, "Case": need.name if need.contender.case else ""} | cells(need)
         for group in by_point(needs).values()
         for need in group
     ]
@@ -175,10 +175,12 @@ def rankings(needs: Sequence[Need]) -> list[str]:
 
 
 def sentences(needs: Sequence[Need]) -> list[str]:
-    return [(f"At {need.point_label}: " if need.point_label else "") + _finding(need) for need in needs]
+    baselines = {need.point_label: need.name for need in needs if need.is_baseline}
+    findings = ((need.point_label, _finding(need, baselines.get(need.point_label, ""))) for need in needs)
+    return [f"At {point}: {finding}" if point else finding for point, finding in findings]
 
 
-def _finding(need: Need) -> str:
+def _finding(need: Need, baseline: str) -> str:
     record, walks = need.record, need.contender.walks
     if any(walk.error for walk in walks):
         return f"A run of {need.name} failed, so what it needs is not known."
@@ -187,7 +189,7 @@ def _finding(need: Need) -> str:
     if not need.contender.has_setting:
         return f"{need.name} reaches {goal(record)}, and has no {record.key}."
 
-    baseline, form = str(record.baseline), _value_form(need)
+    form = _value_form(need)
     mean = f"{'at most ' * need.is_bound}{words.number(need.minimum.estimate.mean, form)} {need.scale.unit}"
     text = f"The {_minimum_name(need)} of {need.name} for {goal(record)} is {mean.strip()}."
     if need.limit_kind == "average":

@@ -32,7 +32,7 @@ def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
         gaps["Ratio" if gap.is_ratio else "Difference"] = words.gap(gap, form, scale)
     return {
         "Point": standing.point_label,
-        "Case": series.case,
+        "Case": series.name,
         "Rank": str(standing.rank or "-"),
         words.metric_title(metric): final,
         **gaps,
@@ -81,7 +81,7 @@ def method(comparison: Comparison) -> str:
 def rankings(comparison: Comparison) -> list[str]:
     sentences = []
     for point, standings in comparison.by_point().items():
-        if order := words.ranking({one.series.case: one.rank for one in standings}):
+        if order := words.ranking({one.series.name: one.rank for one in standings}):
             where = f" at {point}" if point else ""
             sentences.append(f"By mean final {words.metric_name(comparison.metric)}{where}: {order}.")
     return sentences
@@ -95,17 +95,17 @@ def sentences(comparison: Comparison) -> list[str]:
 def _sentence(standing: Standing, baseline: Series, comparison: Comparison) -> str:
     metric, pair = comparison.metric, (standing.series, baseline)
     start = f"At {standing.point_label}, the" if standing.point_label else "The"
-    subject = f"{start} final {words.metric_name(metric)} of {standing.series.case}"
+    subject = f"{start} final {words.metric_name(metric)} of {standing.series.name}"
     if not standing.gap.seeds:
         reason = f"they differ in {standing.unlike}" if standing.unlike else "values are missing"
-        return f"{subject} is not compared with that of {baseline.case}, since {reason}."
+        return f"{subject} is not compared with that of {baseline.name}, since {reason}."
     unit = "points" if metric in SHARES else words.metric_unit(metric)
     scale = words.shown_scale(metric)
-    contrast = words.contrast(standing.gap, baseline.case, _form(metric), unit, scale)
+    contrast = words.contrast(standing.gap, baseline.name, _form(metric), unit, scale)
     text = f"{subject} {contrast}."
     if diverged := sum(one.diverged for one in pair):
         text += f" {diverged} of the runs diverged."
     for one in pair:
         if (excess := one.peak_over_limit) > 0:
-            text += f" {one.case} peaks {excess:.1f} dB above its power limit."
+            text += f" {one.name} peaks {excess:.1f} dB above its power limit."
     return text
