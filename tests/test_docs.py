@@ -89,7 +89,7 @@ def test_the_code_blocks_run(page, cli, monkeypatch):
                 result = cli(*small(arguments))
                 assert (program, result.exit_code) == ("airfed", 0), f"{line}\n{result.stderr}"
     if page.name == "tutorial.md":
-        assert "Ours" in Path("least-power.tex").read_text() and Path("least-power.pdf").exists()
+        assert "Ours" in Path("minimum-power.tex").read_text() and Path("minimum-power.pdf").exists()
         assert 'href="figures/power.pdf"' in Path("results/paper/report.html").read_text()
 
 

@@ -18,7 +18,7 @@ from airfed.report.setting_axis import SettingAxis
 _ROW_INCHES = 0.2
 _MOST_ROWS = 120
 _PANELS = {"least": "minimum", "peak_power_w": "peak", "energy_j": "energy"}
-_COST_TITLES = {"peak": "Measured peak power (dBm)", "energy": "Energy (J)"}
+_COST_TITLES = {"peak": "Peak power (dBm)", "energy": "Energy (J)"}
 
 
 def plot_needs(needs: Sequence[Need], y: str | None, ax: Axes | None) -> Figure:
