@@ -64,8 +64,8 @@ def test_the_code_blocks_run(page, cli, monkeypatch):
     blocks = re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     # Drawing the report of each command would take most of the time.
     if page.name != "tutorial.md":
-        monkeypatch.setattr(airfed.Results, "write_report", lambda *_, **__: None)
-        monkeypatch.setattr(airfed.Search, "write_report", lambda *_: None)
+        monkeypatch.setattr(airfed.Results, "write_report", lambda *_, **__: Path("report.html"))
+        monkeypatch.setattr(airfed.Search, "write_report", lambda *_: Path("report.html"))
 
     for language, code in blocks:
         assert language in ("python", "sh", "toml", "json", "text")
