@@ -7,6 +7,8 @@ import pytest
 from surface import LATER_RUNS, WHOLE_RUNS, public_surface, whole_run
 
 RELEASE = Path(__file__).parent / "release-0.1.0"
+REMOVED = {"airfed.extend.Chunk.gpu", "airfed.extend.Chunk(positional_or_keyword gpu=None)"}
+"""CHANGELOG.md tells of these."""
 
 
 def released(name):
@@ -18,6 +20,9 @@ def test_every_public_name_argument_and_flag_is_still_there():
     today = public_surface()
 
     for name, arguments in released("public-surface.json").items():
+        if name in REMOVED:
+            continue
+        arguments = [one for one in arguments if f"{name}({one})" not in REMOVED]
         assert name in today
         by_position = [one for one in arguments if not one.startswith("keyword_only")]
         assert today[name][: len(by_position)] == by_position, name

@@ -21,9 +21,9 @@ KINDS = ["reference-port", "jakes", "block", "independent"]
 TAPS = {"kind": "taps", "delays": ["0 ns", "2 us", "5 us"], "powers": ["0 dB", "-3 dB", "-10 dB"]}
 
 
-def draw(channel, symbols=10_000, subcarriers=1, gpu=None):
+def draw(channel, symbols=10_000, subcarriers=1):
     """Return gains [draw, port, subcarrier] of four devices."""
-    chunk = Chunk(Streams(0).key(), range(symbols), np.arange(4), subcarriers, gpu=gpu)
+    chunk = Chunk(Streams(0).key(), range(symbols), np.arange(4), subcarriers)
     return np.concatenate(np.asarray(draw_checked(CHANNELS.make(channel), chunk).as_complex())).astype(
         complex
     )
@@ -42,20 +42,18 @@ def ports_of(slots=64 * 3_000, devices=2, **settings):
     return steps.select_ports(link, torch.ones(devices, slots), make_round(devices))
 
 
-@pytest.mark.parametrize("gpu", [None, torch.device("cpu")], ids=["kernels", "tensors"])
-def test_jakes_on_a_plane_is_correlated_by_distance(gpu):
+def test_jakes_on_a_plane_is_correlated_by_distance():
     places = np.array([(x, y) for y in (0, 0.3) for x in (0, 0.25, 0.5)])
 
-    gains = draw({"kind": "jakes", "ports": 6, "rows": 2, "height": 0.3}, gpu=gpu)[..., 0]
+    gains = draw({"kind": "jakes", "ports": 6, "rows": 2, "height": 0.3})[..., 0]
 
     distances = np.linalg.norm(places[:, None] - places, axis=2)
     np.testing.assert_allclose(covariance(gains), special.j0(2 * np.pi * distances), atol=0.025)
 
 
-@pytest.mark.parametrize("gpu", [None, torch.device("cpu")], ids=["kernels", "tensors"])
-def test_block_correlation_follows_its_outage_integral_and_jakess_eigenvalues(gpu):
+def test_block_correlation_follows_its_outage_integral_and_jakess_eigenvalues():
     channel, mu2 = {"kind": "block", "ports": 40, "aperture": 2}, 0.97
-    gains = draw(channel, gpu=gpu)[..., 0]
+    gains = draw(channel)[..., 0]
     sizes = np.unique((covariance(gains).real > 0.5).argmax(axis=1), return_counts=True)[1]
 
     def all_below_one(size):
@@ -75,12 +73,11 @@ def test_independent_ports_multiply_their_outage():
     )
 
 
-@pytest.mark.parametrize("gpu", [None, torch.device("cpu")], ids=["kernels", "tensors"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_frequency_correlation_is_the_transform_of_the_delay_profile(kind, gpu):
+def test_the_frequency_correlation_is_the_transform_of_the_delay_profile(kind):
     channel = {"kind": kind, "ports": 3}
 
-    gains = draw(channel | {"spectrum": TAPS}, subcarriers=12, gpu=gpu)
+    gains = draw(channel | {"spectrum": TAPS}, subcarriers=12)
 
     powers, lags = np.array([1, 10**-0.3, 0.1]), np.subtract.outer(range(12), range(12))
     expected = np.exp(-2j * np.pi * 15e3 * lags[..., None] * [0, 2e-6, 5e-6]) @ powers / powers.sum()

@@ -227,16 +227,6 @@ def test_a_round_that_holds_its_channel_holds_its_port_to_the_last_symbol():
     assert ports.power[:, 16].equal(ports.power[:, 0])
 
 
-@pytest.mark.parametrize("link", ["over-the-air", "optimal-power", type("Mine", (extend.OverTheAir,), {})])
-def test_that_correction_outdates_only_held_rounds_with_several_ports(link):
-    def revisions(**changes):
-        [run] = run_classes({"rounds": 1, "link.kind": link} | changes).runs
-        return run._identity.revisions
-
-    assert revisions(**{"link.coherence": "round", "link.channel.ports": 2}) == {"link": 1}
-    assert revisions(**{"link.coherence": "round"}) == revisions(**{"link.channel.ports": 2}) == {}
-
-
 @pytest.mark.parametrize("lasting", ["symbol", "round"])
 def test_a_phase_error_has_the_mean_and_the_variance_of_its_cosine(lasting):
     link = radio_link("over-the-air", phase_error="0.7 rad", phase_coherence=lasting, subcarriers=1, **QUIET)

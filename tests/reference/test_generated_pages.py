@@ -66,10 +66,13 @@ def test_every_public_name_and_attribute_is_explained():
 def test_the_documented_arguments_are_the_real_ones():
     classes = [one for one in public_objects() if one.is_class]
     constructors = list(filter(None, map(public.constructor, classes)))
+    ideal = public.exported("airfed.extend")["Ideal"]
     mismatches = {}
 
     for function in public_functions() + constructors:
         documented = public.described(function, "parameters")
+        if function.name == "aggregate" and not documented:
+            documented = public.described(ideal["aggregate"], "parameters")
         if function.name == "__init__":
             documented |= public.described(function.parent, "parameters")
         if odd := documented.keys() ^ {one.name for one in public.parameters(function)}:

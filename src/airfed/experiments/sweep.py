@@ -23,7 +23,6 @@ from airfed.experiments.figures import check_figures, read_figures
 from airfed.experiments.merging import Merger
 from airfed.experiments.overrides import with_overrides
 from airfed.experiments.search import read_search
-from airfed.plugins import sources
 
 _SET_BY_CASE = "{} is swept, but the case sets it too."
 
@@ -58,7 +57,6 @@ class Sweep:
     def __init__(
         self, table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path
     ) -> None:
-        sources.reimport()
         self.source = source
         self.folder = folder
         self._surroundings = Surroundings(folder)

@@ -30,12 +30,6 @@ class Broadband(Baseline):
     kind: Literal["broadband"] = "broadband"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send the updates at one scale, and divide each parameter's sum by the weight of its senders.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send the updates at one scale, and divide each parameter's sum by the weight of its senders."""
         sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         return steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))

@@ -29,13 +29,7 @@ class Cotaf(Baseline):
     kind: Literal["cotaf"] = "cotaf"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send at a scale set by the largest weighted update, and divide by the weight of the senders.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send at a scale set by the largest weighted update, and divide by the weight of the senders."""
         sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         # γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor.
         energy = (steps.mean_squares(sent) / sent.ports.path_gain).max() * updates.shape[1]

@@ -51,13 +51,7 @@ class Digital(InTurns):
     """
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Return the weighted mean of the quantised updates that arrive within their turns.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Return the weighted mean of the quantised updates that arrive within their turns."""
         # A turn is made for the whole model, so a sparse packet is done sooner.
         size = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
         slots = self._slots_for(size)

@@ -50,13 +50,7 @@ class ErrorFeedback(RadioLink):
         return self
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send the updates with what each device still owes, and keep what is truncated as memory.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send the updates with what each device still owes, and keep what is truncated as memory."""
         parameters = updates.shape[1] if round_.mask is None else len(round_.mask)
         kept = table_by_id(round_.memory.get("kept"), updates, round_.devices, parameters)
         rows = upload(round_.devices, updates.device)

@@ -38,13 +38,7 @@ class NonCoherent(NoInversion):
     kind: Literal["non-coherent"] = "non-coherent"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send each weighted value as an energy, and return the positive energy less the negative.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send each weighted value as an energy, and return the positive energy less the negative."""
         import torch
 
         size = updates.shape[1]

@@ -33,13 +33,7 @@ class OneBit(Baseline):
     """How far each parameter moves along the vote in a round. The default is our assumption."""
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send the signs, and return `step` times the sign of their noisy sum. The weights do not count.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send the signs, and return `step` times the sign of their noisy sum. The weights do not count."""
         signs, votes = updates.sign(), weights.new_ones(len(weights))
         sent = steps.superpose(steps.select_ports(self, signs, round_), signs, votes)
         delivery = steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))

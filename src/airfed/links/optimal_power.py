@@ -37,13 +37,7 @@ class OptimalPower(Baseline):
     """
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send each parameter at the powers that give its sum the least error, and return that sum.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send each parameter at the powers that give its sum the least error, and return that sum."""
         # Its level does not follow the weights, so neither may a beam.
         ports = steps.select_ports(self, updates, round_)
         reach = power_control.reach_of(ports)

@@ -26,12 +26,6 @@ class OverTheAir(RadioLink):
     kind: Literal["over-the-air"] = "over-the-air"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send the updates at FAir-FL's scale, and return the noisy sum.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send the updates at FAir-FL's scale, and return the noisy sum."""
         sent = steps.superpose(steps.select_ports(self, updates, round_), updates, weights)
         return steps.receive(sent, steps.peak_scaling(sent))

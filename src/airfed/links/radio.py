@@ -48,7 +48,8 @@ class RadioLink(LinkSettings):
     """The radio that every scheme shares: OFDM from devices with fluid antennas to one server.
 
     A scheme of your own is a subclass with a method `aggregate(updates, weights, round_)`, which returns a
-    `Delivery`. It inherits the radio's settings, and its own fields become settings too.
+    `Delivery`. It inherits the radio's settings, and its own fields become settings too. The arguments of
+    every scheme's `aggregate` are those of `Ideal.aggregate`.
 
     Example:
         >>> from airfed import extend, testing

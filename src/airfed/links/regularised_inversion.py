@@ -42,13 +42,7 @@ class RegularisedInversion(Baseline):
     """
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Spread each device's energy over the round for the least mean error, and return the sum.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Spread each device's energy over the round for the least mean error, and return the sum."""
         ports = steps.select_ports(self, updates, round_, weights)
         reach = power_control.reach_of(ports)
         # Only the real part of the noise meets a real update.

@@ -29,12 +29,6 @@ class TightScaling(RadioLink):
     kind: Literal["tight-scaling"] = "tight-scaling"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send each symbol at the largest scale that keeps the limit, and return the noisy sum.
-
-        Args:
-            updates: [device, parameter], each device's update.
-            weights: [device], each one's share of the data. They sum to one.
-            round_: The round's number, devices, randomness and memory.
-        """
+        """Send each symbol at the largest scale that keeps the limit, and return the noisy sum."""
         sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         return steps.receive(sent, steps.tight_scaling(sent))

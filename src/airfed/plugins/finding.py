@@ -84,7 +84,6 @@ def _prepare_import(kind: str, name: str, folder: Path) -> tuple[SourceFiles, bo
 
 
 def _home_on_search_path(name: str) -> Path | None:
-    sources.forget(name)
     try:
         spec = importlib.util.find_spec(name)
     except ModuleNotFoundError:

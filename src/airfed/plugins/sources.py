@@ -5,6 +5,7 @@ A command imports its own copies, and leaves the modules that a notebook has imp
 """
 
 import ast
+import contextlib
 import functools
 import importlib.abc
 import importlib.util
@@ -89,8 +90,21 @@ _FINDER = _Finder()
 _displaced: dict[str, ModuleType] = {}
 """The user's own imports of the modules that the finder serves."""
 _TURN = threading.RLock()
-_commands: list[object] = []
-"""Those that are running, one inside another."""
+_IN_COMMAND = threading.Lock()
+
+
+@contextlib.contextmanager
+def _own_imports() -> Iterator[None]:
+    """Each command runs the sources again, since the files that they read may have changed."""
+    if not _IN_COMMAND.acquire(blocking=False):
+        yield  # Inside another command.
+        return
+    _forget_all()
+    try:
+        yield
+    finally:
+        _forget_all()
+        _IN_COMMAND.release()
 
 
 def as_command(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -101,14 +115,8 @@ def as_command(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
     @functools.wraps(function)
     def command(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with _TURN:
-            _commands.append(function)
-            try:
-                return function(*arguments, **options)
-            finally:
-                _commands.pop()
-                if not _commands:
-                    _forget_all()
+        with _TURN, _own_imports():
+            return function(*arguments, **options)
 
     return command
 
@@ -127,20 +135,9 @@ def activate(sources: SourceFiles) -> None:
             _FINDER.sources[source.module] = source
 
 
-def forget(module: str) -> None:
-    """Keep another experiment's module from standing in for one that is missing."""
-    if module in _FINDER.sources:
-        _forget_all()
-
-
 def _forget_all() -> None:
-    reimport()
+    for module in _FINDER.sources:
+        sys.modules.pop(module, None)
     _FINDER.sources.clear()
     sys.modules.update(_displaced)
     _displaced.clear()
-
-
-def reimport() -> None:
-    """Let the next imports run the sources again, since the files that they read may have changed."""
-    for module in _FINDER.sources:
-        sys.modules.pop(module, None)

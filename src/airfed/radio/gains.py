@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float, Int
@@ -49,8 +48,6 @@ class Chunk:
     """How many subcarriers to draw for each symbol."""
     spacing: float = 15e3
     """The distance between subcarriers, in hertz."""
-    gpu: Any = None
-    """It has no effect, and stays for programs that pass it."""
     backend: Backend = HOST
     """What draws and holds the gains. The user's own channel or rule always meets NumPy's arrays."""
     run_key: np.ndarray | None = None

@@ -202,8 +202,8 @@ class PortFinder:
         true = self.observer.met(chunk, known, ports)
         # A gain of zero is truncated anyway.
         divisor = known + (known == 0)
-        # The first form keeps the rounding of stored runs. The second is exactly one where h = ĥ.
-        mismatch = true / divisor if self.observer.knowledge < 1 else 1 + (true - known) / divisor
+        # Unlike h/ĥ, this is exactly one where h = ĥ.
+        mismatch = 1 + (true - known) / divisor
         if self.misalignment:
             return mismatch * self.misalignment.turns(chunk)[..., : known.shape[2]]
         return mismatch
