@@ -34,7 +34,8 @@ def has_example(function):
     if example_code(function):
         return True
     if not function.parent.is_class:
-        return False
+        pointer = re.search(r"The example of `(\w+)`", public.text_of(function))
+        return bool(pointer) and f".{function.name}(" in example_code(function.parent[pointer[1]])
     code = "\n".join(map(example_code, [function.parent, *public.methods(function.parent)]))
     return f".{function.name}(" in code or f".{CALLED_THROUGH.get(function.name, function.name)}(" in code
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import numbers, run_classes, run_small, stored_folders
+from support import SMALL, numbers, run_classes, run_small, stored_folders
 from torch import nn
 
 import airfed
@@ -97,3 +97,10 @@ def test_a_lasting_refusal_names_the_file_and_loses_nothing(request):
         run_small({"rounds": 6})
 
     assert [numbers(run) for run in airfed.load_results("out").runs] == [before]
+
+
+def test_a_warning_names_the_callers_line_and_not_the_lock_around_the_command():
+    with pytest.warns(airfed.AirfedWarning, match="no effect") as said:
+        airfed.run(SMALL, {"link.kind": "non-coherent", "link.threshold": 0.5}, out="out", progress=False)
+
+    assert {warning.filename for warning in said} == {__file__}

@@ -1,5 +1,7 @@
 """A checkpoint gives its arrays back in the order in which they were saved."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -77,3 +79,17 @@ def test_without_a_stored_order_a_chain_of_layers_still_gets_its_own(network):
     state = {name: value.numpy() for name, value in network.state_dict().items()}
 
     assert [name for name, _ in sorted(sorted(state.items()), key=migrations._usual_place)] == list(state)
+
+
+def test_an_edited_partition_costs_the_split_but_not_the_model():
+    source = "from numpy import array_split\ndef shares(y, n, rng):\n    return array_split(range({}), n)"
+    Path("mine.py").write_text(source.format(8))
+    run_small({"data.partition": "mine:shares"})
+    [run] = airfed.load_results("out").runs
+    assert [len(share) for share in run.dataset().shares] == [2] * 4
+
+    Path("mine.py").write_text(source.format(12))
+
+    with pytest.raises(airfed.InputError, match="split is not known"):
+        run.dataset()
+    assert list(run.model().state_dict()) == list(run.weights())

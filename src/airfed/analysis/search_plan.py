@@ -103,7 +103,7 @@ class SearchPlan:
                 f"{self.sweep.source}: search.tune replaces the cases' own "
                 f"{', '.join(dict.fromkeys(replaced))}. A case with tune = {{}} keeps its values."
             )
-            warnings.warn(message, AirfedWarning, stacklevel=4)
+            warnings.warn(message, AirfedWarning, stacklevel=5)
 
     def _steps(self, case: Case | None) -> range:
         if case is None or case.between is None:

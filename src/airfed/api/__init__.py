@@ -1,5 +1,6 @@
-"""The Python API. The commands only call these functions."""
+"""The Python API. The commands only call these functions, and `airfed.__all__` lists the public ones."""
 
+# ruff: noqa: F401
 from airfed.api.papers import init, reproduce
 from airfed.api.radio import measure_link, plot_link, trace
 from airfed.api.swarms import design, plot_designs, plot_trade_off
@@ -11,26 +12,3 @@ from airfed.report.designs import Design
 from airfed.report.results import Results
 from airfed.report.search import Search
 from airfed.store.run import Run
-
-__all__ = [
-    "Design",
-    "Reproduction",
-    "Results",
-    "Run",
-    "Search",
-    "Trace",
-    "catalogue",
-    "design",
-    "init",
-    "load_all",
-    "load_results",
-    "load_search",
-    "measure_link",
-    "plot_designs",
-    "plot_link",
-    "plot_trade_off",
-    "reproduce",
-    "run",
-    "search",
-    "trace",
-]

@@ -26,7 +26,7 @@ def read_sweep(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) 
     if name in bundled.experiments() and not path.is_file():
         if Path(f"{name}.toml").exists():
             message = f'Using the bundled "{name}". For your own copy, write {name}.toml.'
-            warnings.warn(message, AirfedWarning, stacklevel=3)
+            warnings.warn(message, AirfedWarning, stacklevel=4)
         return bundled.sweep(name, overrides or {})
     if not path.exists():
         names = [*bundled.experiments(), *(str(near) for near in path.parent.glob("*.toml"))]
@@ -40,5 +40,5 @@ def with_link(points: list[Point], kind: type, lack: str) -> list[Point]:
     if not fitting:
         return points
     for case in dict.fromkeys(point.case for point in points if point.case not in fitting):
-        warnings.warn(f'The case "{case}" {lack}, and is left out.', AirfedWarning, stacklevel=3)
+        warnings.warn(f'The case "{case}" {lack}, and is left out.', AirfedWarning, stacklevel=4)
     return [point for point in points if point.case in fitting]

@@ -138,7 +138,7 @@ def search(
         *found.notes,
         *(f"A run failed, so its seed has no result. {error}" for error in found.errors[:3]),
     ]:
-        warnings.warn(note, AirfedWarning, stacklevel=2)
+        warnings.warn(note, AirfedWarning, stacklevel=3)
     return found
 
 

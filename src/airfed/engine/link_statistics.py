@@ -99,7 +99,7 @@ class Probe:
             )
         if isinstance(data := unwrap(point.experiment.data), InMemory) and data.why_uncounted:
             message = f"{point.source}: {devices} devices are assumed, unless you give data.devices. "
-            warnings.warn(message + data.why_uncounted, AirfedWarning, stacklevel=3)
+            warnings.warn(message + data.why_uncounted, AirfedWarning, stacklevel=4)
         self._source = point.source
         self._streams = Streams(point.experiment.seed)
         self._devices = np.arange(devices)

@@ -58,7 +58,7 @@ def default_folder(sweep: Sweep, job: Job) -> Path:
 
 def warn_of_notes(jobs: Sequence[Job]) -> None:
     for note in dict.fromkeys(note for job in jobs if not job.plan.refusal for note in job.notes):
-        warnings.warn(note, AirfedWarning, stacklevel=4)
+        warnings.warn(note, AirfedWarning, stacklevel=5)
 
 
 def _places(jobs: Sequence[Job]) -> list[Place]:

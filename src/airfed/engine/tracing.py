@@ -88,10 +88,10 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     gains = symbols * len(devices) * link.channel.ports * link.subcarriers
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")
     if depends_on_peak(link):
-        warnings.warn(f"{point.source}: {PEAK_IS_ONE}", AirfedWarning, stacklevel=3)
+        warnings.warn(f"{point.source}: {PEAK_IS_ONE}", AirfedWarning, stacklevel=4)
     aims_at_all_alike = type(link) is OverTheAir and isinstance(link.scheduling, Everyone)
     if has_array(link) and not aims_at_all_alike:
-        warnings.warn(f"{point.source}: {_EQUAL_WEIGHTS}", AirfedWarning, stacklevel=3)
+        warnings.warn(f"{point.source}: {_EQUAL_WEIGHTS}", AirfedWarning, stacklevel=4)
 
     with full_precision(), blaming("link"):
         finder = _finder(experiment, link, count, index)
@@ -121,7 +121,7 @@ def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> 
                 link, slots, most_senders(link, experiment.training.count_participants(count))
             )
         if not isinstance(link.scheduling, Everyone):
-            warnings.warn(_UNSCHEDULED, AirfedWarning, stacklevel=4)
+            warnings.warn(_UNSCHEDULED, AirfedWarning, stacklevel=5)
         for earlier in range(index if remembers else 0):
             find_ports(link, round_at(earlier, ledger), slots, peak=1.0)
             ledger = Ledger(ledger.kept)

@@ -127,7 +127,7 @@ class Sweep:
             for key in point.unused.keys() - applied:
                 raise InputError(f"{point.source}: {point.unused[key]} It would have no effect on any case.")
         for message in filter(None, [self._tell_reset(), self._tell_unused(points)]):
-            warnings.warn(f"{self.source}: {message}", AirfedWarning, stacklevel=4)
+            warnings.warn(f"{self.source}: {message}", AirfedWarning, stacklevel=5)
 
     def _where(self, case: Case | None, values: Mapping[str, Any]) -> str:
         parts = [f'case "{case.name}"'] if case else []

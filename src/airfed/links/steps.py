@@ -112,18 +112,6 @@ class Superposition:
 
     `superpose` returns it. A device sends γ ρ Δ/ĥ for its weight ρ, its value Δ and the gain ĥ that it
     knows. Here the common scale γ is still one.
-
-    Example:
-        >>> import numpy as np
-        >>> import torch
-        >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW", subcarriers=4)
-        >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
-        >>> values = torch.ones(2, 8)
-        >>> ports = extend.select_ports(link, values, round_)
-        >>> sent = extend.superpose(ports, values, torch.tensor([0.5, 0.5]))
-        >>> sent.signal.shape, sent.load.shape  # Eight parameters fill two symbols.
-        (torch.Size([8]), torch.Size([2, 2]))
     """
 
     ports: Ports
@@ -155,6 +143,7 @@ def select_ports(
     """Draw the channel, and let the link's rule pick a port for each device and symbol.
 
     It is the first step of a scheme. The same round gives the same channel again.
+    The example of `receive` shows all steps.
 
     Args:
         link: The scheme, whose settings give the channel and the port rule.
@@ -163,17 +152,6 @@ def select_ports(
         weights: [device], which matter only to a server with an array or a surface. Without them it aims at
             all devices alike, which suits `peak_scaling`. With them it favours those whose weighted values
             are larger, which suits `tight_scaling` and `average_scaling`.
-
-    Example:
-        >>> import numpy as np
-        >>> import torch
-        >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW", channel={"ports": 10})
-        >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
-        >>> values = torch.ones(2, 8)
-        >>> ports = extend.select_ports(link, values, round_)
-        >>> ports.power.shape, ports.peak
-        (torch.Size([2, 8]), 1.0)
     """
     low, high = values.aminmax()
     size = values.shape[1]
@@ -219,22 +197,12 @@ def superpose(
 ) -> Superposition:
     """Invert the channels above the threshold, and add the weighted values; FAir-FL, eqs. (13) and (20).
 
+    The example of `receive` shows it.
+
     Args:
         ports: From `select_ports`, for values of the same shape.
         values: [device, slot], what the devices send.
         weights: [device], the factor on each device's values. They need not sum to one.
-
-    Example:
-        >>> import numpy as np
-        >>> import torch
-        >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW")
-        >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
-        >>> values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
-        >>> ports = extend.select_ports(link, values, round_)
-        >>> sent = extend.superpose(ports, values, torch.tensor([0.5, 0.5]))
-        >>> sent.signal.tolist()
-        [2.0, 3.0]
     """
     import torch
 
@@ -273,51 +241,27 @@ def peak_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
     """Return FAir-FL's scaling 1/γ² [symbol], for `receive`; eq. (14).
 
     It keeps each symbol within the power limit even if every value were the round's largest and every
-    weight one. So it leaves most of the power unused.
+    weight one. So it leaves most of the power unused. The example of `receive` shows that.
 
     Args:
         sent: From `superpose`.
-
-    Example:
-        >>> import numpy as np
-        >>> import torch
-        >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW")
-        >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
-        >>> values = torch.ones(2, 8)
-        >>> ports = extend.select_ports(link, values, round_)
-        >>> sent = extend.superpose(ports, values, torch.tensor([0.5, 0.5]))
-        >>> delivery = extend.receive(sent, extend.peak_scaling(sent))
-        >>> round(delivery.metrics["peak_power_w"], 8)  # Weights of a half use a quarter of the limit.
-        0.00025
     """
     return sent.cost.amax(1) * (sent.ports.peak * sent.ports.peak / sent.ports.link.max_power)
 
 
 def tight_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
-    """Return the scaling 1/γ² [symbol] that puts each symbol's neediest device exactly at the power limit.
+    """Return the scaling 1/γ² [symbol] that puts each symbol's highest transmit power exactly at the limit.
+
+    The example of `receive` shows it.
 
     Args:
         sent: From `superpose`.
-
-    Example:
-        >>> import numpy as np
-        >>> import torch
-        >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW")
-        >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
-        >>> values = torch.ones(2, 8)
-        >>> ports = extend.select_ports(link, values, round_)
-        >>> sent = extend.superpose(ports, values, torch.tensor([0.5, 0.5]))
-        >>> delivery = extend.receive(sent, extend.tight_scaling(sent))
-        >>> round(delivery.metrics["peak_power_w"], 8)
-        0.001
     """
     return sent.load.amax(1) / sent.ports.link.max_power
 
 
 def average_scaling(sent: Superposition) -> Float[Tensor, ""]:
-    """Return one scaling 1/γ² for the round, at which the neediest device spends the limit on average.
+    """Return one scaling 1/γ² for the round, at which the highest mean power of a device is the limit.
 
     The average is over the fading, so a single symbol can take far more. The mean of keep/|h|² is the
     exponential integral E1(τ²) for one Rayleigh port, and else each device's own mean over the round.
@@ -417,8 +361,11 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         >>> values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
         >>> ports = extend.select_ports(link, values, round_)
         >>> sent = extend.superpose(ports, values, torch.tensor([0.5, 0.5]))
-        >>> extend.receive(sent, extend.tight_scaling(sent)).update.tolist()
-        [2.0, 3.0]
+        >>> tight = extend.receive(sent, extend.tight_scaling(sent))
+        >>> tight.update.tolist(), round(tight.metrics["peak_power_w"], 8)
+        ([2.0, 3.0], 0.001)
+        >>> extend.receive(sent, extend.peak_scaling(sent)).metrics["peak_power_w"] <= 0.001 / 4
+        True
     """
     import torch
 

@@ -55,6 +55,7 @@ class Rebuilder:
     def dataset(self) -> Dataset:
         import torch
 
+        self._require_same_partition()
         dataset = copy.deepcopy(self._dataset)
         dataset = replace(dataset, shares=self._data.split(dataset, Streams(self.settings["seed"])))
         with contextlib.suppress(NotStored):
@@ -80,12 +81,8 @@ class Rebuilder:
 
     def _network(self) -> nn.Module:
         model = self._model
-        if isinstance(model, Plugin) and model.identity()["source"] != self.settings["model"]["source"]:
-            message = (
-                f'The code of "{model.kind}" has changed since the run, or the version of airfed or Python. '
-                "Its present form gets the weights."
-            )
-            warnings.warn(message, AirfedWarning, stacklevel=4)
+        if changed := _change_of(model, self.settings["model"]):
+            warnings.warn(f"{changed} Its present form gets the weights.", AirfedWarning, stacklevel=5)
         with seeded(0):
             return model.build(self._dataset).cpu()
 
@@ -96,8 +93,6 @@ class Rebuilder:
         table = dict(self.settings["data"])
         if "partition" in table:
             table["partition"] = self._component(PARTITIONS, table["partition"])
-            if isinstance(table["partition"], Plugin):
-                self._require_same_partition(table["partition"])
         return self._component(DATA, table)
 
     @functools.cached_property
@@ -107,11 +102,10 @@ class Rebuilder:
             raise InputError("The data have changed since the run, so they are not what it saw.")
         return dataset
 
-    def _require_same_partition(self, partition: Plugin) -> None:
-        if partition.identity()["source"] != self.settings["data"]["partition"]["source"]:
-            raise InputError(
-                f'The code of "{partition.kind}" has changed since the run, so its split is not known.'
-            )
+    def _require_same_partition(self) -> None:
+        partition = getattr(self._data, "partition", None)
+        if changed := _change_of(partition, self.settings["data"].get("partition", {})):
+            raise InputError(f"{changed} So its split is not known.")
 
     def _component(self, kinds: Kinds, stored: Mapping[str, Any]) -> Any:
         kind = stored["kind"]
@@ -129,6 +123,12 @@ class Rebuilder:
         folder = self.origin.folder
         is_there = folder and locate(self.settings["data"].get("path") or "", folder).exists()
         return folder if folder and is_there else Path.cwd()
+
+
+def _change_of(part: object, stored: Mapping[str, Any]) -> str:
+    if not isinstance(part, Plugin) or part.identity()["source"] == stored["source"]:
+        return ""
+    return f'The code of "{part.kind}" has changed since the run, or the version of airfed or Python.'
 
 
 def _cast(samples: Samples, dtype: np.dtype) -> Samples:
