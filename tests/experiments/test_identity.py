@@ -1,5 +1,6 @@
 """A run's name holds all that decides its numbers, and nothing that is switched off."""
 
+from types import SimpleNamespace
 from typing import Annotated
 
 import numpy as np
@@ -89,7 +90,7 @@ def test_only_a_plugin_that_makes_a_built_in_part_as_it_runs_is_named_by_the_rel
 
     before = LINKS.make(making), LINKS.make(plain)
 
-    monkeypatch.setattr(airfed, "__version__", "99.0")
+    monkeypatch.setattr("airfed.plugins.naming.metadata", SimpleNamespace(version=lambda _: "99.0"))
 
     assert LINKS.make(making) != before[0] and LINKS.make(plain) == before[1]
 

@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
-import airfed
 from airfed.core.component import Component, Surroundings
 from airfed.core.digests import digest_of_json
 from airfed.core.kinds import BUILT_IN_CLASSES
@@ -41,7 +41,7 @@ def name_plugin(
         parts += hasher.outline(built)
     if "airfed" in hasher.modules and hasher.names & BUILT_IN_CLASSES:
         # Its code may make a built-in part as it runs, with the defaults of this release.
-        parts.append(airfed.__version__)
+        parts.append(metadata.version("airfed"))
     opaque = None
     if hasher.opaque:
         opaque = type(hasher.opaque[0]).__name__
