@@ -43,10 +43,13 @@ def with_script(data, rounds, model=None):
 
 
 def with_pfl(data, rounds):
-    return time_pfl(Job(data), rounds, "cpu")
+    job = Job(data)
+    seconds, network = train_in_pfl(job, rounds, "cpu")
+    return seconds, job.accuracy(network)
 
 
-def time_pfl(job, rounds, device):
+def train_in_pfl(job, rounds, device):
+    """Return the seconds of a round, and the trained network."""
     os.environ["PFL_PYTORCH_DEVICE"] = device
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -89,7 +92,7 @@ def time_pfl(job, rounds, device):
         [Timer()],
         send_metrics_to_platform=False,
     )
-    return laps.median(), job.accuracy(network)
+    return laps.median(), network
 
 
 def pfl_on_processes(data, rounds):

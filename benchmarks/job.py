@@ -111,11 +111,15 @@ def print_ratios(results):
         print(f"  {name}: {seconds:.4f} s a round, {seconds / unit:.2f} times, {accuracy:.1%}", flush=True)
 
 
-def main(report):
-    """Print the report or, in a process that `start` began, the result of one function."""
-    parser = argparse.ArgumentParser()
+def main(report, parser=None):
+    """Print the report or, in a process that `start` began, the result of one function.
+
+    `report` gets the arguments of `parser`.
+    """
+    parser = parser or argparse.ArgumentParser()
     parser.add_argument("--call", nargs=2, help=argparse.SUPPRESS)
-    if call := parser.parse_args().call:
+    arguments = vars(parser.parse_args())
+    if call := arguments.pop("call"):
         print("RESULT", json.dumps(report.__globals__[call[0]](*json.loads(call[1]))))
     else:
-        report()
+        report(**arguments)
