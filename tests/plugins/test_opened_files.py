@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import numbers, run_small
+from support import interrupted, numbers, run_small
 
 import airfed
 
@@ -16,6 +16,9 @@ READERS = {
     "    return float(numpy.loadtxt('gain.txt')) * weights @ updates",
     "by pandas": "import pandas\ndef link(updates, weights, round_):\n"
     "    return float(pandas.read_csv('gain.txt', header=None).iloc[0, 0]) * weights @ updates",
+    "in a thread": "import pathlib\nfrom concurrent.futures import ThreadPoolExecutor\n"
+    "def link(updates, weights, round_):\n    with ThreadPoolExecutor() as pool:\n"
+    "        return float(pool.submit(pathlib.Path('gain.txt').read_text).result()) * weights @ updates",
     "at import": "GAIN = float(open('gain.txt').read())\n"
     "def link(updates, weights, round_):\n    return GAIN * weights @ updates",
     "in a late round": "def link(updates, weights, round_):\n"
@@ -66,6 +69,54 @@ def test_a_file_that_appears_later_gives_a_new_run():
     )
 
     assert numbers(train()[0]) != numbers(train(0.5)[0])
+
+
+@pytest.mark.parametrize(
+    ("gain", "file", "content"),
+    [
+        ("open(max(glob.glob('gain*.txt'))).read()", "gain2.txt", "0.5"),
+        ("max(pathlib.Path().glob('gain*.txt')).read_text()", "gain2.txt", "0.5"),
+        ("runpy.run_path('gain.py')['GAIN']", "gain.py", "GAIN = 0.5"),
+        ("made_once(pathlib.Path('table.txt'))", "table.txt", "0.5"),
+    ],
+)
+def test_other_ways_to_read_a_file_count_too(gain, file, content):
+    Path("gain.py").write_text("GAIN = 1")
+    Path("mine.py").write_text(
+        "import glob, pathlib, runpy\n"
+        "def made_once(path):\n    path.exists() or path.write_text('1')\n    return path.read_text()\n"
+        f"def link(updates, weights, round_):\n    return float({gain}) * weights @ updates"
+    )
+    [first] = train(1.0)
+    assert train()[0].rows == first.rows
+
+    Path(file).write_text(content)
+
+    assert numbers(train()[0]) == numbers(train(out="fresh")[0]) != numbers(first)
+
+
+def test_an_interrupted_command_does_not_bring_back_the_runs_of_an_old_content():
+    Path("mine.py").write_text(READERS["in a round"])
+    changes = {"link": "mine:link", "cases": {"Mine": {}}}
+    train(1.0, **changes)
+    [edited] = train(0.5, **changes)
+
+    interrupted(changes | {"seed": 1})
+
+    in_case = [run for run in airfed.load_results("out").runs if run.case and run.status == "completed"]
+    assert [run.folder for run in in_case] == [edited.folder]
+
+
+def test_scratch_files_do_not_count():
+    Path("mine.py").write_text(
+        "import pathlib, tempfile\ndef link(updates, weights, round_):\n"
+        "    with tempfile.TemporaryDirectory() as folder:\n"
+        "        for path in (pathlib.Path(folder, 'once'), pathlib.Path('again.txt')):\n"
+        "            path.write_text(str(round_.index))\n            path.read_text()\n"
+        "    return weights @ updates"
+    )
+
+    assert train()[0].rows == train()[0].rows
 
 
 def test_a_log_that_a_plugin_writes_does_not_count():

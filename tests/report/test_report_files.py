@@ -49,11 +49,12 @@ def test_a_report_of_picked_runs_leaves_the_folders_report_alone():
 
 
 def test_a_call_for_one_more_seed_reports_all_seeds():
-    run_small({"cases": CASES, "sweep.seed": [0, 1]})
+    run_small({"cases": CASES, "sweep.seed": [0, 1]}).write_report()
 
     page = run_small({"cases": CASES, "sweep.seed": [2]}).write_report()
 
     assert set(pd.read_csv(page.with_name("metrics.csv"))["seed"]) == {0, 1, 2}
+    assert not Path("out/reports").exists()
 
 
 def test_a_figure_that_is_no_longer_drawn_goes_and_the_users_own_stays():
@@ -76,6 +77,27 @@ def test_two_experiments_in_one_folder_each_keep_their_report(cli):
 
     assert "first-case" in kept.read_text() and "second-case" in Path("out/report.html").read_text()
     assert linked(kept) == figures(kept) and linked(kept)
+
+
+def test_two_dictionaries_on_one_data_set_each_keep_their_report():
+    first = run_small({"figure": [{"name": "mine", "y": "snr_db"}]}).write_report()
+    before = first.read_bytes()
+
+    run_small({"link": "ideal"}).write_report()
+
+    [kept] = Path("out/reports").glob("*/report.html")
+    assert kept.read_bytes() == before and "figures/mine.pdf" in figures(kept)
+    assert "figures/mine.pdf" not in figures(first)
+
+
+def test_the_report_of_an_earlier_release_is_kept():
+    page = run_small().write_report()
+    page.write_text(re.sub(r'<meta name="report".*', "", page.read_text()))
+    before = page.read_bytes()
+
+    run_small({"link": "ideal"}).write_report()
+
+    assert Path("out/reports/earlier/report.html").read_bytes() == before
 
 
 def test_a_search_and_a_run_in_one_folder_each_keep_their_page_and_figures():

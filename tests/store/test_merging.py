@@ -93,6 +93,35 @@ def test_seeds_from_two_machines_give_the_verdict_of_one_and_are_not_trained_aga
     assert [run.rows for run in again.runs] == [run.rows for run in theirs.runs]
 
 
+def test_a_seed_that_was_set_merges_with_seeds_that_were_swept():
+    run_small({"cases": TWO_CASES, "sweep.seed": [0, 1]}, "mine")
+    run_small({"cases": TWO_CASES, "seed": 2}, "theirs")
+
+    merge("theirs", "mine")
+
+    assert list(airfed.load_results("mine").compare()["seeds"]) == [3]
+
+
+def test_a_file_that_holds_no_cases_is_refused():
+    run_small({"cases": TWO_CASES})
+    Path("out/conclusions/notes.json").write_text("{}")
+
+    with pytest.raises(airfed.InputError, match="holds no cases"):
+        airfed.load_results("out/conclusions/notes.json")
+
+
+def test_training_anew_sets_the_other_seeds_aside_too():
+    run_small({"sweep.seed": [0, 1, 2]})
+    other = run_small({"link": "ideal"})
+
+    fresh = run_small({"seed": 1}, force=True)
+
+    assert {run.folder for run in airfed.load_results("out").runs} == {
+        run.folder for run in fresh.runs + other.runs
+    }
+    assert len(list(Path("out/replaced").iterdir())) == 3
+
+
 def test_after_different_experiments_were_merged_a_verdict_needs_one_of_them_named():
     seeds = {"sweep.seed": [0, 1]}
     mine = run_small(seeds | {"cases": TWO_CASES}, "mine").compare()

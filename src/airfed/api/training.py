@@ -198,6 +198,8 @@ def load_results(out: str | os.PathLike[str]) -> Results:
     runs = read_runs(folder)
     asked_for = [one for one in runs if not one._by_search]
     layouts = read_conclusions(Layout, path)
+    if path.is_file() and not layouts:
+        raise InputError(f"{path} holds no cases. Name the folder, or a file that ends in {Layout.suffix}.")
     if not asked_for:
         message = (
             f"{folder} holds only the runs of a search, which chose each by how others ended. Means over "

@@ -25,7 +25,7 @@ from airfed.engine.workers import Pool
 from airfed.plugins.opened_files import merged
 from airfed.plugins.plugin import plugins_in
 from airfed.store.folder import RunFolder
-from airfed.store.index import RunIndex
+from airfed.store.index import RunIndex, manifests_of
 from airfed.store.records import Request
 from airfed.store.run import Run, read_run
 from airfed.store.state import Checkpoint, Failure
@@ -81,21 +81,21 @@ def make_room(jobs: Sequence[Job], out: Path, resources: Resources) -> None:
     _make_output_folder(out)
     for job in jobs:
         # A run that is stored needs no memory, wherever it was trained.
-        if not RunIndex(out, job.identity).has_result(job.rounds):
+        if not RunIndex(out, job.identity.name, job.identity.series).has_result(job.rounds):
             resources.require_memory_for(job)
 
 
 def discard_stored(jobs: Sequence[Job], out: Path) -> None:
-    """All go at once, or an interrupted command would later be completed with the old runs."""
-    for job in jobs:
-        index = RunIndex(out, job.identity)
+    """All seeds go, and at once. Else the old runs would later be pooled with the new ones."""
+    names = {job.identity.name: job.identity.series for job in jobs}
+    names |= {stored.name: stored.series for stored in manifests_of(set(names.values()), out)}
+    for name, series in names.items():
+        index = RunIndex(out, name, series)
         try:
             with index.lock.acquire(timeout=0):
                 index.discard()
         except Timeout as error:
-            raise InputError(
-                f"{job.point.source}: another command is running this. Let it end first."
-            ) from error
+            raise InputError(f"{out}: another command is running this. Let it end first.") from error
 
 
 def _make_output_folder(out: Path) -> None:
@@ -191,7 +191,7 @@ class _Driver:
 
     def _begin(self, number: int) -> None:
         job = self.jobs[number]
-        index = self.indices.setdefault(number, RunIndex(self.out, job.identity))
+        index = self.indices.setdefault(number, RunIndex(self.out, job.identity.name, job.identity.series))
         lock = contextlib.ExitStack()
         lock.enter_context(index.lock.acquire(timeout=0))
         self.cleanup.push(lock)

@@ -6,11 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from airfed.core.errors import AirfedWarning
+from airfed.core.files import locate
 from airfed.engine.driver import discard_stored, make_room, run_jobs
 from airfed.engine.jobs import Job, prepare
 from airfed.engine.progress import Bars, tracking
 from airfed.engine.resources import Resources
 from airfed.experiments.sweep import Sweep
+from airfed.plugins.opened_files import digest_of_file
+from airfed.store.index import manifests_of
 from airfed.store.layout import Layout, Place
 from airfed.store.rebuilding import Origin
 from airfed.store.run import Run
@@ -30,11 +33,12 @@ def train(
         discard_stored(jobs, out)
     layout = Layout(experiment=Path(sweep.source).stem, places=_places(jobs), figures=sweep.figures)
     # Already now, so that an interrupted sweep has its cases.
-    layout.write(out)
+    layout.changed(opened=_files_today(layout, sweep, out)).write(out)
 
     with Bars(points, show=progress) as bars:
         runs = run_jobs(jobs, out, sweep.folder, resources=resources, progress=bars)
-    layout = layout.changed(opened={path: digest for run in runs for path, digest in run._opened.items()})
+    seen = {path: digest for run in runs for path, digest in run._opened.items()}
+    layout = layout.changed(opened=_files_today(layout, sweep, out) | seen)
     layout.write(out)
     numbers: dict[str | None, int] = {case.name: number for number, case in enumerate(sweep.cases)}
     runs = [
@@ -61,11 +65,18 @@ def warn_of_notes(jobs: Sequence[Job]) -> None:
         warnings.warn(note, AirfedWarning, stacklevel=5)
 
 
+def _files_today(layout: Layout, sweep: Sweep, out: Path) -> dict[str, str]:
+    """Return the present digest of each file that a stored seed of the cases has read."""
+    stored = manifests_of({place.series for place in layout.places}, out)
+    paths = {path for manifest in stored for path in manifest.opened}
+    return {path: digest_of_file(locate(path, sweep.folder)) for path in paths}
+
+
 def _places(jobs: Sequence[Job]) -> list[Place]:
     places = {}
     for job in jobs:
         if case := job.point.case:
-            point = {key: None if key == "seed" else value for key, value in job.point.values.items()}
+            point = {key: value for key, value in job.point.values.items() if key != "seed"}
             place = Place(case=case, point=point, series=job.identity.series, rounds=job.rounds)
             places[repr(place)] = place
     return list(places.values())

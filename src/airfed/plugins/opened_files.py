@@ -1,7 +1,9 @@
 """The files that plug-ins read while they work. A stored run is reused only if these are unchanged."""
 
+import collections
 import contextlib
 import functools
+import glob
 import hashlib
 import os
 import sys
@@ -10,24 +12,26 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from airfed.core.digests import digest_of_json
 from airfed.core.files import stamp
 from airfed.plugins.libraries import is_foundation, lies_among_libraries, package_of
 
 EDITED = "edited during the run"
 """Stands for a digest, and equals that of no file."""
 _COMPILERS = ("numba", "triton", "torch._inductor", "torch._dynamo", "importlib.metadata")
+_LOADERS = ("importlib._bootstrap", "linecache")
 _SYSTEM = ("proc", "sys", "dev", "etc")
 _LARGE_BYTES = 2**20
 
 _read: dict[str, str] = {}
-_written: set[str] = set()
+_writes: collections.Counter[str] = collections.Counter()
 _watching: list[dict[str, str]] = []
 
 
 def forget() -> None:
     """Begin a command. Code may cache a file, so each run of one counts as reading all that others read."""
     _read.clear()
-    _written.clear()
+    _writes.clear()
 
 
 @contextlib.contextmanager
@@ -44,6 +48,10 @@ def watching(has_plugins: bool) -> Iterator[dict[str, str]]:
     finally:
         _watching.pop()
         _read.update(opened)
+        # A file that is written again and again, or removed, is a log or scratch space.
+        for path in [path for path, count in _writes.items() if count > 1 or not Path(path).exists()]:
+            _read.pop(path, None)
+        opened.clear()
         opened.update(_read)
 
 
@@ -53,8 +61,10 @@ def merged(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str
 
 
 def digest_of_file(path: Path) -> str:
+    """A pattern, or a file that is missing, stands for the names that match it."""
     if not path.is_file():
-        return "missing"
+        matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
+        return digest_of_json(sorted(Path(match).name for match in matches))
     # A small file can be rewritten within one tick of the disk's clock.
     digest = _digest if path.stat().st_size > _LARGE_BYTES else _digest.__wrapped__
     return digest(path, stamp(path))
@@ -73,31 +83,37 @@ def _listen() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or not _watching or isinstance(arguments[0], int) or not _is_by_plugin():
+    if event not in ("open", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob") or not _watching:
         return
-    file, _, flags = arguments
-    path = Path(os.fsdecode(file)).resolve()
-    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT):
-        _written.add(str(path))
+    if isinstance(arguments[0], int) or not _is_by_plugin():
+        return
+    path = Path(os.fsdecode(arguments[0])).resolve()
+    if event.startswith("pathlib"):
+        path = path.joinpath("**" if event.endswith("rglob") else "", arguments[1])
+    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT):
+        _writes[str(path)] += 1
     elif _is_input(path):
         _watching[-1].update(merged(_watching[-1], {str(path): digest_of_file(path)}))
 
 
 def _is_input(path: Path) -> bool:
-    is_code = path.suffix in (".py", ".pyc") or lies_among_libraries(path)
     is_systems = any(path.is_relative_to(f"/{name}") for name in _SYSTEM)
-    return not (is_code or is_systems or path.is_dir() or str(path) in _written)
+    return not (is_systems or lies_among_libraries(path) or path.is_dir() or _writes[str(path)] > 1)
 
 
 def _is_by_plugin() -> bool:
     """Tell whether the file is opened by code that is not airfed's, and that airfed has called."""
-    is_inside = False
+    is_inside = is_ours = False
     # Past this function and the hook.
     for frame, _ in traceback.walk_stack(sys._getframe(2)):
         module = frame.f_globals.get("__name__") or "__main__"
-        if module == __name__ or module.startswith(_COMPILERS):
+        if module == __name__ or module.startswith(_COMPILERS if is_inside else _COMPILERS + _LOADERS):
             return False
         if package_of(module) == "airfed" and (is_inside or module.startswith("airfed.engine")):
             return is_inside
+        is_ours = is_ours or package_of(module) == "airfed"
+        # A pool's thread does not show who gave it its work.
+        if module == "concurrent.futures.thread":
+            return not is_ours
         is_inside = is_inside or not is_foundation(module)
     return False

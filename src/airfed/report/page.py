@@ -35,12 +35,16 @@ def write(
     others: Sequence[Series],
 ) -> Path:
     """`others` are the stored series that are not compared."""
-    with making_room(out, "report.html", scope.layout, scope.picked) as page:
+    series = [standing.series for standing in comparison.standings]
+    name = scope.report_name(series)
+    with making_room(out / "report.html", name, None if scope.picked else scope.layout) as page:
         replace_file(page.with_name("metrics.csv"), tables.as_csv(metrics))
-        return _write(page, scope.layout, comparison, goal, others)
+        return _write(page, name, scope.layout, comparison, goal, others)
 
 
-def _write(page: Path, layout: Layout, comparison: Comparison, goal: Goal, others: Sequence[Series]) -> Path:
+def _write(
+    page: Path, name: str, layout: Layout, comparison: Comparison, goal: Goal, others: Sequence[Series]
+) -> Path:
     folder = page.parent
     series = [standing.series for standing in comparison.standings]
     runs = [run for one in series for run in one.runs]
@@ -49,7 +53,7 @@ def _write(page: Path, layout: Layout, comparison: Comparison, goal: Goal, other
     swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
     return html.write_page(
         page,
-        conclusion=layout.name,
+        report_name=name,
         run_count=len({run.folder for run in runs}),
         rankings=verdicts.rankings(comparison) if comparison.others else [],
         verdict=verdicts.as_table(comparison),

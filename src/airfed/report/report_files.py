@@ -1,47 +1,50 @@
 """Where a report is written, and what becomes of the one that was there.
 
-The top of an output folder holds the report of its current experiment. Any other is in `reports/NAME`.
+The top of an output folder holds the newest report of its current experiment. Any other is in `reports/NAME`.
 """
 
 import contextlib
-import html
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from airfed.core.files import move
+from airfed.core.files import move, unused
 from airfed.store.conclusions import Conclusion
 from airfed.store.locks import lock_for
 from airfed.store.reading import read_conclusions
 
 _LINK = re.compile(r'href="(figures/[\w-]+\.(?:pdf|png|tex)|\w+\.csv)"')
-_OWNER = re.compile(r'<meta name="conclusion" content="([^"/\\]+)-([0-9a-f]{8})">')
+_NAME = re.compile(r'<meta name="report" content="([\w.=,-]+)">')
 
 
 @contextlib.contextmanager
-def making_room(out: Path, page: str, conclusion: Conclusion, picked: str = "") -> Iterator[Path]:
-    """Yield the path for a page of all runs, or of the `picked` ones. Remove the old page's other files."""
+def making_room(page: Path, name: str, conclusion: Conclusion | None) -> Iterator[Path]:
+    """Yield the path for the report called `name`, which is `page` if its `conclusion` is the current one.
+
+    A report of another name moves aside. One of the same name is replaced, with the files that it linked to.
+    """
+    out = page.parent
     with lock_for(out, "report"):
-        current = [one.name for one in read_conclusions(type(conclusion), out).values()]
-        is_main = not picked and current in ([], [conclusion.name])
-        path = (out if is_main else out / "reports" / (conclusion.name + picked)) / page
-        (path.parent / "figures").mkdir(parents=True, exist_ok=True)
-        if is_main:
-            _keep_if_anothers(path, conclusion.experiment)
-        before = _files_of(path)
-        yield path
-        for stale in before - _files_of(path):
-            (path.parent / stale).unlink(missing_ok=True)
+        current = [one.name for one in read_conclusions(type(conclusion), out).values()] if conclusion else []
+        if conclusion and current in ([], [conclusion.name]):
+            _move_aside_unless(name, page)
+        else:
+            page = out / "reports" / name / page.name
+        (page.parent / "figures").mkdir(parents=True, exist_ok=True)
+        before = _files_of(page)
+        yield page
+        for stale in before - _files_of(page):
+            (page.parent / stale).unlink(missing_ok=True)
 
 
-def _keep_if_anothers(page: Path, experiment: str) -> None:
-    owner = _OWNER.search(_text(page))
-    files = _files_of(page)
-    if files and owner and html.unescape(owner[1]) != experiment:
-        folder = page.with_name("reports") / html.unescape(f"{owner[1]}-{owner[2]}")
-        for name in [*files, page.name]:
+def _move_aside_unless(name: str, page: Path) -> None:
+    found, files = _NAME.search(_text(page)), _files_of(page)
+    old_name = found[1] if found else "earlier"
+    if files and old_name != name:
+        folder = unused(page.with_name("reports") / old_name)
+        for file in [*files, page.name]:
             with contextlib.suppress(FileNotFoundError):
-                move(page.parent / name, folder / name)
+                move(page.parent / file, folder / file)
 
 
 def _files_of(page: Path) -> set[str]:

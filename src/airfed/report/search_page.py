@@ -14,7 +14,7 @@ from airfed.report.report_files import making_room
 
 
 def write(out: Path, needs: Sequence[Need]) -> Path:
-    with making_room(out, "search.html", needs[0].record) as page:
+    with making_room(out / "search.html", needs[0].record.name, needs[0].record) as page:
         _write(page, needs)
         # Until `run` has written its report into the folder, this one is the report.
         if not page.with_name("metrics.csv").exists():
@@ -46,7 +46,7 @@ def _write(page: Path, needs: Sequence[Need]) -> None:
     }
     html.write_page(
         page,
-        conclusion=record.name,
+        report_name=record.name,
         run_count=len(attempts),
         goal=search_words.goal(record),
         rankings=search_words.rankings(needs),

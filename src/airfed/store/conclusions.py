@@ -5,6 +5,7 @@ into another overwrites none. A command moves those of earlier commands to `conc
 """
 
 import json
+import re
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -17,6 +18,11 @@ from airfed.store.records import FORMAT, Record, require_known_format, sealed, u
 FOLDER = "conclusions"
 
 
+def named(title: str, content: object) -> str:
+    """Return a readable name for a file, which differs wherever `content` does."""
+    return re.sub(r"[^\w.=,-]+", "_", title)[:60] + "-" + digest_of_json(content)[:8]
+
+
 class Conclusion(Record):
     suffix: ClassVar[str]
 
@@ -26,11 +32,11 @@ class Conclusion(Record):
 
     @property
     def digest(self) -> str:
-        return digest_of_json(self.model_dump(mode="json", exclude={"experiment"}))[:8]
+        return digest_of_json(self.model_dump(mode="json", exclude={"experiment"}))
 
     @property
     def name(self) -> str:
-        return f"{self.experiment}-{self.digest}"
+        return named(self.experiment, self.digest)
 
     def write(self, out: Path) -> None:
         """Store it as the folder's only current one."""

@@ -8,14 +8,13 @@ import contextlib
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from airfed.core.digests import digest_of_json
 from airfed.core.errors import AirfedWarning
 from airfed.core.files import locate, move, unused
-from airfed.experiments.identity import Identity
 from airfed.plugins.opened_files import digest_of_file
 from airfed.store.folder import DamagedRun, RunFolder, Start
 from airfed.store.locks import lock_for
@@ -45,10 +44,11 @@ class _Stored:
 class RunIndex:
     """Whoever calls a method that writes holds `lock`."""
 
-    def __init__(self, out: Path, identity: Identity) -> None:
+    def __init__(self, out: Path, name: str, series: str) -> None:
         self._runs = out / "runs"
-        self._identity = identity
-        self.lock = lock_for(out, identity.name)
+        self._name = name
+        self._series = series
+        self.lock = lock_for(out, name)
 
     def has_result(self, rounds: int) -> bool:
         return self._place(rounds, {}).exists()
@@ -86,11 +86,11 @@ class RunIndex:
 
     def _place(self, rounds: int, opened: Mapping[str, str]) -> Path:
         files = f"-{digest_of_json(opened)[:8]}" if opened else ""
-        return self._runs / f"{self._identity.name}-{rounds}{files}"
+        return self._runs / f"{self._name}-{rounds}{files}"
 
     def _paths(self) -> list[Path]:
         """Finished runs come first."""
-        names = [name for name in os.listdir(self._runs) if name.startswith(f"{self._identity.name}-")]  # noqa: PTH208
+        names = [name for name in os.listdir(self._runs) if name.startswith(f"{self._name}-")]  # noqa: PTH208
         return [self._runs / name for name in sorted(names, key=lambda name: (_UNFINISHED in name, name))]
 
     def _usable(self, paths: list[Path], experiment_folder: Path) -> list[_Stored]:
@@ -100,10 +100,7 @@ class RunIndex:
             with self._setting_aside(folder.path):
                 read_run(folder)
                 manifest = folder.manifest()
-                if (
-                    manifest.name != self._identity.name
-                    or f"-{manifest.target_rounds}" not in folder.path.name
-                ):
+                if manifest.name != self._name or f"-{manifest.target_rounds}" not in folder.path.name:
                     raise DamagedRun(f"{folder.path} is damaged: it holds the files of another run.")
                 today = {path: digest_of_file(locate(path, experiment_folder)) for path in manifest.opened}
                 if today == manifest.opened:
@@ -125,7 +122,7 @@ class RunIndex:
     ) -> RunFolder:
         start = self._furthest_start(others, rounds)
         # The folder comes into sight only when it is whole.
-        draft = RunFolder(self._runs / ".drafts" / self._identity.name)
+        draft = RunFolder(self._runs / ".drafts" / self._name)
         shutil.rmtree(draft.path, ignore_errors=True)
         draft.create(description, self._first_manifest(rounds, description, start), start)
         draft.add_request(request)
@@ -148,7 +145,7 @@ class RunIndex:
         for other in others:
             if other.manifest.status == "unfinished" and other.manifest.rounds <= up_to:
                 # Out of sight first, or a kill would leave half a run.
-                hidden = move(other.folder.path, unused(self._runs / ".drafts" / self._identity.name))
+                hidden = move(other.folder.path, unused(self._runs / ".drafts" / self._name))
                 shutil.rmtree(hidden, ignore_errors=True)
 
     def _first_manifest(self, rounds: int, description: Description, start: Start | None) -> Manifest:
@@ -156,8 +153,8 @@ class RunIndex:
             status = start.manifest.status if _stopped_early(start.manifest) else "unfinished"
             return start.manifest.changed(status=status, target_rounds=rounds, error=None)
         return Manifest(
-            name=self._identity.name,
-            series=self._identity.series,
+            name=self._name,
+            series=self._series,
             target_rounds=rounds,
             versions=versions() | optional_versions(description.si_settings),
         )
@@ -173,6 +170,14 @@ class RunIndex:
                 moved = move(path, unused(self._runs.with_name("damaged") / path.relative_to(self._runs)))
                 message += f" The damaged part is now in {moved}."
             warnings.warn(message, AirfedWarning, stacklevel=1)
+
+
+def manifests_of(series: Collection[str], out: Path) -> Iterator[Manifest]:
+    """Yield those of all stored seeds of these series."""
+    for path in out.glob("runs/[!.]*") if series else ():
+        with contextlib.suppress(DamagedRun, NotADirectoryError):
+            if (manifest := RunFolder(path).manifest()).series in series:
+                yield manifest
 
 
 def _stopped_early(manifest: Manifest) -> bool:

@@ -21,7 +21,7 @@ class Place(Record):
 
     case: str
     point: dict[str, Any]
-    """With None for a swept seed."""
+    """Without the seed."""
     series: str
     rounds: int
 
@@ -49,7 +49,8 @@ class Layout(Conclusion):
         named = []
         for place in self.places:
             for run in seeds[place.series, place.rounds]:
-                point = place.point | ({"seed": run.settings["seed"]} if "seed" in place.point else {})
+                seed = {"seed": run.settings["seed"]} if "seed" in place.point | run.point else {}
+                point = place.point | seed
                 named.append(replace(run, case=place.case, _case_number=numbers[place.case], point=point))
         taken = {run.folder for run in named}
         return named + [run for run in runs if run.folder not in taken]
