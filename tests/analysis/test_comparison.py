@@ -6,14 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from support import CLASSES, RARE, invented, run_classes
 
 import airfed
-from airfed.analysis.intervals import Domain, Estimate, Reading, paired, with_holm
+from airfed.analysis.conditions import limit_of
+from airfed.analysis.intervals import Domain, Reading, SampleMean, paired, with_holm
 from airfed.analysis.metrics import grid_step
+from airfed.extend import RadioLink, Round, Streams
+from airfed.links.catalogue import LINKS
 from airfed.report import words
 from airfed.store.records import DataSummary
 
@@ -61,7 +65,7 @@ def test_the_adjusted_values_reject_what_holms_steps_reject(values, level):
             break
         rejected.add(number)
 
-    *adjusted, untested = with_holm([*(Estimate(p=p) for p in values), Estimate()])
+    *adjusted, untested = with_holm([*(SampleMean(p=p) for p in values), SampleMean()])
 
     assert {number for number, one in enumerate(adjusted) if one.p_adjusted <= level} == rejected
     assert math.isnan(untested.p_adjusted)
@@ -116,13 +120,27 @@ def test_a_diverged_seed_counts_as_chance_accuracy():
 
     assert (row["seeds"], row["diverged"], row["difference"]) == (3, 1, pytest.approx((0.1 + 0.1 - 0.7) / 3))
     assert list(results.compare("Safe", as_text=True)["Rank"]) == ["1", "2"]
-    assert "1 of the runs diverged" in results.verdict()
+    assert "Risky diverged on 1 of 3 seeds. A diverged seed counts as chance" in results.verdict()
 
 
-def test_a_diverged_seed_counts_as_twice_the_worst_loss():
-    results = invented({"Safe": [1.0, 3.0], "Risky": [0.5, "diverged"]}, "test_loss")
+@pytest.mark.parametrize("metric", ["test_loss", "energy_j"])
+def test_no_number_stands_in_for_a_diverged_loss_or_cost(metric):
+    finals = {"Safe": [1.0, 3.0], "Risky": [0.5, "diverged"], "Dead": ["diverged"] * 2, "Poor": [8.0, 6.0]}
+    results = invented(finals, metric)
 
-    assert results.compare("Safe")["ratio"][0] == pytest.approx(math.sqrt(0.5 / 1 * 6 / 3))
+    rows, table = results.compare(metric=metric), results.compare(metric=metric, as_text=True)
+
+    assert rows.filter(regex="difference|low|high|ratio|^p$")[:2].isna().all(axis=None)
+    assert (rows["ratio"][2], list(rows["diverged"])) == (pytest.approx(4), [1, 2, 0])
+    assert list(table.iloc[1:3, 2]) == ["- (1 of 2 diverged)", "- (2 of 2 diverged)"]
+    assert list(table["Rank"]) == ["1", "-", "-", "2"]
+    assert list(table["Verdict"][1:3]) == ["diverges more often"] * 2
+    assert results.compare("Dead", metric, as_text=True)["Verdict"][1] == "diverges less often"
+    assert (
+        results.verdict("Dead", metric)
+        .splitlines()[1]
+        .endswith("that of Dead, since Risky diverged on 1 of 2 seeds and Dead diverged on 2 of 2 seeds.")
+    )
 
 
 def test_no_survivor_stands_for_its_case_where_the_better_side_is_not_known():
@@ -220,7 +238,7 @@ def test_a_power_in_watts_and_in_dbm_gets_one_verdict():
 
 
 def test_a_seed_that_ends_far_worse_does_not_hide_the_difference():
-    results = invented({"A": [1.0, 1.1, 0.9, 1.0, 1.2], "B": [1e6, 2e6, 1e7, 1e9, "diverged"]}, "test_loss")
+    results = invented({"A": [1.0, 1.1, 0.9, 1.0, 1.2], "B": [1e6, 2e6, 1e7, 1e9, 1e12]}, "test_loss")
 
     assert results.compare(as_text=True)["Verdict"][1] == "worse"
 
@@ -269,6 +287,43 @@ def test_unlike_cases_get_no_gap_and_no_rank(change, metric, reason):
     assert not reason or (other["not_compared"] == reason and reason in results.verdict(metric=metric))
 
 
+def test_a_built_in_scheme_has_its_kind_of_limit_whatever_it_peaks_at():
+    cases = {"Quiet": {"link.threshold": 0.01}, "Loud": {"link.threshold": 1.0}}
+    cases |= {"Clipped": {"link.peak_limit": "-20 dBm"}, "FAir-FL": {"link.kind": "over-the-air"}}
+    results = run_classes({"link.kind": "cotaf", "link.threshold": 0.3, "cases": cases})
+
+    quiet, peak = results.compare("Quiet"), results.compare("FAir-FL")
+
+    assert quiet["baseline_peak_power_w"][0] < 1e-5 < quiet["peak_power_w"][0] / 1.1
+    assert list(quiet["not_compared"].notna()) == [False, True, True]
+    assert list(peak["not_compared"].notna()) == [True, True, False]
+
+
+@pytest.mark.parametrize("kind", [kind for kind, cls in LINKS.classes.items() if issubclass(cls, RadioLink)])
+def test_only_the_schemes_with_an_average_limit_pass_it_in_a_symbol(kind):
+    link = LINKS.make({"kind": kind, "max_power": "-40 dBm", "threshold": 1.0, "subcarriers": 4})
+    generator = torch.Generator().manual_seed(0)
+    updates = torch.randn(3, 400, generator=generator) * torch.linspace(0, 1, 400) ** 4
+
+    sent = link.aggregate(updates, torch.full((3,), 1 / 3), Round(0, Streams(0), np.arange(3)))
+
+    is_average = limit_of({"kind": kind, "max_power": 1e-7}, []).is_average
+    assert (sent.metrics["peak_power_w"] > 1.001e-7) == is_average
+
+
+class OwnCotaf(airfed.extend.Cotaf):
+    pass
+
+
+def test_the_cases_of_one_plug_in_share_the_kind_of_limit_that_was_measured():
+    cases = {"Quiet": {"link.threshold": 0.01}, "Loud": {"link.threshold": 1.0}}
+    results = run_classes(
+        {"link.kind": OwnCotaf, "cases": cases | {"FAir-FL": {"link.kind": "over-the-air"}}}
+    )
+
+    assert list(results.compare()["not_compared"].notna()) == [False, True]
+
+
 def test_a_third_case_does_not_rank_a_peak_limit_against_an_average_one():
     cases = {"Error-free": {"link": "ideal"}, "Peak": {}, "Average": {"link.kind": "broadband"}}
 
@@ -284,18 +339,23 @@ def test_a_third_case_does_not_rank_a_peak_limit_against_an_average_one():
 def test_runs_of_different_releases_are_not_paired(releases, pairs):
     runs = invented({"A": [0.5, 0.6], "B": [0.7, 0.9]}).runs
     release = dict(zip("AB", releases, strict=True))
+    # Older releases stored nothing of the test set.
+    data = {"": DataSummary(test_digest="new")}
     runs = [
-        replace(run, older=bool(release[run.case]), release=release[run.case], _data=DataSummary())
+        replace(run, older=bool(own), release=own, _data=data.get(own, DataSummary()))
         for run in runs
+        for own in [release[run.case]]
     ]
 
     with pytest.warns(airfed.AirfedWarning, match="older release"):
-        assert airfed.Results(runs, Path()).compare()["seeds"][0] == pairs
+        row = airfed.Results(runs, Path()).compare().iloc[0]
+
+    assert (row["seeds"], row["not_compared"]) == (pairs, None if pairs else "the release of airfed")
 
 
 @given(st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.floats(0.5, 1), st.sampled_from([".1f", ".2f", ".3g"]))
 def test_a_printed_interval_is_never_narrower_than_the_computed_one(mean, margin, share, form):
-    estimate = Estimate(2, mean, mean - margin, mean + share * margin)
+    estimate = SampleMean(2, mean, mean - margin, mean + share * margin)
 
     numbers = [float(word.strip("[],")) for word in words.interval(estimate, form).replace("±", "").split()]
 

@@ -16,10 +16,10 @@ from scipy import stats
 import airfed
 from airfed.analysis.comparison import compare
 from airfed.analysis.intervals import Domain, student
-from airfed.analysis.needs import needs_of
+from airfed.analysis.minima import results_of
 from airfed.analysis.series import Series
 from airfed.store.records import DataSummary
-from airfed.store.searches import Attempt, Contender, SearchRecord, Walk
+from airfed.store.searches import Attempt, CaseSearch, SearchRecord, SeedSearch
 
 SEEDS = range(2, 11)
 SPREADS = (0.02, 0.3, 1.0, 3.0)
@@ -57,12 +57,12 @@ def searched(key, values, steps, costs):
         for seed, (step, cost) in enumerate(zip(own_steps, own_costs, strict=True)):
             spent = {"energy_j": cost, "peak_power_w": cost}
             met = Attempt(step=step, run="", status="completed", final=1, met=True, notes=[], **spent)
-            walks.append(Walk(seed=seed, attempts=[met]))
+            walks.append(SeedSearch(seed=seed, attempts=[met]))
         fixed = {"point": {}, "has_setting": True, "bottom": 0, "top": len(values) - 1, "tuned": {}}
-        settings = {"ports": 1}
-        contenders.append(Contender(case=case, walks=walks, trials=[], settings=settings, **fixed))
+        settings = {"ports": 1, "link": {"kind": "over-the-air"}}
+        contenders.append(CaseSearch(case=case, walks=walks, trials=[], settings=settings, **fixed))
     fields = {"key": key, "values": values, "metric": "test_accuracy", "baseline": "A"}
-    return needs_of(SearchRecord.model_construct(contenders=contenders, **fields))[1]
+    return results_of(SearchRecord.model_construct(contenders=contenders, **fields))[1]
 
 
 def of_accuracy(generator, seeds, spread):

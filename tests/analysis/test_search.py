@@ -14,6 +14,8 @@ from airfed import extend
 from airfed.analysis.stepping import Stepper
 from airfed.engine.progress import Bars
 from airfed.experiments.search import read_search
+from airfed.report import style
+from airfed.report.search_figures import plot_attempts
 from airfed.store.searches import Attempt
 
 SEARCH = {"lowest": "link.max_power", "between": ["-70 dBm", "10 dBm"], "step": "1 dB", "target": 300.0}
@@ -41,6 +43,10 @@ class Gate(extend.RadioLink):
             "peak_power_w": self.crest * (1 + round_.index) * self.max_power,
         }
         return extend.Delivery(share * (weights @ updates), weights > 0, metrics)
+
+
+class PeakGate(Gate):
+    crest: float = 0.25
 
 
 def search(changes=None, out="out", **options):
@@ -217,7 +223,7 @@ def test_times_are_compared_as_a_ratio_in_any_unit():
 
 
 def test_a_peak_limit_and_an_average_one_are_ranked_by_peak_power_and_energy():
-    found = gates({"Peak": {"link.crest": 0.25}, "Average": {"link.needs": -43}})
+    found = gates({"Peak": {"link.kind": PeakGate}, "Average": {"link.needs": -43}})
 
     table = found.table()
 
@@ -231,12 +237,38 @@ def test_a_peak_limit_and_an_average_one_are_ranked_by_peak_power_and_energy():
 
 @pytest.mark.parametrize(("other_limit", "is_compared"), [("1 mW", False), ("-3 dBm", True)])
 def test_a_search_of_another_setting_takes_no_limit_of_both_kinds_for_equal_power(other_limit, is_compared):
-    cases = {"Peak": {"link.crest": 0.25}, "Average": {"link.max_power": other_limit}}
+    cases = {"Peak": {"link.kind": PeakGate}, "Average": {"link.max_power": other_limit}}
     settings = {"lowest": "link.deadline", "values": ["0.5 ms", "2 ms"], "between": None, "step": None}
 
     table = gates(cases, {f"search.{key}": value for key, value in settings.items()}).table()
 
     assert list(table["limit"]) == ["peak", "average"] and table["gap"].notna()[1] == is_compared
+
+
+def test_two_cases_of_one_plug_in_share_their_kind_of_limit():
+    table = gates({"Quiet": {"link.crest": 0.25}, "Loud": {"link.needs": -43}}, {"sweep.seed": [0]}).table()
+
+    assert (list(table["limit"]), table["gap"][1]) == (["average"] * 2, -3)
+
+
+def test_a_built_in_scheme_is_searched_under_the_kind_of_limit_that_it_has():
+    cases = {"COTAF": {"link.kind": "cotaf", "link.threshold": 0.01}, "FAir-FL": {}}
+    cases |= {f"Clipped at {at}": cases["COTAF"] | {"link.peak_limit": f"{at} dBm"} for at in (0, 3)}
+    settings = {"lowest": "link.max_power", "values": ["0 dBm", "10 dBm"], "target": 1e9}
+
+    table = search({"cases": cases, "search": settings}).table()
+
+    assert table["peak_power_w"][0] < 1e-3 and list(table["limit"]) == ["average", "peak", "peak", "average"]
+
+
+@pytest.mark.parametrize("points", [1, 2])
+def test_the_panels_of_the_runs_fill_their_figure(points):
+    sweep = {"sweep.seed": [0], "sweep.link.leak": [0, 0.1][:points]}
+    figure = plot_attempts(gates({"Base": {}}, sweep)._results)
+
+    style.render(figure, "png", dpi=30)
+
+    assert sum(ax.get_position().width for ax in figure.axes) > 0.7
 
 
 def test_a_search_gives_no_gap_across_numbers_of_rounds():

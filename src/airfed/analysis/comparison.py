@@ -1,20 +1,20 @@
 """How each case ended beside a baseline, at each swept point."""
 
-import collections
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.conditions import UNLIKE_LIMITS, differences, mixes_limits
+from airfed.analysis import conditions
 from airfed.analysis.finals import final_mean, finals_by_seed, rule_for_diverged
-from airfed.analysis.intervals import Domain, Estimate, mean_of, paired, ranks, with_holm
+from airfed.analysis.intervals import Domain, SampleMean, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined
 from airfed.analysis.metrics import direction, domain_of
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
+from airfed.core.groups import grouped
 
 _SPENDING = ("peak_power_w", "energy_j", "total_energy_j")
 """These mean the same under any kind of power limit."""
@@ -25,15 +25,16 @@ class Standing:
     """One case at one point. Diverged seeds count in all its numbers, by the rule in `finals`."""
 
     series: Series
-    final: Estimate
-    rank: int | None
+    limit: conditions.PowerLimit | None
+    final: SampleMean
+    rank: int | None = None
     """Among the cases at its point that can be compared with the baseline."""
-    baseline: Series | None
+    baseline: Series | None = None
     """At its point."""
-    gap: Estimate
+    gap: SampleMean = field(default_factory=SampleMean)
     """The difference or the ratio to the baseline."""
-    difference: float
-    unlike: str
+    difference: float = math.nan
+    mismatch: str = ""
     """Why it cannot be compared with the baseline, if so."""
 
     @property
@@ -60,10 +61,7 @@ class Comparison:
         return [one for one in self.standings if not one.is_baseline]
 
     def by_point(self) -> dict[str, list[Standing]]:
-        points = collections.defaultdict(list)
-        for one in self.standings:
-            points[one.point_label].append(one)
-        return points
+        return grouped((one.point_label, one) for one in self.standings)
 
     def frame(self) -> pd.DataFrame:
         is_other = [not one.is_baseline for one in self.standings]
@@ -71,11 +69,11 @@ class Comparison:
 
     def _row(self, standing: Standing) -> dict[str, Any]:
         series, gap = standing.series, standing.gap
-        ratio, difference = (gap, Estimate()) if gap.is_ratio else (Estimate(), gap)
+        ratio, difference = (gap, SampleMean()) if gap.is_ratio else (SampleMean(), gap)
         row = {"case": series.case, "point": series.point, "seeds": gap.seeds}
         row |= {"difference": standing.difference, "low": difference.low, "high": difference.high}
         row |= {"ratio": ratio.mean, "ratio_low": ratio.low, "ratio_high": ratio.high}
-        row |= {"p": gap.p, "p_adjusted": gap.p_adjusted, "not_compared": standing.unlike or None}
+        row |= {"p": gap.p, "p_adjusted": gap.p_adjusted, "not_compared": standing.mismatch or None}
         for prefix, one in (("", series), ("baseline_", standing.baseline)):
             row[f"{prefix}diverged"] = one.diverged if one else 0
             row[f"{prefix}energy_j"] = one.mean("total_energy_j").mean if one else math.nan
@@ -85,11 +83,8 @@ class Comparison:
     def caveats(self) -> list[str]:
         """Return what a reader must know to trust the numbers."""
         everyone = [one.series for one in self.standings]
-        seeds = {run.settings["seed"] for one in everyone for run in one.runs}
-        affected = collections.defaultdict(list)
-        for standing in self.standings:
-            for caveat in self._caveats(standing, len(seeds)):
-                affected[caveat].append(standing.series)
+        seeds = len({run.settings["seed"] for one in everyone for run in one.runs})
+        affected = grouped((text, one.series) for one in self.standings for text in self._caveats(one, seeds))
         caveats = [f"{_some(series)}: {caveat}" for caveat, series in affected.items()]
         if self.others and all(len(one.runs) < 2 for one in everyone):
             caveats.append("One seed gives no interval or test. Add seed = [0, 1, 2, 3, 4] under [sweep].")
@@ -97,10 +92,10 @@ class Comparison:
 
     def _caveats(self, standing: Standing, seeds: int) -> Iterator[str]:
         series, metric = standing.series, self.metric
-        if standing.unlike:
+        if standing.mismatch:
             advice = " `airfed search` ranks such cases by peak power and by energy, at equal accuracy."
-            advice = advice if standing.unlike == UNLIKE_LIMITS else ""
-            yield f"not compared with {self.baseline}, since they differ in {standing.unlike}.{advice}"
+            advice = advice if standing.mismatch == conditions.MIXED_LIMITS else ""
+            yield f"not compared with {self.baseline}, since they differ in {standing.mismatch}.{advice}"
         if series.diverged:
             yield f"seeds diverged. {rule_for_diverged(series, metric)}"
         recording = (run for run in series.pooled if metric in series.frames[run.settings["seed"]])
@@ -119,47 +114,51 @@ def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comp
     if baseline not in names:
         what = "a case" if series[0].runs[0].case else "a series (these runs have no [cases])"
         raise InputError(f'The baseline "{baseline}" is not {what}. {suggest(str(baseline), names)}')
-    points = collections.defaultdict(list)
-    for one in series:
-        points[repr(one.point)].append(one)
-    found = {id(one.series): one for group in points.values() for one in _at_point(group, baseline, metric)}
-    standings = [found[id(one)] for one in series]
+    links = [one.runs[0].si_settings["link"] for one in series]
+    peaks = [[one.final(run, "peak_power_w") for run in one.runs] for one in series]
+    limits = conditions.one_kind_per_scheme(list(map(conditions.limit_of, links, peaks)))
+    finals = [final_mean(one, metric) for one in series]
+    standings = list(map(Standing, series, limits, finals))
+    for group in grouped((repr(one.series.point), one) for one in standings).values():
+        _judge(group, baseline, metric)
     for standing, gap in zip(standings, with_holm([one.gap for one in standings]), strict=True):
         standing.gap = gap
     return Comparison(metric, baseline, standings)
 
 
-def _at_point(series: Sequence[Series], baseline_name: str, metric: str) -> list[Standing]:
-    baseline = next((one for one in series if one.case == baseline_name), None)
-    reasons = [_unlike(one, baseline or series[0], metric) for one in series]
-    alike = [one for one, unlike in zip(series, reasons, strict=True) if not unlike]
-    places = iter(_ranks(alike, metric))
-    standings = []
-    for one, unlike in zip(series, reasons, strict=True):
-        own = other = {}
-        if baseline and one is not baseline and not unlike:
-            # A third case's outliers must not reach this test through the value of a diverged seed.
-            pair = one, baseline
-            own, other = (finals_by_seed(member, metric, pair) for member in pair)
-        gap, difference = paired(own, other, domain_of(metric)), paired(own, other, Domain()).mean
-        final = final_mean(one, metric, [one] if unlike else alike)
-        rank = None if unlike else next(places)
-        standings.append(Standing(one, final, rank, baseline, gap, difference, unlike))
-    return standings
+def _judge(standings: Sequence[Standing], baseline_name: str, metric: str) -> None:
+    """Pair each case of one point with the baseline, and rank those that can be compared with it."""
+    baseline = next((one for one in standings if one.series.case == baseline_name), None)
+    for one in standings:
+        one.baseline = baseline.series if baseline else None
+        one.mismatch = _mismatch(one, baseline or standings[0], metric)
+        if one.baseline and not (one.is_baseline or one.mismatch):
+            own, other = finals_by_seed(one.series, metric), finals_by_seed(one.baseline, metric)
+            one.gap, one.difference = paired(own, other, domain_of(metric)), paired(own, other, Domain()).mean
+    alike = [one for one in standings if not one.mismatch]
+    if len(alike) > 1 and direction(metric) and not _mix_limits(alike, metric):
+        for one, rank in zip(alike, _ranks(alike, metric), strict=True):
+            one.rank = rank
 
 
-def _unlike(one: Series, other: Series, metric: str) -> str:
-    """Return what keeps two series from being compared, if anything does."""
-    mixed = metric not in _SPENDING and mixes_limits([one.power_limit, other.power_limit])
-    return differences(one.conditions(metric), other.conditions(metric)) or (UNLIKE_LIMITS if mixed else "")
+def _mismatch(one: Standing, other: Standing, metric: str) -> str:
+    """Return what keeps two cases from being compared, if anything does."""
+    runs = one.series.runs[0], other.series.runs[0]
+    # This comes first, since older releases kept too little to tell whether the data differ.
+    if len({run.older and run.release for run in runs}) > 1:
+        return "the release of airfed"
+    terms = (conditions.conditions_of(run.si_settings, run._data, metric) for run in runs)
+    mixed = conditions.MIXED_LIMITS if _mix_limits([one, other], metric) else ""
+    return conditions.differences(*terms) or mixed
 
 
-def _ranks(series: Sequence[Series], metric: str) -> list[int | None]:
+def _mix_limits(standings: Sequence[Standing], metric: str) -> bool:
+    return metric not in _SPENDING and conditions.mixes_limits(one.limit for one in standings)
+
+
+def _ranks(standings: Sequence[Standing], metric: str) -> list[int | None]:
     """Ranks rest on the seeds that all have, so that no case gains by lacking the hard ones."""
-    mixed = metric not in _SPENDING and mixes_limits(one.power_limit for one in series)
-    if mixed or len(series) < 2 or not direction(metric):
-        return [None] * len(series)
-    by_seed = [finals_by_seed(one, metric, series) for one in series]
+    by_seed = [finals_by_seed(one.series, metric) for one in standings]
     common = [seed for seed in max(by_seed, key=len) if all(seed in finals for finals in by_seed if finals)]
     shared = ([finals[seed] for seed in common if finals] for finals in by_seed)
     return ranks([-direction(metric) * mean_of(finals, domain_of(metric)).mean for finals in shared])

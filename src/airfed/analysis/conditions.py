@@ -1,12 +1,15 @@
 """What two cases must share to be compared."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from airfed.core.scales import quantities
+from airfed.links.catalogue import AVERAGE_LIMITED, LINKS
 from airfed.store.records import DataSummary
 
-UNLIKE_LIMITS = "the kind of power limit (peak or average)"
-_CLEARLY_MORE_POWER = 1.1
+MIXED_LIMITS = "the kind of power limit (peak or average)"
+CLEARLY_MORE_POWER = 1.1
 """Well past the rounding of a peak that sits at its limit."""
 
 Conditions = dict[str, Any]
@@ -30,16 +33,37 @@ def differences(own: Conditions, other: Conditions) -> str:
 class PowerLimit(NamedTuple):
     level: str
     """Equal for limits that are set alike."""
-    kind: str
-    """Whether it held as a "peak" limit, or only as an "average" one."""
+    is_average: bool
+    """If not, it is a peak limit."""
+    scheme: tuple[str, bool]
+    """The link's kind, and whether its amplifier clips at the limit or below."""
 
-    @classmethod
-    def of(cls, limit: float, peak_power: float) -> "PowerLimit":
-        """The measured peak tells the kind, for plug-ins too."""
-        return cls(f"{limit:.6g}", "average" if peak_power > _CLEARLY_MORE_POWER * limit else "peak")
+
+def limit_of(link: Mapping[str, Any], peaks: Iterable[float]) -> PowerLimit | None:
+    """A built-in scheme goes by its design, and only a plug-in by its measured `peaks`."""
+    watts, amplifier = _watts(link.get("max_power")), _watts(link.get("peak_limit"))
+    if watts is None:
+        return None
+    clips = amplifier is not None and (amplifier < watts or math.isclose(amplifier, watts))
+    if built_in := LINKS.classes.get(link["kind"]):
+        is_average = built_in in AVERAGE_LIMITED and not clips
+    else:
+        is_average = any(peak > CLEARLY_MORE_POWER * watts for peak in peaks)
+    return PowerLimit(f"{watts:.6g}", is_average, (link["kind"], clips))
+
+
+def _watts(power: Any) -> float | None:
+    [watts] = quantities([power]) or [power]
+    return watts if isinstance(watts, float) else None
+
+
+def one_kind_per_scheme(limits: Sequence[PowerLimit | None]) -> list[PowerLimit | None]:
+    """A plug-in that passes its limit in one case keeps it in the others only by chance."""
+    averaging = {limit.scheme for limit in limits if limit and limit.is_average}
+    return [limit._replace(is_average=limit.scheme in averaging) if limit else None for limit in limits]
 
 
 def mixes_limits(limits: Iterable[PowerLimit | None]) -> bool:
     """Tell whether one level stands for both kinds of limit, which would pass for equal power."""
-    distinct = set(filter(None, limits))
-    return len(distinct) > len({limit.level for limit in distinct})
+    distinct = {(limit.level, limit.is_average) for limit in limits if limit}
+    return len(distinct) > len({level for level, _ in distinct})

@@ -45,7 +45,7 @@ POSITIVE = Domain(0, is_logarithmic=True)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SampleMean:
     """A mean over seeds, with its interval. What cannot be known is NaN."""
 
     seeds: int = 0
@@ -70,9 +70,9 @@ class Estimate:
     def is_significant(self) -> bool:
         return self.p_adjusted < LEVEL
 
-    def in_decibels(self) -> "Estimate":
+    def in_decibels(self) -> "SampleMean":
         if not self.is_ratio:
-            return Estimate()
+            return SampleMean()
         with np.errstate(divide="ignore"):
             mean, low, high = (10 * np.log10([self.mean, self.low, self.high])).tolist()
         return replace(self, mean=mean, low=low, high=high, is_ratio=False)
@@ -100,12 +100,12 @@ def student(readings: Float[np.ndarray, "3 seed ..."], domain: Domain) -> Float[
     return np.array([found[0], *found[1:].clip(domain.lowest, domain.highest), p])
 
 
-def mean_of(readings: Iterable[Reading], domain: Domain) -> Estimate:
+def mean_of(readings: Iterable[Reading], domain: Domain) -> SampleMean:
     table = np.array(list(readings), float)
-    return Estimate(len(table), *student(table.T, domain).tolist()) if len(table) else Estimate()
+    return SampleMean(len(table), *student(table.T, domain).tolist()) if len(table) else SampleMean()
 
 
-def paired(own: Mapping[int, Reading], other: Mapping[int, Reading], domain: Domain) -> Estimate:
+def paired(own: Mapping[int, Reading], other: Mapping[int, Reading], domain: Domain) -> SampleMean:
     """Return one case minus another, or over it on a logarithmic domain, within each seed that both have."""
     pairs = [(own[seed], other[seed]) for seed in own if seed in other]
     # Sums of the same numbers in another order are no evidence of a difference.
@@ -123,7 +123,7 @@ def mean_and_margin(values: Iterable[float]) -> tuple[float, float]:
     return estimate.mean, estimate.margin
 
 
-def with_holm(tests: Sequence[Estimate]) -> list[Estimate]:
+def with_holm(tests: Sequence[SampleMean]) -> list[SampleMean]:
     """Adjust the p-values, so that the chance of any false alarm among all tests stays at the level."""
     made = sorted((test.p, number) for number, test in enumerate(tests) if not math.isnan(test.p))
     adjusted = list(tests)

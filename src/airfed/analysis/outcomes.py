@@ -1,6 +1,5 @@
 """How each series ended, and how fast it reached a target."""
 
-import collections
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from airfed.analysis.finals import final_mean
-from airfed.analysis.intervals import Domain, Estimate, Reading, mean_of
+from airfed.analysis.intervals import Domain, Reading, SampleMean, mean_of
 from airfed.analysis.series import Series, distinct, used_point
+from airfed.core.groups import grouped
 from airfed.store.run import Run
 
 COSTS = ("total_energy_j", "peak_power_w", "total_channel_uses", "total_time_s")
@@ -77,21 +77,20 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     lines = (line for run in series.pooled or series.runs for line in run.rows)
     row["snr_db"] = _median([_snr(line) for line in lines])
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
-    for cost in COSTS:
-        row[cost] = series.mean(cost).mean
+    row |= {cost: series.mean(cost).mean for cost in COSTS}
     row["peak_over_limit_db"] = series.peak_over_limit
     if series.runs[0].case:
         row |= {"case": series.case, **{key: used_point(series.runs[0])[key] for key in series.point}}
     return row
 
 
-def rounds_to_target(series: Series, goal: Goal) -> Estimate:
+def rounds_to_target(series: Series, goal: Goal) -> SampleMean:
     """The mean of only those seeds that get there would flatter a series, so a single miss leaves none."""
     readings = []
     for run in series.pooled:
         first = goal.first_round(run)
         if first is None:
-            return Estimate()
+            return SampleMean()
         # The target may have been met in any round since the evaluation before.
         before = max((row["round"] for row in run.rows[: first - 1] if goal.metric in row), default=0)
         readings.append(Reading(first, before + 0.5, first + 0.5))
@@ -124,9 +123,7 @@ def _median(values: list[float | None]) -> float:
 
 
 def _statuses(series: Series) -> str:
-    ends = collections.defaultdict(list)
-    for run in series.runs:
-        ends[run.status].append(run.rounds)
+    ends = grouped((run.status, run.rounds) for run in series.runs)
     phrases = []
     for status, rounds in sorted(ends.items()):
         count = f"{len(rounds)} " if len(series.runs) > 1 else ""

@@ -22,7 +22,7 @@ from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import warn_of_notes
 from airfed.store.run import Run
-from airfed.store.searches import Attempt, Contender, SearchRecord, Trial, Walk
+from airfed.store.searches import Attempt, CaseSearch, SearchRecord, SeedSearch, Trial
 
 
 @dataclass
@@ -32,7 +32,7 @@ class _Walker:
     course: "_Course"
     candidate: dict[str, Any]
     stepper: Stepper
-    walk: Walk
+    walk: SeedSearch
 
     @property
     def tried(self) -> dict[int, Attempt]:
@@ -62,6 +62,9 @@ class _Course:
             Trial(settings=as_data(walkers[0].candidate), walks=[walker.walk for walker in walkers])
             for walkers in self.tuning
         ]
+
+    def walkers(self, candidate: dict[str, Any], stepper: Stepper, seeds: Sequence[int]) -> list[_Walker]:
+        return [_Walker(self, candidate, stepper, SeedSearch(seed=seed, attempts=[])) for seed in seeds]
 
 
 def carry_out(plan: SearchPlan, out: Path, resources: Resources, *, progress: bool) -> SearchRecord:
@@ -129,13 +132,13 @@ class _Conductor:
             metric=plan.goal.metric,
             target=plan.settings.target,
             baseline=plan.baseline,
-            contenders=[self._contender(course) for course in self._courses],
+            contenders=[self._case_search(course) for course in self._courses],
             versions=list(versions.values()),
         )
 
-    def _contender(self, course: _Course) -> Contender:
+    def _case_search(self, course: _Course) -> CaseSearch:
         entry = course.entry
-        return Contender(
+        return CaseSearch(
             case=entry.case.name if entry.case else None,
             point=as_data(entry.point),
             has_setting=entry.has_setting,
@@ -151,11 +154,8 @@ class _Conductor:
 
     def _tune(self, course: _Course) -> list[_Walker]:
         stepper = self._plan.stepper(course.entry, tuning=True)
-        for candidate in course.entry.candidates:
-            seeds = self._plan.settings.tuning_seeds
-            course.tuning.append(
-                [_Walker(course, candidate, stepper, Walk(seed=seed, attempts=[])) for seed in seeds]
-            )
+        seeds = self._plan.settings.tuning_seeds
+        course.tuning = [course.walkers(candidate, stepper, seeds) for candidate in course.entry.candidates]
         walkers = [walker for walkers in course.tuning for walker in walkers]
         self.runs_at_most += sum(walker.steps_left for walker in walkers)
         return walkers
@@ -164,9 +164,7 @@ class _Conductor:
         merits = [_merit(trial, self._plan) for trial in course.trials()]
         best = course.entry.candidates[merits.index(min(merits)) if merits else 0]
         stepper = self._plan.stepper(course.entry, tuning=False)
-        course.reported = [
-            _Walker(course, best, stepper, Walk(seed=seed, attempts=[])) for seed in self._plan.seeds
-        ]
+        course.reported = course.walkers(best, stepper, self._plan.seeds)
         return course.reported
 
     def _ask(self, walkers: Sequence[_Walker]) -> list[Job]:

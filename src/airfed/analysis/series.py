@@ -1,6 +1,5 @@
 """Runs that differ only in their seed, pooled into one labelled series."""
 
-import collections
 import functools
 import math
 from collections.abc import Sequence
@@ -10,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.conditions import Conditions, PowerLimit, conditions_of
-from airfed.analysis.intervals import Estimate, Reading, mean_of, student
+from airfed.analysis.conditions import CLEARLY_MORE_POWER
+from airfed.analysis.intervals import Reading, SampleMean, mean_of, student
 from airfed.analysis.labels import Trait, Traits, joined, label, own_traits, point_traits, qualified
 from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
+from airfed.core.groups import grouped
 from airfed.core.units import to_decibels
 from airfed.experiments.axes import used_values
 from airfed.experiments.dotted import look_up
@@ -81,27 +81,17 @@ class Series:
     def diverged(self) -> int:
         return sum(run.status == "diverged" for run in self.runs)
 
-    def conditions(self, metric: str) -> Conditions:
-        run = self.runs[0]
-        release = {"the release of airfed": run.older and run.release}
-        return conditions_of(run.si_settings, run._data, metric) | release
-
     @property
     def chance(self) -> float:
         """The accuracy of guessing, or NaN if the number of classes is not known."""
         return 1 / (max(run._data.classes for run in self.runs) or math.nan)
 
-    @functools.cached_property
-    def power_limit(self) -> PowerLimit | None:
-        watts = self.runs[0].si_settings["link"].get("max_power")
-        return PowerLimit.of(watts, self.mean("peak_power_w").mean) if isinstance(watts, float) else None
-
     @property
     def peak_over_limit(self) -> float:
-        """By how many dB the peak power exceeds an average limit, or NaN."""
-        if not (self.power_limit and self.power_limit.kind == "average"):
-            return math.nan
-        return to_decibels(self.mean("peak_power_w").mean / self.runs[0].si_settings["link"]["max_power"])
+        """By how many dB the peak power exceeds the limit, or NaN."""
+        limit, peak = self.runs[0].si_settings["link"].get("max_power"), self.mean("peak_power_w").mean
+        exceeds = isinstance(limit, float) and peak > CLEARLY_MORE_POWER * limit
+        return to_decibels(peak / limit) if exceeds else math.nan
 
     def final(self, run: Run, metric: str) -> float:
         """Return the last round's value, or NaN. The peak power is the largest of all rounds."""
@@ -111,7 +101,7 @@ class Series:
         values = self.values(run, metric) if run.rows else np.array([math.nan])
         return float(values.max() if metric == "peak_power_w" else values[-1])
 
-    def mean(self, metric: str) -> Estimate:
+    def mean(self, metric: str) -> SampleMean:
         """Return the mean final value of the pooled runs."""
         step = self.step(metric)
         finals = (Reading.on_grid(self.final(run, metric), step) for run in self.pooled)
@@ -192,9 +182,7 @@ def pool(runs: Sequence[Run]) -> list[Series]:
 
 
 def _pool_cases(runs: Sequence[Run]) -> list[Series]:
-    places = collections.defaultdict(list)
-    for run in runs:
-        places[run.case, repr(_without_seed(run.point))].append(run)
+    places = grouped(((run.case, repr(_without_seed(run.point))), run) for run in runs)
     groups = [group for place in places.values() for group in by_series(place)]
     series = []
     for group, traits in zip(groups, point_traits([group[0].point for group in groups]), strict=True):

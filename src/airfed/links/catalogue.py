@@ -32,3 +32,5 @@ LINKS = Kinds(
     SwarmLink,
     plugin=WithMethod("aggregate", 3, beside=LinkSettings),
 )
+AVERAGE_LIMITED = (Broadband, Cotaf, OptimalPower, RegularisedInversion, OneBit, NonCoherent)
+"""These keep `max_power` as a mean over a round or over the fading. The others keep it in each symbol."""

@@ -51,7 +51,7 @@ class OverRounds:
             width = 0.6 if len(series.runs) > 1 else None
             ax.plot(curve.x, scale * curve.y, markevery=_marks(curve, index), linewidth=width, **line.look)
             if self._has_cross(series, run):
-                draw_cross(ax, series.curve(run, self.x, "round").x[-1], line)
+                draw_cross(ax, series.curve(run, self.x, "round").x[-1], line.look["color"])
 
     def mark_x(self, ax: Axes) -> None:
         if self.x == "round":
@@ -75,10 +75,10 @@ class OverRounds:
         return run.status == "diverged" and is_measured and len(series.curve(run, self.x, "round")) > 0
 
 
-def draw_cross(ax: Axes, x: float, line: Line) -> None:
-    """Mark a divergence. The cross lies on the axis, since the value there is not finite."""
+def draw_cross(ax: Axes, x: float, colour: str, height: int = 0) -> None:
+    """Mark a missing value, such as a divergence, on the lower or the upper edge."""
     edge = ax.get_xaxis_transform()
-    ax.plot(x, 0, "X", color=line.look["color"], ms=7, transform=edge, clip_on=False, zorder=5)
+    ax.plot(x, height, "X", color=colour, ms=7, transform=edge, clip_on=False, zorder=5)
 
 
 def _marks(curve: Curve, index: int) -> list[int]:

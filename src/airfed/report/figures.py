@@ -14,6 +14,7 @@ from airfed.analysis.finals import metrics_of, require_metric
 from airfed.analysis.metrics import LOSSES, SHARES
 from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
+from airfed.core.groups import grouped
 from airfed.experiments.figures import PlotSettings
 from airfed.report import inset, style, words
 from airfed.report.arrangement import Line, Panel, arrange, settings_of
@@ -130,9 +131,7 @@ def _wants_inset(ax: Axes, drawer: Drawer, settings: PlotSettings) -> bool:
 
 
 def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, Any]]:
-    by_label = collections.defaultdict(list)
-    for line in lines:
-        by_label[line.label].append(line)
+    by_label = grouped((line.label, line) for line in lines)
     looks = {}
     for label, alike in by_label.items():
         text = label + _caveat([series for line in alike for series in line.series])

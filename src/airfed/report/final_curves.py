@@ -65,7 +65,7 @@ class OverSetting:
             self._draw_intervals(ax, curve, line)
         for series in line.series:
             if series.diverged and series.setting(self.x) is not None:
-                draw_cross(ax, self._place(series, line), line)
+                draw_cross(ax, self._place(series, line), line.look["color"])
 
     def mark_x(self, ax: Axes) -> None:
         self._axis.mark(ax)
@@ -78,7 +78,6 @@ class OverSetting:
             ax.vlines(curve.x, low, high, color=line.look["color"], linewidth=0.9)
 
     def _final(self, series: Series) -> tuple[float, float, float]:
-        # With no series beside it, a diverged seed has a value only as an accuracy.
         final = final_mean(series, self.y)
         return final.mean, final.low, final.high
 

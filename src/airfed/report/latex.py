@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from airfed.analysis.comparison import Comparison
-from airfed.analysis.needs import Need
+from airfed.analysis.minima import CaseResult
 from airfed.core.text import describe
 from airfed.report import search_words, verdicts
 
@@ -20,10 +20,10 @@ def of_comparison(comparison: Comparison) -> str:
     return tabular(table, [verdicts.method(comparison), *comparison.caveats()])
 
 
-def of_search(needs: Sequence[Need]) -> str:
-    table = search_words.whole_table(needs).filter(regex="^(?!Tuned$|.*[Rr]ank$)")
-    tuned = [f"{need.label}: {describe(need.contender.tuned)}." for need in needs if need.contender.tuned]
-    return tabular(table, [search_words.method(needs), *tuned, *search_words.caveats(needs)])
+def of_search(results: Sequence[CaseResult]) -> str:
+    table = search_words.whole_table(results).filter(regex="^(?!Tuned$|.*[Rr]ank$)")
+    tuned = [f"{result.label}: {describe(result.search.tuned)}." for result in results if result.search.tuned]
+    return tabular(table, [search_words.method(results), *tuned, *search_words.caveats(results)])
 
 
 def tabular(table: pd.DataFrame, comments: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from airfed.analysis.needs import as_frame, attempts_frame, needs_of
+from airfed.analysis.minima import as_row, attempts_frame, results_of
 from airfed.report import latex, search_words
 from airfed.store.searches import SearchRecord
 
@@ -51,10 +51,10 @@ class Search:
     def __init__(self, record: SearchRecord, folder: Path) -> None:
         self.folder = folder
         """Where its runs are stored, and where a report is written."""
-        self._needs = needs_of(record)
-        self.notes = search_words.caveats(self._needs)
+        self._results = results_of(record)
+        self.notes = search_words.caveats(self._results)
         """What a reader must know to trust the numbers, as a list of sentences."""
-        self.errors = list(dict.fromkeys(error for need in self._needs for error in need.errors))
+        self.errors = list(dict.fromkeys(error for result in self._results for error in result.errors))
         """The messages of the runs that failed."""
 
     def __repr__(self) -> str:
@@ -66,7 +66,9 @@ class Search:
         Args:
             as_text: Whether to give the ranking as `airfed search` prints it, in place of numbers.
         """
-        return search_words.whole_table(self._needs) if as_text else as_frame(self._needs)
+        if as_text:
+            return search_words.whole_table(self._results)
+        return pd.DataFrame(map(as_row, self._results))
 
     def attempts(self) -> pd.DataFrame:
         """Return one row for each run of the search, as `search.csv` holds them.
@@ -74,15 +76,15 @@ class Search:
         A row has the value that was tried, how the run ended, and whether it `met` the target. Its `stage` is
         "tuning" or "reported".
         """
-        return attempts_frame(self._needs)
+        return attempts_frame(self._results)
 
     def verdict(self) -> str:
         """Return a line of prose for each case: what it needs, and its gap to the baseline."""
-        return "\n".join(search_words.sentences(self._needs))
+        return "\n".join(search_words.sentences(self._results))
 
     def latex(self) -> str:
         """Return the minima, the gaps and the energies as a LaTeX `tabular`, for booktabs."""
-        return latex.of_search(self._needs)
+        return latex.of_search(self._results)
 
     def plot(self, y: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Plot each case's minimum, and what it spends there.
@@ -97,10 +99,10 @@ class Search:
         """
         from airfed.report import search_figures
 
-        return search_figures.plot_needs(self._needs, y, ax)
+        return search_figures.plot_minima(self._results, y, ax)
 
     def write_report(self) -> Path:
         """Write `search.html`, `search.csv` and its figures into the folder, and return the page's path."""
         from airfed.report import search_page
 
-        return search_page.write(self.folder, self._needs)
+        return search_page.write(self.folder, self._results)

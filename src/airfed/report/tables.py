@@ -1,6 +1,5 @@
 """The tables of outcomes, costs and settings as text, and the CSV file."""
 
-import collections
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 
 from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
 from airfed.analysis.series import Series, distinct
+from airfed.core.groups import grouped
 from airfed.core.text import as_text, leaves
 from airfed.report.words import interval, metric_title, number, peak
 
@@ -19,7 +19,6 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     """Return the table of outcomes as people read it."""
     series = distinct(series)
     table = outcomes(series, goal)
-    rows = table.to_dict("records")
     words = {"Series": table["series"], "Outcome": table["outcome"]}
     title = "Accuracy (%)" if goal.is_accuracy else goal.metric.replace("_", " ").capitalize()
     words[title] = [_final(one, goal) for one in series]
@@ -28,15 +27,13 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
         words["With diverged as chance"] = _column(100 * table["accuracy_with_diverged_as_chance"], ".1f")
     if goal.target is not None:
         target = f"{100 * goal.target:g}%" if goal.is_accuracy else f"{goal.target:g}"
-        words[f"Rounds to {target}"] = [
-            _rounds(row, one, goal) for row, one in zip(rows, series, strict=True)
-        ]
+        words[f"Rounds to {target}"] = [_rounds(one, goal) for one in series]
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
     if table["snr_db"].notna().any():
         words["SNR (dB)"] = _column(table["snr_db"], ".1f")
     if table["peak_over_limit_db"].notna().any():
-        words["Peak (dBm)"] = [peak(row["peak_power_w"], row["peak_over_limit_db"]) for row in rows]
+        words["Peak (dBm)"] = list(map(peak, table["peak_power_w"], table["peak_over_limit_db"]))
     words["s/round"] = _column(table["seconds_per_round"], ".2g")
     return pd.DataFrame(words)
 
@@ -53,10 +50,7 @@ def spending(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
 def own_settings(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, list[str]]:
     """Return, for each label, the settings that set it apart from others."""
     tables = {label: dict(leaves(table)) for label, table in settings.items()}
-    values = collections.defaultdict(list)
-    for table in tables.values():
-        for key, value in table.items():
-            values[key].append(repr(value))
+    values = grouped((key, repr(value)) for table in tables.values() for key, value in table.items())
     # The ideal link lacks every key of a radio, and must not make all of them a difference.
     radios = sum(table["link.kind"] != "ideal" for table in tables.values())
     own = {key for key, texts in values.items() if len(set(texts)) > 1 or len(texts) < radios} - {"seed"}
@@ -78,11 +72,12 @@ def _final(series: Series, goal: Goal) -> str:
     return text + _among(len(series.pooled), len(series.runs))
 
 
-def _rounds(row: dict[str, Any], series: Series, goal: Goal) -> str:
-    if 0 < row["reached_target"] < row["pooled"]:
-        return f"reached by only {row['reached_target']} of {row['seeds']}"
-    text = interval(rounds_to_target(series, goal), ".0f" if row["seeds"] == 1 else ".1f")
-    return text + _among(row["reached_target"], row["seeds"])
+def _rounds(series: Series, goal: Goal) -> str:
+    reached, seeds = sum(goal.first_round(run) is not None for run in series.pooled), len(series.runs)
+    if 0 < reached < len(series.pooled):
+        return f"reached by only {reached} of {seeds}"
+    text = interval(rounds_to_target(series, goal), ".0f" if seeds == 1 else ".1f")
+    return text + _among(reached, seeds)
 
 
 def _among(count: int, seeds: int) -> str:

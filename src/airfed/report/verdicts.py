@@ -5,6 +5,7 @@ import math
 import pandas as pd
 
 from airfed.analysis.comparison import Comparison, Standing
+from airfed.analysis.finals import rule_for_diverged
 from airfed.analysis.metrics import SHARES, direction, domain_of
 from airfed.analysis.series import Series
 from airfed.core.text import counted
@@ -49,8 +50,12 @@ def _form(metric: str) -> str:
 
 def _verdict(standing: Standing, metric: str) -> str:
     gap = standing.gap
+    if standing.mismatch:
+        return "not comparable"
     if math.isnan(gap.p):
-        return "not comparable" if standing.unlike else ""
+        pair = standing.series, standing.baseline or standing.series
+        own, other = (one.diverged / len(one.runs) for one in pair)
+        return "" if own == other else f"diverges {'more' if own > other else 'less'} often"
     if not gap.is_significant:
         return "not significant"
     if direction(metric):
@@ -62,12 +67,9 @@ def method(comparison: Comparison) -> str:
     """Return what a caption should say of the table."""
     seeds = sorted({one.final.seeds for one in comparison.standings if one.final.seeds} or {0})
     count = counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+    text = f"Final values are means over {count}, with 95% Student-t intervals that allow for rounding."
     if domain_of(comparison.metric).is_logarithmic:
-        text = (
-            f"Final values are geometric means over {count}, with 95% Student-t intervals of the logarithm."
-        )
-    else:
-        text = f"Final values are means over {count}, with 95% Student-t intervals that allow for rounding."
+        text = f"Final values are geometric means over {count}, with 95% Student-t intervals in log scale."
     if comparison.others:
         text += (
             f" Each case is paired with {comparison.baseline} by seed, and the two-sided p-values are "
@@ -79,12 +81,10 @@ def method(comparison: Comparison) -> str:
 
 
 def rankings(comparison: Comparison) -> list[str]:
-    sentences = []
-    for point, standings in comparison.by_point().items():
-        if order := words.ranking({one.series.name: one.rank for one in standings}):
-            where = f" at {point}" if point else ""
-            sentences.append(f"By mean final {words.metric_name(comparison.metric)}{where}: {order}.")
-    return sentences
+    measure = f"mean final {words.metric_name(comparison.metric)}"
+    points = comparison.by_point()
+    ranks = {point: {one.series.name: one.rank for one in points[point]} for point in points}
+    return [text for point in ranks if (text := words.ranking(measure, point, ranks[point]))]
 
 
 def sentences(comparison: Comparison) -> list[str]:
@@ -96,15 +96,19 @@ def _sentence(standing: Standing, baseline: Series, comparison: Comparison) -> s
     metric, pair = comparison.metric, (standing.series, baseline)
     start = f"At {standing.point_label}, the" if standing.point_label else "The"
     subject = f"{start} final {words.metric_name(metric)} of {standing.series.name}"
+    diverged = " and ".join(
+        f"{one.name} diverged on {one.diverged} of {counted(len(one.runs), 'seed')}"
+        for one in pair
+        if one.diverged
+    )
     if not standing.gap.seeds:
-        reason = f"they differ in {standing.unlike}" if standing.unlike else "values are missing"
-        return f"{subject} is not compared with that of {baseline.name}, since {reason}."
+        reason = f"they differ in {standing.mismatch}" if standing.mismatch else diverged
+        return f"{subject} is not compared with that of {baseline.name}, since {reason or 'one is missing'}."
     unit = "points" if metric in SHARES else words.metric_unit(metric)
-    scale = words.shown_scale(metric)
-    contrast = words.contrast(standing.gap, baseline.name, _form(metric), unit, scale)
+    contrast = words.contrast(standing.gap, baseline.name, _form(metric), unit, words.shown_scale(metric))
     text = f"{subject} {contrast}."
-    if diverged := sum(one.diverged for one in pair):
-        text += f" {diverged} of the runs diverged."
+    if diverged:
+        text += f" {diverged}. {rule_for_diverged(standing.series, metric)}"
     for one in pair:
         if (excess := one.peak_over_limit) > 0:
             text += f" {one.name} peaks {excess:.1f} dB above its power limit."

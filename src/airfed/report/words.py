@@ -3,7 +3,7 @@
 import decimal
 import math
 
-from airfed.analysis.intervals import Estimate
+from airfed.analysis.intervals import SampleMean
 from airfed.analysis.labels import spoken
 from airfed.analysis.metrics import SHARES
 from airfed.core.text import as_number
@@ -74,7 +74,7 @@ def _ends(low: float, high: float, form: str) -> tuple[str, str]:
     return number(low, form), number(high, form)
 
 
-def interval(estimate: Estimate, form: str, scale: float = 1) -> str:
+def interval(estimate: SampleMean, form: str, scale: float = 1) -> str:
     """Return a mean with its margin, or with both ends where they are not equally far from it."""
     mean, low, high = scale * estimate.mean, scale * estimate.low, scale * estimate.high
     text = number(mean, form)
@@ -86,7 +86,7 @@ def interval(estimate: Estimate, form: str, scale: float = 1) -> str:
     return f"{text} ± {_ends(0, margin, form)[1]}"
 
 
-def gap(estimate: Estimate, form: str, scale: float = 1) -> str:
+def gap(estimate: SampleMean, form: str, scale: float = 1) -> str:
     """Return a difference with its sign, or a ratio, and the ends of its interval."""
     text = number(scale * estimate.mean, form if estimate.is_ratio else f"+{form}")
     if math.isnan(estimate.low):
@@ -99,7 +99,7 @@ def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else as_number(p, ".3f")
 
 
-def contrast(gap: Estimate, other: str, form: str, unit: str, scale: float = 1) -> str:
+def contrast(gap: SampleMean, other: str, form: str, unit: str, scale: float = 1) -> str:
     """Return the part of a sentence that sets a value against that of `other`, with its evidence."""
     mean, ends = scale * gap.mean, [scale * gap.low, scale * gap.high]
     # One seed has no test that could forbid a side.
@@ -127,6 +127,8 @@ def peak(watts: float, over_limit: float) -> str:
     return text if math.isnan(over_limit) else f"{text} ({over_limit:.1f} dB above the limit)"
 
 
-def ranking(places: dict[str, int | None]) -> str:
+def ranking(measure: str, point: str, places: dict[str, int | None]) -> str:
+    """Return a sentence, or nothing where there is no order."""
     ranked = sorted(((rank, name) for name, rank in places.items() if rank), key=lambda pair: pair[0])
-    return "; ".join(f"{rank}.\N{NO-BREAK SPACE}{name}" for rank, name in ranked)
+    order = "; ".join(f"{rank}.\N{NO-BREAK SPACE}{name}" for rank, name in ranked)
+    return f"By {measure}{f' at {point}' if point else ''}: {order}." if order and len(places) > 1 else ""

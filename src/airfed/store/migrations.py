@@ -24,7 +24,7 @@ from airfed.store.state import Checkpoint
 
 HIDDEN: dict[type[Conclusion], str] = {Layout: ".layout.json", SearchRecord: ".search.json"}
 """In `runs`. They have today's fields."""
-_RELEASES = {1: "0.1.0", 2: "0.2.0"}
+RELEASES = {1: "0.1.0", 2: "0.2.0"}
 _WITHIN_A_LAYER = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
 """As PyTorch's usual layers list them."""
 
@@ -33,7 +33,7 @@ def open_run(path: Path) -> RunFolder:
     """Return the reader for a run's folder, whatever its format."""
     # Today's reader tells what is damaged.
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        if json.loads((path / "manifest.json").read_bytes())["format"] in _RELEASES:
+        if json.loads((path / "manifest.json").read_bytes())["format"] in RELEASES:
             return _OldFolder(path)
     return RunFolder(path)
 
@@ -46,7 +46,7 @@ class _OldFolder(RunFolder):
             series = _series_of_format_2(identity)
         else:
             series = digest_of_json(_deciding(self._json("settings.json")["si_settings"]) | {"seed": None})
-        release = _RELEASES[fields["format"]]
+        release = RELEASES[fields["format"]]
         return Manifest.model_validate(
             fields | {"name": "", "series": series, "numerics": 0, "release": release}
         )

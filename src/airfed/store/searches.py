@@ -22,7 +22,7 @@ class Attempt(Record):
     notes: list[str]
 
 
-class Walk(Record):
+class SeedSearch(Record):
     """The search on one seed."""
 
     seed: int
@@ -40,25 +40,25 @@ class Trial(Record):
     """One combination of the tuned settings, searched on the tuning seeds."""
 
     settings: dict[str, Any]
-    walks: list[Walk]
+    walks: list[SeedSearch]
 
 
-class Contender(Record):
+class CaseSearch(Record):
     """One case at one swept point."""
 
     case: str | None
     point: dict[str, Any]
     has_setting: bool
     """The error-free link, for one, has no power to lower."""
-    starts_at_lowest: bool | None = None
-    """Whether the setting can take no value below its first. Format 2 did not store this, or `data`."""
+    starts_at_lowest: bool = False
+    """Whether the setting is known to take no value below its first."""
     data: DataSummary = DataSummary()
     bottom: int
     top: int
     """With `bottom`, the steps at the ends of its range."""
     trials: list[Trial]
     tuned: dict[str, Any]
-    walks: list[Walk]
+    walks: list[SeedSearch]
     settings: dict[str, Any]
     """Every setting of one of its runs."""
 
@@ -72,5 +72,5 @@ class SearchRecord(Conclusion):
     metric: str
     target: float
     baseline: str | None
-    contenders: list[Contender]
+    contenders: list[CaseSearch]
     versions: list[dict[str, Any]]
