@@ -145,10 +145,11 @@ def test_the_cases_the_figures_and_the_search_of_format_2_open_whole():
     assert before.items() <= stored_files("compared").items()
 
 
-def test_a_search_of_format_2_is_labelled_with_its_release():
+def test_the_verdicts_of_format_2_are_labelled_with_their_release():
     found = airfed.load_search("compared")
 
     lines = [*found.verdict().splitlines(), *found.table(as_text=True)["Case"]]
+    lines += airfed.load_results("compared").verdict().splitlines()
 
     assert all("(airfed 0.2.0)" in text for text in [*lines, found.latex()])
 

@@ -66,7 +66,8 @@ class Series:
 
     @property
     def name(self) -> str:
-        return qualified(self.case, self.own)
+        name, run = qualified(self.case, self.own), self.runs[0]
+        return f"{name} (airfed {run.release})" if run.older and run.case else name
 
     def setting(self, key: str) -> Any:
         """Return a setting as it was swept or typed, or None if the series has no such."""
