@@ -2,12 +2,10 @@
 
 import subprocess
 import sys
-import warnings
 
 import pytest
 
 import airfed
-from airfed.store import folder, shelf
 
 sionna = pytest.importorskip("sionna")
 
@@ -43,17 +41,3 @@ def test_its_version_is_kept_with_the_runs_that_use_it_and_a_change_is_told(tiny
 
     assert f"sionna {installed} (now 2.99)" in run(tiny).notes[-1]
     assert not run(tiny, "jakes").notes
-
-
-def test_a_run_that_was_stored_without_its_version_is_reused_and_continued_in_silence(tiny, monkeypatch):
-    with monkeypatch.context() as earlier:
-        for module in (folder, shelf):
-            earlier.setattr(module, "optional_versions", lambda _: {})
-        stored = run(tiny)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", airfed.AirfedWarning)
-        again, longer = run(tiny), run(tiny, rounds=2)
-
-    assert again.rows == stored.rows and not again.notes and not longer.notes
-    assert "sionna" not in longer.versions

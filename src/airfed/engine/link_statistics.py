@@ -90,9 +90,7 @@ class Probe:
         radio = unwrap(point.experiment.link)
         devices = point.experiment.data.devices
         if not isinstance(radio, RadioLink):
-            raise InputError(
-                f'{point.source}: link.kind must be "over-the-air", or a rival, for link statistics.'
-            )
+            raise InputError(f'{point.source}: link statistics need a radio, such as "over-the-air".')
         if devices is None:
             raise InputError(
                 f"{point.source}: data.devices must be given, since link statistics load no data."

@@ -80,7 +80,7 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     experiment = point.experiment
     link = unwrap(experiment.link)
     if not isinstance(link, RadioLink):
-        raise InputError(f'{point.source}: link.kind must be "over-the-air", or a rival, for a trace.')
+        raise InputError(f'{point.source}: a trace needs a radio scheme, such as "over-the-air".')
     streams = Streams(experiment.seed)
     count = experiment.data.devices or len(experiment.data.split(experiment.data.load(), streams))
     link.check(count)

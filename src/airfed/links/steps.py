@@ -56,20 +56,7 @@ class Ports:
     """What the devices meet at their chosen ports in one round. `select_ports` returns it.
 
     A slot carries one parameter. It is one subcarrier of one symbol, or half of one with complex packing.
-    A device believes in the gain ĥ, and its signal meets the gain h. All tensors lie where the updates do.
-
-    Example:
-        >>> import numpy as np
-        >>> import torch
-        >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW", threshold=0.5)
-        >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
-        >>> values = torch.ones(2, 8)
-        >>> ports = extend.select_ports(link, values, round_)
-        >>> ports.keep.equal(ports.power >= 0.5**2)
-        True
-        >>> ports.true_power.equal(ports.power)  # The devices know their channel exactly.
-        True
+    A device believes in the gain ĥ, and its signal meets the gain h. All tensors are on the updates' device.
     """
 
     link: RadioLink
@@ -360,6 +347,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
         >>> values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
         >>> ports = extend.select_ports(link, values, round_)
+        >>> ports.keep.equal(ports.power >= link.threshold**2)
+        True
         >>> sent = extend.superpose(ports, values, torch.tensor([0.5, 0.5]))
         >>> tight = extend.receive(sent, extend.tight_scaling(sent))
         >>> tight.update.tolist(), round(tight.metrics["peak_power_w"], 8)

@@ -113,12 +113,14 @@ class Gains:
 
     Example:
         >>> import numpy as np
-        >>> from airfed.extend import Gains
+        >>> from airfed.extend import Chunk, Gains, Streams
         >>> gains = Gains.of(np.array([[[[3 + 4j, 1j]]]]))  # One symbol, device and port; two subcarriers.
         >>> gains.power.tolist()
         [[[[25.0, 1.0]]]]
         >>> gains.first_subcarriers(1).as_complex().tolist()
         [[[[(3+4j)]]]]
+        >>> Gains.empty(Chunk(Streams(0).key(), range(3), np.arange(2), subcarriers=8), ports=4).real.shape
+        (3, 2, 4, 8)
     """
 
     real: Float[np.ndarray, "symbol device port subcarrier"]
@@ -133,13 +135,6 @@ class Gains:
         Args:
             chunk: It gives the symbols, the devices and the subcarriers.
             ports: How many each device has.
-
-        Example:
-            >>> import numpy as np
-            >>> from airfed.extend import Chunk, Gains, Streams
-            >>> chunk = Chunk(Streams(0).key(), symbols=range(3), devices=np.arange(2), subcarriers=8)
-            >>> Gains.empty(chunk, ports=4).real.shape
-            (3, 2, 4, 8)
         """
         planes = np.empty((2, len(chunk.symbols), len(chunk.devices), ports, chunk.subcarriers), np.float32)
         return cls(planes[0], planes[1])

@@ -1,6 +1,5 @@
 """The report: one HTML file that needs no network, with its figures and metrics beside it."""
 
-import collections
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from airfed.analysis.outcomes import Goal
 from airfed.analysis.series import Series
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
+from airfed.core.groups import grouped
 from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
 from airfed.report import array_map, gallery, html, latex, tables, verdicts
@@ -82,11 +82,8 @@ def _trainer(run: Run) -> dict[str, str | None]:
 
 def notes(series: Sequence[Series]) -> dict[str, list[str]]:
     """Return the labels of the series to which each note applies."""
-    labels = collections.defaultdict(list)
-    for one in series:
-        for note in dict.fromkeys(note for run in one.runs for note in run.notes):
-            labels[note].append(one.label)
-    return labels
+    notes = [dict.fromkeys(note for run in one.runs for note in run.notes) for one in series]
+    return grouped((note, one.label) for one, own in zip(series, notes, strict=True) for note in own)
 
 
 def _settings_by_case(series: Sequence[Series]) -> dict[str, dict[str, Any]]:
@@ -119,10 +116,7 @@ def _pictures(
 
 def _maps(folder: Path, series: Sequence[Series]) -> list[html.Picture]:
     """Each series' first seed stands for it."""
-    labels = collections.defaultdict(list)
-    for one in series:
-        if cell := array_map.Cell.of(one.runs[0]):
-            labels[cell].append(one.label)
+    labels = grouped((cell, one.label) for one in series if (cell := array_map.Cell.of(one.runs[0])))
     return [
         html.embed(
             array_map.plot(cell), folder, f"map-{number}", f"At seed {cell.seed}: {'; '.join(labels[cell])}"
