@@ -353,8 +353,9 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         >>> tight = extend.receive(sent, extend.tight_scaling(sent))
         >>> tight.update.tolist(), round(tight.metrics["peak_power_w"], 8)
         ([2.0, 3.0], 0.001)
-        >>> extend.receive(sent, extend.peak_scaling(sent)).metrics["peak_power_w"] <= 0.001 / 4
-        True
+        >>> worst = extend.superpose(ports, torch.full((2, 2), 4.0), torch.tensor([0.5, 0.5]))
+        >>> round(extend.receive(worst, extend.peak_scaling(worst)).metrics["peak_power_w"], 8)
+        0.00025
     """
     import torch
 
