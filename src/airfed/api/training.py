@@ -19,6 +19,7 @@ from airfed.report.search import Search
 from airfed.store.conclusions import Conclusion
 from airfed.store.layout import Layout
 from airfed.store.reading import folder_of, read_conclusions, read_runs
+from airfed.store.run import Run
 from airfed.store.searches import SearchRecord
 
 
@@ -194,8 +195,11 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         2
     """
     path = _absolute(out)
+    return _with_cases(read_runs(folder_of(path)), path)
+
+
+def _with_cases(runs: list[Run], path: Path) -> Results:
     folder = folder_of(path)
-    runs = read_runs(folder)
     asked_for = [one for one in runs if not one._by_search]
     layouts = read_conclusions(Layout, path)
     if path.is_file() and not layouts:
@@ -205,10 +209,10 @@ def load_results(out: str | os.PathLike[str]) -> Results:
             f"{folder} holds only the runs of a search, which chose each by how others ended. Means over "
             "them mislead. `airfed search` and `load_search` give its result."
         )
-        warnings.warn(message, AirfedWarning, stacklevel=2)
+        warnings.warn(message, AirfedWarning, stacklevel=3)
     elif not (layouts or all(one.older for one in asked_for)):
         message = f"{folder / 'conclusions'} is missing, and with it the cases. Copy it too, or run again."
-        warnings.warn(message, AirfedWarning, stacklevel=2)
+        warnings.warn(message, AirfedWarning, stacklevel=3)
     [layout] = layouts.values() if len(layouts) == 1 else [Layout()]
     return Results(layout.assign(asked_for or runs), folder, Scope(layout, conflict=_conflict(layouts)))
 
@@ -219,11 +223,11 @@ def load_all(out: Path) -> tuple[Results | None, Search | None]:
     found = load_search(path) if read_conclusions(SearchRecord, path) else None
     if found and path.is_file():
         return None, found
-    with warnings.catch_warnings(action="ignore"):
-        only_searched = all(one._by_search for one in read_runs(folder_of(path)))
+    runs = read_runs(folder_of(path))
+    only_searched = all(one._by_search for one in runs)
     if only_searched and not found:
         raise InputError(f"The search in {path} has not ended. The same `airfed search` goes on with it.")
-    return None if only_searched else load_results(path), found
+    return None if only_searched else _with_cases(runs, path), found
 
 
 def _conflict(conclusions: Mapping[Path, Conclusion]) -> str | None:

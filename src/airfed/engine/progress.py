@@ -8,6 +8,7 @@ from rich import progress
 from rich.console import Console
 
 from airfed.experiments.sweep import Point
+from airfed.store.locks import LEASE_SECONDS
 
 
 @contextlib.contextmanager
@@ -60,7 +61,7 @@ class Bars:
             self._waiting.add(job)
             self._say(
                 f"Another command is running {self._label(job)}; its result will be used. If that command "
-                f"has died, its lock {lock_file} ends within 30 s."
+                f"has died, its lock {lock_file} ends within {LEASE_SECONDS:g} s."
             )
 
     def finished(self, job: int) -> None:

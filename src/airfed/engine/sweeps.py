@@ -32,13 +32,14 @@ def train(
     if force:
         discard_stored(jobs, out)
     layout = Layout(experiment=Path(sweep.source).stem, places=_places(jobs), figures=sweep.figures)
+    known = _files_today(layout, sweep, out)
     # Already now, so that an interrupted sweep has its cases.
-    layout.changed(opened=_files_today(layout, sweep, out)).write(out)
+    layout.changed(opened=known).write(out)
 
     with Bars(points, show=progress) as bars:
         runs = run_jobs(jobs, out, sweep.folder, resources=resources, progress=bars)
     seen = {path: digest for run in runs for path, digest in run._opened.items()}
-    layout = layout.changed(opened=_files_today(layout, sweep, out) | seen)
+    layout = layout.changed(opened=known | seen)
     layout.write(out)
     numbers: dict[str | None, int] = {case.name: number for number, case in enumerate(sweep.cases)}
     runs = [

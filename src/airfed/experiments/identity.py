@@ -27,10 +27,6 @@ class Identity:
         rounds_matter = plan.depends_on_rounds or isinstance(experiment.training.schedule, Cosine)
         return cls(settings if rounds_matter else _without(settings, "rounds"))
 
-    @property
-    def seed(self) -> int:
-        return self.settings["seed"]
-
     @functools.cached_property
     def name(self) -> str:
         return digest_of_json([NUMERICS_VERSION, self.settings])

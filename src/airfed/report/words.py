@@ -7,6 +7,7 @@ from airfed.analysis.intervals import SampleMean
 from airfed.analysis.labels import spoken
 from airfed.analysis.metrics import SHARES
 from airfed.core.text import as_number
+from airfed.core.units import to_decibels
 
 _METRICS = {
     "round": "Round",
@@ -53,7 +54,7 @@ def shown_scale(metric: str) -> int:
 
 
 def in_dbm(watts: float) -> float:
-    return 10 * math.log10(watts) + 30 if watts > 0 else math.nan
+    return to_decibels(watts) + 30 if watts > 0 else math.nan
 
 
 def number(value: float, form: str = ".3g") -> str:
