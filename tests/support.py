@@ -26,6 +26,9 @@ ROOT = Path(__file__).parent.parent
 RARE = 1e-6
 """Correct code fails a statistical test on one seed in a million."""
 
+PAPER = {"threshold": 0.003, "port_rule": "hybrid", "senders": "own"}
+"""FAir-FL's conventions, with the channel "reference-port"."""
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 

@@ -31,7 +31,7 @@ from airfed.links.steps import (
 from airfed.links.swarm import SwarmLink
 from airfed.links.tight_scaling import TightScaling
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, Hybrid, Robust
+from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, FewestTruncated, Hybrid, Robust
 
 __all__ = [
     "Accuracy",
@@ -48,6 +48,7 @@ __all__ = [
     "Digital",
     "Duration",
     "ErrorFeedback",
+    "FewestTruncated",
     "Frequency",
     "Gains",
     "Hybrid",

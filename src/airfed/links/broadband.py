@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Literal
 
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Baseline
+from airfed.links.radio import RadioLink
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Broadband(Baseline):
+class Broadband(RadioLink):
     """Truncated inversion under an average power budget, divided by those that sent.
 
     One scale serves the whole round, and keeps the power limit on average over the fading. After

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Literal
 
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Baseline
+from airfed.links.radio import RadioLink
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Cotaf(Baseline):
+class Cotaf(RadioLink):
     """One γ for each round, which rises as the updates shrink, so that the noise shrinks with them.
 
     The common scale γ keeps the round's energy even if every gain lies at the threshold. After COTAF,

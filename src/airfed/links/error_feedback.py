@@ -15,7 +15,7 @@ from airfed.kernels.devices import upload
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
 from airfed.links.ledger import table_by_id
-from airfed.links.radio import RadioLink, Threshold
+from airfed.links.radio import RadioLink
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,11 +32,7 @@ class ErrorFeedback(RadioLink):
     """
 
     kind: Literal["error-feedback"] = "error-feedback"
-    threshold: Threshold = 0.3
-    """A device stays silent on a subcarrier whose gain, before path loss, has a magnitude (not a power) below
-    this threshold τ. The default is our assumption, and is not optimised as in the scheme's source.
-    """
-    scaling: Literal["peak", "tight"] = "peak"
+    scaling: Literal["peak", "tight"] = "tight"
     """How the common scale keeps the power limit: as if every value were the round's largest, as in FAir-FL
     ("peak"), or by each symbol's true values ("tight").
     """

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Literal
 from airfed.core.component import Positive
 from airfed.links import steps
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Baseline
+from airfed.links.radio import RadioLink
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class OneBit(Baseline):
+class OneBit(RadioLink):
     """Devices send the signs of their updates, and the server steps along the sign of the sum.
 
     That is a majority vote on each parameter, in which all devices count alike. After arXiv 2001.05713.

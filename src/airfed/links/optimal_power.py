@@ -12,14 +12,14 @@ from jaxtyping import Float
 
 from airfed.links import power_control, steps
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Baseline, Threshold
+from airfed.links.radio import RadioLink, Threshold
 from airfed.links.readings import scalar
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class OptimalPower(Baseline):
+class OptimalPower(RadioLink):
     """Strong devices invert their channel, and weak ones send at full power.
 
     That gives the least error of the sum on a static channel, after Cao, Zhu, Xu and Huang (2020). Under

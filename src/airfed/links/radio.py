@@ -18,10 +18,10 @@ from airfed.links.settings import LinkSettings
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
 from airfed.radio.channels import CHANNELS, Channel, follows_time
-from airfed.radio.fading import MAX_PORTS, ReferencePort
+from airfed.radio.fading import MAX_PORTS, Jakes
 from airfed.radio.measured import Measured
 from airfed.radio.path_loss import PathLoss
-from airfed.radio.port_rules import PORT_RULES, Hybrid, PortRule, Random, Sticky, Strongest
+from airfed.radio.port_rules import PORT_RULES, FewestTruncated, PortRule, Random, Sticky, Strongest
 from airfed.radio.synchronisation import CYCLIC_PREFIX
 from airfed.radio.timeline import Sounding, Timeline
 from airfed.radio.waves import Waves
@@ -82,14 +82,13 @@ class RadioLink(LinkSettings):
     subcarrier_spacing: Frequency = typed("15 kHz")
     """The distance between subcarriers, which is one over a symbol's duration. The default is our assumption.
     """
-    threshold: Threshold = 0.003
+    threshold: Threshold = 0.3
     """A device stays silent on a subcarrier whose gain, before path loss, has a magnitude (not a power) below
-    this threshold τ. The default is our assumption, chosen because it gives the FAir-FL paper's result on
-    MNIST.
+    this threshold τ. The default is our assumption. It truncates 8.6% of the subcarriers of one Rayleigh port.
     """
-    channel: Annotated[Channel, CHANNELS] = ReferencePort()
+    channel: Annotated[Channel, CHANNELS] = Jakes()
     """The fading on each device's ports, and how many ports there are."""
-    port_rule: Rule = Hybrid()
+    port_rule: Rule = FewestTruncated()
     """How a device picks the port on which it sends."""
     coherence: Literal["symbol", "round", "run"] = "symbol"
     """How long one draw of the channel lasts: one symbol, one round or the whole run."""
@@ -121,10 +120,10 @@ class RadioLink(LinkSettings):
     """How many parameters a subcarrier carries: one as its real part ("real"), or two as its real and
     imaginary parts ("complex"). The schemes digital and non-coherent refuse "complex".
     """
-    senders: Literal["own", "actual", "expected"] = "own"
-    """How the server makes up for devices that were truncated. It divides as the scheme's source does
-    ("own"), each parameter by the share that sent it ("actual"), or all by the round's mean share
-    ("expected"), which is the fair choice for a comparison.
+    senders: Literal["own", "actual", "expected"] = "expected"
+    """How the server makes up for devices that were truncated. It divides all parameters by the round's mean
+    share of senders ("expected"), so that all schemes know the same. Or it divides each by the share that
+    sent it ("actual"), or as the scheme's source does ("own").
     """
     peak_limit: Annotated[Power | None, OR_NONE] = None
     """The most power that a device's amplifier gives to one symbol. A symbol that needs more is scaled down
@@ -223,22 +222,13 @@ class RadioLink(LinkSettings):
         return analog_uses(self, parameters)
 
 
-class Baseline(RadioLink):
-    """A scheme from a paper without fluid antennas. FAir-FL's rules are made for its own power scaling."""
-
-    threshold: Threshold = 0.3
-    """A device stays silent on a subcarrier whose gain, before path loss, has a magnitude (not a power) below
-    this threshold τ; the default is our assumption. A scheme that inverts nothing (digital, non-coherent)
-    heeds it only through the port rules robust, accuracy and hybrid.
-    """
-    port_rule: Rule = Strongest()
-    """How a device picks the port on which it sends. The default is our assumption, since the scheme's source
-    has no fluid antenna.
-    """
-
-
-class NoInversion(Baseline):
+class NoInversion(RadioLink):
     """A scheme whose devices do not invert their channel, so that their signals never add up in phase."""
+
+    port_rule: Rule = Strongest()
+    """How a device picks the port on which it sends. This scheme truncates nothing, so it heeds `threshold`
+    only through a rule that does.
+    """
 
     @model_validator(mode="after")
     def _check_packing(self) -> Self:

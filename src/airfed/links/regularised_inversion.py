@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from airfed.links import power_control, steps
 from airfed.links.base import Delivery, Round
-from airfed.links.radio import Baseline, Threshold
+from airfed.links.radio import RadioLink, Threshold
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,7 +24,7 @@ _TINY = 1e-40
 _NEWTON_STEPS = 50
 
 
-class RegularisedInversion(Baseline):
+class RegularisedInversion(RadioLink):
     """Each device saves power in deep fades and on strong channels, within the round's budget.
 
     That gives the least mean error of the sum under fading, after Cao, Zhu, Xu and Huang (2020). All of a

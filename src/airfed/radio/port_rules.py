@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
@@ -152,6 +153,30 @@ class Remembering(Protocol):
         """Return what one device remembers before its first choice. Its shape and type stay."""
 
 
+class FewestTruncated(Component):
+    """Take the port that truncates the fewest subcarriers, and of those the cheapest to invert.
+
+    The rule is ours. Unlike `Robust`, it gives a port no credit for the subcarriers on which it sends
+    nothing. Unlike `Accuracy`, it still gains where no port truncates any.
+
+    Example:
+        >>> from airfed import extend, testing
+        >>> testing.check_port_rule(extend.FewestTruncated())
+    """
+
+    kind: Literal["fewest-truncated"] = "fewest-truncated"
+
+    def choose(self, candidates: Candidates) -> Choice:
+        """Return the ports with the least cost among those that keep the most subcarriers.
+
+        Args:
+            candidates: Every port of every device, for some symbols.
+        """
+        xp = namespace(candidates.cost)
+        keeps_most = candidates.kept == xp.amax(candidates.kept, 2)[..., None]
+        return Choice(xp.where(keeps_most, candidates.cost, math.inf).argmin(axis=2))
+
+
 class Robust(Component):
     """Take the port that is cheapest to invert, for the least noise; FAir-FL, eq. (32).
 
@@ -284,7 +309,15 @@ _ROBUST, _ACCURACY = Robust(), Accuracy()
 
 
 PORT_RULES = Kinds(
-    "port rule", Robust, Accuracy, Hybrid, Strongest, Sticky, Random, plugin=WithMethod("choose", 1)
+    "port rule",
+    FewestTruncated,
+    Robust,
+    Accuracy,
+    Hybrid,
+    Strongest,
+    Sticky,
+    Random,
+    plugin=WithMethod("choose", 1),
 )
 
 
