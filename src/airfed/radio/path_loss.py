@@ -18,10 +18,18 @@ _WAYS = ("gains", "distances", "positions", "areas")
 _POWER_LAW = ("exponent", "reference_gain", "surface_exponent")
 _CLOSEST = 0.01
 """[m]."""
+_SPEED_OF_LIGHT = 299_792_458.0
+"""[m/s]."""
 # Those of arXiv 2011.10282: 915 MHz, 5 dBi at the server and the surface, and elements of λ/10.
 _RIS_WAVELENGTH = 3e8 / 915e6
 _RIS_ANTENNA_GAIN = 10**0.5
 _RIS_EXPONENT = 3.76
+
+
+def free_space_gain(carrier: float) -> float:
+    """Return Friis's power gain between isotropic antennas one metre apart, at a carrier in hertz."""
+    wavelength = _SPEED_OF_LIGHT / carrier
+    return (wavelength / (4 * math.pi)) ** 2
 
 
 class PathLoss(Component):
