@@ -1,12 +1,15 @@
-"""What an analog transmission costs, and what the amplifier lets through."""
+"""What a transmission costs, what the amplifier lets through, and how far the result is from the truth."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxtyping import Float
 
+from airfed.links.base import Delivery, Round
 from airfed.links.radio import RadioLink, timeline_of
+from airfed.links.readings import scalar
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,3 +50,20 @@ def costs(link: RadioLink, amplified: Amplified, slots: int) -> dict[str, Any]:
         # A scheme that sends exactly at the limit passes it by rounding.
         metrics["clipped_share"] = (amplified.passed < 1 - 1e-9).double().mean()
     return metrics
+
+
+def with_error(delivery: Delivery, error_free: Float[Tensor, " param"], round_: Round) -> Delivery:
+    """Add the metrics of the whole error, whatever its causes, against the update of a perfect channel."""
+    error_free = error_free.detach().double()
+    error = (delivery.update.detach() - error_free).square().sum()
+    # No error is none even where there was nothing to send.
+    relative = error.where(error == 0, error / error_free.square().sum())
+    metrics = {
+        "aggregation_error": scalar(relative, round_),
+        "snr_db": scalar(-10 * relative.log10(), round_),
+    }
+    return replace(delivery, metrics={**delivery.metrics, **metrics})
+
+
+def weighted_sum(updates: Float[Tensor, "device param"], weights: Tensor) -> Float[Tensor, " param"]:
+    return weights.to(updates.dtype) @ updates

@@ -140,9 +140,12 @@ def step_streams(round_: Round, purpose: Purpose) -> Streams:
     """Return the streams of a built-in step."""
     # Not `round_.streams.at`, which keeps the user's own scheme away from these.
     streams = Streams.at(round_.streams, purpose)
-    if purpose == "noise" and round_.ledger:
-        round_.ledger.noises.append(streams)
-    return streams
+    if purpose != "noise" or not round_.ledger:
+        return streams
+    # Each reception of a round has noise of its own.
+    earlier = round_.ledger.noises.count(streams)
+    round_.ledger.noises.append(streams)
+    return streams.at("again", earlier) if earlier else streams
 
 
 def plan_for(link: Any, task: Task) -> Plan:

@@ -1,7 +1,8 @@
 """Broadband analog aggregation, after arXiv 1812.11494.
 
-Updates are scaled by one factor for all devices, not standardised, and keep their weights. With several
-ports, the mean cost of inversion is that of the chosen port.
+Updates are scaled by one factor for all devices, not standardised, and keep their weights. The source keeps
+the power limit on average over all fades. Here each round keeps it, whatever the channel, the ports and the
+scheduler, which is the same where a round has many fades.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Broadband(RadioLink):
     """Truncated inversion under an average power budget, divided by those that sent.
 
-    One scale serves the whole round, and keeps the power limit on average over the fading. After
+    One scale serves the whole round, and keeps the power limit on average over that round. After
     arXiv 1812.11494.
 
     Example:

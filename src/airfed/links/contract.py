@@ -10,25 +10,23 @@ import numpy as np
 
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
-from airfed.links.base import Delivery, Link, Purpose, Round
+from airfed.links import accounts
+from airfed.links.base import Delivery, Link, OwnAggregate, Purpose, Round
 from airfed.links.ledger import Ledger, links_own
 from airfed.links.narrowing import narrowed
 from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, analog_uses, round_budget
 from airfed.links.readings import DeferredRound, Unread
 from airfed.links.settings import sends_everything
-from airfed.plugins.plugin import Plugin
+from airfed.links.swarm import Flight
+from airfed.plugins.plugin import Plugin, unwrap
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "loss", "loss_gap"}
 _RESERVED |= {"run", "series", "seed", "status"}
-_ONE_NUMBER = {"channel_uses", "time_s", "energy_j", "snr_db", "arrivals"}
+_ONE_NUMBER = {"channel_uses", "time_s", "energy_j", "snr_db", "aggregation_error", "arrivals"}
 """Metrics that the report adds up or plots."""
-SAME_NOISE = (
-    "The link received more than once in a round with the same noise. For a transmission of its own, give "
-    'the steps dataclasses.replace(round_, streams=round_.streams.at("second")).'
-)
 
 
 class _SchemeStreams(Streams):
@@ -47,13 +45,28 @@ def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delive
         delivery = _send(link, updates, weights, round_)
     else:
         delivery = narrowed(_send, link, updates, weights, round_, ledger)
-    if len(set(ledger.noises)) < len(ledger.noises):
-        delivery = replace(delivery, notes=(*delivery.notes, SAME_NOISE))
+    if _lacks_whole_error(link, ledger):
+        delivery = accounts.with_error(delivery, _error_free(unwrap(link), updates, weights), round_)
     if not (ledger.kept or ledger.metrics):
         return delivery
     return replace(
         delivery, metrics={**ledger.metrics, **delivery.metrics}, memory={**delivery.memory, **ledger.kept}
     )
+
+
+def _lacks_whole_error(link: Link, ledger: Ledger) -> bool:
+    """A scheme knows nothing of the error from a scheduler, a sparsifier or the user's code around it."""
+    if isinstance(link, RadioLink):
+        return ledger.is_narrowed
+    has_transmitted = ledger.now is not None
+    return has_transmitted or isinstance(unwrap(link), RadioLink | Flight)
+
+
+def _error_free(link: Link, updates: Tensor, weights: Tensor) -> Tensor:
+    # By its class, since asking an object is slow.
+    if issubclass(type(link), OwnAggregate):
+        return link.error_free(updates, weights.to(updates.dtype))  # type: ignore[attr-defined]
+    return accounts.weighted_sum(updates, weights)
 
 
 def _send(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:

@@ -32,6 +32,7 @@ class Cotaf(RadioLink):
         """Send at a scale set by the largest weighted update, and divide by the weight of the senders."""
         sent = steps.superpose(steps.select_ports(self, updates, round_, weights), updates, weights)
         # γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor.
-        energy = (steps.mean_squares(sent) / sent.ports.path_gain).max() * updates.shape[1]
+        squares = sent.values.double().square().sum(1) * sent.weights.square()
+        energy = (squares / sent.ports.path_gain).max()
         scaling = energy / (len(sent.load) * self.max_power * self.threshold**2)
         return steps.receive(sent, scaling, steps.senders(sent))

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from airfed.core.component import Count, Positive
 from airfed.kernels.arrays import by_symbol
-from airfed.links import steps
+from airfed.links import accounts, steps
 from airfed.links.base import Delivery, Round, step_streams
 from airfed.links.radio import InTurns, timeline_of
 from airfed.links.readings import Unread, hand_over
@@ -73,7 +73,8 @@ class Digital(InTurns):
             **self._airtime_metrics(used),
         }
         alerts = {_MOSTLY_LATE: metrics["outage"] > 0.5}
-        return hand_over(Unread(update, arrived, metrics, alerts=alerts), round_)
+        delivery = hand_over(Unread(update, arrived, metrics, alerts=alerts), round_)
+        return accounts.with_error(delivery, accounts.weighted_sum(updates, weights), round_)
 
     def _slots_for(self, parameters: int) -> int:
         return math.ceil(self.airtime * math.ceil(parameters / self.subcarriers)) * self.subcarriers

@@ -1,6 +1,6 @@
 """Error feedback for truncated inversion, after arXiv 2310.16606.
 
-The threshold is the user's, not optimised, and the power scaling is FAir-FL's or the tight one.
+The threshold is the user's, not optimised, and the power scaling is the tight one or FAir-FL's.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ from pydantic import model_validator
 
 from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
-from airfed.links import steps
+from airfed.links import accounts, steps
 from airfed.links.base import Delivery, Round
 from airfed.links.ledger import table_by_id
 from airfed.links.radio import RadioLink
+from airfed.links.readings import scalar
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,13 +29,13 @@ class ErrorFeedback(RadioLink):
 
     Example:
         >>> from airfed import extend, testing
-        >>> testing.check_link(extend.ErrorFeedback(max_power="0 dBm", scaling="tight"))
+        >>> testing.check_link(extend.ErrorFeedback(max_power="0 dBm", threshold=0.5))
     """
 
     kind: Literal["error-feedback"] = "error-feedback"
     scaling: Literal["peak", "tight"] = "tight"
-    """How the common scale keeps the power limit: as if every value were the round's largest, as in FAir-FL
-    ("peak"), or by each symbol's true values ("tight").
+    """How the common scale keeps the power limit: by each symbol's true values ("tight"), or as if every
+    value were the largest that the round sends, as in FAir-FL ("peak").
     """
 
     @model_validator(mode="after")
@@ -54,9 +55,13 @@ class ErrorFeedback(RadioLink):
         own = (rows,) if round_.mask is None else (rows[:, None], round_.mask.nonzero()[:, 0])
         owed = updates + kept[own]
         ports = steps.select_ports(self, owed, round_, None if self.scaling == "peak" else weights)
+        unsent = owed * ~ports.keep
+        kept[own] = unsent
+        # What piles up in a lasting fade must not set the scale.
+        ports = replace(ports, peak=scalar((owed - unsent).abs().max().double(), round_))
         sent = steps.superpose(ports, owed, weights)
-        kept[own] = owed * ~sent.ports.keep
         scaling = steps.peak_scaling if self.scaling == "peak" else steps.tight_scaling
         # All that is owed arrives in the end, so the expected share of senders is one.
         everyone = sent.signal.new_ones(())
-        return replace(steps.receive(sent, scaling(sent), everyone), memory={"kept": kept})
+        delivery = replace(steps.receive(sent, scaling(sent), everyone), memory={"kept": kept})
+        return accounts.with_error(delivery, accounts.weighted_sum(updates, weights), round_)

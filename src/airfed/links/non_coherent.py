@@ -7,7 +7,7 @@ no bias from the signals' interference.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -62,12 +62,9 @@ class NonCoherent(NoInversion):
         mean_gain = gains.double().mean() if self.channel.ports > 1 else 1
         update = (positive - negative) / mean_gain
 
-        wanted = weighted.sum(0).double()
-        metrics: dict[str, Any] = {
-            "snr_db": steps.decibels_over(wanted.square().mean(), (update - wanted).square().mean()),
-            **accounts.costs(self, amplified, 2 * size),
-        }
-        return hand_over(Unread(update.to(updates), np.ones(len(updates), bool), metrics), round_)
+        metrics = accounts.costs(self, amplified, 2 * size)
+        delivery = hand_over(Unread(update.to(updates), np.ones(len(updates), bool), metrics), round_)
+        return accounts.with_error(delivery, weighted.sum(0), round_)
 
     def _slots_for(self, parameters: int) -> int:
         return 2 * parameters

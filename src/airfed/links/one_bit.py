@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from airfed.core.component import Positive
-from airfed.links import steps
+from airfed.links import accounts, steps
 from airfed.links.base import Delivery, Round
 from airfed.links.radio import RadioLink
 
@@ -38,10 +38,11 @@ class OneBit(RadioLink):
         sent = steps.superpose(steps.select_ports(self, signs, round_), signs, votes)
         delivery = steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))
         # The sign of NaN is zero, which would hide a device that has diverged.
-        return replace(delivery, update=self.step * delivery.update.sign() + 0 * updates.sum(0))
+        delivery = replace(delivery, update=self.step * delivery.update.sign() + 0 * updates.sum(0))
+        return accounts.with_error(delivery, self.error_free(updates, weights), round_)
 
     def error_free(self, updates: Tensor, weights: Tensor) -> Tensor:
-        """Return what a perfect channel would deliver, against which `airfed link` measures the error.
+        """Return what a perfect channel would deliver, against which the error is measured.
 
         Args:
             updates: [device, parameter], each device's update.

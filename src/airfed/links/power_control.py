@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from jaxtyping import Float
 
-from airfed.links import steps
+from airfed.links import accounts, steps
 from airfed.links.base import Delivery
 from airfed.links.radio import symbol_width
 
@@ -51,4 +51,5 @@ def send_at(
         case "expected":
             full = full * (weights.double() @ amplitudes / full).mean()
     delivery = steps.receive(sent, ports.peak != 0, full / unit)
-    return replace(delivery, update=delivery.update.to(updates))
+    delivery = replace(delivery, update=delivery.update.to(updates))
+    return accounts.with_error(delivery, weighted.sum(0), ports.round_)

@@ -69,7 +69,9 @@ def solve(
     import torch
 
     slots = gains.shape[1]
-    sample = torch.linspace(0, slots - 1, min(slots, _SAMPLED_SLOTS), device=gains.device).long()
+    # Single precision cannot count past 2^24.
+    count = min(slots, _SAMPLED_SLOTS)
+    sample = torch.linspace(0, slots - 1, count, dtype=torch.float64, device=gains.device).long()
     means = squares.mean(1)
     prices = _best_prices(gains[:, sample].cpu(), means.cpu()).to(gains.device)
     inverse_level = _inverse_levels(gains, means, prices)

@@ -7,7 +7,6 @@ unlike γ stays finite when nobody transmits. All tensors lie on the run's devic
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,6 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import upload
 from airfed.links import accounts
-from airfed.links.arrays import has_array
 from airfed.links.base import Delivery, Round, step_streams
 from airfed.links.finding import find_ports, has_beam_metrics
 from airfed.links.radio import (
@@ -33,9 +31,7 @@ from airfed.links.radio import (
 )
 from airfed.links.readings import Scalar, Unread, hand_over, scalar
 from airfed.links.settings import require_carried
-from airfed.radio.fading import Fading
 from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
-from airfed.radio.waves import Waves
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,11 +39,11 @@ if TYPE_CHECKING:
 _MOSTLY_TRUNCATED = "Over 95% of the updates were truncated, so little was learnt. Lower link.threshold."
 _SILENCED = (
     "In over 1% of symbols the robust rule took a port on which every subcarrier is truncated, "
-    "since eq. (32) scores such a port best. Lower link.threshold or use the accuracy rule."
+    "since eq. (32) scores such a port best. The default rule, fewest-truncated, never does."
 )
 _TIED = (
     "Most symbols used the accuracy rule. At this threshold nearly all ports tie under it, "
-    "so it acts as a fixed antenna; it gains only at a higher link.threshold, such as 0.3."
+    "so it acts as a fixed antenna; the default rule, fewest-truncated, does not."
 )
 
 
@@ -250,8 +246,8 @@ def tight_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
 def average_scaling(sent: Superposition) -> Float[Tensor, ""]:
     """Return one scaling 1/γ² for the round, at which the highest mean power of a device is the limit.
 
-    The average is over the fading, so a single symbol can take far more. The mean of keep/|h|² is the
-    exponential integral E1(τ²) for one Rayleigh port, and else each device's own mean over the round.
+    The mean is over the round, so a single symbol can take far more. Over many fades of one Rayleigh port,
+    the mean of keep/|h|² approaches the exponential integral E1(τ²).
 
     Args:
         sent: From `superpose`.
@@ -270,36 +266,16 @@ def average_scaling(sent: Superposition) -> Float[Tensor, ""]:
         >>> round(watts, 4), delivery.metrics["peak_power_w"] > 0.001
         (0.001, True)
     """
-    from scipy.special import exp1
-
     link = sent.ports.link
-    if _has_one_rayleigh_port(link):
-        cost = float(exp1(link.threshold**2)) / sent.ports.path_gain
-    else:
-        cost = sent.cost.sum(0) / len(sent.signal)
-    return (mean_squares(sent) * cost).max() * (symbol_width(link) / link.max_power)
-
-
-def _has_one_rayleigh_port(link: RadioLink) -> bool:
-    """Waves do not count, since a device that stands never meets their mean. Nor does a draw that stays."""
-    channel = link.channel
-    if has_array(link) or link.coherence == "run":
-        return False
-    if not isinstance(channel, Fading) or isinstance(channel, Waves):
-        return False
-    return channel.ports == 1 and not channel.rician_factor
-
-
-def mean_squares(sent: Superposition) -> Float[Tensor, " device"]:
-    """Return each device's mean of (ρ Δ)²."""
-    return sent.values.double().square().mean(1) * sent.weights.square()
+    symbols = len(sent.signal) / symbol_width(link)
+    return sent.load.sum(0).max() / (symbols * link.max_power)
 
 
 def senders(sent: Superposition) -> Float[Tensor, " slot"]:
     """Return the summed weight [slot] of the devices that sent in each slot, for `receive` to divide by.
 
-    With `link.senders = "expected"`, every slot gets the mean over the round instead. For one Rayleigh port
-    that fades anew in each symbol, that is exp(-τ²) of the whole weight.
+    Only `link.senders = "actual"` and `"own"` tell the slots apart. By default, every slot gets the mean over
+    the round. Over many fades of one Rayleigh port, that approaches exp(-τ²) of the whole weight.
 
     Args:
         sent: From `superpose`.
@@ -308,7 +284,7 @@ def senders(sent: Superposition) -> Float[Tensor, " slot"]:
         >>> import numpy as np
         >>> import torch
         >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW", threshold=0.8)
+        >>> link = extend.OverTheAir(max_power="1 mW", threshold=0.8, senders="actual")
         >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
         >>> values = torch.ones(2, 640)
         >>> ports = extend.select_ports(link, values, round_)
@@ -316,21 +292,18 @@ def senders(sent: Superposition) -> Float[Tensor, " slot"]:
         >>> extend.senders(sent).unique().tolist()  # Neither device, one or both.
         [0.0, 0.5, 1.0]
     """
-    link = sent.ports.link
-    if link.senders != "expected":
-        return sent.weights @ sent.ports.keep.double()
-    if _has_one_rayleigh_port(link) and link.coherence == "symbol":
-        expected = sent.weights.sum() * math.exp(-(link.threshold**2))
-    else:
-        expected = sent.weights @ sent.ports.keep.sum(1).double() / len(sent.signal)
-    return expected.expand(len(sent.signal))
+    keep = sent.ports.keep
+    if sent.ports.link.senders != "expected":
+        return sent.weights @ keep.double()
+    slots = len(sent.signal)
+    return (sent.weights @ keep.sum(1).double() / slots).expand(slots)
 
 
 def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | None = None) -> Delivery:
     """Add the noise, and return the server's estimate with the round's metrics; FAir-FL, eqs. (21), (22).
 
-    It is the last step of a scheme. It also applies `link.peak_limit`, and records the power, the energy and
-    the airtime.
+    It is the last step of a scheme. It also applies `link.peak_limit`, and records the power, the energy, the
+    airtime, and the error against the weighted sum of the values that `superpose` got.
 
     Args:
         sent: From `superpose`.
@@ -343,7 +316,7 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         >>> import numpy as np
         >>> import torch
         >>> from airfed import extend
-        >>> link = extend.OverTheAir(max_power="1 mW", noise_power="0 W")
+        >>> link = extend.OverTheAir(max_power="1 mW", noise_power="0 W", threshold=0.01)
         >>> round_ = extend.Round(0, extend.Streams(0), devices=np.arange(2))
         >>> values = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
         >>> ports = extend.select_ports(link, values, round_)
@@ -364,7 +337,9 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     slots = len(sent.signal)
     scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
     if divide_by is None and link.senders != "own":
-        divide_by = senders(sent) / sent.weights.sum()
+        # By their sizes, since weights of both signs may sum to zero.
+        sizes = sent.weights.abs()
+        divide_by = senders(replace(sent, weights=sizes)) / sizes.sum()
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
     # A parameter meets only one of the noise's two parts.
     variance = (scaling * (link.noise_power / 2)).repeat_interleave(symbol_width(link))[:slots] * factor**2
@@ -385,13 +360,15 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         "relative_noise": torch.where(noise_variance == 0, 0, noise_variance / (ports.peak * ports.peak)),
         "robust_share": ports.robust_share,
         "noise_variance": noise_variance,
-        "snr_db": decibels_over(signal.square().mean(), noise_variance + distortion.square().mean()),
         **accounts.costs(link, amplified, uses),
     }
     update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
     most_energy = amplified.power.sum(0).max() / link.subcarrier_spacing
     alerts = {OVER_BUDGET: most_energy > BUDGET_SLACK * round_budget(link, uses), **_alerts(sent)}
-    return hand_over(Unread(update, np.ones(len(sent.values), bool), metrics, alerts=alerts), ports.round_)
+    delivery = hand_over(
+        Unread(update, np.ones(len(sent.values), bool), metrics, alerts=alerts), ports.round_
+    )
+    return accounts.with_error(delivery, accounts.weighted_sum(sent.values, sent.weights), ports.round_)
 
 
 def _clipping(sent: Superposition, passed: Float[Tensor, "symbol device"]) -> Float[Tensor, " slot"]:
@@ -402,12 +379,6 @@ def _clipping(sent: Superposition, passed: Float[Tensor, "symbol device"]) -> Fl
         arriving = arriving + _distortions(ports, ports.mismatch, sent.values)
     change = (passed.sqrt() - 1).T.repeat_interleave(symbol_width(ports.link), 1)
     return sent.weights @ (arriving * change[:, : len(sent.signal)])
-
-
-def decibels_over(signal: Tensor, disturbance: Tensor) -> Tensor:
-    import torch
-
-    return torch.where(disturbance == 0, math.inf, 10 * (signal / disturbance).log10())
 
 
 def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class TightScaling(RadioLink):
     """Truncated inversion with the largest γ that a symbol's true values and weights allow.
 
-    It is FAir-FL with the common scale γ raised until the neediest device of each symbol sends exactly at
-    the power limit. The scheme is ours.
+    It is FAir-FL with the common scale γ raised until, in each symbol, the device that needs the most power
+    sends exactly at the limit. The scheme is ours.
 
     Example:
         >>> from airfed import extend, testing

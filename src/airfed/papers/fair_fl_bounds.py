@@ -43,6 +43,7 @@ def simulate(c: Constants, seeds: int) -> Course:
     link = OverTheAir.model_validate(
         {"max_power": f"{c.max_power} W", "noise_power": f"{c.noise_power} W", "threshold": c.threshold}
         | {"subcarriers": c.subcarriers, "channel": {"kind": "reference-port", "ports": c.ports}}
+        | {"port_rule": "hybrid", "senders": "own"}
     )
     centres = Streams(0).generator("centres").standard_normal((c.devices, c.parameters))
     centres -= centres.mean(axis=0)
