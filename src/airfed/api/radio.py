@@ -3,7 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import pandas as pd
 
@@ -25,24 +25,32 @@ def measure_link(
     experiment: ExperimentLike,
     overrides: Mapping[str, Any] | None = None,
     *,
-    symbols: int = 20_000,
+    symbols: int | None = None,
+    updates: link_statistics.Updates = "real",
     threads: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Measure a radio link alone, by sending random updates over it.
+    """Measure a radio link alone, by sending the first round's updates over it again and again.
 
-    Data from Python are read only to count their clients, unless `data.devices` is given.
+    The first repeat is the run's own first round. The others have independent fading and noise.
 
     Args:
         experiment: A TOML file, the name of a bundled experiment, or a dictionary shaped like the file.
         overrides: New values by dotted key, as `--set` gives them.
-        symbols: How many OFDM symbols to simulate for each point.
+        symbols: Whole rounds are sent until they make so many OFDM symbols: at least 3 rounds, and 30 where
+            the fading outlasts a symbol. If left out, 20,000 symbols or 500 rounds, whichever is less.
+        updates: "real" trains the first round, and sends its updates with their weights. "gaussian" sends
+            independent ones with equal weights, whose peak is five standard deviations. Each has the model's
+            size, but at least 4,096 values.
         threads: How many threads to use. If left out, all cores.
         progress: Whether to show progress on stderr.
 
     Returns:
         One row for each case and point, with the swept values and the statistics of `airfed link --json`.
-            Cases without a radio are left out, with a warning.
+            These are means over the `rounds_sent`. `error_margin` and `outage_margin` are half the widths of
+            the 95% intervals of `aggregation_error` and `outage`. `first_round_only` marks a link with
+            memory, such as error feedback or sparsification, whose later rounds make up for part of the
+            error. Cases without a radio are left out, with a warning.
 
     Example:
         Under Rayleigh fading, a gain lies below a threshold of 0.5 with the chance 1 - exp(-0.5²) = 0.22.
@@ -56,17 +64,24 @@ def measure_link(
     sweep = read_sweep(experiment, overrides)
     points = with_link(sweep.points(), RadioLink, "has no radio to measure")
     threads = Resources(threads=threads).threads_each(1)
-    check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
+    if symbols is not None:
+        check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
+    if updates not in get_args(link_statistics.Updates):
+        raise InputError(f'updates = {updates!r} must be "real" or "gaussian".')
     with_beams = any(map(link_statistics.has_beams, points))
-    probes = [link_statistics.Probe(point, symbols, with_beams=with_beams) for point in points]
+    probes = [link_statistics.Probe(point, updates, with_beams=with_beams) for point in points]
     rows = []
     with Bars(points, show=progress) as bars:
         for number, probe in enumerate(probes):
-            rows.append(probe.measure(threads))
+            rows.append(probe.measure(symbols, threads))
             bars.finished(number)
+    for note in dict.fromkeys(note for probe in probes for note in probe.notes):
+        warnings.warn(note, AirfedWarning, stacklevel=3)
     # As objects, the swept values stay as they were typed: 1 does not become 1.0.
     heads = [({"case": point.case} if point.case else {}) | point.used for point in points]
     statistics = pd.DataFrame(heads, dtype=object).join(pd.DataFrame(rows))
+    if "first_round_only" in statistics:
+        statistics["first_round_only"] = statistics["first_round_only"].notna()
     statistics.attrs["cases"] = [case.name for case in sweep.cases]
     return statistics
 
@@ -130,4 +145,4 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
     """
     from airfed.report import sweep_curves
 
-    return sweep_curves.plot_link(statistics, x)
+    return sweep_curves.plot_link(statistics.drop(columns="first_round_only", errors="ignore"), x)

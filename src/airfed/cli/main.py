@@ -200,7 +200,13 @@ def search(
 @app.command(cls=Command)
 def link(
     experiment: Experiment,
-    symbols: Annotated[int, typer.Option(help="OFDM symbols to simulate for each point.")] = 20_000,
+    symbols: Annotated[
+        int | None,
+        typer.Option(help="OFDM symbols for each point, in whole rounds.  [default: 20,000, or 500 rounds]"),
+    ] = None,
+    updates: Annotated[
+        str, typer.Option(metavar="real|gaussian", help="The first round's updates, or independent ones.")
+    ] = "real",
     out: Annotated[
         Path | None,
         typer.Option(
@@ -212,11 +218,12 @@ def link(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Measure a radio link alone, with no training."""
+    """Measure a radio link alone, by repeating the first round on independent channels."""
     with plain_messages():
         with stdout_kept_clean():
-            frame = airfed.measure_link(experiment, _parse(overrides), symbols=symbols, threads=threads)
-        swept = list(frame.select_dtypes(exclude="number"))
+            options: dict[str, Any] = {"symbols": symbols, "updates": updates, "threads": threads}
+            frame = airfed.measure_link(experiment, _parse(overrides), **options)
+        swept = list(frame.select_dtypes(exclude=["number", "bool"]))
         if as_json:
             keys = [key for key in swept if key != "case"]
             rows = frame.to_dict("records")

@@ -30,15 +30,9 @@ class InMemory(Component):
     """The share that is held out if there is no test set. If not given, a fifth to classify, else none."""
 
     _loaded: dict[Any, Dataset] = PrivateAttr(default_factory=dict)
-    _why_uncounted: str = PrivateAttr("")
 
     def model_post_init(self, context: Any) -> None:
         self._loaded = Surroundings.of(context).datasets
-
-    @property
-    def why_uncounted(self) -> str:
-        """Why `devices` has kept its default, although the data may come split by client."""
-        return self._why_uncounted
 
     def origin(self) -> Any:
         """Return a key that is equal for equal samples."""
@@ -69,14 +63,10 @@ class InMemory(Component):
             return self
         try:
             dataset = self.load()
-        except (InputError, RunError) as error:
-            # It comes again where the samples are needed. A link's statistics need none, and only warn.
-            self._why_uncounted = f"The data could not be read to count any clients: {error}"
+        except (InputError, RunError):
+            # It comes again where the samples are needed.
             return self
-        if dataset.shares is None:
-            return self
-        if dataset.other_reading:
-            self._why_uncounted = f"The data hold {len(dataset.shares)} sets, which may be clients."
+        if dataset.shares is None or dataset.other_reading:
             return self
         return self.model_copy(update={"devices": len(dataset.shares)})
 

@@ -18,6 +18,7 @@ from airfed.links.settings import notes_on_names
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import DataSummary, Description, Request
+from airfed.training.task import Task
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,9 @@ class Job:
     data: DataSummary
     plan: Plan
     identity: Identity
-    effort: float
-    """Samples times parameters over all rounds: a rough measure of the time it takes."""
+    task: Task
     peak_bytes: float
     """The memory that a round takes, at the least."""
-    notes_on_task: tuple[str, ...] = ()
     opened: dict[str, str] = field(default_factory=dict)
     """The digests of the files that plug-ins read while they planned."""
     by_search: bool = False
@@ -43,7 +42,7 @@ class Job:
     @property
     def notes(self) -> list[str]:
         """What the user is told before the run."""
-        notes = [*self.notes_on_task, *self.plan.notes, *notes_on_names(self.point.experiment.link)]
+        notes = [*self.task.notes, *self.plan.notes, *notes_on_names(self.point.experiment.link)]
         for plugin in plugins_in(self.point.experiment):
             if plugin.unseen:
                 notes.append(
@@ -93,4 +92,4 @@ def prepare(point: Point) -> Job:
     memory = peak_bytes(experiment, dataset, task)
     evaluated = dataset.test or dataset.train
     data = DataSummary(classes=dataset.classes, test_samples=len(dataset.test), test_digest=evaluated.digest)
-    return Job(point, dataset.digest, data, plan, identity, task.effort, memory, task.notes, opened)
+    return Job(point, dataset.digest, data, plan, identity, task, memory, opened)

@@ -1,203 +1,180 @@
-"""A radio link alone, with no training."""
+"""A radio link alone: a run's first round, repeated on independent channels and noise."""
 
 from __future__ import annotations
 
-import collections
 import math
 import time
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
-from airfed.data.arrays import InMemory
+from airfed.engine.jobs import prepare
+from airfed.engine.tasks import set_up
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
-from airfed.links.arrays import has_array, notes_on_effort
-from airfed.links.base import Delivery, OwnAggregate, Round
-from airfed.links.beam_scheduling import ByBeam
+from airfed.links.arrays import has_array
+from airfed.links.base import Delivery, Link, Round, plan_for
 from airfed.links.contract import carry
-from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.finding import BeamRound
 from airfed.links.footprint import link_bytes
 from airfed.links.ledger import links_own
-from airfed.links.over_the_air import OverTheAir
-from airfed.links.radio import RadioLink, notes_on_settings, symbol_width
-from airfed.links.scheduling import SCHEDULERS, Best
-from airfed.links.settings import notes_on_names
+from airfed.links.radio import RadioLink, fading_lasts, symbol_width
 from airfed.links.sparsifiers import Dense
-from airfed.links.tight_scaling import TightScaling
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import Plugin, unwrap
-from airfed.radio.channels import follows_time
-from airfed.radio.port_rules import Hybrid
+from airfed.training.models import ImageNetwork
+from airfed.training.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+Updates = Literal["real", "gaussian"]
+
 MAX_SYMBOLS = 10_000_000
 PEAK_OVER_DEVIATION = 5
-"""The largest update β over the updates' standard deviation. It is our assumption."""
+"""The largest Gaussian update β over their standard deviation. It is our assumption."""
+MIN_GAUSSIAN_SIZE = 4_096
+"""Among fewer values, the one peak would change the variance."""
 
-_BLOCK_VALUES = 2**22
-"""So many updates are sent at once, as one round."""
-_SHORT_RUN = 16
-"""Where the fading lasts, one run shows few fades. So there are many runs of at least so many symbols."""
-_REPORTED = ("truncated_share", "inversion_cost", "relative_noise", "robust_share")
+_DEFAULT_SYMBOLS, _MAX_DEFAULT_ROUNDS = 20_000, 500
+_MIN_ROUNDS = 3
+_MIN_ROUNDS_OF_LASTING_FADES = 30
+"""Such a round may show a single fade of each device."""
+_ALWAYS = ("truncated_share", "inversion_cost", "relative_noise", "robust_share", "outage")
 _OF_BEAMS = ("beam_cost_db", "beam_gain_db", "selection_gap")
-
-PEAK_IS_ONE = "This criterion depends on the largest update β, which is taken as 1 without training."
-_NO_ROUNDS = "Without rounds, the channel is drawn for each symbol."
-_SYMBOL_BY_SYMBOL = (OverTheAir, TightScaling, ErrorFeedback)
-_SHORT_ROUNDS = (
-    "These are the figures of rounds of {} symbols. This scheme works with a whole round, so where a run's "
-    "longer rounds meet more fades, its figures differ. Take them from a run's metrics."
-)
-_NO_MEMORY = "These are the figures of a first round: the link's memory helps only in later ones."
 
 
 def has_beams(point: Point) -> bool:
-    link = unwrap(point.experiment.link)
-    return isinstance(link, RadioLink) and has_array(link)
-
-
-def depends_on_peak(link: RadioLink) -> bool:
-    return isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative"
-
-
-def _needs_lasting_fades(link: RadioLink, with_beams: bool) -> bool:
-    """Tell whether the figures would be wrong with a channel that is drawn anew for each symbol."""
-    scheduling = link.scheduling
-    reads_gains = (
-        scheduling.needs_gains if isinstance(scheduling, Best) else not SCHEDULERS.is_built_in(scheduling)
-    )
-    reads_gains = reads_gains or isinstance(scheduling, ByBeam)
-    if link.coherence != "symbol" and (link.sounding or reads_gains or with_beams):
-        return True
-    return link.coherence == "run" or follows_time(link.channel, link.subcarriers)
+    return has_array(unwrap(point.experiment.link))
 
 
 class Probe:
-    """Sends independent Gaussian updates with β = 1 over a point's link. Making one refuses bad input."""
+    """Sends whole rounds over a point's link. Making one refuses bad input."""
 
-    def __init__(self, point: Point, symbols: int, *, with_beams: bool = False) -> None:
-        """`with_beams` measures a single antenna as an array is: on the same fades, with a beam's metrics."""
-        radio = unwrap(point.experiment.link)
-        devices = point.experiment.data.devices
-        if not isinstance(radio, RadioLink):
-            raise InputError(f'{point.source}: link statistics need a radio, such as "over-the-air".')
-        if devices is None:
-            raise InputError(
-                f"{point.source}: data.devices must be given, since link statistics load no data."
-            )
-        if isinstance(data := unwrap(point.experiment.data), InMemory) and data.why_uncounted:
-            message = f"{point.source}: {devices} devices are assumed, unless you give data.devices. "
-            warnings.warn(message + data.why_uncounted, AirfedWarning, stacklevel=4)
-        self._source = point.source
-        self._streams = Streams(point.experiment.seed)
-        self._devices = np.arange(devices)
-        self._symbols = symbols
+    def __init__(self, point: Point, updates: Updates, *, with_beams: bool = False) -> None:
+        """`with_beams` gives a single antenna the metrics of a beam too."""
+        experiment = point.experiment
+        self._point = point
+        self._is_real = updates == "real"
         self._round_type = BeamRound if with_beams else Round
-        self._width = symbol_width(radio)
-        self._block = min(symbols, max(1, _BLOCK_VALUES // (devices * self._width)))
-        self._notes = [*notes_on_settings(radio), *notes_on_names(point.experiment.link)]
-        with blaming("link.channel"):
-            self._in_short_runs = _needs_lasting_fades(radio, with_beams)
-        if self._in_short_runs:
-            every = radio.sounding.every if radio.sounding else 1
-            self._block = min(symbols, every * math.ceil(_SHORT_RUN / every))
-            if type(radio) not in _SYMBOL_BY_SYMBOL or radio.senders == "expected":
-                self._notes.append(_SHORT_ROUNDS.format(self._block))
+        model, devices = experiment.model, experiment.data.devices
+        sizes_are_known = isinstance(model, ImageNetwork) and "devices" in experiment.data.model_fields_set
+        if sizes_are_known and not self._is_real:
+            # The data need not be at hand.
+            task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
+            plan = plan_for(experiment.link, task)
+            notes = list(plan.notes)
         else:
-            self._notes += notes_on_effort(radio, devices, self._block * radio.subcarriers)
-        needed = link_bytes(radio, devices, self._block * self._width)
+            job = prepare(point)
+            task, plan, notes = job.task, job.plan, [*job.plan.notes, *job.task.notes * self._is_real]
+        if plan.refusal:
+            raise InputError(f"{point.source}: {plan.refusal}")
+        self.notes = notes
+        """What a run would tell the user. Measuring adds to them."""
+        self._link = _repeatable(plan.link, len(task.samples), experiment.seed)
+        self._devices = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
+        self._size = task.parameters if self._is_real else max(task.parameters, MIN_GAUSSIAN_SIZE)
+        needed = link_bytes(self._link, len(self._devices), self._size)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
 
-        if depends_on_peak(radio):
-            self._notes.append(PEAK_IS_ONE)
-        self._link: Any = point.experiment.link
-        changes: dict[str, Any] = {"round_time": None} if radio.round_time else {}
-        if radio.coherence == "round" and not self._in_short_runs:
-            self._notes.append(_NO_ROUNDS)
-            changes["coherence"] = "symbol"
-        if radio.path_loss and radio.path_loss.areas:
-            # Each short run has a seed of its own, which must not move the devices.
-            changes["path_loss"] = radio.path_loss.placed(devices, point.experiment.seed)
-        if changes:
-            radio = radio.model_copy(update=changes)
-            self._link = replace(self._link, target=radio) if isinstance(self._link, Plugin) else radio
-
-    def measure(self, threads: int) -> dict[str, float]:
-        """Return the link's means over the symbols, and the seconds that they took."""
-        import torch
-
+    def measure(self, symbols: int | None, threads: int) -> dict[str, Any]:
+        """Return the means over the rounds, with their margins and the seconds that they took."""
         from airfed.training.steps import one_torch_thread
 
-        updates = torch.from_numpy(self._draw_updates())
-        weights = torch.full((len(self._devices),), 1 / len(self._devices))
-        radio = unwrap(self._link)
-        with full_precision():
-            if isinstance(radio, OwnAggregate):
-                wanted = radio.error_free(updates, weights)
-            else:
-                wanted = weights @ updates
-
-        def send(index: int, symbols: int) -> Delivery:
-            streams = self._streams
-            if self._in_short_runs:
-                streams = Streams(int(streams.generator("runs", index).integers(2**63)))
-            round_ = self._round_type(index, streams.at("link", index), self._devices, {}, threads)
-            return carry(self._link, updates[:, : symbols * self._width], weights, round_)
-
-        sums: dict[str, float] = collections.defaultdict(float)
-        counts: collections.Counter[str] = collections.Counter()
-        with one_torch_thread(), full_precision(), blaming("link"):
-            send(0, 1)  # Compiles, or loads the compiled kernels.
+        seed = self._point.experiment.seed
+        # The first is the run's own round.
+        others = Streams(seed).generator("repeats").integers(2**63, size=self._count_rounds(symbols) - 1)
+        rows = []
+        with one_torch_thread(), full_precision():
+            updates_for = self._real_updates(threads) if self._is_real else self._gaussian_updates
             began = time.perf_counter()
-            for index, start in enumerate(range(0, self._symbols, self._block)):
-                symbols = min(self._block, self._symbols - start)
-                delivery = send(index, symbols)
-                for name, value in _statistics(delivery, wanted).items():
-                    sums[name] += value * symbols / self._symbols
-                    counts[name] += symbols
-                self._notes += delivery.notes
-                if links_own(delivery.memory) or not isinstance(radio.sparsify, Dense):
-                    self._notes.append(_NO_MEMORY)
+            for streams in map(Streams, [seed, *others.tolist()]):
+                round_ = self._round_type(0, streams.at("link", 0), self._devices, {}, threads)
+                updates, weights = updates_for(streams)
+                with blaming("link"):
+                    delivery = carry(self._link, updates, weights, round_)
+                rows.append(_statistics(delivery))
+                self.notes += [note for note in delivery.notes if note not in self.notes]
             seconds = time.perf_counter() - began
-        for note in dict.fromkeys(self._notes):
-            warnings.warn(f"{self._source}: {note}", AirfedWarning, stacklevel=1)
-        # A round in which nobody sends has no beam.
-        means = {name: total * (self._symbols / counts[name]) for name, total in sums.items()}
-        return dict.fromkeys((*_REPORTED, "outage"), math.nan) | means | {"seconds": seconds}
+        summary = _summary(pd.DataFrame(rows)) | {"seconds": seconds}
+        if links_own(delivery.memory) or not isinstance(unwrap(self._link).sparsify, Dense):
+            summary["first_round_only"] = True
+        return summary
 
-    def _draw_updates(self) -> np.ndarray:
-        """The peak is set, since the largest of many draws would grow with the number of symbols."""
-        shape = len(self._devices), self._block * self._width
-        updates = self._streams.generator("updates").standard_normal(shape, np.float32)
+    def _count_rounds(self, symbols: int | None) -> int:
+        radio = unwrap(self._link)
+        rounds = math.ceil((symbols or _DEFAULT_SYMBOLS) / math.ceil(self._size / symbol_width(radio)))
+        if symbols is None:
+            rounds = min(rounds, _MAX_DEFAULT_ROUNDS)
+        return max(rounds, _MIN_ROUNDS_OF_LASTING_FADES if fading_lasts(radio) else _MIN_ROUNDS)
+
+    def _real_updates(self, threads: int) -> Callable[[Streams], tuple[Tensor, Tensor]]:
+        from airfed.engine.loop import federate
+
+        experiment = self._point.experiment
+        dataset = experiment.data.load()
+        with blaming("model"):
+            federation = federate(set_up(experiment, dataset), dataset, threads)
+            updates, _ = federation.local_updates(federation.initial_params, 0, self._devices)
+        if not (updates.isfinite().all() and updates.any()):
+            raise InputError(
+                f"{self._point.source}: the first round's updates are all zero, or not finite. "
+                'Check training.learning_rate and the data, or send the updates "gaussian".'
+            )
+        # A link of the user's may change its arguments.
+        return lambda _: (updates.clone(), federation.weights(self._devices))
+
+    def _gaussian_updates(self, streams: Streams) -> tuple[Tensor, Tensor]:
+        """The peak is set to one, since the largest of many draws would grow with the model."""
+        import torch
+
+        count = len(self._devices)
+        updates = streams.generator("updates").standard_normal((count, self._size), np.float32)
         updates = (updates / PEAK_OVER_DEVIATION).clip(-1, 1)
         updates[0, 0] = 1
-        return updates
+        return torch.from_numpy(updates), torch.full((count,), 1 / count)
 
 
-def _statistics(delivery: Delivery, wanted: Tensor) -> dict[str, Any]:
-    statistics: dict[str, Any] = {
-        name: delivery.metrics[name] for name in _REPORTED if name in delivery.metrics
-    }
-    if "outage" in delivery.metrics:
-        statistics["outage"] = delivery.metrics["outage"]
-    elif "truncated_share" in statistics:
-        statistics["outage"] = statistics["truncated_share"]
-    error = (delivery.update - wanted[: len(delivery.update)]).double().square().mean()
-    statistics["aggregation_error"] = float(error / wanted.double().square().mean())
-    if "pilot_uses" in delivery.metrics:
-        metrics: Mapping[str, Any] = delivery.metrics
+def _repeatable(link: Link, devices: int, seed: int) -> Link:
+    """Return a link whose devices stay where they are under other seeds, and that no next round hurries."""
+    radio: RadioLink = unwrap(link)
+    path_loss = radio.path_loss
+    if path_loss and path_loss.areas:
+        path_loss = path_loss.placed(devices, seed)
+    fixed: Any = radio.model_copy(update={"path_loss": path_loss, "round_time": None})
+    return replace(link, target=fixed) if isinstance(link, Plugin) else fixed
+
+
+def _statistics(delivery: Delivery) -> dict[str, float]:
+    metrics: Mapping[str, Any] = delivery.metrics
+    statistics = {name: metrics.get(name, math.nan) for name in ("aggregation_error", *_ALWAYS)}
+    statistics["outage"] = metrics.get("outage", statistics["truncated_share"])
+    if "pilot_uses" in metrics:
         statistics["pilot_share"] = metrics["pilot_uses"] / metrics["channel_uses"]
-    statistics |= {name: delivery.metrics[name] for name in _OF_BEAMS if name in delivery.metrics}
-    if "scheduled" in delivery.metrics:
-        statistics["scheduled_share"] = np.size(delivery.metrics["scheduled"]) / len(delivery.arrived)
+    statistics |= {name: metrics[name] for name in _OF_BEAMS if name in metrics}
+    if "scheduled" in metrics:
+        statistics["scheduled_share"] = np.size(metrics["scheduled"]) / len(delivery.arrived)
     return statistics
+
+
+def _summary(rounds: pd.DataFrame) -> dict[str, Any]:
+    """A margin is half of Student's 95% interval. A round in which nobody sends lacks some metrics."""
+    from scipy import stats
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        means = rounds.mean()
+        margins = rounds.sem() * stats.t.ppf(0.975, rounds.count() - 1)
+        snr_db = -10 * np.log10(means["aggregation_error"])
+    return {
+        "snr_db": snr_db,
+        **means,
+        "error_margin": margins["aggregation_error"],
+        "outage_margin": margins["outage"],
+        "rounds_sent": len(rounds),
+    }

@@ -51,7 +51,7 @@ class Resources:
             from airfed.engine.cluster import RayWorkers
 
             return RayWorkers(self.ray, workers=self.workers, threads=self.threads or 1, device=self.device)
-        worthwhile = self.device == "cpu" and sum(job.effort for job in jobs) > _WORKERS_PAY_FROM
+        worthwhile = self.device == "cpu" and sum(job.task.effort for job in jobs) > _WORKERS_PAY_FROM
         count = self.workers or (self._default_workers(jobs) if worthwhile else self.processor.named)
         devices = self.processor.available()
         return LocalWorkers(count, devices) if min(count, len(jobs)) > 1 else ThisProcess(devices[0])

@@ -1,15 +1,13 @@
 """One round of the radio as a run meets it, with no training."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Complex, Float, Int
 
-from airfed.core.errors import AirfedWarning, InputError
+from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
-from airfed.engine.link_statistics import PEAK_IS_ONE, depends_on_peak
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
@@ -18,21 +16,13 @@ from airfed.links.base import Round
 from airfed.links.finding import airtime_of, find_ports, finder_of, most_senders, reads_the_clock, start_of
 from airfed.links.ledger import Ledger
 from airfed.links.over_the_air import OverTheAir
-from airfed.links.radio import RadioLink, slots_in_a_round
+from airfed.links.radio import InTurns, RadioLink, slots_in_a_round
 from airfed.links.scheduling import Everyone
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import unwrap
-from airfed.radio.port_rules import first_memory_of
+from airfed.radio.port_rules import Hybrid, first_memory_of
 from airfed.radio.selection import PortFinder
 
-_UNSCHEDULED = (
-    "A trace cannot tell whom link.scheduling chose in earlier rounds, so a rule's memory and the times of "
-    "a digital link may differ from the run's."
-)
-_EQUAL_WEIGHTS = (
-    "A trace aims the beam at all devices alike. A run may aim it by their updates, and at those that it "
-    "schedules."
-)
 _BYTES_A_GAIN = 48
 """The planes, and the known and the true gains with a copy of each."""
 
@@ -45,8 +35,7 @@ class Trace:
 
     Attributes:
         gains: The complex gains as the signal meets them, with path loss. The axes are symbol, device, port
-            and subcarrier. With an array or a surface, they are what a beam leaves that is aimed at all
-            devices alike.
+            and subcarrier. With an array or a surface, they are what the beam leaves.
         known: The same gains as the devices know them, with the same axes.
         ports: The chosen port of each symbol and device, counted from zero. In a run, a last symbol with idle
             subcarriers may choose otherwise.
@@ -87,11 +76,8 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     devices = experiment.training.participants(count, streams, index)
     gains = symbols * len(devices) * link.channel.ports * link.subcarriers
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")
-    if depends_on_peak(link):
-        warnings.warn(f"{point.source}: {PEAK_IS_ONE}", AirfedWarning, stacklevel=4)
-    aims_at_all_alike = type(link) is OverTheAir and isinstance(link.scheduling, Everyone)
-    if has_array(link) and not aims_at_all_alike:
-        warnings.warn(f"{point.source}: {_EQUAL_WEIGHTS}", AirfedWarning, stacklevel=4)
+    if cause := _dependence_on_training(link, index):
+        raise InputError(f"{point.source}: a trace trains nothing, but {cause}")
 
     with full_precision(), blaming("link"):
         finder = _finder(experiment, link, count, index)
@@ -100,6 +86,19 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
         amplitudes = np.sqrt(finder.path_gains).astype(np.float32)[:, None, None]
         known, true = known * amplitudes, true * amplitudes
     return Trace(true, known, ports, finder.observer.timeline.data.times(range(symbols)), devices)
+
+
+def _dependence_on_training(link: RadioLink, index: int) -> str | None:
+    is_scheduled = not isinstance(link.scheduling, Everyone)
+    if isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative":
+        return 'this rule goes by the largest update. Set link.port_rule.criterion = "relative".'
+    if has_array(link) and (is_scheduled or type(link) is not OverTheAir):
+        return 'this beam goes by what is sent. Trace link.kind = "over-the-air", without link.scheduling.'
+    remembers = first_memory_of(link.port_rule, link.channel.ports) is not None
+    turns_move_the_clock = isinstance(link, InTurns) and reads_the_clock(link) and not link.round_time
+    if index and is_scheduled and (remembers or turns_move_the_clock):
+        return "this round depends on who sent before. Trace round 0, or remove link.scheduling."
+    return None
 
 
 def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> PortFinder:
@@ -120,8 +119,6 @@ def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> 
             airtime = airtime_of(
                 link, slots, most_senders(link, experiment.training.count_participants(count))
             )
-        if not isinstance(link.scheduling, Everyone):
-            warnings.warn(_UNSCHEDULED, AirfedWarning, stacklevel=5)
         for earlier in range(index if remembers else 0):
             find_ports(link, round_at(earlier, ledger), slots, peak=1.0)
             ledger = Ledger(ledger.kept)

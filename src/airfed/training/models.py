@@ -36,7 +36,7 @@ class Model(Protocol):
         """Return a fresh network. PyTorch's generator is seeded for the call."""
 
 
-class _ImageNetwork(Component):
+class ImageNetwork(Component):
     kind: str
 
     input_shape: ClassVar[tuple[int, int, int]]
@@ -66,7 +66,7 @@ class _ImageNetwork(Component):
         return f'Write "{fitting[0] if fitting else "linear"}".'
 
 
-class LeNet(_ImageNetwork):
+class LeNet(ImageNetwork):
     """FAir-FL's MNIST network, with 44,426 parameters."""
 
     kind: Literal["lenet"] = "lenet"
@@ -85,7 +85,7 @@ class LeNet(_ImageNetwork):
         )
 
 
-class CifarCnn(_ImageNetwork):
+class CifarCnn(ImageNetwork):
     """FAir-FL's CIFAR-10 network, with 541,094 parameters."""
 
     kind: Literal["cifar-cnn"] = "cifar-cnn"
@@ -104,7 +104,7 @@ class CifarCnn(_ImageNetwork):
         )
 
 
-class RisCnn(_ImageNetwork):
+class RisCnn(ImageNetwork):
     """The Fashion-MNIST network of arXiv 2011.10282, with BatchNorm and 21,880 parameters."""
 
     kind: Literal["ris-cnn"] = "ris-cnn"
@@ -219,6 +219,6 @@ MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, Linear, plugin=UserModel.make)
 
 def as_model_takes(model: Model, dataset: Dataset) -> Dataset:
     """A built-in network takes images with their channels anywhere. The user's own gets them as they are."""
-    if isinstance(model, _ImageNetwork):
+    if isinstance(model, ImageNetwork):
         return arranged(dataset, model.input_shape)
     return dataset
