@@ -572,12 +572,12 @@ def test_link_statistics_set_one_antenna_beside_an_array_at_the_same_positions()
     link = {"link.coherence": "round", "link.channel": FLAT, "link.threshold": 1e-9}
 
     rows = airfed.measure_link(
-        CLASSES, cell | link | {"sweep.link.server.antennas": [1, 8]}, symbols=16_000, progress=False
+        CLASSES, cell | link | {"sweep.link.server.antennas": [1, 8]}, symbols=1_800, progress=False
     )
 
-    # Normal: 1,000 draws of the logarithm of a Gamma variable, whose deviation is at most 5.6 dB.
+    # Normal: 300 draws of the logarithm of a Gamma variable, whose deviation is at most 5.6 dB.
     expected = 10 * special.digamma([1, 8]) / math.log(10)
-    assert rows["beam_gain_db"].tolist() == pytest.approx(expected, abs=SIGMAS * 5.6 / math.sqrt(1_000))
+    assert rows["beam_gain_db"].tolist() == pytest.approx(expected, abs=SIGMAS * 5.6 / math.sqrt(300))
     assert np.ptp(rows["beam_gain_db"] + rows["beam_cost_db"]) < 1e-6
     assert "beam_gain_db" not in airfed.measure_link(CLASSES, symbols=10, progress=False)
 

@@ -429,8 +429,8 @@ def test_a_case_has_its_own_clients_and_not_those_of_the_others():
     assert [len(done.dataset().shares) for done in runs] == [4, 2, 2]
 
 
-def test_link_statistics_say_when_the_clients_could_not_be_counted():
+def test_link_statistics_refuse_data_whose_clients_cannot_be_counted():
     link = {"kind": "over-the-air", "max_power": "0 dBm"}
 
-    with pytest.warns(airfed.AirfedWarning, match=r"20 devices are assumed.*data\.task"):
+    with pytest.raises(airfed.InputError, match=r"data\.task"):
         airfed.measure_link({"data": lambda: [(X, Y * 1.0)] * 4, "link": link}, symbols=1, progress=False)

@@ -98,13 +98,13 @@ def test_unknown_and_useless_updates_are_refused():
         measure({}, updates="normal")
     with pytest.raises(airfed.InputError, match="all zero"):
         zeros = {"kind": "arrays", "train": (np.ones((40, 2)), np.zeros(40)), "devices": 2}
-        measure({"data": zeros})
+        measure({"data": zeros, "data.task": "regression"})
 
 
 @pytest.mark.parametrize(
     ("link", "cause"),
     [
-        ({"port_rule": {"kind": "hybrid", "criterion": "printed"}}, "largest update"),
+        ({"port_rule": {"kind": "hybrid", "criterion": "variance"}}, "largest update"),
         ({"kind": "tight-scaling", "server": {"antennas": 2}}, "beam"),
         ({"port_rule": "sticky", "scheduling": {"kind": "random", "count": 2}}, "who sent before"),
     ],

@@ -19,7 +19,7 @@ from airfed.links.radio import OVER_BUDGET
 
 def measure(link, symbols, devices=2):
     changes = {"link": {"kind": "over-the-air", "max_power": "0 dBm"} | link, "data.devices": devices}
-    return airfed.measure_link(SMALL, changes, symbols=symbols, progress=False).iloc[0]
+    return airfed.measure_link(SMALL, changes, symbols=symbols, updates="gaussian", progress=False).iloc[0]
 
 
 def coin(candidates):
@@ -33,8 +33,8 @@ def test_a_rule_that_tosses_a_coin_meets_a_weak_port_half_the_time(rule):
 
     row = measure({"channel": channel, "port_rule": rule, "threshold": 0.5, "subcarriers": 1}, 5_000)
 
-    # Binomial, over 5,000 symbols of two devices.
-    assert stats.binomtest(round(row["truncated_share"] * 10_000), 10_000, 0.5).pvalue > RARE
+    # Binomial, over three rounds of 4,096 symbols of two devices.
+    assert stats.binomtest(round(row["truncated_share"] * 24_576), 24_576, 0.5).pvalue > RARE
 
 
 def test_a_rules_gaussians_tell_nothing_of_the_channel():
@@ -46,7 +46,7 @@ def test_a_rules_gaussians_tell_nothing_of_the_channel():
     row = measure({"channel": channel, "port_rule": blind, "threshold": 1, "subcarriers": 1}, 5_000)
 
     # Binomial: one Rayleigh port is below 1 with the chance 1 - 1/e.
-    assert stats.binomtest(round(row["truncated_share"] * 10_000), 10_000, 1 - 1 / math.e).pvalue > RARE
+    assert stats.binomtest(round(row["truncated_share"] * 24_576), 24_576, 1 - 1 / math.e).pvalue > RARE
 
 
 def send(link, values, weights, round_, boost=1):
@@ -127,7 +127,7 @@ def test_no_built_in_scheme_gets_that_note_on_a_real_model(kind):
     assert OVER_BUDGET not in radio_link(kind).aggregate(*random_updates(5, 44_426), make_round(5)).notes
 
 
-@pytest.mark.parametrize(("symbols", "devices"), [(100, 2), (40_000, 2), (100, 30)])
+@pytest.mark.parametrize(("symbols", "devices"), [(192, 2), (6_400, 2), (192, 30)])
 def test_the_aggregation_error_is_the_noise_over_the_signal_at_any_number_of_symbols(symbols, devices):
     np.save("h.npy", np.ones(1, complex))
     link = {"channel": {"kind": "file", "path": "h.npy", "axes": ["snapshot"]}, "noise_power": "-20 dBm"}
@@ -136,8 +136,8 @@ def test_the_aggregation_error_is_the_noise_over_the_signal_at_any_number_of_sym
 
     # With unit gains and β = 1, the noise is F N0 / 2P. The mean of the updates has the variance σ²/M.
     expected = 64 * 0.01 / 2 * devices * PEAK_OVER_DEVIATION**2
-    # A ratio of two chi-squared means follows Fisher's F. The updates repeat after 2^22 values.
-    law = stats.f(64 * symbols, min(64 * symbols, 2**22 // devices))
+    # A ratio of two chi-squared means follows Fisher's F.
+    law = stats.f(64 * symbols, 64 * symbols)
     assert law.ppf(RARE) < row["aggregation_error"] / expected < law.isf(RARE)
 
 

@@ -153,7 +153,7 @@ def test_the_recorded_noise_is_the_error_that_the_server_sees():
 def test_the_link_command_agrees_with_the_reference_values(cli_json):
     expected = json.loads((CASES / "link.json").read_text())["points"]
 
-    measured = cli_json("link", CASES / "link.toml", "--symbols", 20_000)
+    measured = cli_json("link", CASES / "link.toml", "--updates=gaussian")
 
     for got, want in zip(measured, expected, strict=True):
         assert got["point"] == want["point"]
@@ -163,7 +163,9 @@ def test_the_link_command_agrees_with_the_reference_values(cli_json):
 
 
 def test_link_statistics_need_no_data(tiny):
-    frame = airfed.measure_link(tiny, {"data": {"kind": "cifar10", "path": "nowhere"}}, symbols=10)
+    missing = {"data": {"kind": "cifar10", "path": "nowhere"}}
+
+    frame = airfed.measure_link(tiny, missing, symbols=10, updates="gaussian")
 
     assert frame["inversion_cost"].item() > 0
 

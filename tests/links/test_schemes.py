@@ -244,7 +244,7 @@ def test_the_link_command_measures_and_plots_every_scheme(cli_json):
 def test_the_measured_error_is_that_of_truncation_and_the_plot_shows_it(tiny):
     sweep = {"link.channel.ports": 1, "link.noise_power": "0 W", "sweep.link.threshold": [0.3, 1]}
 
-    frame = airfed.measure_link(tiny, sweep, symbols=3_000)
+    frame = airfed.measure_link(tiny, sweep | {"link.senders": "own"}, symbols=3_000, updates="gaussian")
 
     assert list(frame["aggregation_error"]) == pytest.approx(1 - np.exp([-0.09, -1]), rel=0.04)
     drawn = airfed.plot_link(frame).axes[1].lines[0].get_xydata()

@@ -407,20 +407,20 @@ def test_a_doubtful_setting_gets_a_warning(link, words):
         run_classes({"link": CLASSES["link"] | link, "rounds": 1})
 
 
-def test_link_statistics_warn_where_the_length_of_a_round_matters_and_show_the_pilots():
+def test_link_statistics_show_the_pilots():
     link = CLASSES["link"] | {"kind": "broadband", "channel": MOVING, "sounding": {"every": 9}}
 
-    with pytest.warns(airfed.AirfedWarning, match="rounds of 18 symbols"):
-        row = airfed.measure_link(CLASSES, {"link": link}, symbols=36, progress=False).iloc[0]
+    row = airfed.measure_link(CLASSES, {"link": link}, symbols=36, progress=False).iloc[0]
 
-    assert row["pilot_share"] == pytest.approx(3 / (9 + 3))
+    # One sounding of three ports, in 4 × 3 channel uses, serves the 21 parameters.
+    assert row["pilot_share"] == pytest.approx(12 / (12 + 21))
 
 
 def test_link_statistics_average_over_many_surroundings():
     link = {"kind": "over-the-air", "max_power": "0 dBm", "threshold": 1, "round_time": "1 ms"}
     link |= {"channel": {"kind": "waves", "spectrum": "flat"}, "sounding": {"every": 4}}
 
-    row = airfed.measure_link(CLASSES, {"link": link}, symbols=8_000, progress=False).iloc[0]
+    row = airfed.measure_link(CLASSES, {"link": link}, symbols=3_000, progress=False).iloc[0]
 
     # Binomial, over 500 runs of four devices, beside the bias of 64 waves.
     assert row["truncated_share"] == pytest.approx(

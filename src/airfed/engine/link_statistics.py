@@ -14,6 +14,7 @@ import pandas as pd
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
+from airfed.data.arrays import InMemory
 from airfed.engine.jobs import prepare
 from airfed.engine.tasks import set_up
 from airfed.experiments.sweep import Point
@@ -64,9 +65,9 @@ class Probe:
         self._is_real = updates == "real"
         self._round_type = BeamRound if with_beams else Round
         model, devices = experiment.model, experiment.data.devices
-        sizes_are_known = isinstance(model, ImageNetwork) and "devices" in experiment.data.model_fields_set
-        if sizes_are_known and not self._is_real:
-            # The data need not be at hand.
+        may_count_clients = isinstance(unwrap(experiment.data), InMemory)
+        if not self._is_real and isinstance(model, ImageNetwork) and devices and not may_count_clients:
+            # All sizes are known, so the data need not be downloaded.
             task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
             plan = plan_for(experiment.link, task)
             notes = list(plan.notes)
