@@ -19,7 +19,7 @@ def measure(changes, **options):
 
 
 def with_link(**settings):
-    return {"link": {"kind": "over-the-air", "max_power": "-20 dBm", "subcarriers": 4} | settings}
+    return {f"link.{key}": value for key, value in settings.items()}
 
 
 def test_the_link_gets_the_updates_weights_and_devices_of_the_runs_first_round():
@@ -41,8 +41,8 @@ def test_the_link_gets_the_updates_weights_and_devices_of_the_runs_first_round()
 def test_the_error_is_that_of_a_runs_first_round_on_a_channel_without_chance(kind):
     np.save("h.npy", np.ones(1, complex))
     channel = {"kind": "file", "path": "h.npy", "axes": ["snapshot"]}
-    link = with_link(kind=kind, channel=channel, noise_power="0 W", scheduling={"kind": "best", "count": 1})
-    link["link"]["scheduling"]["by"] = "norm"
+    best = {"kind": "best", "count": 1, "by": "norm"}
+    link = with_link(kind=kind, channel=channel, noise_power="0 W", scheduling=best)
     [run] = run_classes(link | {"rounds": 1}).runs
 
     row = measure(link, symbols=1).iloc[0]
