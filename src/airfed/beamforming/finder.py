@@ -170,6 +170,12 @@ class ArrayFinder(PortFinder):
 class _BlindFinder(ArrayFinder):
     """The devices send as if all had the one gain that leaves the same noise in the mean."""
 
+    def _see(self, out: Selection, looks: Span) -> _View:
+        """The combiner counts on gains of unit power, and an estimate has less."""
+        view = super()._see(out, looks)
+        combiners = view.beams.combiners / self.observer.known_power
+        return view._replace(beams=view.beams._replace(combiners=combiners))
+
     def _empty(self, slots: int) -> Selection:
         out = super()._empty(slots)
         return replace(out, mismatch=np.empty(out.power.shape, np.complex64), noise_gain=np.empty(slots))

@@ -44,8 +44,11 @@ class Hearing:
 
     def known(self, looks: range) -> Complex[np.ndarray, "look device port subcarrier path"]:
         """Return the fading as it is known, at unit mean power."""
-        clock = self.observer.timeline.looks
-        chunks = (replace(address, symbols=looks, clock=clock) for address in self._addresses)
+        timeline = self.observer.timeline
+        chunks = (
+            replace(address, symbols=looks, clock=timeline.looks_at(path))
+            for path, address in enumerate(self._addresses)
+        )
         return np.stack([self.observer.known(chunk).as_complex() for chunk in chunks], axis=-1)
 
     def met(

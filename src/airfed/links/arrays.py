@@ -44,12 +44,34 @@ def has_array(link: RadioLink) -> bool:
     return link.surface.elements > 0 or not is_plain
 
 
+def sounded_paths(link: RadioLink) -> int:
+    """Return the pilot symbols that one port takes.
+
+    A blind server needs only the sum of all gains, which its antennas hear at once. Elements whose phases are
+    not optimised are heard as part of each antenna's gain.
+    """
+    if isinstance(link.server.combiner, Blind):
+        return 1
+    return link.server.antennas + (link.surface.elements if link.surface.phases == "optimised" else 0)
+
+
 def check_settings(link: RadioLink) -> None:
     """Keys are relative to the link."""
     server, surface = link.server, link.surface
     if server.aperture is not None and not isinstance(unwrap(link.channel), Waves):
         raise SettingError("server.aperture", 'needs the channel "waves", which has a gain at every place.')
+    if server.aperture is not None and link.sounding:
+        raise SettingError(
+            "sounding",
+            "does not model the pilots by which movable antennas find their places. Remove it, or "
+            "server.aperture.",
+        )
     if isinstance(server.combiner, Blind):
+        if getattr(link.channel, "rician_factor", 0):
+            raise SettingError(
+                "server.combiner",
+                '= "blind" is unbiased only without a line of sight (channel.rician_factor).',
+            )
         if getattr(link.channel, "ports", 1) != 1:
             raise SettingError(
                 "server.combiner", '= "blind" needs one port: its devices cannot tell the best.'

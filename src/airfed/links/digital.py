@@ -9,15 +9,17 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from pydantic import Field
 
 from airfed.core.component import Count, Positive
 from airfed.kernels.arrays import by_symbol
 from airfed.links import accounts, steps
 from airfed.links.base import Delivery, Round, step_streams
-from airfed.links.radio import InTurns, timeline_of
+from airfed.links.finding import airtime_metrics
+from airfed.links.radio import InTurns
 from airfed.links.readings import Unread, hand_over
+from airfed.links.sparsifiers import TopK
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,20 +49,21 @@ class Digital(InTurns):
     """
     airtime: Annotated[Positive, Field(le=32)] = 1.0
     """The length of each device's turn, as a multiple of the time that an analog scheme takes for a round. A
-    longer turn spreads that round's energy, and gets no more.
+    longer turn spreads that round's energy, and gets no more. With `sparsify`, a turn shrinks in proportion
+    to its packet's bits. A turn counts in full as airtime, even if its packet is through sooner.
     """
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         """Return the weighted mean of the quantised updates that arrive within their turns."""
-        # A turn is made for the whole model, so a sparse packet is done sooner.
         size = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
-        slots = self._slots_for(size)
+        payload = self._payload(updates, round_)
+        slots = self._turn_for(payload if isinstance(payload, int) else int(payload.max()))
         symbols = slots // self.subcarriers
+        # The energy is at most that of an analog round with the whole model.
         power = self.max_power * min(1, math.ceil(size / self.subcarriers) / symbols)
         power = min(power, self.peak_limit or math.inf)
         ports = steps.select_for_slots(self, round_, slots, updates.abs().max())
         carried = self._bits_carried(ports, power)
-        payload = self._payload(updates, round_)
         arrived = carried[-1] >= payload
         used = ((carried < payload).sum(0) + 1).clamp_max(symbols)
         shares = weights * arrived
@@ -70,38 +73,39 @@ class Digital(InTurns):
             "outage": 1 - arrived.double().mean(),
             "peak_power_w": float(power),
             "energy_j": used.sum().double() * power / self.subcarrier_spacing,
-            **self._airtime_metrics(used),
+            **airtime_metrics(self, slots, len(updates)),
         }
         alerts = {_MOSTLY_LATE: metrics["outage"] > 0.5}
         delivery = hand_over(Unread(update, arrived, metrics, alerts=alerts), round_)
         return accounts.with_error(delivery, accounts.weighted_sum(updates, weights), round_)
 
     def _slots_for(self, parameters: int) -> int:
-        return math.ceil(self.airtime * math.ceil(parameters / self.subcarriers)) * self.subcarriers
+        count = self.sparsify.count(parameters) if isinstance(self.sparsify, TopK) else parameters
+        return self._turn_for(self._packet_bits(count, parameters))
+
+    def _turn_for(self, packet_bits: int) -> int:
+        """Return the subcarrier-symbols of a turn. A packet's indices count like values."""
+        values = max(1, math.ceil((packet_bits - self._scale_bits) / self.bits))
+        return math.ceil(self.airtime * math.ceil(values / self.subcarriers)) * self.subcarriers
 
     def _payload(self, updates: Tensor, round_: Round) -> Tensor | int:
-        """Return each device's bits. To name k of d parameters takes log2 (d choose k), at the least."""
+        """Return the bits of all devices' packets, or of each one's where they differ."""
         size = updates.shape[1]
-        scale_bits = _SCALE_BITS if self.bits < 32 else 0
         if round_.mask is None or round_.mask.ndim == 1:
-            return size * self.bits + scale_bits
-        count = round_.mask.sum(1).double()
-        log_choices = math.lgamma(size + 1) - (count + 1).lgamma() - (size - count + 1).lgamma()
-        return count * self.bits + scale_bits + (log_choices / math.log(2) - 1e-6).ceil()
+            return self._packet_bits(size, size)
+        if isinstance(self.sparsify, TopK):
+            return self._packet_bits(self.sparsify.count(size), size)
+        counts = round_.mask.sum(1)
+        return counts.new_tensor([self._packet_bits(count, size) for count in counts.tolist()])
 
-    def _airtime_metrics(self, used: Int[Tensor, " device"]) -> dict[str, Tensor]:
-        """Each turn has soundings of its own."""
-        timeline = timeline_of(self)
-        uses = used.sum() * self.subcarriers
-        seconds = used.sum().double() / self.subcarrier_spacing
-        if not timeline.sounding:
-            return {"channel_uses": uses, "time_s": seconds}
-        pilots = timeline.ports * (used.double() / timeline.sounding.every).ceil().long().sum()
-        return {
-            "channel_uses": uses + pilots * self.subcarriers,
-            "time_s": seconds + pilots.double() * timeline.dwell,
-            "pilot_uses": pilots * self.subcarriers,
-        }
+    def _packet_bits(self, count: int, size: int) -> int:
+        """To name k of d parameters takes log2 (d choose k) bits, at the least."""
+        log_choices = math.lgamma(size + 1) - math.lgamma(count + 1) - math.lgamma(size - count + 1)
+        return count * self.bits + self._scale_bits + math.ceil(log_choices / math.log(2) - 1e-6)
+
+    @property
+    def _scale_bits(self) -> int:
+        return _SCALE_BITS if self.bits < 32 else 0
 
     def _bits_carried(self, ports: steps.Ports, power: float) -> Float[Tensor, "symbol device"]:
         """Return the bits that each device has sent by the end of each symbol, at the Shannon rate."""

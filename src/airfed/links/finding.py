@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +23,7 @@ from airfed.links.radio import (
     InTurns,
     RadioLink,
     fading_lasts,
+    observer_of,
     packed,
     require_room,
     slots_in_a_round,
@@ -36,7 +36,6 @@ from airfed.links.sparsifiers import SPARSIFIERS
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
-from airfed.radio.knowledge import Observer
 from airfed.radio.port_rules import PORT_RULES, Budget, first_memory_of, total_power
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.synchronisation import Misalignment
@@ -73,11 +72,7 @@ def find_ports(
     finder = finder_of(
         link, round_, start_of(link, round_, airtime), peak, backend, weights, aim.beam if aim else None
     )
-    ledger.now = finder.observer.timeline.start + airtime
-    if round_time := link.round_time:
-        require_room(link, ledger.now - round_.index * round_time)
-    elif reads_the_clock(link):
-        ledger.write("clock", {"now": np.array(ledger.now)})
+    _hold_the_band(link, round_, ledger, until=finder.observer.timeline.start + airtime)
 
     found = finder.select(slots, round_.threads)
     if has_beam_metrics(link, round_) and not isinstance(link.server.combiner, Blind):
@@ -85,11 +80,26 @@ def find_ports(
     first_memory = first_memory_of(link.port_rule, link.channel.ports)
     if first_memory is not None and found.memory is not None:
         ledger.write_rows("port rule", round_.devices, first_memory, found.memory)
-    ports_last = first_memory is not None or link.sounding or isinstance(link.channel, Waves)
-    # A turn has ports for its full length, although its packet may end long before.
+    ports_last = first_memory is not None or timeline_of(link).sounding or isinstance(link.channel, Waves)
+    # A turn has ports for its full length, although its device may be done long before.
     if ports_last and not isinstance(link, InTurns):
         _count_switches(ledger, round_.devices, on_host(found.ports))
     return found
+
+
+def stay_silent(link: RadioLink, round_: Round, slots: int) -> dict[str, float]:
+    """Let the time of one transmission pass, with its pilots and no sender. Return its metrics."""
+    airtime = airtime_of(link, slots, devices=1)
+    _hold_the_band(link, round_, round_.ledger or Ledger(), until=start_of(link, round_, airtime) + airtime)
+    return {"peak_power_w": 0.0, "energy_j": 0.0, **airtime_metrics(link, slots, devices=1)}
+
+
+def _hold_the_band(link: RadioLink, round_: Round, ledger: Ledger, until: float) -> None:
+    ledger.now = until
+    if round_time := link.round_time:
+        require_room(link, until - round_.index * round_time)
+    elif reads_the_clock(link):
+        ledger.write("clock", {"now": np.array(until)})
 
 
 def finder_of(
@@ -124,16 +134,8 @@ def _for_one_antenna(
         misalignment = Misalignment(link.phase_error, phase_is_held, link.timing_error)
     key = step_streams(round_, "fading").key()
     band = link.subcarriers, link.subcarrier_spacing
-    timeline = replace(timeline_of(link), start=start)
-    observer = Observer(
-        link.channel,
-        timeline,
-        link.knowledge,
-        held=link.coherence != "symbol",
-        frozen=link.coherence == "run",
-    )
     return PortFinder(
-        observer,
+        observer_of(link, start),
         link.port_rule,
         # Two parameters on a subcarrier share its power.
         Budget(link.threshold, link.max_power / packed(link), link.noise_power, backend.number(peak)),
@@ -152,8 +154,17 @@ def _direct_gains(link: RadioLink, round_: Round) -> Float[np.ndarray, " device"
 
 def airtime_of(link: RadioLink, slots: int, devices: int) -> float:
     """Return the seconds that a transmission holds the band for."""
+    return airtime_metrics(link, slots, devices)["time_s"]
+
+
+def airtime_metrics(link: RadioLink, slots: int, devices: int) -> dict[str, float]:
+    """Return the channel uses and the seconds of a transmission. Each turn has soundings of its own."""
     turns = devices if isinstance(link, InTurns) else 1
-    return turns * timeline_of(link).airtime(math.ceil(slots / link.subcarriers))
+    timeline = timeline_of(link)
+    symbols = math.ceil(slots / link.subcarriers)
+    pilot_uses = turns * timeline.pilots(symbols) * link.subcarriers
+    metrics = {"channel_uses": turns * slots + pilot_uses, "time_s": turns * timeline.airtime(symbols)}
+    return metrics | {"pilot_uses": pilot_uses} if timeline.sounding else metrics
 
 
 def require_round_fits(link: RadioLink, parameters: int, devices: int) -> None:

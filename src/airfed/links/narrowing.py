@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool
@@ -15,9 +15,9 @@ from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Link, Round
 from airfed.links.beam_scheduling import ByBeam
 from airfed.links.error_feedback import ErrorFeedback
-from airfed.links.finding import gains_at_start, prospect_at_start
+from airfed.links.finding import gains_at_start, prospect_at_start, stay_silent
 from airfed.links.ledger import Ledger, table_by_id
-from airfed.links.radio import InTurns, RadioLink
+from airfed.links.radio import InTurns, RadioLink, slots_in_a_round
 from airfed.links.scheduling import Contenders, Everyone, schedule_checked
 from airfed.links.settings import link_settings
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, Dense, select_checked
@@ -44,7 +44,7 @@ def narrowed(
         return _sparsified(send, link, updates, weights, round_, ledger)
     chosen = _schedule(link, updates, weights, round_, ledger)
     if not chosen.any():
-        return _silence(link, updates, round_)
+        return _silence(link, updates, round_, updates.shape[1])
     rows = upload(np.flatnonzero(chosen), updates.device)
     shares = weights[rows] / weights[rows].sum()
     own_round = replace(round_, devices=round_.devices[chosen])
@@ -110,16 +110,18 @@ def _sparsified(
             raise ValueError(f"link.sparsify {OWN_MASKS_DO_NOT_ADD_UP}")
         return send(link, owed * mask, weights, round_)
     if not mask.any():
-        return _silence(link, updates, round_)
+        return _silence(link, updates, round_, parameters=1)
     delivery = send(link, owed[:, mask], weights, round_)
     if delivery.memory and not isinstance(inner, ErrorFeedback):
         delivery = replace(delivery, notes=(*delivery.notes, _COLUMNS_CHANGE))
     return replace(delivery, update=updates.new_zeros(len(mask)).masked_scatter_(mask, delivery.update))
 
 
-def _silence(link: Link, updates: Tensor, round_: Round) -> Delivery:
-    metrics: dict[str, Any] = {}
-    if isinstance(unwrap(link), RadioLink):
-        metrics = {"peak_power_w": 0.0, "energy_j": 0.0, "channel_uses": 0, "time_s": 0.0}
+def _silence(link: Link, updates: Tensor, round_: Round, parameters: int) -> Delivery:
+    """The band is held for so many parameters all the same, so a channel in time moves on."""
+    radio = unwrap(link)
+    metrics = {}
+    if isinstance(radio, RadioLink):
+        metrics = stay_silent(radio, round_, slots_in_a_round(radio, parameters))
     nobody = np.zeros(len(updates), bool)
     return Delivery(updates.new_zeros(updates.shape[1]), nobody, metrics, round_.memory, (_NOBODY,))

@@ -1,10 +1,11 @@
 """The settings that every link over a fading channel shares."""
 
 import math
-from typing import Annotated, Literal, Self
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from airfed.beamforming.settings import Array, Surface
 from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, OR_NONE, Count, NonNegative, Number, OffIf
@@ -13,15 +14,16 @@ from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, Po
 from airfed.links import arrays
 from airfed.links.base import Plan
 from airfed.links.beam_scheduling import ByBeam
-from airfed.links.scheduling import Best, Counted, Within
+from airfed.links.scheduling import SCHEDULERS, Best, Counted, Within
 from airfed.links.settings import LinkSettings
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
 from airfed.radio.channels import CHANNELS, Channel, follows_time
 from airfed.radio.fading import MAX_PORTS, Jakes
+from airfed.radio.knowledge import Observer
 from airfed.radio.measured import Measured
-from airfed.radio.path_loss import PathLoss
-from airfed.radio.port_rules import PORT_RULES, FewestTruncated, PortRule, Random, Sticky, Strongest
+from airfed.radio.path_loss import CARRIER, PathLoss
+from airfed.radio.port_rules import PORT_RULES, FewestTruncated, PortRule, Random, Strongest
 from airfed.radio.synchronisation import CYCLIC_PREFIX
 from airfed.radio.timeline import Sounding, Timeline
 from airfed.radio.waves import Waves
@@ -34,7 +36,7 @@ OVER_BUDGET = (
     "In some rounds a device spent more than twice the energy that link.max_power allows. Unless the scheme "
     "keeps that limit on average, it is not fair to compare it at an equal limit. See the metric energy_j."
 )
-_SLOW_ENOUGH = 0.1
+_FASTEST_FADING = 0.1
 """The Doppler shift over the spacing, at which the subcarriers leak -18 dB into each other."""
 _FADES_ANEW = (
     'since this channel fades anew in each symbol. Use the channel "waves", or link.coherence = "round".'
@@ -82,9 +84,13 @@ class RadioLink(LinkSettings):
     subcarrier_spacing: Frequency = typed("15 kHz")
     """The distance between subcarriers, which is one over a symbol's duration. The default is our assumption.
     """
+    carrier: Frequency = typed(CARRIER)
+    """The carrier frequency, from which the default of `path_loss.reference_gain` follows. The default is our
+    assumption.
+    """
     threshold: Threshold = 0.3
     """A device stays silent on a subcarrier whose gain, before path loss, has a magnitude (not a power) below
-    this threshold τ. The default is our assumption. It truncates 8.6% of the subcarriers of one Rayleigh port.
+    this threshold τ. The default is our assumption. It truncates 8.6% of Rayleigh gains.
     """
     channel: Annotated[Channel, CHANNELS] = Jakes()
     """The fading on each device's ports, and how many ports there are."""
@@ -94,7 +100,8 @@ class RadioLink(LinkSettings):
     """How long one draw of the channel lasts: one symbol, one round or the whole run."""
     knowledge: Annotated[NonNegative, Field(le=1), OFF_AT_ONE] = 1.0
     """How well a device knows its fading: the correlation r between the scattering that it believes in and
-    the one that its signal meets. One is perfect knowledge, and zero is none.
+    the one that its signal meets. One is perfect knowledge, and zero is none. It inverts the mean of the gain
+    given what it knows, which has r² of the power.
     """
     path_loss: PathLoss | None = None
     """Each device's mean power gain to the server, given directly or by its distance or position. Without it,
@@ -134,8 +141,22 @@ class RadioLink(LinkSettings):
     surface: Annotated[Surface, OffIf(lambda surface: not surface.elements)] = Surface()
     """A reflecting surface (RIS) between the devices and the server."""
 
+    @field_validator("path_loss")
+    @classmethod
+    def _tell_carrier(cls, path_loss: PathLoss | None, info: ValidationInfo) -> PathLoss | None:
+        # A carrier that was refused is missing.
+        carrier = info.data.get("carrier")
+        return path_loss.at_carrier(carrier) if isinstance(path_loss, PathLoss) and carrier else path_loss
+
     @model_validator(mode="after")
     def _check_radio(self) -> Self:
+        fastest = _FASTEST_FADING * self.subcarrier_spacing
+        if isinstance(self.channel, Waves) and self.channel.doppler > fastest:
+            raise SettingError(
+                "channel.doppler",
+                f"passes {fastest:g} Hz, a tenth of subcarrier_spacing. The subcarriers would disturb each "
+                "other, which is not modelled. Lower it, or raise the spacing.",
+            )
         prefix = CYCLIC_PREFIX / self.subcarrier_spacing
         if self.timing_error > prefix:
             raise SettingError(
@@ -210,12 +231,25 @@ class RadioLink(LinkSettings):
             >>> from airfed.extend import Digital
             >>> from airfed.training.task import Task
             >>> task = Task(samples=(50, 50), processed=(50, 50), features=10, parameters=11, rounds=5)
-            >>> Digital(max_power="0 dBm", threshold=0.5).plan(task).notes
-            ('link.threshold has no effect here: neither this scheme nor its port rule truncates.',)
+            >>> Digital(max_power="0 dBm").plan(task).notes
+            ()
         """
         self.check(len(task.samples))
         effort = arrays.notes_on_effort(self, len(task.samples), slots_in_a_round(self, task.parameters))
         return Plan(self, notes=(*notes_on_settings(self), *effort))  # type: ignore[arg-type]
+
+    def identity(self) -> dict[str, Any]:
+        """Return the settings that can change a result. The carrier counts only where a path loss follows it.
+
+        Example:
+            >>> from airfed.extend import OverTheAir
+            >>> "carrier" in OverTheAir(max_power="0 dBm", path_loss={"distances": ["50 m"]}).identity()
+            True
+        """
+        identity = super().identity()
+        if not (self.path_loss and self.path_loss.follows_carrier):
+            del identity["carrier"]
+        return identity
 
     def _slots_for(self, parameters: int) -> int:
         """Return the subcarrier-symbols that a device needs for so many parameters."""
@@ -278,7 +312,31 @@ def round_budget(link: RadioLink, slots: int) -> float:
 
 
 def timeline_of(link: RadioLink) -> Timeline:
-    return Timeline(link.subcarrier_spacing, link.channel.ports, link.sounding)
+    sounding = link.sounding if _uses_pilots(link) else None
+    return Timeline(link.subcarrier_spacing, link.channel.ports, sounding, paths=arrays.sounded_paths(link))
+
+
+def _uses_pilots(link: RadioLink) -> bool:
+    """A scheme that detects energy needs the gains only to choose ports or devices by them."""
+    if not isinstance(link, NoInversion) or isinstance(link, InTurns):
+        return True
+    chooses_ports = link.channel.ports > 1 and not isinstance(link.port_rule, Random)
+    scheduling = link.scheduling
+    if not SCHEDULERS.is_built_in(scheduling):
+        return True
+    return chooses_ports or (isinstance(scheduling, Best) and scheduling.needs_gains)
+
+
+def observer_of(link: RadioLink, start: float = 0.0) -> Observer:
+    """Return what the devices know in a transmission that begins at `start` seconds."""
+    return Observer(
+        link.channel,
+        replace(timeline_of(link), start=start),
+        link.subcarriers,
+        link.knowledge,
+        held=link.coherence != "symbol",
+        frozen=link.coherence == "run",
+    )
 
 
 def fading_lasts(link: RadioLink) -> bool:
@@ -290,7 +348,7 @@ def fading_lasts(link: RadioLink) -> bool:
 def slots_in_a_round(link: RadioLink, parameters: int) -> int:
     """Return the subcarrier-symbols of a built-in scheme, for one device and a model of this size."""
     sparsify = link.sparsify
-    if isinstance(sparsify, RandomMask) and not isinstance(link, InTurns):
+    if isinstance(sparsify, RandomMask):
         parameters = sparsify.count(parameters)
     return link._slots_for(parameters)
 
@@ -305,25 +363,10 @@ def require_room(link: RadioLink, airtime: float) -> None:
 
 
 def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
-    """Tell of settings that do not do what they seem to."""
-    notes = []
-    rule_ignores_threshold = isinstance(link.port_rule, Strongest | Sticky | Random)
-    if isinstance(link, NoInversion) and rule_ignores_threshold and not link.is_default("threshold"):
-        notes.append("link.threshold has no effect here: neither this scheme nor its port rule truncates.")
-    needs_no_pilots = isinstance(link, NoInversion) and not isinstance(link, InTurns)
-    if needs_no_pilots and link.channel.ports == 1 and link.sounding:
-        notes.append(
-            'With one port, this scheme pays for pilots that it does not use. Set link.sounding = "none".'
-        )
-    if isinstance(link.channel, Measured):
-        notes += link.channel.notes(0 if isinstance(link, NoInversion) else link.threshold)
-    if isinstance(link.channel, Waves) and link.channel.doppler > _SLOW_ENOUGH * link.subcarrier_spacing:
-        notes.append("At this Doppler shift the subcarriers would disturb each other, which is not modelled.")
-    if arrays.has_array(link) and link.sounding:
-        notes.append(
-            "Pilots are charged for the ports alone. Those of further antennas and elements are free."
-        )
-    return tuple(notes)
+    """Tell of what a channel file holds that the user cannot see."""
+    if not isinstance(link.channel, Measured):
+        return ()
+    return link.channel.notes(0 if isinstance(link, NoInversion) else link.threshold)
 
 
 def _check_scheduling(link: RadioLink, devices: int) -> None:

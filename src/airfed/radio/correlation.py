@@ -31,11 +31,15 @@ def correlation_with_first(ports: int, aperture: float) -> Float[np.ndarray, " p
 def jakes_factor(
     ports: int, aperture: float, rows: int = 1, height: float = 0
 ) -> Float[np.ndarray, "port mode"]:
-    """Return A with A A' = R, from R's eigenvalues: R is singular for dense ports, so Cholesky fails."""
     from scipy.special import j0
 
     places = port_places(ports, aperture, rows, height)
-    powers, modes = np.linalg.eigh(j0(2 * np.pi * np.abs(places[:, None] - places)))
+    return factor_of(j0(2 * np.pi * np.abs(places[:, None] - places)))
+
+
+def factor_of(covariance: Float[np.ndarray, "port port"]) -> Float[np.ndarray, "port mode"]:
+    """Return A with A A' = R, from R's eigenvalues: R is singular for dense ports, so Cholesky fails."""
+    powers, modes = np.linalg.eigh(covariance)
     # Weaker modes change R by less than float32 resolves, and each one dropped saves a draw.
     strong = powers > 1e-8 * powers[-1]
     factor = (modes[:, strong] * np.sqrt(powers[strong]))[:, ::-1]

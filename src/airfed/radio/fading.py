@@ -15,7 +15,7 @@ from airfed.core.errors import SettingError
 from airfed.kernels.backend import Backend
 from airfed.radio import correlation
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.spectra import SPECTRA, Independent, Spectrum, responses
+from airfed.radio.spectra import SPECTRA, Independent, Profile, Spectrum, responses
 
 MAX_PORTS = 2_000
 
@@ -43,6 +43,13 @@ class Fading(Component):
         """Return A, such that the scattering on the ports is A times independent Gaussians."""
         raise NotImplementedError
 
+    def mixing_as_heard(self, dwell: float) -> Float[np.ndarray, "port mode"]:
+        """Return A for ports that are heard one after another, so many seconds apart."""
+        return self.mixing()
+
+    def delay_profile(self) -> Profile | None:
+        return self.spectrum.profile()
+
     def _scatter(self, chunk: Chunk) -> Gains:
         return Gains(*chunk.backend.draw_mixed(chunk, self.mixing()))
 
@@ -54,9 +61,13 @@ class Fading(Component):
         profile = self.spectrum.profile()
         return subcarriers if profile is None else len(profile[0])
 
-    def draw(self, chunk: Chunk) -> Gains:
+    def scattering(self, chunk: Chunk) -> Gains:
+        """Return a fresh draw without the line of sight, at unit power."""
         taps = self._scatter(replace(chunk, subcarriers=self.count_taps(chunk.subcarriers)))
-        gains = self._across_band(taps, chunk)
+        return self._across_band(taps, chunk)
+
+    def draw(self, chunk: Chunk) -> Gains:
+        gains = self.scattering(chunk)
         if self.rician_factor:
             self._add_sight(gains, chunk.backend.place(self.line_of_sight()))
         return gains

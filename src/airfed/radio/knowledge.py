@@ -2,27 +2,38 @@
 
 A *look* is one occasion on which a device learns its ports and picks one: a sounding or, where knowledge
 is free, each symbol or round. The symbols of a look's chunk count the looks.
+
+The estimate ĥ is the mean of h given what the device knows, so a value that is divided by ĥ arrives without
+bias. It has less power than h.
 """
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Complex, Int
+from jaxtyping import Complex, Float, Int
 
 from airfed.kernels.arrays import at_ports, on_host
 from airfed.plugins.plugin import unwrap
 from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_checked
-from airfed.radio.fading import Fading, IndependentPorts
+from airfed.radio.estimation import PilotEstimator, as_gains, pilot_estimator
+from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk, Gains
+from airfed.radio.measured import Measured
+from airfed.radio.sionna import SionnaTdl
 from airfed.radio.timeline import Timeline
 from airfed.radio.waves import Waves
+
+_LEAST_KNOWLEDGE = 1e-6
+"""It stands for none. An estimate of exactly zero would hide h, which is kept as h/ĥ."""
 
 
 @dataclass(frozen=True)
 class Observer:
     channel: Channel
     timeline: Timeline
+    subcarriers: int
+    """Those of the whole band, on each of which a pilot is heard."""
     knowledge: float = 1.0
     """r, the correlation between the known and the true scattering, where there is no sounding."""
     held: bool = False
@@ -39,6 +50,13 @@ class Observer:
         channel = unwrap(self.channel)
         return channel.rician_factor > 0 if isinstance(channel, Fading) else isinstance(channel, LineOfSight)
 
+    @property
+    def known_power(self) -> float:
+        """The mean of |ĥ|², for gains of unit power."""
+        estimator = self._pilot_estimator(self.subcarriers)
+        known_share = estimator.known_share if estimator else self._correlation**2
+        return 1 - self._scattered_share + known_share * self._scattered_share
+
     def symbols_in_a_look(self, symbols: int) -> int:
         if self.timeline.sounding:
             return min(self.timeline.sounding.every, symbols)
@@ -46,10 +64,14 @@ class Observer:
 
     def known(self, looks: Chunk) -> Gains:
         """Return ĥ on every port."""
-        if not self._draws_the_truth:
-            return draw_checked(self.channel, looks.for_run() if self.frozen else looks)
-        heard = self._heard(looks)
-        return heard if self._correlation == 1 else self._estimated(heard, looks)
+        if self._draws_the_truth:
+            heard = self._heard(looks)
+            return self._estimated(heard, looks) if self._is_noisy else heard
+        gains = draw_checked(self.channel, looks.for_run() if self.frozen else looks)
+        if self.knowledge == 1:
+            return gains
+        sight = self._sight(looks, np.arange(self.channel.ports))
+        return as_gains(sight + self._correlation * (gains.as_complex() - sight))
 
     def met(
         self,
@@ -64,7 +86,7 @@ class Observer:
                 known, ports = known[:1], ports[:1]
         if self._draws_the_truth:
             return self._at_ports(chunk, ports).as_complex()[..., : known.shape[2]]
-        return known if self.knowledge == 1 else self._partly_known(chunk, known, ports)
+        return known if self.knowledge == 1 else known + self._unknown(chunk)[..., : known.shape[2]]
 
     @property
     def _draws_the_truth(self) -> bool:
@@ -82,13 +104,22 @@ class Observer:
         return 1 / (channel.rician_factor + 1) if isinstance(channel, Fading) else 1.0
 
     @property
-    def _correlation(self) -> float:
-        """r. The linear least-squares estimate from a pilot at the SNR s has √(s/(1 + s))."""
+    def _is_noisy(self) -> bool:
         sounding = self.timeline.sounding
-        if not (sounding and sounding.pilot_snr):
-            return self.knowledge
-        snr = sounding.pilot_snr * self._scattered_share
-        return math.sqrt(snr / (1 + snr))
+        return self.knowledge < 1 or bool(sounding and sounding.pilot_snr)
+
+    @property
+    def _correlation(self) -> float:
+        return max(self.knowledge, _LEAST_KNOWLEDGE)
+
+    def _pilot_estimator(self, drawn_subcarriers: int) -> PilotEstimator | None:
+        """Where one subcarrier is drawn for a flat band, it has the pilots' energy of all."""
+        timeline = self.timeline
+        if not (timeline.sounding and timeline.sounding.pilot_snr):
+            return None
+        snr = timeline.sounding.pilot_snr * self._scattered_share * self.subcarriers / drawn_subcarriers
+        dwell = 0.0 if self.held else timeline.dwell
+        return pilot_estimator(self.channel, snr, drawn_subcarriers, timeline.spacing, dwell)
 
     def _first_moment(self, chunk: Chunk) -> Chunk:
         first = replace(chunk, symbols=range(1), clock=self.timeline.looks)
@@ -104,7 +135,7 @@ class Observer:
         if isinstance(self.channel, Waves):
             return self.channel.visit(looks, np.arange(len(delays)), looks.times[:, None] + delays)
         heard = Gains.empty(looks, len(delays))
-        clock = self.timeline.looks
+        clock = looks.clock or self.timeline.looks
         for port, delay in enumerate(delays):
             later = replace(looks, clock=replace(clock, start=clock.start + delay))
             gains = draw_checked(self.channel, later)
@@ -113,25 +144,34 @@ class Observer:
         return heard
 
     def _estimated(self, heard: Gains, looks: Chunk) -> Gains:
-        """Return ĥ = r h + √(1 - r²) n, which has the power of h. The line of sight is known exactly."""
-        channel = unwrap(self.channel)
-        fresh = looks.at("pilot noise")
-        if isinstance(channel, Fading):
-            # The estimate is made for each tap, so its error has the channel's spectrum.
-            noise = IndependentPorts(ports=channel.ports, spectrum=channel.spectrum).draw(fresh)
-        else:
-            noise = fresh.planes(channel.ports)
-        correlation = self._correlation
-        estimate = correlation * heard.as_complex()
-        estimate += math.sqrt((1 - correlation**2) * self._scattered_share) * noise.as_complex()
-        ports = np.arange(channel.ports)
+        """Return ĥ for the true gains. The line of sight is known exactly."""
+        ports = np.arange(self.channel.ports)
         if self.held:
             sight = self._sight(self._first_moment(looks), ports)
         else:
             sight = self._sight(looks, ports, self.timeline.dwell * ports)
-        estimate += (1 - correlation) * sight
-        # The product is a contiguous copy, in NumPy and PyTorch alike.
-        return Gains(estimate.real * 1, estimate.imag * 1)
+        amplitudes = self._scattered_amplitudes(looks)
+        scattering = (heard.as_complex() - sight) / (amplitudes + (amplitudes == 0))
+        noise = looks.at("pilot noise")
+        if estimator := self._pilot_estimator(looks.subcarriers):
+            estimate = estimator.estimate(scattering, noise)
+        else:
+            r = self._correlation
+            estimate = r * (r * scattering + math.sqrt(1 - r**2) * self._fresh_scattering(noise))
+        return as_gains(sight + amplitudes * estimate)
+
+    def _scattered_amplitudes(self, chunk: Chunk) -> Float[np.ndarray, "#device 1 1"]:
+        amplitudes = np.sqrt([self._scattered_share])
+        if isinstance(self.channel, Measured):
+            amplitudes = self.channel.amplitudes(chunk.devices)
+        return chunk.backend.place(amplitudes.astype(np.float32)[:, None, None])
+
+    def _fresh_scattering(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
+        """An error that were less correlated than the ports would flatter the port that is chosen."""
+        channel = unwrap(self.channel)
+        if isinstance(channel, Fading | SionnaTdl):
+            return channel.scattering(chunk).as_complex()
+        return chunk.gaussians(channel.ports)
 
     def _at_ports(self, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]) -> Gains:
         if self.held:
@@ -143,17 +183,12 @@ class Observer:
             return Gains(gains.real[:, :, 0], gains.imag[:, :, 0])
         return chosen(draw_checked(self.channel, chunk), ports)
 
-    def _partly_known(
-        self, chunk: Chunk, known: np.ndarray, ports: Int[np.ndarray, "symbol device"]
-    ) -> np.ndarray:
-        """Return h = r ĥ + √(1 - r²) n, where the line of sight is known exactly."""
+    def _unknown(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device subcarrier"]:
+        """Return h - ĥ = √(1 - r²) n."""
         channel = unwrap(self.channel)
         fresh = chunk.at("unknown")
         unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
-        true = self.knowledge * known
-        true += math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0, : known.shape[2]]
-        true += (1 - self.knowledge) * self._sight(chunk, ports[..., None])[:, :, 0]
-        return true
+        return math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0]
 
     def _sight(
         self, chunk: Chunk, ports: Int[np.ndarray, "#symbol #device visit"], delays: np.ndarray | float = 0

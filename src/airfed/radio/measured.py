@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Complex, Float, Int
 from pydantic import BeforeValidator, PrivateAttr, computed_field, model_validator
 
 from airfed.core.component import Component, InputPath
@@ -110,5 +110,8 @@ class Measured(Component):
 
     def unknown(self, chunk: Chunk) -> Gains:
         """Return Gaussians of each device's own mean power, for imperfect knowledge."""
-        amplitudes = self._recording.amplitudes[chunk.devices * ("device" in self.axes)]
-        return Gains.of(chunk.gaussians(1) * amplitudes[:, None, None])
+        return Gains.of(chunk.gaussians(1) * self.amplitudes(chunk.devices)[:, None, None])
+
+    def amplitudes(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
+        """Return the root mean square of each device's gains."""
+        return self._recording.amplitudes[devices * ("device" in self.axes)]

@@ -5,14 +5,17 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, TypeAdapter, model_validator
 
 from airfed.core import units
-from airfed.core.component import Component, NonNegative
+from airfed.core.component import OR_NONE, Component, NonNegative
 from airfed.core.errors import SettingError
 from airfed.radio.positions import Area, Position, drawn_positions
 
 Exponent = Annotated[NonNegative, Field(le=10)]
+
+CARRIER = "3.5 GHz"
+"""The default of `link.carrier`."""
 
 _WAYS = ("gains", "distances", "positions", "areas")
 _POWER_LAW = ("exponent", "reference_gain", "surface_exponent")
@@ -41,8 +44,8 @@ class PathLoss(Component):
     """Each device's distance from the server. One entry serves all devices."""
     exponent: Exponent = 3.0
     """The power gain falls with the distance to this power. The default is our assumption."""
-    reference_gain: units.Decibels = units.typed("0 dB")
-    """The power gain at a distance of one metre."""
+    reference_gain: Annotated[units.Decibels | None, OR_NONE] = None
+    """The power gain at a distance of one metre. Without it, that of free space at link.carrier."""
     positions: tuple[Position, ...] = ()
     """Each device's [x, y, z] in metres, or [x, y] on the ground. One entry serves all devices."""
     areas: tuple[Area, ...] = ()
@@ -57,6 +60,8 @@ class PathLoss(Component):
     """How a gain follows from the positions: "power" uses the exponents and the reference gain. The other two
     are the laws of arXiv 2011.10282, before and after its code was changed in July 2021."""
 
+    _carrier: float = PrivateAttr(TypeAdapter(units.Frequency).validate_python(CARRIER))
+
     @model_validator(mode="after")
     def _check_one_way(self) -> Self:
         if sum(bool(getattr(self, way)) for way in _WAYS) != 1:
@@ -65,6 +70,8 @@ class PathLoss(Component):
             )
         if self.gains and not (self.is_default("exponent") and self.is_default("reference_gain")):
             raise SettingError("gains", "are used as they are. Remove exponent and reference_gain.")
+        if max(self.gains, default=0) > 1:
+            raise SettingError("gains", 'must be 0 dB or less. Write a loss of 90 dB as "-90 dB".')
         for key in ("server", "surface", "law"):
             if not (self.has_positions or self.is_default(key)):
                 raise SettingError(key, "needs the devices' positions or areas.")
@@ -89,6 +96,19 @@ class PathLoss(Component):
     @property
     def has_positions(self) -> bool:
         return bool(self.positions or self.areas)
+
+    @property
+    def follows_carrier(self) -> bool:
+        return not self.gains and self.law == "power" and self.reference_gain is None
+
+    @property
+    def gain_at_one_metre(self) -> float:
+        return self.reference_gain or free_space_gain(self._carrier)
+
+    def at_carrier(self, carrier: float) -> Self:
+        tuned = self.model_copy()
+        tuned._carrier = carrier
+        return tuned
 
     def check(self, devices: int) -> None:
         [way] = (way for way in _WAYS if getattr(self, way))
@@ -121,27 +141,34 @@ class PathLoss(Component):
     def of(
         self, devices: Int[np.ndarray, " device"], seed: int | None = None
     ) -> Float[np.ndarray, " device"]:
-        """Return the power gain of the direct path."""
+        """Return the power gain of the direct path. It stops at one, where a law would pass that."""
         distances = self.distances_of(devices, seed)
         if distances is None:
             return _for_each(devices, np.array(self.gains, float))
         if self.law == "power":
-            return self.reference_gain * distances**-self.exponent
-        return _RIS_ANTENNA_GAIN * (_RIS_WAVELENGTH / (4 * np.pi * distances)) ** _RIS_EXPONENT
+            gains = self.gain_at_one_metre * distances**-self.exponent
+        else:
+            gains = _RIS_ANTENNA_GAIN * (_RIS_WAVELENGTH / (4 * np.pi * distances)) ** _RIS_EXPONENT
+        return np.minimum(gains, 1)
 
     def by_surface(
         self, devices: Int[np.ndarray, " device"], seed: int, elements: int
     ) -> Float[np.ndarray, " device"]:
-        """Return the power gain by way of one element. The surface must have a position."""
+        """Return the power gain by way of one element. All of them in phase give at most one.
+
+        The surface must have a position.
+        """
         surface = np.array(self.surface)
         legs = np.linalg.norm(self.positions_of(devices, seed) - surface, axis=1) * math.dist(
             surface, self.server
         )
         if self.law == "power":
-            return self.reference_gain**2 * legs**-self.surface_exponent
-        length = elements * _RIS_WAVELENGTH / 10
-        strong = (_RIS_ANTENNA_GAIN * length * _RIS_WAVELENGTH / legs) ** 2 / (64 * np.pi**3)
-        return strong if self.law == "ris-fl" else strong / (4 * np.pi) ** 2
+            gains = self.gain_at_one_metre**2 * legs**-self.surface_exponent
+        else:
+            length = elements * _RIS_WAVELENGTH / 10
+            strong = (_RIS_ANTENNA_GAIN * length * _RIS_WAVELENGTH / legs) ** 2 / (64 * np.pi**3)
+            gains = strong if self.law == "ris-fl" else strong / (4 * np.pi) ** 2
+        return np.minimum(gains, 1 / max(elements, 1) ** 2)
 
 
 def _for_each(devices: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import threading
 from typing import Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Complex, Float
 from pydantic import model_validator
 
 from airfed.core import units
@@ -15,7 +15,7 @@ from airfed.core.errors import SettingError
 from airfed.radio.correlation import jakes_factor
 from airfed.radio.fading import Aperture, PortCount, spread
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.spectra import responses
+from airfed.radio.spectra import Profile, responses
 
 _BLOCK = 32
 """Symbols in one call of Sionna. Blocks start at fixed symbols, so that the chunks do not matter."""
@@ -48,6 +48,18 @@ class SionnaTdl(Component):
 
     def unknown(self, chunk: Chunk) -> Gains:
         return self._draw(chunk, np.ones((1, 1), np.float32))
+
+    def mixing_as_heard(self, dwell: float) -> Float[np.ndarray, "port mode"]:
+        """As that of `Fading`. Nothing moves here."""
+        return jakes_factor(self.ports, self.aperture)
+
+    def delay_profile(self) -> Profile:
+        with _ONE_GENERATOR:
+            model = _model(self.profile, float(self.delay_spread), 1)
+        return model.delays.numpy().astype(float), model.mean_powers.numpy().astype(float)
+
+    def scattering(self, chunk: Chunk) -> Gains:
+        return self.draw(chunk)
 
     def _draw(self, chunk: Chunk, factor: np.ndarray) -> Gains:
         first, skip = divmod(chunk.symbols.start, _BLOCK)

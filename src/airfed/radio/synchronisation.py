@@ -30,6 +30,7 @@ class Misalignment:
         turns = np.exp(1j * (self.phase * math.sqrt(2)) * drawn.real[:, :, 0])
         if self.timing:
             lateness = self.timing * once.at("timing error").uniforms()[..., None]
-            frequencies = chunk.spacing * np.arange(chunk.subcarriers)
+            # The carrier lies at the band's centre, and its own turn is part of the phase error.
+            frequencies = chunk.spacing * (np.arange(chunk.subcarriers) - (chunk.subcarriers - 1) / 2)
             turns = turns * np.exp(-2j * np.pi * lateness * frequencies).astype(np.complex64)
         return chunk.backend.place(turns.astype(np.complex64))

@@ -1,7 +1,7 @@
 """When each pilot and each data symbol of a transmission is on the air."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -19,12 +19,12 @@ class Sounding(Component):
     it heard there. Each round begins with a sounding.
     """
     switch_time: units.Delay = units.typed("0 us")
-    """The time that a device needs to move to a port, beside the one pilot symbol that it hears there. It
+    """The time that a device needs to move to a port, beside the pilots that it hears there. It
     counts for each port, even if there is only one.
     """
     pilot_snr: Annotated[units.Decibels | None, OR_NONE] = None
-    """A pilot's signal-to-noise ratio at a port of mean gain, the same for all devices whatever their path
-    loss. Without it, the pilots have no noise.
+    """A pilot's signal-to-noise ratio on one subcarrier, at a port of mean gain. It is the same for all
+    devices, whatever their path loss. Without it, the pilots have no noise.
     """
 
 
@@ -52,19 +52,24 @@ class Timeline:
     sounding: Sounding | None = None
     start: float = 0.0
     """In seconds from the start of the run."""
+    paths: int = 1
+    """The pilot symbols on each port: one for each antenna or element whose gain must be known."""
 
     @property
     def dwell(self) -> float:
-        """From one port's pilot to the next port's [s]."""
-        return 1 / self.spacing + self.sounding.switch_time if self.sounding else 0.0
+        """From one port's first pilot to the next port's [s]."""
+        return self.paths / self.spacing + self.sounding.switch_time if self.sounding else 0.0
 
     def pilots(self, symbols: int) -> int:
         """Return the pilot symbols that so many data symbols need."""
-        return self.ports * math.ceil(symbols / self.sounding.every) if self.sounding else 0
+        return self._soundings(symbols) * self.ports * self.paths
 
     def airtime(self, symbols: int) -> float:
         """Return the seconds that so many data symbols take, with their pilots."""
-        return symbols / self.spacing + self.pilots(symbols) * self.dwell
+        return symbols / self.spacing + self._soundings(symbols) * self.ports * self.dwell
+
+    def _soundings(self, symbols: int) -> int:
+        return math.ceil(symbols / self.sounding.every) if self.sounding else 0
 
     @property
     def data(self) -> Clock:
@@ -77,3 +82,8 @@ class Timeline:
     def looks(self) -> Clock:
         """When the devices look at their first port: at each sounding, or else at each symbol."""
         return Clock(self.start, self.airtime(self.sounding.every if self.sounding else 1))
+
+    def looks_at(self, path: int) -> Clock:
+        """Return when the devices hear one antenna or element on their first port."""
+        delay = path % self.paths / self.spacing if self.sounding else 0.0
+        return replace(self.looks, start=self.start + delay)

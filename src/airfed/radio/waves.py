@@ -11,6 +11,7 @@ from airfed.core import units
 from airfed.core.component import Count
 from airfed.core.errors import SettingError
 from airfed.kernels.backend import PlaneWaves
+from airfed.radio import correlation
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk, Gains
 
@@ -31,9 +32,9 @@ class Waves(Fading):
     """
 
     kind: Literal["waves"] = "waves"
-    doppler: units.FrequencyOrZero = units.typed("0 Hz")
-    """The largest Doppler shift f_D, which is the device's speed over the wavelength: at 3.5 GHz, 5 km/h
-    gives 16 Hz. At zero, a device meets the same gains for the whole run.
+    doppler: units.FrequencyOrZero = units.typed("16 Hz")
+    """The largest Doppler shift f_D, which is the device's speed over the wavelength. The default is our
+    assumption: a walk of 5 km/h, at 3.5 GHz. At zero, a device meets the same gains for the whole run.
     """
     paths: Annotated[Count, Field(le=4_096)] = 64
     """The number L of plane waves that reach each device, for each tap. More come closer to Rayleigh fading;
@@ -50,6 +51,19 @@ class Waves(Fading):
                 f"= {self.paths} makes {count:,} waves on all devices and taps, past the limit of "
                 f'{MAX_WAVES:,}. Lower it, or choose a spectrum with fewer taps, such as "flat".',
             )
+
+    def mixing(self) -> Float[np.ndarray, "port mode"]:
+        return correlation.jakes_factor(self.ports, self.aperture)
+
+    def mixing_as_heard(self, dwell: float) -> Float[np.ndarray, "port mode"]:
+        from scipy.special import j0
+
+        places = self._places().real
+        apart = places[:, None] - places
+        travelled = self.doppler * dwell * np.subtract.outer(range(self.ports), range(self.ports))
+        if self.heading is None:
+            return correlation.factor_of(j0(2 * np.pi * apart) * j0(2 * np.pi * travelled))
+        return correlation.factor_of(j0(2 * np.pi * np.abs(apart + travelled * np.exp(1j * self.heading))))
 
     def draw(self, chunk: Chunk) -> Gains:
         return self.visit(chunk, np.arange(self.ports), chunk.times[:, None])
