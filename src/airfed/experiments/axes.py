@@ -10,7 +10,7 @@ from airfed.core.errors import InputError
 from airfed.core.scales import is_same
 from airfed.core.text import as_toml
 from airfed.experiments.copying import MAX_POINTS
-from airfed.experiments.dotted import SAMPLES, covers, flatten, keys_in, look_up
+from airfed.experiments.dotted import SAMPLES, covers, flatten, keys_in, look_up, written_keys
 
 Axes = dict[str, Any]
 
@@ -56,6 +56,12 @@ def check_axes(axes: Axes, table: str = "sweep") -> None:
 
 def combinations(axes: Axes) -> list[dict[str, Any]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def swept_keys(axes: Axes) -> set[str]:
+    """Return the dotted keys that the axes write, also inside a swept table."""
+    lists = {key: values for key, values in axes.items() if isinstance(values, list)}
+    return {inner for key, values in lists.items() for value in values for inner in written_keys({key: value})}
 
 
 def count_points(axes: Axes) -> float:

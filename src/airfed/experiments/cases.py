@@ -7,8 +7,8 @@ from typing import Any
 from airfed.core.errors import InputError, suggest
 from airfed.core.scales import scale_of
 from airfed.core.text import as_toml
-from airfed.experiments.axes import Axes, check_axes, read_axes
-from airfed.experiments.dotted import SAMPLES, covers, flatten, is_inside
+from airfed.experiments.axes import Axes, check_axes, read_axes, swept_keys
+from airfed.experiments.dotted import SAMPLES, covers, flatten, is_inside, written_keys
 
 _SHARED = {
     "seed": "All cases must meet the same seeds, or they cannot be paired. List them under [sweep].",
@@ -32,6 +32,9 @@ class Case:
     def sets(self, key: str) -> bool:
         """A bare name sets its table's kind."""
         return key in self.changes or key.removesuffix(".kind") in self.changes
+
+    def written_keys(self) -> set[str]:
+        return written_keys(self.changes) | swept_keys(self.tune or {})
 
     def picks_component(self, key: str) -> bool:
         """Tell whether the case names a scheme, a rule or the like at `key`, and not just a number."""

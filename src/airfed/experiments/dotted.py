@@ -4,6 +4,7 @@ import copy
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
+from airfed.core.component import Component
 from airfed.core.errors import InputError
 from airfed.core.text import as_toml, leaves
 from airfed.experiments.copying import MAX_DEPTH, TOO_DEEP
@@ -46,6 +47,16 @@ def flatten(
             yield from flatten(value, f"{prefix}{key}.", whole)
         else:
             yield f"{prefix}{key}", value
+
+
+def written_keys(table: Mapping[str, Any]) -> set[str]:
+    """Return the dotted key of each value that was written, also inside a component that is built already."""
+    keys = set()
+    for key, value in flatten(table, whole=SAMPLES):
+        keys.add(key)
+        if isinstance(value, Component):
+            keys |= written_keys({f"{key}.{name}": getattr(value, name) for name in value.model_fields_set})
+    return keys
 
 
 def assign(table: dict[str, Any], key: str, value: Any) -> None:

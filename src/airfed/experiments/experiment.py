@@ -14,6 +14,9 @@ from airfed.data.tables import Table
 from airfed.links.base import Link, Planner
 from airfed.links.catalogue import LINKS
 from airfed.links.radio import RadioLink
+from airfed.links.scheduling import Counted
+from airfed.links.settings import link_settings
+from airfed.links.unused import Unused, unused_settings
 from airfed.plugins.plugin import unwrap
 from airfed.training.models import MODELS, LeNet, Model
 from airfed.training.settings import Training
@@ -46,3 +49,10 @@ class Experiment(Component):
         if isinstance(link := unwrap(self.link), RadioLink) and self.data.devices:
             link.check(self.data.devices)
         return self
+
+    def unused_settings(self) -> list[Unused]:
+        """Return the link's settings that differ from their defaults, and yet have no effect."""
+        if not isinstance(link_settings(self.link).scheduling, Counted):
+            return unused_settings(self.link)
+        devices = self.data.devices or len(self.data.load().shares or ())
+        return unused_settings(self.link, self.training.count_participants(devices) if devices else None)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airfed.experiments import cases
-from airfed.experiments.axes import Axes, read_axes
+from airfed.experiments.axes import Axes, read_axes, swept_keys
 from airfed.experiments.cases import Case
-from airfed.experiments.dotted import assign, flatten, is_inside, look_up
+from airfed.experiments.dotted import assign, flatten, is_inside, look_up, written_keys
 
 
 @dataclass
@@ -24,10 +24,15 @@ class Tables:
     """The overrides of settings, except the late ones."""
     late: dict[str, Any] = field(default_factory=dict)
     """The overrides that lie inside a swept table, and so must wait for it."""
+    added: set[str] = field(default_factory=set)
+    """The keys that the overrides write, also in a case or an axis."""
+    dropped: set[str] = field(default_factory=set)
+    """The keys of the cases and axes that the overrides replace or remove."""
 
 
 def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables:
     tables = Tables(base, read_axes(base.pop("sweep", {})), cases.read_cases(base.pop("cases", {})))
+    written = Tables(base, dict(tables.axes), tables.cases)
     fixed = {}
     for typed_key, value in overrides.items():
         key = typed_key.replace('"', "").replace("'", "")
@@ -56,4 +61,13 @@ def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables
     for key, value in fixed.items():
         is_late = any(is_inside(key, axis) for axis in tables.axes)
         (tables.late if is_late else tables.early)[key] = value
+    tables.added = written_keys(fixed) | _varied_only_by(tables, written)
+    tables.dropped = _varied_only_by(written, tables)
     return tables
+
+
+def _varied_only_by(tables: Tables, other: Tables) -> set[str]:
+    """Return the keys of the axes and cases that `other` lacks. Their values may be arrays, which have no ==."""
+    axes = {key: values for key, values in tables.axes.items() if other.axes.get(key) is not values}
+    shared = set(map(id, other.cases))
+    return swept_keys(axes).union(*(case.written_keys() for case in tables.cases if id(case) not in shared))

@@ -18,6 +18,7 @@ from airfed.experiments.axes import check_axes, combinations, count_points, used
 from airfed.experiments.cases import Case
 from airfed.experiments.copying import MAX_POINTS, Copier
 from airfed.experiments.dotted import covers, flatten, keys_in, look_up
+from airfed.experiments.effects import require_effects
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.figures import check_figures, read_figures
 from airfed.experiments.merging import Merger
@@ -69,6 +70,9 @@ class Sweep:
             check_axes(self.axes)
             self._require_room()
             self.search = read_search(self._tables.search)
+            if self.search:
+                # `run` leaves out what only a search varies.
+                self._tables.dropped |= {self.search.lowest, *self.search.tuned_axes}
             self.figures = read_figures(self._tables.figures)
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
@@ -121,11 +125,12 @@ class Sweep:
         return Point(values, experiment, where, case.name if case else None, unused)
 
     def review(self, points: Sequence[Point]) -> None:
-        """Refuse a key that no case has, and warn of what was written but does not take effect."""
+        """Refuse a key that no case has, and a value that has no effect."""
         applied = {key for point in points for key in point.applied}
         for point in points:
             for key in point.unused.keys() - applied:
                 raise InputError(f"{point.source}: {point.unused[key]} It would have no effect on any case.")
+        require_effects(points, self._tables, self.source)
         for message in filter(None, [self._tell_reset(), self._tell_unused(points)]):
             warnings.warn(f"{self.source}: {message}", AirfedWarning, stacklevel=5)
 
