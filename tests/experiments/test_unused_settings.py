@@ -1,7 +1,9 @@
 """Every accepted setting of a radio changes the result, and every refused one would not."""
 
 import copy
+import functools
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,17 +11,19 @@ from support import ANALOG, CLASSES, in_rounds, random_updates
 
 import airfed
 from airfed import InputError, extend
-from airfed.core.component import Component
-from airfed.experiments.dotted import assign, covers, look_up
+from airfed.beamforming.settings import Array, Surface
+from airfed.experiments.dotted import assign, covers
 from airfed.experiments.sweep import expand
 from airfed.links.catalogue import LINKS
 from airfed.links.radio import RadioLink
 from airfed.links.unused import require_used, unused_settings
 from airfed.radio.channels import CHANNELS
+from airfed.radio.fading import Fading
+from airfed.radio.path_loss import PathLoss
 from airfed.radio.port_rules import PORT_RULES
+from airfed.radio.timeline import Sounding
 
 DEVICES = 4
-SCHEMES = [*ANALOG, "digital", "non-coherent"]
 PLACES = {"positions": [[2, 1], [3, 1], [4, 2], [5, 3]], "reference_gain": "10 dB"}
 HELD = {"coherence": "round", "channel.spectrum": "flat"}
 MOVING = {"channel.kind": "waves", "channel.doppler": "300 Hz", "channel.paths": 8}
@@ -58,7 +62,7 @@ CHANGES = {
     "noise_power": "-45 dBm",
     "subcarriers": 2,
     "subcarrier_spacing": "30 kHz",
-    "threshold": 1.3,
+    "threshold": 0.5,
     "port_rule": "random",
     "port_rule.noise_limit": 1e-9,
     "port_rule.margin": "20 dB",
@@ -115,51 +119,171 @@ NEEDS_NO_TRIAL = {
 }
 DRAWS_OTHER_NUMBERS = {"knowledge", "channel.correlation", "channel.spectrum"}
 """Where these are refused, they would change the random numbers, but not their distribution."""
-ABOUT_THE_RULE = {"robust_share", "port_switches"}
+NO_RESULTS = {"robust_share", "port_switches", "scheduled"}
 
 
 def table_of(kind, *changes):
     """Much is truncated, and a digital packet takes many symbols, so that small changes show."""
-    table = {"kind": kind, "max_power": "-40 dBm", "subcarriers": 4, "threshold": 0.8}
-    table |= {"airtime": 16, "bits": 8} if kind == "digital" else {}
+    table = {"kind": kind, "max_power": "-40 dBm", "subcarriers": 4, "threshold": 0.95}
+    table |= {"max_power": "-20 dBm", "airtime": 8, "bits": 12} if kind == "digital" else {}
     for key, value in (entry for change in changes for entry in copy.deepcopy(change).items()):
         assign(table, key, value)
     return table
 
 
-def outcome(table):
-    """Return the link, and what it delivers in two rounds. Both are None if it refuses its settings."""
+def link_of(table):
     try:
         link = LINKS.make(table)
         link.check(DEVICES)
     except InputError:
-        return None, None
-    deliveries = in_rounds(link, *random_updates(DEVICES, 48), rounds=2)
-    metrics = [np.ravel(one.metrics[key]) for one in deliveries for key in sorted(one.metrics.keys() - ABOUT_THE_RULE)]
-    return link, np.concatenate([*(one.update.numpy() for one in deliveries), *metrics])
+        return None
+    return link
+
+
+@functools.lru_cache(maxsize=8)
+def outcome(link, size, rounds):
+    deliveries = in_rounds(link, *random_updates(DEVICES, size), rounds)
+    metrics = [{key: one.metrics[key] for key in one.metrics.keys() - NO_RESULTS} for one in deliveries]
+    return np.concatenate([one.update for one in deliveries]), metrics
+
+
+def deliver_alike(one, other, size, rounds):
+    (update, metrics), (other_update, other_metrics) = (outcome(link, size, rounds) for link in (one, other))
+    is_close = np.allclose(update, other_update, rtol=0, atol=1e-5 * np.abs(update).max())
+    return is_close and metrics == [pytest.approx(row, rel=1e-4, abs=0, nan_ok=True) for row in other_metrics]
 
 
 def schemes_for(context):
-    """Two schemes of each sort go through all contexts, and the others through a third of them."""
-    others = [kind for kind in SCHEMES if kind not in ("tight-scaling", "digital", "non-coherent")]
-    chosen = others if context in ("one port", "blind") else random.Random(context).sample(others, 1)
-    return ["tight-scaling", "digital", "non-coherent", *chosen]
+    """The analog schemes share nearly all their code, so most contexts try only two of them."""
+    others = [kind for kind in ANALOG if kind != "tight-scaling"]
+    drawn = others if context in ("one port", "blind") else random.Random(context).sample(others, 1)
+    # Without noise, any channel carries a whole digital packet in its first symbol.
+    return ["tight-scaling", "non-coherent", *drawn, *(["digital"] if context != "no noise" else [])]
 
 
 @pytest.mark.parametrize("context", CONTEXTS)
 def test_a_setting_changes_the_delivery_or_is_listed_as_unused(context):
     ignored, wrongly_listed = [], []
     for kind in schemes_for(context):
-        base = table_of(kind, CONTEXTS[context])
-        _, before = outcome(base)
-        for key, value in CHANGES.items() if before is not None else ():
-            link, after = outcome(table_of(kind, CONTEXTS[context], {key: value}))
-            if link is None or look_up(base, key) == value:
+        base = link_of(table_of(kind, CONTEXTS[context]))
+        for key, value in CHANGES.items() if base else ():
+            link = link_of(table_of(kind, CONTEXTS[context], {key: value}))
+            if link in (None, base):
                 continue
-            is_same = before.shape == after.shape and np.allclose(before, after, rtol=1e-5, atol=0, equal_nan=True)
             is_listed = any(covers(one.key, f"link.{key}") for one in unused_settings(link))
-            if is_same and not is_listed:
+            is_alike = deliver_alike(base, link, size=48, rounds=2)
+            # A short trial may truncate nothing, or end each packet in the same symbol.
+            if is_alike and not is_listed and deliver_alike(base, link, size=400, rounds=10):
                 ignored.append((kind, key))
-            if is_listed and not (is_same or key in DRAWS_OTHER_NUMBERS):
+            if is_listed and not is_alike and key not in DRAWS_OTHER_NUMBERS:
                 wrongly_listed.append((kind, key))
     assert not ignored + wrongly_listed, f"ignored: {ignored}; wrongly listed: {wrongly_listed}"
+
+
+def test_the_trials_cover_every_setting():
+    tables = [(cls, "") for cls in LINKS.classes.values() if issubclass(cls, RadioLink)]
+    tables += [(cls, "channel.") for cls in CHANNELS.classes.values() if issubclass(cls, Fading)]
+    tables += [(cls, "port_rule.") for cls in PORT_RULES.classes.values()]
+    tables += [(PathLoss, "path_loss."), (Sounding, "sounding."), (Array, "server."), (Surface, "surface.")]
+    keys = {prefix + name for cls, prefix in tables for name in cls.model_fields.keys() - NEEDS_NO_TRIAL}
+    assert [key for key in keys if not any(covers(key, tried) for tried in CHANGES)] == []
+
+
+def points(link, overrides=None, **tables):
+    link = {"kind": "over-the-air", "max_power": "0 dBm"} | link
+    return expand({"data": "mnist-5k", "link": link, **tables}, overrides or {}, "mine.toml", Path())
+
+
+PORTS = "link.channel.ports"
+DIGITAL = {"link.kind": "digital"}
+RULES = {"link.port_rule": ["robust", "accuracy"]}
+FLUID = {"channel": {"ports": 10, "aperture": 2}, "port_rule": "robust"}
+COUNT = {"scheduling": {"kind": "random", "count": 8}}
+
+
+@pytest.mark.parametrize(
+    ("link", "overrides", "tables", "message"),
+    [
+        ({"port_rule": "robust"}, {}, {}, "toml: link.port_rule has no effect, since a device has one port. Set"),
+        ({"port_rule": "robust"}, {"link.max_power": "1 W"}, {"sweep": {"seed": [0, 1]}}, "toml: link.port_rule"),
+        ({"surface": {"bits": 1}}, {}, {}, "there is no surface. Set link.surface.elements"),
+        ({"kind": "digital", "senders": "own"}, {}, {}, '"digital" truncates nothing'),
+        ({}, DIGITAL | {"link.threshold": 0.5}, {}, "link.threshold has no effect"),
+        ({}, {"link": extend.Digital(max_power="1 W", senders="own")}, {}, "link.senders has no effect"),
+        ({}, DIGITAL, {"sweep": {"link.threshold": [0.3, 0.5]}}, r"threshold = 0.5\): link.threshold has no"),
+        ({"channel": {"ports": 1}}, {}, {"sweep": RULES}, "link.port_rule has no effect"),
+        (FLUID, {PORTS: 1}, {"sweep": RULES}, "link.port_rule has no effect"),
+        ({}, {}, {"sweep": {"link.channel": ["jakes", "block"]}}, "link.channel.kind has no effect"),
+        (
+            {"threshold": 0.5},
+            {},
+            {"cases": {"A": {}, "D": DIGITAL | {"link.threshold": 0.5}}},
+            r'case "D"\): link.threshold has no effect',
+        ),
+        (
+            {"threshold": 0.5},
+            {},
+            {"cases": {"A": {"link.threshold": 0.5}, "D": DIGITAL}},
+            "toml: link.threshold has no effect",
+        ),
+        (COUNT, {"training.participation": 0.25}, {}, "8 is more than the 5 devices that take part"),
+        ({}, {"link": {"kind": "ideal"} | COUNT, "data.devices": 7}, {}, "8 is more than the 7 devices"),
+    ],
+)
+def test_a_value_that_serves_no_point_is_refused(link, overrides, tables, message):
+    with pytest.raises(InputError, match=message):
+        points(link, overrides, **tables)
+
+
+def own_rule(candidates):
+    return candidates.kept.argmax(axis=2)
+
+
+class OwnScheme(extend.Digital):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("link", "overrides", "tables"),
+    [
+        ({"kind": "digital", "threshold": 0.3, "senders": "expected"}, {}, {}),
+        ({"port_rule": "robust"}, {}, {"sweep": {PORTS: [1, 10]}}),
+        ({}, {}, {"sweep": {PORTS: [1, 10]} | RULES}),
+        ({"port_rule": "robust"}, {"sweep": {}}, {"sweep": {PORTS: [1, 10]}}),
+        ({"port_rule": "robust"}, {"cases": {}}, {"cases": {"Fluid": {PORTS: 10}}}),
+        ({"port_rule": "robust"}, {}, {"search": {"lowest": PORTS, "values": [1, 2], "target": 0.5}}),
+        ({"threshold": 0.5}, {}, {"cases": {"A": {}, "D": DIGITAL}}),
+        (FLUID, {PORTS: 1}, {}),
+        (FLUID | {"channel": {"ports": 1, "aperture": 2}}, {}, {}),
+        (FLUID, {}, {"cases": {"Fluid": {}, "Fixed": {PORTS: 1, "link.port_rule": "hybrid"}}}),
+        ({"threshold": 0.5, "senders": "own", "phase_error": "9 deg"}, DIGITAL, {}),
+        ({"channel": "reference-port"}, {}, {}),
+        (COUNT, {}, {"sweep": {"training.participation": [0.25, 1.0]}}),
+        ({"kind": "digital", "threshold": 0.5, "channel": {"ports": 2}, "port_rule": own_rule}, {}, {}),
+        ({"kind": OwnScheme, "threshold": 0.5, "round_time": "1 s"}, {}, {}),
+    ],
+)
+def test_a_value_that_serves_some_point_or_is_left_over_from_one_is_accepted(link, overrides, tables):
+    assert points(link, overrides, **tables)
+
+
+def test_the_devices_that_take_part_are_counted_from_data_that_come_split():
+    inputs, labels = CLASSES["data"]["train"]
+    data = {"kind": "arrays", "train": [(inputs[start::4], labels[start::4]) for start in range(4)]}
+    link = {"kind": "ideal", "scheduling": {"kind": "random", "count": 3}}
+    with pytest.raises(InputError, match="3 is more than the 2 devices that take part"):
+        airfed.run(CLASSES | {"data": data, "link": link}, {"training.participation": 0.5})
+
+
+@pytest.mark.parametrize("command", [airfed.run, airfed.search, airfed.measure_link, airfed.trace])
+def test_every_command_refuses_before_it_stores_anything(command):
+    search = {"lowest": "link.max_power", "values": ["0 dBm", "9 dBm"], "target": 0.5}
+    with pytest.raises(InputError, match=r"link\.phase_coherence has no effect"):
+        command(CLASSES | {"search": search}, {"link.phase_coherence": "round"})
+    assert not Path("results").exists()
+
+
+def test_a_link_outside_an_experiment_is_judged_by_itself():
+    require_used(extend.OverTheAir(max_power="1 W", channel={"ports": 1}, port_rule="robust"))
+    with pytest.raises(InputError, match="a device has one port"):
+        require_used(extend.OverTheAir(max_power="1 W", port_rule="robust"))
