@@ -153,6 +153,11 @@ def deliver_alike(one, other, size, rounds):
     return is_close and metrics == [pytest.approx(row, rel=1e-4, abs=0, nan_ok=True) for row in other_metrics]
 
 
+def counts_senders_exactly(link):
+    """Under one flat fade a round, the mean share of senders is the actual one, by which these divide."""
+    return link.kind in ("broadband", "cotaf", "one-bit") and link.coherence == "round"
+
+
 def schemes_for(context):
     """The analog schemes share nearly all their code, so most contexts try only two of them."""
     others = [kind for kind in ANALOG if kind != "tight-scaling"]
@@ -168,7 +173,7 @@ def test_a_setting_changes_the_delivery_or_is_listed_as_unused(context):
         base = link_of(table_of(kind, CONTEXTS[context]))
         for key, value in CHANGES.items() if base else ():
             link = link_of(table_of(kind, CONTEXTS[context], {key: value}))
-            if link in (None, base):
+            if link in (None, base) or (key == "senders" and counts_senders_exactly(base)):
                 continue
             is_listed = any(covers(one.key, f"link.{key}") for one in unused_settings(link))
             is_alike = deliver_alike(base, link, size=48, rounds=2)
@@ -204,8 +209,18 @@ COUNT = {"scheduling": {"kind": "random", "count": 8}}
 @pytest.mark.parametrize(
     ("link", "overrides", "tables", "message"),
     [
-        ({"port_rule": "robust"}, {}, {}, "toml: link.port_rule has no effect, since a device has one port. Set"),
-        ({"port_rule": "robust"}, {"link.max_power": "1 W"}, {"sweep": {"seed": [0, 1]}}, "toml: link.port_rule"),
+        (
+            {"port_rule": "robust"},
+            {},
+            {},
+            "toml: link.port_rule has no effect, since a device has one port. Set",
+        ),
+        (
+            {"port_rule": "robust"},
+            {"link.max_power": "1 W"},
+            {"sweep": {"seed": [0, 1]}},
+            "toml: link.port_rule",
+        ),
         ({"surface": {"bits": 1}}, {}, {}, "there is no surface. Set link.surface.elements"),
         ({"kind": "digital", "senders": "own"}, {}, {}, '"digital" truncates nothing'),
         ({}, DIGITAL | {"link.threshold": 0.5}, {}, "link.threshold has no effect"),

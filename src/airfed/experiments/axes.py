@@ -61,7 +61,9 @@ def combinations(axes: Axes) -> list[dict[str, Any]]:
 def swept_keys(axes: Axes) -> set[str]:
     """Return the dotted keys that the axes write, also inside a swept table."""
     lists = {key: values for key, values in axes.items() if isinstance(values, list)}
-    return {inner for key, values in lists.items() for value in values for inner in written_keys({key: value})}
+    return {
+        inner for key, values in lists.items() for value in values for inner in written_keys({key: value})
+    }
 
 
 def count_points(axes: Axes) -> float:

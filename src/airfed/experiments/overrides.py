@@ -67,7 +67,7 @@ def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables
 
 
 def _varied_only_by(tables: Tables, other: Tables) -> set[str]:
-    """Return the keys of the axes and cases that `other` lacks. Their values may be arrays, which have no ==."""
+    """Return the keys of the axes and cases that `other` lacks. An untouched one is the same object."""
     axes = {key: values for key, values in tables.axes.items() if other.axes.get(key) is not values}
     shared = set(map(id, other.cases))
     return swept_keys(axes).union(*(case.written_keys() for case in tables.cases if id(case) not in shared))

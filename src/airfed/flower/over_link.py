@@ -30,6 +30,7 @@ from airfed.links.radio import RadioLink
 from airfed.links.settings import link_settings, sends_everything
 from airfed.links.sparsifiers import Dense
 from airfed.links.swarm import SwarmLink
+from airfed.links.unused import require_used
 from airfed.plugins.plugin import activate_sources, unwrap
 from airfed.plugins.sources import as_command
 
@@ -73,6 +74,7 @@ class OverLink(Strategy):
     ) -> None:
         self.strategy = strategy
         self.link = as_command(LINKS.make)(link)
+        require_used(self.link)
         self._seed = seed
         self._buffers = (buffers,) if isinstance(buffers, str) else tuple(buffers)
         self._samples = None if samples is None else checked_samples(samples)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from airfed.beamforming.combiners import Blind
 from airfed.core.component import Component
-from airfed.core.errors import SettingError
+from airfed.core.errors import InputError
 from airfed.links.catalogue import LINKS
 from airfed.links.cotaf import Cotaf
 from airfed.links.error_feedback import ErrorFeedback
@@ -26,9 +26,10 @@ from airfed.radio.waves import Waves
 
 @dataclass(frozen=True)
 class Unused:
-    """A setting that differs from its default, and yet has no effect. Keys are dotted and begin with "link"."""
+    """A setting that differs from its default, and yet has no effect."""
 
     key: str
+    """Dotted, as in an experiment."""
     reason: str
     """It goes on from "since", and says what to write."""
     causes: tuple[str, ...]
@@ -66,18 +67,15 @@ def require_used(link: Any) -> None:
     """Refuse a setting without effect, for a link that is no part of an experiment."""
     for unused in unused_settings(link):
         if not unused.is_meant:
-            raise SettingError(unused.key, f"has no effect, since {unused.reason}")
+            raise InputError(str(unused))
 
 
 def _of_scheduler(link: Any, participants: int | None) -> Iterator[Unused]:
     scheduler = link_settings(link).scheduling
-    if participants and SCHEDULERS.is_built_in(scheduler) and isinstance(scheduler, Counted):
-        if scheduler.count > participants:
-            reason = (
-                f"{scheduler.count} is more than the {participants} devices that take part in a round. "
-                "Lower it, or raise training.participation."
-            )
-            yield Unused("link.scheduling.count", reason, (), is_meant=False)
+    count = scheduler.count if SCHEDULERS.is_built_in(scheduler) and isinstance(scheduler, Counted) else 0
+    if participants and count > participants:
+        reason = f"{count} is more than the {participants} devices that take part in a round. Lower it."
+        yield Unused("link.scheduling.count", reason, causes=(), is_meant=False)
 
 
 def _of_scheme(link: RadioLink) -> Iterator[_Row]:
@@ -130,7 +128,7 @@ def _of_ports(link: RadioLink) -> Iterator[_Row]:
     if type(channel) is IndependentPorts and not channel.rician_factor:
         yield _Row(
             "channel.aperture",
-            'the ports of "independent" are uncorrelated at any distance. Use the channel "jakes", or remove it.',
+            'the ports of "independent" are uncorrelated at any distance. Use "jakes", or remove it.',
             "channel.kind channel.rician_factor",
         )
     if type(link.port_rule) is Hybrid and not link.noise_power:
