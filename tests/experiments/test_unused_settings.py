@@ -24,7 +24,7 @@ from airfed.radio.port_rules import PORT_RULES
 from airfed.radio.timeline import Sounding
 
 DEVICES = 4
-PLACES = {"positions": [[2, 1], [3, 1], [4, 2], [5, 3]], "reference_gain": "10 dB"}
+PLACES = {"positions": [[2, 1], [3, 1], [4, 2], [5, 3]], "reference_gain": "-3 dB"}
 HELD = {"coherence": "round", "channel.spectrum": "flat"}
 MOVING = {"channel.kind": "waves", "channel.doppler": "300 Hz", "channel.paths": 8}
 
@@ -48,6 +48,8 @@ CONTEXTS = {
     "turned": {"phase_error": "10 deg"},
     "one subcarrier": {"subcarriers": 1},
     "placed": HELD | {"path_loss": PLACES},
+    "free space": {"path_loss.distances": ["2 m"], "noise_power": "-100 dBm"},
+    "one sounded port": MOVING | {"sounding.every": 4},
     "scheduled": HELD | {"scheduling": {"kind": "best", "count": 2}},
     "array": HELD | {"server.antennas": 3},
     "array in sight": HELD | {"server.antennas": 3, "channel.rician_factor": 2},
@@ -62,6 +64,7 @@ CHANGES = {
     "noise_power": "-45 dBm",
     "subcarriers": 2,
     "subcarrier_spacing": "30 kHz",
+    "carrier": "900 MHz",
     "threshold": 0.5,
     "port_rule": "random",
     "port_rule.noise_limit": 1e-9,
@@ -117,7 +120,7 @@ NEEDS_NO_TRIAL = {
     "positions",
     "areas",
 }
-DRAWS_OTHER_NUMBERS = {"knowledge", "channel.correlation", "channel.spectrum"}
+DRAWS_OTHER_NUMBERS = {"knowledge", "sounding.pilot_snr", "channel.correlation", "channel.spectrum"}
 """Where these are refused, they would change the random numbers, but not their distribution."""
 NO_RESULTS = {"robust_share", "port_switches", "scheduled"}
 
@@ -228,7 +231,6 @@ COUNT = {"scheduling": {"kind": "random", "count": 8}}
         ({}, DIGITAL, {"sweep": {"link.threshold": [0.3, 0.5]}}, r"threshold = 0.5\): link.threshold has no"),
         ({"channel": {"ports": 1}}, {}, {"sweep": RULES}, "link.port_rule has no effect"),
         (FLUID, {PORTS: 1}, {"sweep": RULES}, "link.port_rule has no effect"),
-        ({}, {}, {"sweep": {"link.channel": ["jakes", "block"]}}, "link.channel.kind has no effect"),
         (
             {"threshold": 0.5},
             {},
@@ -272,7 +274,6 @@ class OwnScheme(extend.Digital):
         (FLUID | {"channel": {"ports": 1, "aperture": 2}}, {}, {}),
         (FLUID, {}, {"cases": {"Fluid": {}, "Fixed": {PORTS: 1, "link.port_rule": "hybrid"}}}),
         ({"threshold": 0.5, "senders": "own", "phase_error": "9 deg"}, DIGITAL, {}),
-        ({"channel": "reference-port"}, {}, {}),
         (COUNT, {}, {"sweep": {"training.participation": [0.25, 1.0]}}),
         ({"kind": "digital", "threshold": 0.5, "channel": {"ports": 2}, "port_rule": own_rule}, {}, {}),
         ({"kind": OwnScheme, "threshold": 0.5, "round_time": "1 s"}, {}, {}),

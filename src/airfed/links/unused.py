@@ -14,12 +14,13 @@ from airfed.links.catalogue import LINKS
 from airfed.links.cotaf import Cotaf
 from airfed.links.error_feedback import ErrorFeedback
 from airfed.links.optimal_power import OptimalPower
-from airfed.links.radio import NoInversion, RadioLink
+from airfed.links.radio import NoInversion, RadioLink, timeline_of
 from airfed.links.regularised_inversion import RegularisedInversion
 from airfed.links.scheduling import SCHEDULERS, Best, Counted
 from airfed.links.settings import link_settings
 from airfed.radio.channels import CHANNELS
-from airfed.radio.fading import Blocks, Fading, IndependentPorts, ReferencePort
+from airfed.radio.fading import Fading, IndependentPorts
+from airfed.radio.measured import Measured
 from airfed.radio.port_rules import Hybrid, Random, Sticky, Strongest
 from airfed.radio.waves import Waves
 
@@ -96,10 +97,16 @@ def _of_scheme(link: RadioLink) -> Iterator[_Row]:
             )
         if has_one_port and _is_built_in_fading(link) and not _may_schedule_by_gain(link):
             yield _Row(
-                "knowledge",
+                "knowledge sounding.pilot_snr",
                 f"the devices of {scheme} need their gains only to choose a port, and have one. Remove it.",
                 "kind channel.ports scheduling",
             )
+    if link.sounding and not timeline_of(link).sounding:
+        yield _Row(
+            "sounding",
+            f"{scheme} needs pilots only to choose ports or devices by their gains. Remove it.",
+            "kind port_rule channel.ports scheduling",
+        )
     if isinstance(link, ErrorFeedback):
         yield _Row("senders", f"{scheme} sends later what it truncates. Remove it.", "kind")
     if isinstance(link.server.combiner, Blind):
@@ -116,15 +123,8 @@ def _of_scheme(link: RadioLink) -> Iterator[_Row]:
 def _of_ports(link: RadioLink) -> Iterator[_Row]:
     channel = link.channel
     if channel.ports == 1:
-        if "ports" in _fields(channel) or not CHANNELS.is_built_in(channel):
-            keys = "port_rule channel.aperture channel.correlation"
-            yield _off(link, "channel.ports", keys, "a device has one port")
-        else:
-            yield _off(link, "channel.use_ports", "port_rule", "a device has one port")
-    if channel.ports == 1 and type(channel) in (ReferencePort, Blocks, IndependentPorts):
-        # It is a true name for one Rayleigh port, and misleads only where these models are compared.
-        reason = "these models differ only in how ports are correlated. Set link.channel.ports."
-        yield _Row("channel.kind", reason, "channel.ports", is_meant=True)
+        ports = "channel.use_ports" if isinstance(channel, Measured) else "channel.ports"
+        yield _off(link, ports, "port_rule channel.aperture channel.correlation", "a device has one port")
     if type(channel) is IndependentPorts and not channel.rician_factor:
         yield _Row(
             "channel.aperture",
@@ -137,6 +137,12 @@ def _of_ports(link: RadioLink) -> Iterator[_Row]:
 
 def _of_channel(link: RadioLink) -> Iterator[_Row]:
     channel = link.channel
+    if not (link.path_loss and link.path_loss.follows_carrier):
+        yield _Row(
+            "carrier",
+            "it only gives the default of path_loss.reference_gain, for distances or positions. Remove it.",
+            "path_loss",
+        )
     if link.subcarriers == 1:
         yield _off(link, "subcarriers", "channel.spectrum timing_error", "there is one subcarrier")
     if not CHANNELS.is_built_in(channel):
@@ -167,7 +173,7 @@ def _of_server(link: RadioLink) -> Iterator[_Row]:
 def _off(link: RadioLink, switch: str, keys: str, fact: str) -> _Row:
     """Return the row for the settings of a feature that `switch` leaves off."""
     table, name = _place(link, switch)
-    is_written = name in getattr(table, "model_fields_set", ())
+    is_written = name in (table.model_fields_set if isinstance(table, Component) else table.settings)
     causes = f"{switch} channel.kind" if switch.startswith("channel.") else switch
     return _Row(keys, f"{fact}. Set link.{switch}, or remove it.", causes, is_written)
 
@@ -183,7 +189,7 @@ def _may_schedule_by_gain(link: RadioLink) -> bool:
 
 def _is_changed(link: RadioLink, key: str) -> bool:
     table, name = _place(link, key)
-    return name == "kind" or (name in _fields(table) and not table.is_default(name))
+    return name in _fields(table) and not table.is_default(name)
 
 
 def _place(link: RadioLink, key: str) -> tuple[Any, str]:
