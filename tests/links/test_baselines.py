@@ -1,6 +1,7 @@
 """The optimum for fading, energy detection, equal knowledge, complex packing and the amplifier."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pydantic
@@ -32,7 +33,7 @@ def spent_share(link, delivery, devices, size):
 @pytest.mark.parametrize(("noise", "price", "error"), [(0.5, 0.0573, 1.58), (0.05, 0.0109, 0.254)])
 def test_regularised_inversion_reaches_the_known_optimum(noise, price, error):
     # A unit budget for each parameter, and σ² in the real part.
-    link = radio_link("regularised-inversion", max_power="64 W", noise_power=f"{2 * noise} W")
+    link = radio_link("regularised-inversion", max_power="64 W", noise_power=f"{2 * noise} W", senders="own")
     updates = signs(20, 192_000)
     gains = torch.from_numpy(np.random.default_rng(1).exponential(size=(20, 50_000)))
 
@@ -84,7 +85,7 @@ def test_no_device_passes_its_budget_at_any_scale(seed, devices, slots, decades,
 @pytest.mark.parametrize("power", ["-50 dBm", "-30 dBm", "0 dBm", "60 dBm"])
 @pytest.mark.parametrize("coherence", ["symbol", "round"])
 def test_the_optimum_for_fading_is_never_worse_than_the_static_one(power, coherence):
-    settings = {"max_power": power, "coherence": coherence, "channel": {"spectrum": "flat"}}
+    settings = {"max_power": power, "coherence": coherence, "channel": {"spectrum": "flat"}, "senders": "own"}
     settings["path_loss"] = {"gains": ["0 dB", "-3 dB", "-10 dB", "-30 dB"]}
     updates = signs(4, 32_000)
 
@@ -176,14 +177,25 @@ def test_the_expected_senders_are_one_number_that_removes_the_bias(kind, ports):
     assert expected.std() > 0.3 > 5 * actual[actual != 0].std()
 
 
-def test_one_rayleigh_port_expects_its_senders_without_looking_at_the_round():
-    link = radio_link("broadband", senders="expected", threshold=0.8, noise_power="0 W")
+def test_the_expected_senders_are_the_rounds_mean_share():
+    link = radio_link("broadband", threshold=0.8, noise_power="0 W")
     updates, weights = random_updates(3, 7)
     keep = extend.select_ports(link, updates, make_round(3)).keep
 
     delivery = link.aggregate(updates, weights, make_round(3))
 
-    torch.testing.assert_close(delivery.update, weights.float() @ (updates * keep) / math.exp(-0.64))
+    share = weights.float() @ keep.float().mean(1)
+    torch.testing.assert_close(delivery.update, weights.float() @ (updates * keep) / share)
+
+
+def test_regularised_inversion_samples_a_model_of_more_than_2_to_the_24_parameters():
+    gains = torch.ones(1, 1, dtype=torch.float64).expand(1, 2**24 + 4)
+
+    with mock.patch.object(regularised_inversion, "_best_prices", side_effect=InterruptedError) as prices:
+        with pytest.raises(InterruptedError):
+            regularised_inversion.solve(gains, gains)
+
+    assert prices.call_args.args[0].shape == (1, 2_048)
 
 
 @pytest.mark.parametrize("channel", [{"ports": 1}, {"kind": "jakes", "ports": 2}, {"kind": "waves"}])
@@ -228,7 +240,7 @@ def literal(link, updates, weights, scaling_of):
 
 @pytest.mark.parametrize("extra", [{}, {"peak_limit": "-3 dBm"}])
 def test_packing_and_clipping_equal_a_transcription_with_complex_signals(extra):
-    settings = {"packing": "complex", "threshold": 0.3, "knowledge": 0.9, "phase_error": "30 deg"}
+    settings = {"packing": "complex", "senders": "own", "knowledge": 0.9, "phase_error": "30 deg"}
     link = radio_link("tight-scaling", noise_power="0 W", **settings, **extra)
     updates, weights = random_updates(4, 301)
 
@@ -259,7 +271,7 @@ def test_two_parameters_share_a_subcarriers_power(kind):
 
 
 def test_the_hybrid_rule_judges_the_noise_that_packing_leaves():
-    settings = {"packing": "complex", "threshold": 0.3, "channel": {"ports": 4}}
+    settings = {"packing": "complex", "senders": "own", "channel": {"ports": 4}}
     updates, weights = random_updates(3, 128)
 
     def metrics(rule):
@@ -271,8 +283,8 @@ def test_the_hybrid_rule_judges_the_noise_that_packing_leaves():
 
     noise = metrics("accuracy")["relative_noise"]
 
-    assert metrics({"noise_limit": 0.99 * noise})["robust_share"] == 1
-    assert metrics({"noise_limit": 1.01 * noise})["robust_share"] == 0
+    assert metrics({"kind": "hybrid", "noise_limit": 0.99 * noise})["robust_share"] == 1
+    assert metrics({"kind": "hybrid", "noise_limit": 1.01 * noise})["robust_share"] == 0
 
 
 @pytest.mark.parametrize("kind", [*ANALOG, "non-coherent", "digital"])
@@ -303,15 +315,6 @@ def test_no_symbol_passes_the_amplifiers_limit_and_a_high_one_changes_nothing(ki
 def test_what_a_scheme_cannot_do_is_refused_with_the_reason(link, cause):
     with pytest.raises(airfed.InputError, match=cause):
         run_classes({"link": {"max_power": "0 dBm"} | link})
-
-
-def test_a_threshold_that_does_nothing_is_warned_of():
-    link = {"kind": "digital", "max_power": "0 dBm", "threshold": 0.5}
-
-    with pytest.warns(airfed.AirfedWarning, match="link.threshold has no effect"):
-        run_classes({"link": link, "rounds": 1})
-
-    assert not run_classes({"link": link | {"port_rule": "robust"}, "rounds": 1}).runs[0].notes
 
 
 def test_a_subclass_may_change_the_default_of_any_setting():

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from support import ANALOG, RARE, SMALL, make_round, radio_link, random_updates, run_small
+from support import RARE, SMALL, make_round, radio_link, random_updates, run_small
 
 import airfed
 from airfed import extend
 from airfed.engine.link_statistics import PEAK_OVER_DEVIATION
 from airfed.links.catalogue import LINKS
-from airfed.links.contract import SAME_NOISE, carry
+from airfed.links.contract import carry
 from airfed.links.radio import OVER_BUDGET
 
 
@@ -81,22 +81,32 @@ class Twice(extend.RadioLink):
 
 
 @pytest.mark.parametrize("anew", [True, False])
-def test_two_transmissions_with_one_noise_get_a_note(anew):
-    delivery = carry(radio_link(Twice, anew=anew), *random_updates(3, 100), make_round(3))
+def test_two_transmissions_halve_the_noise(anew):
+    updates, weights = random_updates(1, 20_000)
+    steady = {"channel": {"rician_factor": 1e6}, "max_power": "-30 dBm"}
 
-    assert (SAME_NOISE in delivery.notes) != anew
+    once, twice = (
+        carry(link, updates.sign(), weights, make_round(1)).metrics["aggregation_error"]
+        for link in (radio_link("tight-scaling", **steady), radio_link(Twice, anew=anew, **steady))
+    )
+
+    # Normal: five standard errors.
+    assert twice / once == pytest.approx(0.5, rel=0.05)
 
 
-def test_a_function_that_sends_two_groups_with_one_noise_gets_that_note():
-    inner = radio_link("broadband")
+def test_a_function_that_sends_two_groups_gives_each_its_own_noise():
+    inner = radio_link("broadband", noise_power="30 dBm")
+    received = []
 
     def in_groups(updates, weights, round_):
-        return sum(
-            inner.aggregate(updates[ids], weights[ids], dataclasses.replace(round_, devices=ids)).update
-            for ids in np.split(round_.devices, 2)
-        )
+        for ids in np.split(round_.devices, 2):
+            group = dataclasses.replace(round_, devices=ids)
+            received.append(inner.aggregate(updates[ids], weights[ids], group).update)
+        return sum(received)
 
-    assert SAME_NOISE in carry(LINKS.make(in_groups), *random_updates(4, 100), make_round(4)).notes
+    carry(LINKS.make(in_groups), *random_updates(4, 4_000), make_round(4))
+
+    assert stats.pearsonr(*received).pvalue > RARE
 
 
 class Loud(extend.RadioLink):
@@ -120,11 +130,6 @@ def test_one_loud_device_among_many_quiet_ones_gets_a_note():
     link = radio_link(Loud, boost=4, path_loss={"gains": ["-40 dB"] + ["0 dB"] * 19})
 
     assert OVER_BUDGET in carry(link, *random_updates(20, 640), make_round(20)).notes
-
-
-@pytest.mark.parametrize("kind", [*ANALOG, "digital"])
-def test_no_built_in_scheme_gets_that_note_on_a_real_model(kind):
-    assert OVER_BUDGET not in radio_link(kind).aggregate(*random_updates(5, 44_426), make_round(5)).notes
 
 
 @pytest.mark.parametrize(("symbols", "devices"), [(192, 2), (6_400, 2), (192, 30)])

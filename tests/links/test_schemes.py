@@ -75,13 +75,14 @@ def test_each_schemes_real_power_keeps_to_its_budget(kind, ports, monkeypatch):
         kind,
         channel={"kind": "jakes", "ports": ports},
         port_rule="strongest",
+        senders="own",
         path_loss={"gains": ["0 dB", "-3 dB", "-10 dB"]},
     )
 
     power = transmitted(link, *random_updates(3, F * 3_000), monkeypatch) / P
 
     if kind in ("broadband", "one-bit", "regularised-inversion"):
-        assert power.mean(axis=0).max() == pytest.approx(1, abs=0.025)
+        assert power.mean(axis=0).max() == pytest.approx(1, rel=1e-4)
     elif kind == "tight-scaling":
         np.testing.assert_allclose(power.max(axis=1), 1, rtol=1e-4)
     else:
@@ -91,7 +92,7 @@ def test_each_schemes_real_power_keeps_to_its_budget(kind, ports, monkeypatch):
 def test_broadband_drops_its_share_and_divides_by_those_that_sent():
     weights = torch.tensor([0.1, 0.3, 0.6])
 
-    delivery = radio_link("broadband", threshold=0.5, **QUIET).aggregate(
+    delivery = radio_link("broadband", threshold=0.5, senders="own", **QUIET).aggregate(
         torch.ones(3, 50_000), weights, make_round(3)
     )
 
@@ -104,7 +105,7 @@ def test_cotafs_noise_shrinks_with_the_updates():
     updates, weights = torch.full((1, F * 500), 0.1), torch.ones(1)
 
     large, small = (
-        radio_link("cotaf").aggregate(scale * updates, weights, make_round(1)) for scale in (1, 0.1)
+        radio_link("cotaf", senders="own").aggregate(scale * updates, weights, make_round(1)) for scale in (1, 0.1)
     )
 
     gain = 500 * P * 0.3**2 / (F * 500 * 0.01)
@@ -133,7 +134,7 @@ def test_the_optimal_power_link_has_that_error_on_those_gains():
         def draw(self, chunk):
             return np.array([0.2, 0.5, 1, 2])[:, None, None] * np.ones((len(chunk.symbols), 4, 1, F))
 
-    link = radio_link("optimal-power", max_power="64 W", noise_power="0.2 W", channel=Fixed)
+    link = radio_link("optimal-power", max_power="64 W", noise_power="0.2 W", channel=Fixed, senders="own")
     updates = torch.from_numpy(np.random.default_rng(0).choice([-1.0, 1.0], (4, 200_000)))
 
     delivery = link.aggregate(updates, torch.full((4,), 0.25), make_round(4))
@@ -261,7 +262,7 @@ def test_an_average_budget_holds_for_each_of_unequal_recorded_devices(amplitudes
 
     sent = steps.superpose(steps.select_ports(link, updates, make_round(3)), updates, weights)
 
-    assert (sent.load / steps.average_scaling(sent)).mean(0).max().item() == pytest.approx(P, rel=0.05)
+    assert (sent.load / steps.average_scaling(sent)).mean(0).max().item() == pytest.approx(P)
 
 
 def test_imperfect_knowledge_scales_with_a_recording_and_lowers_the_snr():

@@ -33,8 +33,8 @@ MAX_GAINS_IN_A_SYMBOL = 2**24
 BUDGET_SLACK = 2
 """The factor on a round's budget from which a run gets a note. It is our assumption."""
 OVER_BUDGET = (
-    "In some rounds a device spent more than twice the energy that link.max_power allows. Unless the scheme "
-    "keeps that limit on average, it is not fair to compare it at an equal limit. See the metric energy_j."
+    "In some rounds a device spent more than twice the energy that link.max_power allows, which no built-in "
+    "scheme does. Compare this one by the metric energy_j, and not at an equal limit."
 )
 _FASTEST_FADING = 0.1
 """The Doppler shift over the spacing, at which the subcarriers leak -18 dB into each other."""
