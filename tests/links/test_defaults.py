@@ -111,7 +111,8 @@ def test_what_piles_up_in_a_lasting_fade_does_not_raise_error_feedbacks_noise(sc
 
     first, *_, last = in_rounds(link, *random_updates(4, 640), rounds=30)
 
-    assert last.memory["kept"].abs().max() == pytest.approx(30 * first.memory["kept"].abs().max(), rel=1e-4)
+    assert first.memory["kept"].any()
+    torch.testing.assert_close(last.memory["kept"], 30 * first.memory["kept"])
     assert last.metrics["noise_variance"] == pytest.approx(first.metrics["noise_variance"])
 
 

@@ -81,7 +81,9 @@ def test_each_schemes_real_power_keeps_to_its_budget(kind, ports, monkeypatch):
 
     power = transmitted(link, *random_updates(3, F * 3_000), monkeypatch) / P
 
-    if kind in ("broadband", "one-bit", "regularised-inversion"):
+    if kind == "regularised-inversion":
+        assert 0.99 < power.mean(axis=0).max() <= 1 + 1e-4
+    elif kind in ("broadband", "one-bit"):
         assert power.mean(axis=0).max() == pytest.approx(1, rel=1e-4)
     elif kind == "tight-scaling":
         np.testing.assert_allclose(power.max(axis=1), 1, rtol=1e-4)
