@@ -57,7 +57,7 @@ def equal(devices):
 
 
 def cost_db(devices=20, symbols=60, **settings):
-    link = radio_link("over-the-air", subcarriers=1, **{"channel": FLAT} | settings)
+    link = radio_link("over-the-air", subcarriers=1, **{"channel": FLAT, "threshold": 0.003} | settings)
     [delivery] = in_rounds(link, torch.ones(devices, symbols), equal(devices))
     return delivery.metrics["beam_cost_db"]
 
@@ -142,10 +142,9 @@ def test_one_device_has_the_mean_cost_of_its_rayleigh_antennas():
     assert delivery.metrics["beam_cost_db"] == pytest.approx(-delivery.metrics["beam_gain_db"])
 
 
-def test_imperfect_knowledge_shrinks_the_mean_and_adds_its_variance():
-    link = radio_link(
-        "over-the-air", subcarriers=1, channel=FLAT, server=FOUR, knowledge=0.8, noise_power="0 W"
-    )
+def test_imperfect_knowledge_leaves_the_mean_and_adds_its_variance():
+    quiet = {"noise_power": "0 W", "threshold": 1e-9}
+    link = radio_link("over-the-air", subcarriers=1, channel=FLAT, server=FOUR, knowledge=0.8, **quiet)
     values = np.array([1.0, 2, -0.5])
     known, *_ = finder_of(link, 3).trace(10_000)
 
@@ -154,7 +153,7 @@ def test_imperfect_knowledge_shrinks_the_mean_and_adds_its_variance():
     )
 
     variances = (1 - 0.8**2) / 2 * (values**2 / abs(known[:, :, 0, 0]) ** 2).sum(1)
-    assert stats.kstest((delivery.update.numpy() - 0.8 * values.sum()) / variances**0.5, "norm").pvalue > RARE
+    assert stats.kstest((delivery.update.numpy() - values.sum()) / variances**0.5, "norm").pvalue > RARE
 
 
 @pytest.mark.parametrize(("spectrum", "noise"), [("flat", 0), ("independent", 0), ("independent", 2e-4)])
@@ -216,6 +215,29 @@ def test_ports_and_the_beam_answer_each_other():
     assert abs(one_port - cost_db(port_rule="random", **ten)) < 0.7
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"server": FOUR, "path_loss": {"gains": ["0 dB", "-20 dB"] * 4}},
+        {"surface": {"elements": 8, "bits": 2}},
+        {"server": {"antennas": 2, "aperture": 1}, "channel": WAVES | {"paths": 8}},
+    ],
+    ids=["array", "surface", "movable"],
+)
+def test_more_ports_leave_a_beam_less_error_under_the_default_rule(settings):
+    updates, _ = random_updates(8, 64)
+
+    def errors_db(ports):
+        channel = settings.get("channel", FLAT) | {"ports": ports, "aperture": 2.0}
+        link = radio_link("tight-scaling", coherence="round", **settings | {"channel": channel})
+        rounds = (carry(link, updates, equal(8), make_round(8, seed)) for seed in range(20))
+        return np.array([-delivery.metrics["snr_db"] for delivery in rounds])
+
+    one, three, twelve = map(errors_db, (1, 3, 12))
+
+    assert one.mean() > three.mean() > twelve.mean()
+
+
 def test_subcarriers_share_the_load():
     link = radio_link("over-the-air", server=FOUR)
 
@@ -232,7 +254,7 @@ def test_a_surface_that_reflects_nothing_changes_nothing(kind):
     settings = {
         "threshold": 0.5,
         "channel": FLAT | {"ports": 2},
-        "path_loss": {"gains": ["0 dB", "20 dB"] * 3},
+        "path_loss": {"gains": ["-20 dB", "0 dB"] * 3},
     }
     updates, weights = random_updates(6, 6_400)
 
@@ -465,7 +487,7 @@ class AllEqual:
 
 def test_a_dead_device_is_truncated_and_equal_channels_add_up():
     updates, weights = random_updates(3, 40)
-    quiet = {"server": FOUR, "subcarriers": 4, "noise_power": "0 W"}
+    quiet = {"server": FOUR, "subcarriers": 4, "noise_power": "0 W", "threshold": 0.003, "senders": "own"}
 
     [dead] = in_rounds(radio_link("tight-scaling", channel=SecondIsDead, **quiet), updates, weights)
     [faint] = in_rounds(radio_link("tight-scaling", channel=SecondIsDead(1e-5), **quiet), updates, weights)
@@ -622,6 +644,7 @@ def test_many_beams_a_round_get_a_note_and_too_many_a_refusal():
         ),
         ({"server": {"combiner": "blind"}, "channel": {"ports": 2}}, "needs one port"),
         ({"server": {"combiner": "blind"}, "surface": {"elements": 2}}, "unbiased only"),
+        ({"server": {"combiner": "blind"}, "channel": {"rician_factor": 1}}, "without a line of sight"),
         ({"server": {"combiner": "maxmin"}}, 'Did you mean "max-min"'),
         ({"kind": "digital", "server": FOUR}, "link.server.* add up in phase"),
         ({"kind": "non-coherent", "surface": {"elements": 2}}, "link.surface.* add up in phase"),

@@ -122,29 +122,31 @@ def test_imperfect_knowledge_leaves_the_true_channel_its_law_and_its_correlation
 
     true, product = ports.power * ports.mismatch.abs() ** 2, ports.power * ports.mismatch
     assert_share(true.numpy() < 0.5, stats.ncx2.cdf(factor + 1, 2, 2 * factor + 1e-12))
-    assert product.mean().item() == pytest.approx((factor + 0.8) / (factor + 1), abs=0.008)
+    assert product.mean().item() == pytest.approx((factor + 0.64) / (factor + 1), abs=0.008)
+    assert ports.power.mean().item() == pytest.approx((factor + 0.64) / (factor + 1), abs=0.008)
 
 
 def test_the_signal_meets_the_true_channel_and_perfect_knowledge_is_the_limit():
     def estimate(knowledge):
         link = {"kind": "over-the-air", "max_power": "1 W", "noise_power": "0 W", "threshold": 0.5}
-        return LINKS.make(link | {"knowledge": knowledge}).aggregate(
+        return LINKS.make(link | {"knowledge": knowledge, "senders": "own"}).aggregate(
             torch.ones(1, 200_000), torch.ones(1), make_round(1)
         )
 
     perfect, rough = estimate(1).update, estimate(0.8).update
 
     torch.testing.assert_close(estimate(1 - 1e-12).update, perfect, atol=1e-4, rtol=0)
-    kept = rough[perfect > 0]
-    assert kept.mean().item() == pytest.approx(0.8, abs=0.006)
-    assert kept.var().item() == pytest.approx(0.36 / 2 * special.exp1(0.25) / np.exp(-0.25), rel=0.03)
+    kept, floor = rough[rough != 0], 0.25 / 0.64
+    assert_share((rough != 0).numpy(), np.exp(-floor))
+    assert kept.mean().item() == pytest.approx(1, abs=0.008)
+    assert kept.var().item() == pytest.approx(
+        0.36 / 0.64 / 2 * special.exp1(floor) / np.exp(-floor), rel=0.03
+    )
 
 
 def test_the_threshold_acts_before_the_path_loss_and_the_cost_after_it():
-    near, far = (
-        ports_of(threshold=0.3),
-        ports_of(threshold=0.3, path_loss={"distances": ["1 m", "10 m"], "exponent": 2}),
-    )
+    path_loss = {"distances": ["1 m", "10 m"], "exponent": 2, "reference_gain": "0 dB"}
+    near, far = ports_of(), ports_of(path_loss=path_loss)
 
     costs = [
         steps.superpose(ports, torch.ones_like(ports.power), torch.ones(2)).cost for ports in (near, far)

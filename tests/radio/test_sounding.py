@@ -11,6 +11,7 @@ from support import ANALOG, CLASSES, RARE, in_rounds, make_round, radio_link, ra
 import airfed
 from airfed import extend, testing
 from airfed.kernels.cpu.backend import Numba
+from airfed.links.finding import finder_of
 
 T = 1 / 15e3
 SIGMAS = stats.norm.isf(RARE / 40)
@@ -58,21 +59,111 @@ def test_channel_uses_and_time_include_the_pilots(kind):
     assert delivery.metrics["time_s"] == pytest.approx(symbols * T + pilots * (T + 10e-6))
 
 
-def test_each_digital_turn_pays_for_the_pilots_that_it_uses():
-    settings = {
-        "channel": MOVING | {"doppler": "0 Hz"},
-        "subcarriers": 8,
-        "max_power": "-45 dBm",
-        "airtime": 3,
-    }
-    updates, weights = random_updates(1, 75)
+@pytest.mark.parametrize("power", ["-60 dBm", "20 dBm"])
+def test_each_digital_turn_counts_in_full_with_its_own_pilots(power):
+    link = radio_link("digital", channel=MOVING, sounding=SOUNDING, subcarriers=8, airtime=3, max_power=power)
 
-    [free] = in_rounds(radio_link("digital", **settings), updates, weights)
-    [paid] = in_rounds(radio_link("digital", sounding=SOUNDING, **settings), updates, weights)
+    [delivery] = in_rounds(link, *random_updates(2, 75))
 
-    pilots = 3 * math.ceil(free.metrics["channel_uses"] / 8 / 4)
-    assert pilots > 3 and paid.metrics["channel_uses"] == free.metrics["channel_uses"] + 8 * pilots
-    assert paid.metrics["time_s"] == pytest.approx(free.metrics["time_s"] + pilots * (T + 10e-6))
+    symbols, pilots = 30, 8 * 3
+    assert delivery.metrics["channel_uses"] == 2 * 8 * (symbols + pilots)
+    assert delivery.metrics["time_s"] == pytest.approx(2 * (symbols * T + pilots * (T + 10e-6)))
+
+
+def largest_by_id(owed, streams):
+    """A user's sparsifier, with a longer packet for each further device."""
+    return torch.arange(owed.shape[1]) < 50 * torch.arange(1, len(owed) + 1)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("sparsify", "bits"),
+    [
+        ("none", 4_000),
+        ({"kind": "random", "share": 0.1}, 400),
+        ({"kind": "top-k", "share": 0.1}, 400 + math.log2(math.comb(1_000, 100))),
+        (largest_by_id, 400 + math.log2(math.comb(1_000, 100))),
+    ],
+)
+def test_a_digital_turn_is_made_for_its_packet_and_the_clock_agrees(sparsify, bits):
+    link = radio_link("digital", channel=Recording, subcarriers=1, sparsify=sparsify)
+    Recording.starts.clear()
+
+    first, _ = in_rounds(link, *random_updates(2, 1_000), rounds=2)
+
+    assert first.metrics["time_s"] == pytest.approx(2 * math.ceil(bits / 4) * T)
+    assert Recording.starts == pytest.approx([0, first.metrics["time_s"]])
+    assert first.arrived.all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "pilots"),
+    [
+        ({"server": {"antennas": 4}}, 4),
+        ({"server": {"antennas": 2}, "surface": {"elements": 5}}, 7),
+        ({"server": {"antennas": 2}, "surface": {"elements": 5, "phases": "random"}}, 2),
+    ],
+)
+def test_each_antenna_and_each_optimised_element_takes_a_pilot_on_each_port(settings, pilots):
+    link = {"channel": MOVING | {"spectrum": "flat"}, "sounding": SOUNDING, "subcarriers": 3} | settings
+
+    # As many as the model of the trace has: seven symbols, after two soundings.
+    [delivery] = in_rounds(radio_link("over-the-air", **link), *random_updates(4, 21))
+
+    sounding = 3 * (pilots * T + 10e-6)
+    assert delivery.metrics["pilot_uses"] == 2 * 3 * pilots * 3
+    assert delivery.metrics["time_s"] == pytest.approx(7 * T + 2 * sounding)
+    assert traced(link, round=1).times[0] == pytest.approx(7 * T + 3 * sounding)
+
+
+class Clockwork:
+    """Its gain tells when it was drawn."""
+
+    ports = 2
+
+    def draw(self, chunk):
+        return np.ones_like(chunk.gaussians(2)) * (1 + chunk.times / T)[:, None, None, None]
+
+
+def test_each_antenna_is_known_as_it_was_at_its_own_pilot():
+    link = radio_link("over-the-air", channel=Clockwork, sounding={"every": 4}, server={"antennas": 3})
+
+    known = finder_of(link, make_round(1), start=0, peak=1.0).hearing.known(range(2))
+
+    np.testing.assert_allclose(known[:, 0, :, 0] - 1, [[[0, 1, 2], [3, 4, 5]], [[10, 11, 12], [13, 14, 15]]])
+
+
+@pytest.mark.parametrize(
+    ("settings", "pilot_uses"),
+    [
+        ({"channel": MOVING | {"ports": 1}}, None),
+        ({"channel": MOVING, "port_rule": "random"}, None),
+        ({"channel": MOVING | {"ports": 1}, "scheduling": {"kind": "best", "count": 1}}, 8),
+    ],
+)
+def test_a_non_coherent_scheme_pays_for_pilots_only_to_choose_by_them(settings, pilot_uses):
+    link = radio_link("non-coherent", sounding=SOUNDING, subcarriers=8, **settings)
+
+    [delivery] = in_rounds(link, *random_updates(2, 16))
+
+    assert delivery.metrics.get("pilot_uses") == pilot_uses
+    assert delivery.metrics["channel_uses"] == 32 + (pilot_uses or 0)
+
+
+def nobody_at_first(contenders):
+    return np.full(len(contenders.devices), contenders.index > 0)
+
+
+@pytest.mark.parametrize(("sounding", "pilots"), [("none", 0), ({"every": 2}, 2)])
+def test_a_silent_round_takes_its_time_and_its_pilots_and_the_channel_moves_on(sounding, pilots):
+    settings = {"channel": Recording, "sounding": sounding, "subcarriers": 4, "coherence": "round"}
+    link = radio_link("over-the-air", scheduling=nobody_at_first, **settings)
+    Recording.starts.clear()
+
+    silent, sent = in_rounds(link, *random_updates(2, 12), rounds=2)
+
+    assert silent.metrics["energy_j"] == 0 and silent.metrics.get("pilot_uses", 0) == 4 * pilots
+    assert silent.metrics["time_s"] == sent.metrics["time_s"] == pytest.approx((3 + pilots) * T)
+    assert Recording.starts[0] == pytest.approx((3 + pilots) * T)
 
 
 def test_each_port_is_known_as_it_was_at_its_own_pilot():
@@ -104,7 +195,7 @@ class SameWaves:
 
 
 def test_the_quick_path_of_the_waves_equals_that_of_a_plugin():
-    link = {"sounding": SOUNDING | {"pilot_snr": "10 dB"}}
+    link = {"sounding": SOUNDING}
 
     built_in, plugin = (traced(link | {"channel": channel}, round=3) for channel in (MOVING, SameWaves))
 
@@ -127,7 +218,8 @@ def test_the_quick_path_of_the_waves_equals_that_of_a_plugin():
     ],
 )
 def test_a_later_round_delivers_what_its_trace_says(settings):
-    link = {"subcarriers": 3, "port_rule": "strongest", "noise_power": "0 W", "threshold": 0.4} | settings
+    link = {"subcarriers": 3, "port_rule": "strongest", "noise_power": "0 W", "threshold": 0.4}
+    link |= {"senders": "own"} | settings
     # As many as the model of the trace has.
     updates, weights = random_updates(4, 21)
 
@@ -148,30 +240,13 @@ def test_the_signal_of_a_fixed_antenna_fades_with_its_age():
     kept = abs(trace.known[0]) >= 0.5
 
     gains = arriving_gains(
-        radio_link("over-the-air", **settings, noise_power="0 W", threshold=0.5), 4, 8 * 4_096
+        radio_link("over-the-air", **settings, noise_power="0 W", threshold=0.5, senders="own"), 4, 8 * 4_096
     )
 
     ages = T * np.arange(1, 9)
     found = gains.reshape(8, -1).mean(axis=1) / kept.mean()
     # Normal: above this threshold, the variance of a ratio is below one.
     np.testing.assert_allclose(found, special.j0(2 * np.pi * 600 * ages), atol=SIGMAS / np.sqrt(kept.sum()))
-
-
-@pytest.mark.parametrize("channel", [{"kind": "waves"}, {"kind": "jakes"}], ids=["waves", "held"])
-def test_noisy_pilots_are_imperfect_knowledge(channel):
-    link = {"channel": channel, "coherence": "round" if channel["kind"] == "jakes" else "symbol"}
-    link["subcarriers"] = 4_096
-    knowledge = math.sqrt(2 / 3)
-
-    sounded = traced(link | {"sounding": {"every": 1, "pilot_snr": "3.0103 dB"}}, symbols=2)
-
-    known, true = sounded.known[0], sounded.gains[0]
-    tolerance = SIGMAS / np.sqrt(known.size)
-    # Normal. These three moments fix the joint law that `knowledge` has.
-    assert np.mean(abs(known) ** 2) == pytest.approx(1, abs=tolerance)
-    assert np.mean(true * known.conj()) == pytest.approx(knowledge, abs=tolerance)
-    assert np.mean(abs(true - knowledge * known) ** 2) == pytest.approx(1 - knowledge**2, abs=tolerance)
-    assert not np.allclose(sounded.known[1], known, atol=0.1)
 
 
 def test_noisy_pilots_leave_the_line_of_sight_known():
@@ -181,14 +256,14 @@ def test_noisy_pilots_leave_the_line_of_sight_known():
     noisy = traced(link | {"sounding": {"every": 1, "pilot_snr": "0 dB"}}, symbols=2).known
     exact = traced(link | {"sounding": {"every": 1}}, symbols=2).known
 
-    # Normal: the mean over the band is the line of sight, and the scattering keeps a quarter of the power.
+    # Normal: the mean over the band is the line of sight, and of the scattering's quarter a fifth is known.
     np.testing.assert_allclose(noisy.mean(axis=3), exact.mean(axis=3), atol=SIGMAS / 64)
-    np.testing.assert_allclose(noisy.var(axis=3), 0.25, atol=0.25 * SIGMAS / 64)
+    np.testing.assert_allclose(noisy.var(axis=3), 0.05, atol=0.05 * SIGMAS / 64)
 
 
 @pytest.mark.parametrize("kind", [*ANALOG, "digital", "non-coherent"])
 def test_noiseless_pilots_change_no_update_of_a_device_that_stands(kind):
-    settings = {"channel": {"kind": "waves", "ports": 5}, "subcarriers": 8}
+    settings = {"channel": {"kind": "waves", "ports": 5, "doppler": "0 Hz"}, "subcarriers": 8}
     updates, weights = random_updates(3, 75)
 
     free = in_rounds(radio_link(kind, **settings), updates, weights, rounds=2)
@@ -245,13 +320,13 @@ def test_a_phase_error_has_the_mean_and_the_variance_of_its_cosine(lasting):
     assert gains.var() == pytest.approx(variance, abs=SIGMAS * 0.2 / math.sqrt(len(gains)))
 
 
-def test_a_late_device_turns_each_subcarrier_in_proportion_to_its_number():
+def test_a_late_device_turns_each_subcarrier_by_its_distance_from_the_carrier():
     trace = traced({"timing_error": "4 us", "subcarriers": 8}, symbols=2, devices=300)
 
     angles = np.angle(trace.gains / trace.known)[:, :, 0]
 
-    lateness = -angles[0, :, 1] / (2 * np.pi * 15e3)
-    expected = -2 * np.pi * 15e3 * np.outer(lateness, np.arange(8))
+    lateness = (angles[0, :, 0] - angles[0, :, 1]) / (2 * np.pi * 15e3)
+    expected = -2 * np.pi * 15e3 * np.outer(lateness, np.arange(8) - 3.5)
     np.testing.assert_allclose(angles, [expected, expected], atol=1e-4)
     assert stats.kstest(lateness, "uniform", (0, 4e-6)).pvalue > RARE
 
@@ -364,6 +439,8 @@ class Memoryless:
         ({"sounding": {"every": 0}, "channel": MOVING}, "sounding.every = 0"),
         ({"sounding": SOUNDING, "channel": MOVING, "round_time": "0.8 ms"}, "shorter than the 0.00086 s"),
         ({"kind": "digital", "round_time": "1 ms"}, "shorter than the 0.0016 s"),
+        ({"channel": MOVING | {"doppler": "2 kHz"}}, "doppler.* passes 1500 Hz"),
+        ({"channel": MOVING, "sounding": SOUNDING, "server": {"aperture": 2}}, "movable antennas"),
         ({"timing_error": "5 us"}, "passes the cyclic prefix of 4.69 us"),
         ({"phase_error": "-1 deg"}, "must not be negative"),
         ({"phase_error": 10}, 'Write "10 deg"'),
@@ -390,21 +467,6 @@ def test_a_case_turns_a_shared_setting_off_with_none():
     [run] = run_classes({"link": costly, "cases": {"Free": free}}).runs
 
     assert run.folder == run_classes({"link": link}).runs[0].folder
-
-
-@pytest.mark.parametrize(
-    ("link", "words"),
-    [
-        (
-            {"kind": "non-coherent", "threshold": 0.3, "channel": "waves", "sounding": SOUNDING},
-            "pilots that it does not use",
-        ),
-        ({"channel": MOVING | {"doppler": "2 kHz"}}, "disturb each other"),
-    ],
-)
-def test_a_doubtful_setting_gets_a_warning(link, words):
-    with pytest.warns(airfed.AirfedWarning, match=words):
-        run_classes({"link": CLASSES["link"] | link, "rounds": 1})
 
 
 def test_link_statistics_show_the_pilots():

@@ -102,12 +102,18 @@ def test_the_waves_keep_the_contract_and_follow_the_run_not_the_round():
 
 
 def test_a_device_that_stands_meets_the_same_gains_in_every_round():
-    link = {"channel": {"kind": "waves", "ports": 3}}
+    link = {"channel": {"kind": "waves", "ports": 3, "doppler": "0 Hz"}}
 
     first, later = traced(link), traced(link, round=7)
 
     assert np.array_equal(first.gains, later.gains) and np.array_equal(first.gains[0], first.gains[3])
     assert later.times[0] > first.times[0] == 0
+
+
+def test_by_default_a_device_walks():
+    wavelength = 299_792_458 / 3.5e9
+
+    assert waves().doppler == round(5 / 3.6 / wavelength)
 
 
 def test_the_correlation_reaches_across_rounds():
@@ -130,7 +136,7 @@ def test_a_held_round_keeps_the_gains_of_its_first_moment():
 
 
 def test_imperfect_knowledge_knows_the_moving_line_of_sight():
-    channel = {"kind": "waves", "doppler": "2 kHz", "rician_factor": 1e6}
+    channel = {"kind": "waves", "doppler": "1.5 kHz", "rician_factor": 1e6}
 
     trace = traced({"channel": channel, "knowledge": 0.1})
 
@@ -146,8 +152,8 @@ def test_imperfect_knowledge_blurs_what_is_known_and_not_the_waves():
     assert np.array_equal(blurred.gains, traced(link).gains)
     # Normal.
     tolerance = SIGMAS / np.sqrt(blurred.known[0].size)
-    assert np.mean(blurred.gains * blurred.known.conj()) == pytest.approx(0.6, abs=tolerance)
-    assert np.mean(abs(blurred.known) ** 2) == pytest.approx(1, abs=tolerance)
+    assert np.mean(blurred.gains * blurred.known.conj()) == pytest.approx(0.36, abs=tolerance)
+    assert np.mean(abs(blurred.known) ** 2) == pytest.approx(0.36, abs=tolerance)
 
 
 def test_too_many_waves_are_refused_at_once():
