@@ -59,6 +59,14 @@ def test_channel_uses_and_time_include_the_pilots(kind):
     assert delivery.metrics["time_s"] == pytest.approx(symbols * T + pilots * (T + 10e-6))
 
 
+def test_a_fixed_antenna_pays_for_no_switch():
+    link = radio_link("over-the-air", channel="waves", sounding=SOUNDING, subcarriers=8)
+
+    [delivery] = in_rounds(link, *random_updates(2, 32))
+
+    assert delivery.metrics["time_s"] == pytest.approx(5 * T)
+
+
 @pytest.mark.parametrize("power", ["-60 dBm", "20 dBm"])
 def test_each_digital_turn_counts_in_full_with_its_own_pilots(power):
     link = radio_link("digital", channel=MOVING, sounding=SOUNDING, subcarriers=8, airtime=3, max_power=power)

@@ -19,8 +19,8 @@ class Sounding(Component):
     it heard there. Each round begins with a sounding.
     """
     switch_time: units.Delay = units.typed("0 us")
-    """The time that a device needs to move to a port, beside the pilots that it hears there. It
-    counts for each port, even if there is only one.
+    """The time that a device needs to move to a port, beside the pilots that it hears there. A
+    fixed antenna needs none.
     """
     pilot_snr: Annotated[units.Decibels | None, OR_NONE] = None
     """A pilot's signal-to-noise ratio on one subcarrier, at a port of mean gain. It is the same for all
@@ -58,7 +58,9 @@ class Timeline:
     @property
     def dwell(self) -> float:
         """From one port's first pilot to the next port's [s]."""
-        return self.paths / self.spacing + self.sounding.switch_time if self.sounding else 0.0
+        if not self.sounding:
+            return 0.0
+        return self.paths / self.spacing + (self.sounding.switch_time if self.ports > 1 else 0.0)
 
     def pilots(self, symbols: int) -> int:
         """Return the pilot symbols that so many data symbols need."""
