@@ -152,9 +152,11 @@ def test_the_rankings_give_every_radio_scheme_the_same_knowledge(path):
 
 
 @pytest.mark.parametrize("name", ["schemes", "ports"])
-def test_the_searches_of_the_findings_are_sound_and_tune_every_case(name):
+def test_the_searches_of_the_findings_are_sound_and_tune_every_threshold(name):
     path = ROOT / f"examples/findings/{name}.toml"
 
     plan = SearchPlan(Sweep(read_toml(path), {"data.kind": "mnist-5k"}, name, path.parent), None)
 
-    assert len(plan.seeds) >= 5 and all(len(entry.candidates) > 1 for entry in plan.entries)
+    untuned = [entry for entry in plan.entries if len(entry.candidates) == 1]
+    # With one port and with ten: the two power controls and the non-coherent scheme, which have no threshold.
+    assert len(plan.seeds) >= 5 and len(untuned) == (6 if name == "schemes" else 0)

@@ -68,53 +68,67 @@ _SMALL = {
     "model": "linear",
     "training": {"local_steps": 2, "batch_size": 8, "momentum": 0.5},
 }
+_PAPER = {"threshold": 0.003, "port_rule": "hybrid", "senders": "own"}
+_LENET = {"kind": "over-the-air", "max_power": "10 dBm", "channel": {"kind": "reference-port", "ports": 10}}
+
+WHOLE_RUNS = {
+    "dropout": (_SMALL, {"link": "ideal", "model": _with_dropout, "training.participation": 0.5}),
+    "lenet": ({"rounds": 2, "data": {"kind": "mnist-5k", "devices": 3}, "link": _LENET | _PAPER}, {}),
+    "swarm": ("swarm", {"rounds": 10}),
+}
+"""Release 0.1.0 gave their pinned numbers."""
+
 _HARSH = {
     "max_power": "10 dBm",
     "subcarriers": 4,
-    "knowledge": 0.95,
     "path_loss": {"gains": ["0 dB", "-3 dB", "-6 dB", "-9 dB"]},
     "channel": {"kind": "jakes", "ports": 3, "rician_factor": 1, "spectrum": "flat"},
 }
-_SCHEMES = "over-the-air tight-scaling broadband cotaf optimal-power error-feedback one-bit digital"
+_BASELINE = {"kind": "cotaf", "port_rule": "strongest", "senders": "own"}
+_HELD = _BASELINE | {"coherence": "round"}
 
-WHOLE_RUNS = {kind: (_SMALL, {"link": _HARSH | {"kind": kind}}) for kind in _SCHEMES.split()} | {
-    "dropout": (_SMALL, {"link": "ideal", "model": _with_dropout, "training.participation": 0.5}),
-    "lenet": ("quickstart", {"sweep": {}, "rounds": 2, "data.devices": 3, "link.max_power": "10 dBm"}),
-    "swarm": ("swarm", {"rounds": 10}),
-}
 
-_HELD = {"link.coherence": "round"}
-_FEATURES = {
-    "regularised-inversion": {"link.kind": "regularised-inversion"},
-    "non-coherent": {"link.kind": "non-coherent"},
-    "scheduling": _HELD | {"link.scheduling": {"kind": "best", "count": 2}},
-    "random mask": {"link.sparsify": {"kind": "random", "share": 0.5}},
-    "top-k": {"link.kind": "digital", "link.sparsify": {"kind": "top-k", "share": 0.5}},
-    "sounding": {
-        "link.knowledge": 1,
-        "link.channel": _HARSH["channel"] | {"kind": "waves", "doppler": "200 Hz"},
-        "link.sounding": {"every": 2, "pilot_snr": "20 dB"},
-    },
-    "array": _HELD | {"link.server.antennas": 3, "link.server.combiner": "matched"},
-    "max-min array": _HELD | {"link.server.antennas": 2},
-    "impairments": {
-        "link.phase_error": "10 deg",
-        "link.timing_error": "1 us",
-        "link.packing": "complex",
-        "link.senders": "expected",
-        "link.peak_limit": "7 dBm",
-    },
-    "server optimiser": {"training.server": "adam", "training.server_learning_rate": 0.05},
-}
+def _over(link, **changes):
+    return _SMALL | {"link": _HARSH | link}, changes | {"rounds": 3}
+
+
 LATER_RUNS = {
-    name: (_SMALL | {"link": _HARSH | {"kind": "broadband"}}, changes | {"rounds": 3})
-    for name, changes in _FEATURES.items()
+    "over-the-air": _over({"kind": "over-the-air"} | _PAPER),
+    "tight-scaling": _over({"kind": "tight-scaling"} | _PAPER),
+    "cotaf": _over(_BASELINE),
+    "optimal-power": _over(_BASELINE | {"kind": "optimal-power"}),
+    "regularised-inversion": _over(_BASELINE | {"kind": "regularised-inversion"}),
+    "non-coherent": _over({"kind": "non-coherent"}),
+    "scheduling": _over(_HELD | {"scheduling": {"kind": "best", "count": 2}}),
+    "random mask": _over(_BASELINE | {"sparsify": {"kind": "random", "share": 0.5}}),
+    "array": _over(_HELD | {"server": {"antennas": 3, "combiner": "matched"}}),
+    "max-min array": _over(_HELD | {"server": {"antennas": 2}}),
+    "impairments": _over(
+        _BASELINE
+        | {"phase_error": "10 deg", "packing": "complex", "senders": "expected", "peak_limit": "-7 dBm"}
+    ),
+    "server optimiser": _over(
+        _BASELINE, **{"training.server": "adam", "training.server_learning_rate": 0.05}
+    ),
 }
-"""Release 0.2.0 brought their settings, and gave their pinned numbers."""
+"""Release 0.2.0 gave their pinned numbers. They name its defaults, as CHANGELOG.md says to."""
+
+_WAVES = _HARSH["channel"] | {"kind": "waves", "doppler": "200 Hz"}
+_CORRECTED = ("over-the-air", "broadband", "error-feedback", "one-bit", "digital")
+LATEST_RUNS = {f"{kind} by default": _over({"kind": kind}) for kind in _CORRECTED} | {
+    "top-k": _over({"kind": "digital", "sparsify": {"kind": "top-k", "share": 0.5}}),
+    "imperfect CSI": _over({"kind": "broadband", "knowledge": 0.95}),
+    "timing error": _over({"kind": "broadband", "timing_error": "1 us"}),
+    "sounding": _over(
+        {"kind": "broadband", "channel": _WAVES, "sounding": {"every": 2, "pilot_snr": "20 dB"}}
+    ),
+    "swarm by default": ("swarm", {"rounds": 10}),
+}
+"""Release 0.3.0 changed their numbers, and gave the pinned ones."""
 
 
 def whole_run(name):
-    """Return the metrics of each round of one of `WHOLE_RUNS` or `LATER_RUNS`."""
+    """Return the metrics of each round of one of these runs."""
     with tempfile.TemporaryDirectory() as out:
-        [run] = airfed.run(*(WHOLE_RUNS | LATER_RUNS)[name], out=out, progress=False).runs
+        [run] = airfed.run(*(WHOLE_RUNS | LATER_RUNS | LATEST_RUNS)[name], out=out, progress=False).runs
     return [{key: value for key, value in row.items() if key != "seconds"} for row in run.rows]

@@ -32,7 +32,9 @@ def test_all_schemes_that_truncate_share_one_threshold_rule_and_server():
     def defaults(link):
         return link.threshold, link.port_rule.kind, link.senders, link.channel.kind
 
-    assert {defaults(radio_link(kind)) for kind in TRUNCATING} == {(0.3, "fewest-truncated", "expected", "jakes")}
+    assert {defaults(radio_link(kind)) for kind in TRUNCATING} == {
+        (0.3, "fewest-truncated", "expected", "jakes")
+    }
 
 
 def test_without_noise_the_schemes_that_invert_deliver_one_sum():

@@ -114,7 +114,9 @@ def test_a_run_records_the_error_of_its_first_step():
     true, _ = weights_after_a_round("ideal")
     noisy, row = weights_after_a_round({"kind": "broadband", "max_power": "-40 dBm"})
 
-    assert row["aggregation_error"] == pytest.approx(error_from_outside(noisy - start, true - start), rel=1e-3)
+    assert row["aggregation_error"] == pytest.approx(
+        error_from_outside(noisy - start, true - start), rel=1e-3
+    )
 
 
 def test_a_swarm_records_an_error_in_just_those_rounds_that_lose_an_update():

@@ -107,7 +107,8 @@ def test_cotafs_noise_shrinks_with_the_updates():
     updates, weights = torch.full((1, F * 500), 0.1), torch.ones(1)
 
     large, small = (
-        radio_link("cotaf", senders="own").aggregate(scale * updates, weights, make_round(1)) for scale in (1, 0.1)
+        radio_link("cotaf", senders="own").aggregate(scale * updates, weights, make_round(1))
+        for scale in (1, 0.1)
     )
 
     gain = 500 * P * 0.3**2 / (F * 500 * 0.01)
