@@ -10,6 +10,7 @@ from support import ROOT, make_round
 
 import airfed
 from airfed.engine import cluster
+from airfed.links.base import Delivery
 from airfed.links.ideal import Ideal
 from airfed.papers import bundled
 from airfed.training.server import SERVERS, step_checked
@@ -134,6 +135,32 @@ def test_position_and_memory_follow_the_stable_id_and_buffers_meet_no_noise():
     np.testing.assert_array_equal(first["weight"], second["weight"])
     np.testing.assert_allclose(first["norm.running_var"], plain["norm.running_var"], rtol=1e-6)
     assert np.abs(first["weight"] - plain["weight"]).max() > 0.1
+
+
+def first_metrics(link, **options):
+    strategy = OverLink(strategies.FedAvg(), link, **options)
+    rounds(strategy, [])
+    return strategy.aggregate_train(1, replies())[1]
+
+
+def test_changed_buffers_cost_airtime_and_counters_do_not():
+    link = {"kind": "over-the-air", "max_power": "-50 dBm", "subcarriers": 1}
+
+    metrics = first_metrics(link)
+
+    # At 0 dB, a channel use carries one bit of each client's three variances.
+    assert metrics["link-buffer_uses"] == pytest.approx(5 * 3 * 32, abs=5)
+    assert metrics["link-channel_uses"] == 600 + metrics["link-buffer_uses"]
+
+
+def test_flower_gets_those_metrics_that_it_can_hold():
+    numeric = {"flag": True, "flags": [True, False], "mixed": [1, 0.5], "empty": [], "count": 3}
+    others = {"text": "robust", "texts": ["a"], "nothing": None, "table": {"a": 1}, "nested": [[1], [2]]}
+
+    def link(updates, weights, round_):
+        return Delivery(weights @ updates, np.ones(len(updates), bool), numeric | others)
+
+    assert dict(first_metrics(link)) == {f"link-{name}": value for name, value in numeric.items()}
 
 
 def test_a_position_needs_a_stable_id():

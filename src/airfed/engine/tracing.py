@@ -22,6 +22,7 @@ from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import unwrap
 from airfed.radio.port_rules import Hybrid, first_memory_of
 from airfed.radio.selection import PortFinder
+from airfed.training.buffers import count_buffers
 
 _BYTES_A_GAIN = 48
 """The planes, and the known and the true gains with a copy of each."""
@@ -114,7 +115,10 @@ def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> 
     ledger = Ledger()
     airtime = 0.0
     if index and (remembers or counts_airtime):
-        slots = slots_in_a_round(link, experiment.model.count_parameters(experiment.data.load()))
+        dataset = experiment.data.load()
+        slots = slots_in_a_round(link, experiment.model.count_parameters(dataset))
+        if counts_airtime and count_buffers(experiment.model, dataset):
+            raise InputError("A trace cannot tell how long the model's buffers took. Set link.round_time.")
         if counts_airtime:
             airtime = airtime_of(
                 link, slots, most_senders(link, experiment.training.count_participants(count))

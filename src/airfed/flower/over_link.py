@@ -19,10 +19,11 @@ from airfed.core.streams import Streams
 from airfed.core.threads import usable_cores
 from airfed.flower.nodes import USE_STABLE_ID, OrderedGrid, Roster, is_tagged
 from airfed.flower.planning import Planning, checked_samples
-from airfed.flower.replies import SentModel, holding, weight_of
+from airfed.flower.replies import SentModel, as_flower_metrics, holding, weight_of
 from airfed.flower.wrapped import has_own_start, setting_of, steps_diverted, takes_only_mean
 from airfed.kernels.devices import full_precision
 from airfed.links.base import Delivery, Memory, Round, is_exhausted
+from airfed.links.buffers import with_buffers
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.ideal import Ideal
@@ -47,8 +48,8 @@ class OverLink(Strategy):
         strategy: A strategy of Flower's Message API, such as `FedAvg()`.
         link: What an experiment's `link` would be: a name, a dictionary, or a link of your own.
         seed: Fixes the channel, the noise and which clients the strategy samples.
-        buffers: Patterns such as `"*.mask"` for the names of arrays that travel beside the link, free of
-            errors. BatchNorm's statistics and arrays of whole numbers always do.
+        buffers: Patterns such as `"*.mask"` for the names of arrays that must arrive without errors. Like
+            BatchNorm's statistics and arrays of whole numbers, they cost airtime if training changes them.
         needs_only_mean: Declares that a strategy with an `aggregate_train` of its own uses nothing but the
             weighted mean of the clients' models.
         samples: Each client's number of training samples, in the order of their `partition-id`, for a
@@ -156,7 +157,7 @@ class OverLink(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Send the updates over the link, and return what the wrapped strategy makes of those that arrive.
 
-        The link's metrics join the strategy's as `link-...`. If nobody arrives, the model is None.
+        The link's numeric metrics join the strategy's as `link-...`. If nobody arrives, the model is None.
 
         Args:
             server_round: The round, counted from 1.
@@ -173,7 +174,7 @@ class OverLink(Strategy):
 
         by_device = self._identify(trained)
         delivery = self._carry(server_round, by_device, self._sent)
-        link_metrics = {f"link-{name}": value for name, value in delivery.metrics.items()}
+        link_metrics = as_flower_metrics(delivery.metrics)
         arrived = [reply for reply, came in zip(by_device.values(), delivery.arrived, strict=True) if came]
         if not arrived:
             return None, MetricRecord(link_metrics)
@@ -259,6 +260,7 @@ class OverLink(Strategy):
         sizes = {device: weight_of(reply, key) for device, reply in by_device.items()}
         weights = np.array(list(sizes.values()))
         updates = sent.updates_in(list(by_device.values()))
+        buffers = sent.count_changed_buffers(list(by_device.values()))
         link = self._planning.link_for(sizes, nodes=self._nodes, parameters=updates.shape[1])
         index = server_round - 1
         round_ = Round(
@@ -270,6 +272,8 @@ class OverLink(Strategy):
         )
         with full_precision():
             delivery = carry(link, updates, torch.from_numpy(weights / weights.sum()), round_)
+        if isinstance(radio := unwrap(link), RadioLink):
+            delivery = with_buffers(radio, delivery, round_, buffers)
         self._memory = delivery.memory
         for note in delivery.notes:
             _warn(note)

@@ -2,7 +2,9 @@
 
 import copy
 import fnmatch
-from collections.abc import Sequence
+import numbers
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from flwr.app import Array, ArrayRecord, Message, RecordDict
 from jaxtyping import Float
 
 from airfed.core.errors import InputError
+from airfed.training.buffers import count_changed
 
 _BATCHNORM = ("*running_mean", "*running_var", "*num_batches_tracked")
 
@@ -27,13 +30,16 @@ class SentModel:
         self._trained = {
             name: array for name, array in sent.items() if array.dtype.kind == "f" and name not in beside_link
         }
+        self._buffers = {name: array for name, array in sent.items() if name not in self._trained}
+
+    def count_changed_buffers(self, replies: Sequence[Message]) -> int:
+        return count_changed(self._buffers, [_arrays_in(reply, self._buffers) for reply in replies])
 
     def updates_in(self, replies: Sequence[Message]) -> Float[torch.Tensor, "device param"]:
         return torch.from_numpy(np.array([self._update_in(reply) for reply in replies]))
 
     def _update_in(self, reply: Message) -> np.ndarray:
-        records = reply.content.array_records.values()
-        model = {name: array.numpy() for record in records for name, array in record.items()}
+        model = _arrays_in(reply)
         if {name: array.shape for name, array in model.items()} != self._shapes:
             raise InputError(
                 "Each client must reply with one ArrayRecord of the names and shapes that it got."
@@ -49,6 +55,11 @@ class SentModel:
         }
 
 
+def _arrays_in(reply: Message, names: Container[str] | None = None) -> dict[str, np.ndarray]:
+    arrays = (item for record in reply.content.array_records.values() for item in record.items())
+    return {name: array.numpy() for name, array in arrays if names is None or name in names}
+
+
 def _wide(array: np.ndarray) -> np.ndarray:
     return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
 
@@ -58,6 +69,17 @@ def weight_of(reply: Message, key: str) -> float:
         if key in record:
             return float(record[key])
     raise InputError(f'Each client must reply with the metric "{key}", which weights its update.')
+
+
+def as_flower_metrics(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a link's numbers and flat lists of them, since a `MetricRecord` takes nothing else."""
+    taken = {}
+    for name, value in metrics.items():
+        array = np.array(value, object)
+        if array.ndim <= 1 and all(isinstance(entry, numbers.Real) for entry in array.flat):
+            # A truth value becomes 0 or 1, and the entries of a list get one type.
+            taken[f"link-{name}"] = (np.array(value) + 0).tolist()
+    return taken
 
 
 def holding(reply: Message, received: dict[str, Array]) -> Message:

@@ -36,6 +36,7 @@ from airfed.links.sparsifiers import SPARSIFIERS
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
+from airfed.radio.measured import Measured
 from airfed.radio.port_rules import PORT_RULES, Budget, first_memory_of, total_power
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.synchronisation import Misalignment
@@ -205,6 +206,17 @@ def gains_at_start(link: RadioLink, round_: Round, slots: int) -> Float[np.ndarr
     if not fading_lasts(link):
         return gains
     return gains * total_power(finder.first_look())[0].max(axis=1) / link.subcarriers
+
+
+def mean_gains(link: RadioLink, round_: Round) -> Float[np.ndarray, " device"]:
+    """Return each device's mean power gain, summed over the antennas. A surface has random phases."""
+    gains = _direct_gains(link, round_)
+    if arrays.has_array(link):
+        hearing = arrays.hearing_of(link, _at_start(link, round_, slots=1), round_.streams.seed)
+        gains = hearing.mean_gains * link.server.antennas
+    return (
+        gains * link.channel.amplitudes(round_.devices) ** 2 if isinstance(link.channel, Measured) else gains
+    )
 
 
 def prospect_at_start(link: RadioLink, round_: Round, slots: int) -> Prospect:

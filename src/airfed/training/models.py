@@ -41,6 +41,8 @@ class ImageNetwork(Component):
 
     input_shape: ClassVar[tuple[int, int, int]]
     parameters: ClassVar[int]
+    buffers: ClassVar[int] = 0
+    """The values in the buffers that training changes."""
 
     def count_parameters(self, dataset: Dataset) -> int:
         if not can_arrange(dataset.input_shape, self.input_shape):
@@ -111,6 +113,7 @@ class RisCnn(ImageNetwork):
 
     input_shape = (1, 28, 28)
     parameters = 21_880
+    buffers = 40
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
