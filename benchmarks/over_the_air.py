@@ -18,7 +18,10 @@ RNG = np.random.default_rng(0)
 
 
 def make_link(ports):
-    return LINKS.make({"kind": "over-the-air", "max_power": "-5 dBm", "channel": {"ports": ports}})
+    """With FAir-FL's conventions, which the NumPy scripts follow."""
+    paper = {"threshold": 0.003, "port_rule": "hybrid", "senders": "own"}
+    channel = {"kind": "reference-port", "ports": ports}
+    return LINKS.make({"kind": "over-the-air", "max_power": "-5 dBm", "channel": channel} | paper)
 
 
 def compare(name, ours, peers):

@@ -17,8 +17,8 @@ SHARES, TEST = np.split(np.arange(1500), [100, 300, 600, 1000]), np.arange(1500,
 
 
 def radio(ports):
-    channel = {"kind": "jakes", "ports": ports}
-    return {"kind": "over-the-air", "max_power": "-25 dBm", "channel": channel, "port_rule": "robust"}
+    """Ports help most under flat fading, and at a power so low that one port barely learns."""
+    return {"kind": "over-the-air", "max_power": "-30 dBm", "channel": {"ports": ports, "spectrum": "flat"}}
 
 
 LINKS = {"no link": None, "ideal": "ideal", "1 port": radio(1), "10 ports": radio(10)}

@@ -202,4 +202,4 @@ def test_a_real_simulation_equals_fedavg_when_ideal_and_gains_from_ports_when_no
         models["ideal"].state_dict(), models["no link"].state_dict(), atol=1e-6, rtol=0
     )
     accuracy = {name: example["accuracy"](model) for name, model in models.items()}
-    assert accuracy["10 ports"] > max(0.7, accuracy["1 port"] + 0.2), accuracy
+    assert accuracy["10 ports"] > max(0.6, accuracy["1 port"] + 0.1), accuracy

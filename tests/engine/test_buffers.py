@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from support import CLASSES, Awkward, run_classes
 from torch import nn
 
@@ -69,8 +68,8 @@ def test_a_file_counts_with_its_own_power():
 
 
 def test_buffers_must_fit_into_the_round():
-    assert run(False, round_time="1 ms").status == "completed"
-    assert "link.round_time" in run(True, round_time="1 ms").error
+    assert run(False, channel=Timed, round_time="1 ms").status == "completed"
+    assert "link.round_time" in run(True, channel=Timed, round_time="1 ms").error
 
 
 class Timed:
