@@ -30,6 +30,12 @@ def pytest_configure(config):
     compileall.compile_dir(ROOT / "src", quiet=2)
 
 
+def pytest_itemcollected(item):
+    """In these folders, a warning that a test does not expect or ignore by a mark of its own fails it."""
+    if item.path.parent.name in ("analysis", "experiments", "plugins", "reference", "report", "store"):
+        item.add_marker(pytest.mark.filterwarnings("error::airfed.AirfedWarning"), append=False)
+
+
 def pytest_collection_modifyitems(items):
     """Give each of two workers its start. `--dist worksteal` deals them one half of the list each.
 

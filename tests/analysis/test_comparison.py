@@ -24,6 +24,9 @@ from airfed.store.records import DataSummary
 CASES = {"Plain": {}, "Tight": {"link.kind": "tight-scaling"}, "Error-free": {"link": "ideal"}}
 POWERS = ["-30 dBm", "-20 dBm"]
 
+# Many comparisons here are meant to be lopsided.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(seeds diverged|not compared with|seeds have no result)")
+
 
 @pytest.mark.parametrize("metric", ["test_accuracy", "test_loss"])
 def test_compare_equals_scipys_paired_test_at_each_point(cli_json, metric):
@@ -247,6 +250,20 @@ def test_a_difference_stays_within_its_possible_values():
     row = invented({"A": [0.9, 0.1], "B": [0.1, 0.9]}).compare().iloc[0]
 
     assert (row["low"], row["high"]) == (-1, 1)
+
+
+def test_the_aggregation_error_is_a_ratio_of_which_less_is_better():
+    errors = {"A": [0.1, 0.2, 0.4], "B": [0.001, 0.0021, 0.0039]}
+    results = invented(errors, "aggregation_error")
+    in_decibels = invented({case: -10 * np.log10(values) for case, values in errors.items()}, "snr_db")
+
+    row = results.compare(metric="aggregation_error").iloc[0]
+
+    assert row["ratio"] == pytest.approx(stats.gmean(errors["B"]) / stats.gmean(errors["A"]))
+    for found, metric in ((results, "aggregation_error"), (in_decibels, "snr_db")):
+        table = found.compare(metric=metric, as_text=True)
+        assert (list(table["Rank"]), table["Verdict"][1]) == (["2", "1"], "better")
+    assert results.plot("aggregation_error").axes[0].get_yscale() == "log"
 
 
 def test_a_silent_seed_is_not_dropped_from_the_snr():

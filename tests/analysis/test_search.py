@@ -11,7 +11,9 @@ from support import SMALL, TINY, run_small, stored_folders
 
 import airfed
 from airfed import extend
+from airfed.analysis.search_plan import SearchPlan
 from airfed.analysis.stepping import Stepper
+from airfed.api.sources import read_sweep
 from airfed.engine.progress import Bars
 from airfed.experiments.search import read_search
 from airfed.report import style
@@ -19,6 +21,11 @@ from airfed.report.search_figures import plot_attempts
 from airfed.store.searches import Attempt
 
 SEARCH = {"lowest": "link.max_power", "between": ["-70 dBm", "10 dBm"], "step": "1 dB", "target": 300.0}
+
+# Many searches here are meant to end badly.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(only on average|bottom of the range|no run met|not always better|a run failed|not compared)"
+)
 
 
 class Gate(extend.RadioLink):
@@ -329,15 +336,47 @@ def test_the_shared_list_never_turns_a_case_into_another_scheme():
         "COTAF": {"link.kind": "cotaf", "link.threshold": 0.5},
     }
     tune = {"link.kind": ["broadband", "tight-scaling"], "link.threshold": [0.3]}
-    changes = {"cases": cases, "search.tune": tune, "search.step": "80 dB", "link.threshold": 0.9}
+    changes = {"cases": cases, "search.tune": tune, "search.step": "80 dB"}
 
     with pytest.warns(airfed.AirfedWarning) as warned:
         found = search(changes)
 
     assert [list(tuned) for tuned in found.table()["tuned"]] == [list(tune), [], ["link.threshold"]]
     said = " ".join(str(one.message) for one in warned)
-    assert "tries its own values of link.threshold" in said and 'own link.threshold in "COTAF"' in said
-    assert "keeps its own" not in said
+    assert 'own link.threshold in "COTAF"' in said
+
+
+TUNED = SMALL | {"search": SEARCH | {"step": "80 dB", "tune": {"link.threshold": [0.3, 0.6]}}}
+
+
+def test_an_override_takes_the_place_of_a_list_to_tune_over():
+    found = airfed.search(TUNED, {"link.threshold": 0.9}, out="out", progress=False)
+
+    assert found.table()["tuning_runs"][0] == 0
+    assert {run.settings["link"]["threshold"] for run in airfed.load_results("out").runs} == {0.9}
+
+
+def test_an_override_of_the_searched_setting_is_refused():
+    with pytest.raises(airfed.InputError, match="has no effect, since it is searched"):
+        search({"link.max_power": "0 dBm"})
+
+
+def test_a_case_is_not_tuned_over_a_setting_that_it_ignores():
+    cases = {"Analog": {}, "Digital": {"link.kind": "digital"}}
+
+    plan = SearchPlan(read_sweep(TUNED, {"cases": cases}), None)
+
+    assert [len(entry.candidates) for entry in plan.entries] == [2, 1] and plan.entries[1].candidates == [{}]
+
+
+def test_the_runs_of_a_search_are_not_averaged_over_seeds():
+    search({"sweep.seed": [0, 1], "search.step": "40 dB"})
+    results = airfed.load_results("out")
+
+    for average in (results.table, results.plot):
+        with pytest.raises(airfed.InputError, match="would be biased"):
+            average()
+    assert len(results.where(seed=0).table()) > 1 and "seed" in repr(results)
 
 
 def test_the_figure_of_a_swept_search_has_a_line_for_each_case():
@@ -385,7 +424,7 @@ def test_an_edit_of_a_plug_in_does_not_reach_a_search_that_is_under_way(monkeypa
     Path("mine.py").write_text("def choose(candidates):\n    return candidates.cost.argmin(axis=2)\n")
     monkeypatch.setattr(Bars, "finished", lambda *_: Path("mine.py").write_text("broken"))
 
-    found = search({"link.port_rule": "mine:choose", "search.step": "20 dB"})
+    found = search({"link.port_rule": "mine:choose", "link.channel.ports": 2, "search.step": "20 dB"})
 
     assert not found.errors and found.table()["runs"][0] > 1
 

@@ -1,7 +1,6 @@
 """Cases share what they do not name, and their names are labels alone."""
 
 import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -38,14 +37,14 @@ def test_a_case_is_laid_over_the_rest_key_by_key():
 
 
 def test_a_case_without_the_swept_setting_is_one_run_at_every_point():
-    with warnings.catch_warnings(action="error", category=airfed.AirfedWarning):
-        results = run_classes({"cases": CASES} | POWERS)
+    results = run_classes({"cases": CASES} | POWERS)
 
     for summary in (results.summary(), airfed.load_results("out").summary()):
         assert list(summary["case"]) == ["Zed", "Zed", "Broadband", "Broadband", "Error-free"]
         assert list(summary["link.max_power"].fillna("")) == ["-20 dBm", "-10 dBm"] * 2 + [""]
     assert len(stored_folders()) == 5
-    assert list(results.compare()["case"]) == ["Broadband"] * 2 + ["Error-free"] * 2
+    with pytest.warns(airfed.AirfedWarning, match="the kind of power limit"):
+        assert list(results.compare()["case"]) == ["Broadband"] * 2 + ["Error-free"] * 2
 
 
 PINNED = {"cases": {"Swept": {}, "Pinned": {"link.max_power": "20 dBm"}}} | POWERS
@@ -88,6 +87,7 @@ def test_an_axis_of_cases_names_the_value_that_a_case_has_of_its_own():
     ]
 
 
+@pytest.mark.filterwarnings("ignore:In some rounds most packets were late")
 def test_a_link_is_measured_and_drawn_at_the_value_that_each_case_has():
     cases = {"Swept": {"link": "digital"}, "Pinned": {"link": {"kind": "digital", "bits": 8}}, "Analog": {}}
 
@@ -136,18 +136,17 @@ def test_a_swept_key_reaches_into_a_table_whose_kind_a_case_names():
     assert [point.experiment.link.max_power.text for point in found] == ["-20 dBm", "-10 dBm"]
 
 
-@pytest.mark.parametrize(
-    ("overrides", "words"),
-    [
-        ({"sweep.link.threshold": [0.01, 0.02]}, "sets its own link.threshold"),
-        ({"link.threshold": 0.01}, "keeps its own link.threshold"),
-    ],
-)
-def test_a_case_prevails_and_says_so(overrides, words):
-    with pytest.warns(airfed.AirfedWarning, match=words):
-        found = points(CASES, overrides)
+def test_a_case_prevails_over_an_axis_and_over_an_override_which_is_told():
+    swept = points(CASES, {"sweep.link.threshold": [0.01, 0.02]})
+    with pytest.warns(airfed.AirfedWarning, match='link.threshold does not reach .*: "Broadband"'):
+        overridden = points(CASES, {"link.threshold": 0.01})
 
-    assert {one.experiment.link.threshold for one in found if one.case == "Broadband"} == {0.3}
+    assert {one.experiment.link.threshold for one in swept + overridden if one.case == "Broadband"} == {0.3}
+
+
+def test_an_override_that_reaches_no_case_is_refused():
+    with pytest.raises(airfed.InputError, match=r'Override cases\."A"\.rounds instead'):
+        points({"A": {"rounds": 1}, "B": {"rounds": 2}}, {"rounds": 3})
 
 
 def test_a_swept_kind_never_replaces_the_one_that_a_case_names():
@@ -187,6 +186,7 @@ def test_a_name_is_no_part_of_a_run():
     assert list(airfed.load_results("out").table()["series"]) == ["New", "Twin"]
 
 
+@pytest.mark.filterwarnings("ignore:.*some of the 4 seeds")
 def test_later_seeds_join_a_case_but_the_runs_of_its_former_settings_do_not():
     run_classes({"cases": CASES, "sweep.seed": [0, 1]})
     run_classes({"cases": CASES, "rounds": 1})
@@ -222,7 +222,7 @@ def test_link_and_design_take_cases(tiny, cli_json):
     [design] = cli_json("design", "swarm", swarms)
 
     assert (four["case"], one["case"], one["point"], design["case"]) == ("Z", "A", {}, "Even")
-    assert four["inversion_cost"] < one["inversion_cost"]
+    assert four["outage"] < one["outage"]
     assert cli_json("link", tiny, "--symbols=10", "--set=cases={}")[0]["case"] is None
 
 

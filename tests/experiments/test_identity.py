@@ -16,7 +16,7 @@ from airfed.experiments import identity
 from airfed.links.catalogue import LINKS
 from airfed.papers import bundled
 from airfed.radio.channels import CHANNELS
-from airfed.radio.fading import ReferencePort
+from airfed.radio.fading import Jakes
 from airfed.radio.path_loss import PathLoss
 from airfed.reference.tables import all_tables
 from airfed.report.array_map import Cell
@@ -30,15 +30,15 @@ from airfed.training.models import MODELS
         (LINKS, "over-the-air", "link.phase_error", "0 deg", "20 deg"),
         (LINKS, "over-the-air", "link.peak_limit", "none", "-30 dBm"),
         (LINKS, "over-the-air", "link.scheduling", "all", {"kind": "random", "count": 2}),
-        (LINKS, "over-the-air", "link.channel", {"kind": "reference-port"}, ReferencePort(rician_factor=5)),
-        (CHANNELS, "reference-port", "link.channel.rician_factor", 0, 5),
+        (LINKS, "over-the-air", "link.channel", {"kind": "jakes"}, Jakes(rician_factor=5)),
+        (CHANNELS, "jakes", "link.channel.rician_factor", 0, 5),
         (MODELS, "linear", "model.intercept", True, False),
     ],
 )
 def test_after_a_default_has_changed_a_stored_run_is_not_taken_for_the_new_meaning(
     monkeypatch, kinds, kind, key, old, new
 ):
-    named = {"link.channel": "reference-port"} if kinds is CHANNELS else {}
+    named = {"link.channel": "jakes"} if kinds is CHANNELS else {}
     [stored] = run_small(named).runs
     [expected] = run_small({key: new}, "typed").runs
 
@@ -47,7 +47,7 @@ def test_after_a_default_has_changed_a_stored_run_is_not_taken_for_the_new_meani
     [later] = run_small(named).runs
     assert numbers(later) == numbers(expected) != numbers(stored)
     assert list(airfed.load_results("out").table()["seeds"]) == [1, 1]
-    [reused] = run_small({key: old}).runs
+    [reused] = run_small(named | {key: old}).runs
     assert (reused.folder, reused.rows) == (stored.folder, stored.rows)
 
 
@@ -136,7 +136,7 @@ def test_runs_of_another_numerics_version_are_neither_reused_nor_pooled(monkeypa
 
 def test_the_map_of_a_stored_run_is_drawn_with_its_own_path_loss(monkeypatch):
     path_loss = {"positions": [[3, 4]], "law": "ris-fl", "surface": [1, 1, 1]}
-    [run] = run_small({"link.path_loss": path_loss}).runs
+    [run] = run_small({"link.path_loss": path_loss, "link.surface.elements": 2}).runs
 
     monkeypatch.setattr(PathLoss.model_fields["exponent"], "default", 2.5)
 

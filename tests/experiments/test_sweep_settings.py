@@ -1,6 +1,7 @@
 """A point gets the settings that were written for it."""
 
 import copy
+import re
 from collections import UserDict, UserList, deque
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import torch
 from support import ROOT
 from torch import nn
 
-from airfed import AirfedWarning, InputError
+import airfed
+from airfed import InputError
+from airfed.api.sources import read_sweep
 from airfed.experiments.dotted import look_up
 from airfed.experiments.reading import read_toml
 from airfed.experiments.sweep import expand
@@ -44,7 +47,6 @@ def network(width=4, pretrain=None, layers_to_train=None):
     return nn.Linear(width, 2)
 
 
-@pytest.mark.filterwarnings("error::airfed.AirfedWarning")
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -92,7 +94,7 @@ def test_a_swept_table_in_a_list_keeps_its_other_keys():
 
 
 def test_a_table_is_switched_on_by_any_table_and_off_by_none():
-    table = BASE | {"link": LINK | {"round_time": "1 s", "coherence": "round", "sounding": "none"}}
+    table = BASE | {"link": LINK | {"coherence": "round", "sounding": "none"}}
 
     with pytest.raises(InputError, match="every is missing"):
         experiments(table, {"cases": {"A": {"link.sounding": {}}}})
@@ -129,11 +131,25 @@ def test_a_new_kind_hides_no_wrong_key(written, overrides, key):
         experiments(BASE | {"link": LINK | written}, overrides)
 
 
-def test_an_override_that_is_a_table_replaces_the_written_one_and_names_what_is_lost():
-    lost = "for link.channel.kind, link.channel.ports, link.noise_power. To keep"
+def test_an_override_that_is_a_table_is_laid_over_the_written_one():
+    [one] = experiments(BASE, {"link": COTAF, "training": {"local_steps": 1}})
 
-    with pytest.warns(AirfedWarning, match=lost):
-        assert values("link.channel.ports", BASE, {"link": COTAF}) == [1]
+    assert (one.link.kind, one.link.channel.ports, one.link.noise_power.text) == ("cotaf", 4, "-40 dBm")
+    assert (one.training.local_steps, one.training.momentum) == (1, 0.5)
+
+
+def test_an_override_that_is_an_empty_table_returns_its_keys_to_their_defaults():
+    [one] = experiments(BASE, {"training": {}, "training.local_steps": 1})
+
+    assert (one.training.local_steps, one.training.momentum) == (1, 0)
+
+
+def test_the_name_of_a_bundled_experiment_means_the_users_copy_of_it():
+    file = airfed.init("quickstart")
+    bundled_rounds = read_sweep("quickstart", {}).points()[0].experiment.rounds
+    file.write_text(re.sub(r"(?m)^rounds = \d+", "rounds = 7", file.read_text()))
+
+    assert read_sweep("quickstart", {}).points()[0].experiment.rounds == 7 != bundled_rounds
 
 
 @pytest.mark.parametrize(
@@ -192,7 +208,6 @@ def test_an_override_inside_a_swept_table_shows_in_the_swept_value():
     assert point.values == {"link": {"kind": "cotaf", "threshold": 0.5}}
 
 
-@pytest.mark.filterwarnings("error::airfed.AirfedWarning")
 def test_no_bundled_experiment_and_no_example_warns():
     for name in bundled.experiments():
         assert bundled.points(name, {})

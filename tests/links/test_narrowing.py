@@ -231,14 +231,6 @@ def test_a_function_that_takes_such_a_key_itself_keeps_it():
     assert delivery.update.tolist() == [3] * 4
 
 
-def test_a_link_that_swallows_every_key_is_told_that_nobody_is_scheduled():
-    def greedy(updates, weights, round_, **options):
-        return weights @ updates
-
-    with pytest.warns(airfed.AirfedWarning, match="takes `scheduling` for itself"):
-        run_classes({"link": {"kind": greedy, "scheduling": {"kind": "round-robin", "count": 1}}})
-
-
 def test_the_lottery_gives_each_device_its_share():
     chosen = scheduled(
         LINKS.make({"kind": "ideal", "scheduling": {"kind": "random", "count": 2}}), rounds=300

@@ -274,7 +274,7 @@ def drawing_rule():
     ("changes", "noted"),
     [
         ({"link": Momentum}, True),
-        ({"link.port_rule": drawing_rule()}, True),
+        ({"link.port_rule": drawing_rule(), "link.channel.ports": 2}, True),
         ({"link": link_holding(1)}, False),
     ],
 )

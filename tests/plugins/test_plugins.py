@@ -443,3 +443,37 @@ def test_a_constructor_that_draws_gives_the_same_run_again(tiny):
             return (candidates.cost * self.bias).argmin(axis=2)
 
     assert len({run(tiny, rounds=1, **{"link.port_rule": Learnt}).folder for _ in range(2)}) == 1
+
+
+ONE_IN_TURN = {"kind": "round-robin", "count": 1}
+
+
+def takes_any_key(updates, weights, round_, **options):
+    return weights @ updates
+
+
+class TakesAnyKey:
+    def __init__(self, **options):
+        pass
+
+    def aggregate(self, updates, weights, round_):
+        return weights @ updates
+
+
+def passes_keys_on(**options):
+    return extend.OverTheAir(**options)
+
+
+@pytest.mark.parametrize("kind", [takes_any_key, TakesAnyKey, passes_keys_on])
+def test_a_link_with_keywords_is_scheduled_like_any_other(kind):
+    [run] = run_small({"link": {"kind": kind, "scheduling": ONE_IN_TURN}}).runs
+
+    assert [row["scheduled"] for row in run.rows] == [[0], [1], [2], [3]]
+
+
+def test_a_factory_whose_keywords_would_swallow_the_scheduler_is_refused():
+    def factory(**options):
+        return TakesAnyKey(**options)
+
+    with pytest.raises(airfed.InputError, match=r"link\.scheduling would vanish"):
+        run_small({"link": {"kind": factory, "scheduling": ONE_IN_TURN}})

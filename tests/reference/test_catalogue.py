@@ -28,7 +28,7 @@ def test_without_a_kind_it_names_what_is_built_in():
     [
         ("jakes", "link.channel.ports", 1, "a whole number from 1 to 2,000"),
         ("exponential", "link.channel.spectrum.taps", 12, "a whole number from 2 to 128"),
-        ("over-the-air", "link.threshold", 0.003, "a number from 1e-09 to 100"),
+        ("over-the-air", "link.threshold", 0.3, "a number from 1e-09 to 100"),
         ("cotaf", "link.threshold", 0.3, "a number from 1e-09 to 100"),
         ("cotaf", "link.coherence", "symbol", '"symbol", "round" or "run"'),
         ("cotaf", "link.subcarrier_spacing", "15 kHz", "a quantity above 0 in Hz, kHz, MHz or GHz"),
@@ -61,7 +61,7 @@ def test_a_meaning_is_inherited_unless_the_class_has_its_own():
 
     [shared] = meanings("link.noise_power", "over-the-air", "digital")
     assert "noise" in shared and "\n" not in shared
-    assert len(meanings("link.threshold", "over-the-air", "cotaf")) == 2
+    assert len(meanings("link.threshold", "over-the-air", "optimal-power")) == 2
 
 
 def test_each_shown_default_is_toml_for_the_real_one():

@@ -113,7 +113,8 @@ def test_each_heading_has_an_anchor_of_its_own_and_shared_settings_stand_once():
         anchors = [markup.anchor(heading) for heading in re.findall(r"^#+ (.*)", text, re.MULTILINE)]
         assert len(set(anchors)) == len(anchors)
     assert texts["links.md"].count("| `noise_power` |") == 1
-    assert "`threshold` | `0.3` |" in texts["links.md"].partition("### Link `cotaf`")[2].partition("###")[0]
+    own = texts["links.md"].partition("### Link `optimal-power`")[2].partition("###")[0]
+    assert "`threshold` | `1e-09` |" in own
 
 
 @pytest.mark.parametrize(

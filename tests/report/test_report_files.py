@@ -100,6 +100,7 @@ def test_the_report_of_an_earlier_release_is_kept():
     assert Path("out/reports/earlier/report.html").read_bytes() == before
 
 
+@pytest.mark.filterwarnings("ignore:.*the bottom of the range")
 def test_a_search_and_a_run_in_one_folder_each_keep_their_page_and_figures():
     search = {"lowest": "link.max_power", "values": ["-60 dBm", "0 dBm"], "target": 1e6}
     found = airfed.search(SMALL | {"search": search}, out="out", progress=False)

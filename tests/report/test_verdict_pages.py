@@ -18,6 +18,7 @@ def figures_on(page):
 
 
 @pytest.mark.usefixtures("quick_report")
+@pytest.mark.filterwarnings("ignore:The figure .* is not drawn")
 def test_the_report_leads_with_the_verdict_and_has_the_experiments_figures():
     cases = {"Plain": {}, "<i>Broad</i>": {"link.kind": "broadband", "link.threshold": 0.4}}
     figures = [{"name": "mine", "x": "link.max_power", "caption": "<b>Mine"}, {"y": "no_such_metric"}]

@@ -58,6 +58,7 @@ def test_a_whole_folder_under_another_runs_name_is_not_taken_for_it():
         assert numbers(run_small().runs[0]) == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*state-4.safetensors is missing")
 def test_a_run_without_its_model_stays_in_its_series_when_a_longer_one_begins():
     first, _ = run_small({"sweep.seed": [0, 1]}).runs
     (first.folder / "state-4.safetensors").unlink()

@@ -66,6 +66,8 @@ ONE_SEED = {"sweep.seed": [0], "link.max_power": "0 dBm"}
 @example([("run", ONE_SEED | {"rounds": 4})], [("interrupt", ONE_SEED | {"rounds": 4})], shutil.copy)
 @example([("interrupt", ONE_SEED | {"rounds": 4})], [("run", ONE_SEED | {"rounds": 4})], copy_keeping)
 @example([("run", ONE_SEED | {"rounds": 2})], [("search", ONE_SEED | {"rounds": 2})], shutil.copy)
+@pytest.mark.filterwarnings("ignore:.*the bottom of the range")
+@pytest.mark.filterwarnings("ignore:.*no run met the target")
 def test_folders_that_are_merged_by_copying_lose_no_finished_run(mine, theirs, copy):
     with tempfile.TemporaryDirectory() as root:
         here, there = Path(root, "mine"), Path(root, "theirs")
@@ -137,6 +139,8 @@ def test_after_different_experiments_were_merged_a_verdict_needs_one_of_them_nam
     assert airfed.load_results("mine").compare().equals(mine)
 
 
+@pytest.mark.filterwarnings("ignore:.*the bottom of the range")
+@pytest.mark.filterwarnings("ignore:.*no run met the target")
 def test_two_searches_survive_a_merge():
     for out, target in (("mine", 1e6), ("theirs", 1e-9)):
         airfed.search(SMALL | {"search": SEARCH | {"target": target}}, out=out, progress=False)
@@ -153,6 +157,7 @@ def test_two_searches_survive_a_merge():
     assert {file.name: airfed.load_search(file).table()["by_seed"][0] for file in files} == expected
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_the_cases_of_an_earlier_command_are_kept():
     expected = run_small({"cases": TWO_CASES, "sweep.seed": [0, 1]}).compare()
 

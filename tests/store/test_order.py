@@ -125,7 +125,7 @@ def test_an_interrupted_run_goes_on_to_another_end_and_leaves_no_trace():
 
 def test_a_refused_continuation_leaves_the_finished_swarm_run_as_it_was():
     # Without a target gap, the battery must last for all the rounds.
-    changes = {"training": {"local_steps": 1, "batch_size": "full"}, "link.limits.energy": "100 J"}
+    changes = {"training.target_gap": None, "link.limits.energy": "100 J"}
     finished = airfed.run("swarm", changes | {"rounds": 3}, out="out", progress=False).runs[0]
 
     refused = airfed.run("swarm", changes | {"rounds": 10_000}, out="out", progress=False).runs[0]

@@ -100,7 +100,7 @@ def test_a_lasting_refusal_names_the_file_and_loses_nothing(request):
 
 
 def test_a_warning_names_the_callers_line_and_not_the_lock_around_the_command():
-    with pytest.warns(airfed.AirfedWarning, match="no effect") as said:
-        airfed.run(SMALL, {"link.kind": "non-coherent", "link.threshold": 0.5}, out="out", progress=False)
+    with pytest.warns(airfed.AirfedWarning, match="does not reach") as said:
+        airfed.run(SMALL | {"cases": {"A": {}, "B": {"rounds": 1}}}, {"rounds": 2}, out="out", progress=False)
 
     assert {warning.filename for warning in said} == {__file__}

@@ -100,7 +100,7 @@ class Comparison:
             yield f"seeds diverged. {rule_for_diverged(series, metric)}"
         recording = (run for run in series.pooled if metric in series.frames[run.settings["seed"]])
         if any(math.isnan(series.final(run, metric)) for run in recording):
-            yield f"not compared, since seeds end without a finite {metric}, as when nothing is sent."
+            yield f"not compared, since seeds end without a finite {metric}."
         if len(series.pooled) + series.diverged < seeds:
             yield f"some of the {seeds} seeds have no result. Pairs and ranks use the shared ones."
         if series.runs[0].older:

@@ -14,16 +14,16 @@ SHARES = ("test_accuracy", "test_error")
 LOSSES = ("train_loss", "test_loss", "loss", "loss_gap")
 
 _COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w")
-_LOGARITHMIC = (*_COSTS, "seconds", "inversion_cost", "noise_variance", "relative_noise")
+_LOGARITHMIC = (*_COSTS, "aggregation_error", "seconds", "inversion_cost", "noise_variance", "relative_noise")
 _OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
 COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
 
 
 def direction(metric: str) -> int:
     """Return 1 if more is better, -1 if less is, and 0 if that is not known."""
-    if metric == "test_accuracy":
+    if metric in ("test_accuracy", "snr_db"):
         return 1
-    return -1 if metric in ("test_error", *_COSTS) else 0
+    return -1 if metric in ("test_error", "aggregation_error", *_COSTS) else 0
 
 
 def domain_of(metric: str) -> Domain:

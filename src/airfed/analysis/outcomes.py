@@ -113,8 +113,12 @@ def _speed(series: Series, goal: Goal) -> dict[str, Any]:
 
 
 def _snr(row: dict[str, Any]) -> float | None:
-    """A round in which nothing was sent stores no number."""
-    return -math.inf if "snr_db" in row and row.get("energy_j") == 0 else row.get("snr_db")
+    """An infinite value is stored as None: that of a round without error, or in older runs without signal."""
+    if "snr_db" not in row or row["snr_db"] is not None:
+        return row.get("snr_db")
+    if row.get("aggregation_error") == 0:
+        return math.inf
+    return -math.inf if row.get("energy_j") == 0 else None
 
 
 def _median(values: list[float | None]) -> float:

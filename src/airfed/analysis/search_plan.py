@@ -118,6 +118,11 @@ class SearchPlan:
         return steps
 
     def _check_keys(self) -> None:
+        if self.sweep.is_overridden(self.key):
+            raise self._refusal(
+                f"the override of {self.key} has no effect, since it is searched. Override search.between or "
+                "search.values instead."
+            )
         for case in self.sweep.cases:
             if self.key in case.changes:
                 raise self._refusal(
@@ -149,14 +154,18 @@ class SearchPlan:
         values = [
             self.grid.values[step] for step in ((steps[0], steps[-1]) if self.grid.is_bisected else steps)
         ]
-        for candidate in combinations(self._tuned_axes(case)):
-            points = [self.sweep.point(case, swept, candidate | {self.key: value}) for value in values]
+        trials = [
+            (candidate, [self.sweep.point(case, swept, candidate | {self.key: value}) for value in values])
+            for candidate in combinations(self._tuned_axes(case))
+        ]
+        idle = _without_effect(trials)
+        for candidate, points in trials:
             self._checked += points
             unused = points[0].unused
             if case and case.tune and (lacking := case.tune.keys() & unused.keys()):
                 raise InputError(f"{points[0].source}: {unused[min(lacking)]} The case's own tune lists it.")
-            applied = {key: value for key, value in candidate.items() if key not in unused}
-            # Keys that this case lacks would make it try one thing several times.
+            applied = {key: value for key, value in candidate.items() if key not in unused.keys() | idle}
+            # Keys that this case lacks or ignores would make it try one thing several times.
             if candidates.setdefault(repr(applied), applied) is applied:
                 ends += [prepare(point) for point in points]
         has_setting = any(self.key not in job.point.unused for job in ends)
@@ -200,6 +209,18 @@ class SearchPlan:
         if goal.is_accuracy and self.settings.target > 1:
             raise self._refusal(f"search.target = {goal.target:g} must be an accuracy up to 1, such as 0.9.")
         return goal
+
+
+def _without_effect(trials: list[tuple[dict[str, Any], list[Point]]]) -> set[str]:
+    """Return the tuned keys whose values all give one result. Only the default is never listed as unused."""
+    listed: set[tuple[str, str]] = set()
+    unlisted: set[tuple[str, str]] = set()
+    for candidate, points in trials:
+        for point in points:
+            unused = {one.key for one in point.experiment.unused_settings() if one.causes}
+            for key, value in candidate.items():
+                (listed if key in unused else unlisted).add((key, repr(value)))
+    return {key for key, _ in listed} - {key for key, _ in listed & unlisted}
 
 
 def _metric(job: Job) -> str:

@@ -18,16 +18,17 @@ ExperimentLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def read_sweep(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) -> Sweep:
-    """Read an experiment from a dictionary, a file or the bundled ones."""
+    """Read an experiment from a dictionary, a file, or the bundled ones unless the user has a copy."""
     opened_files.forget()
     if isinstance(experiment, Mapping):
         return Sweep(experiment, overrides or {}, "experiment", Path.cwd())
     path, name = Path(experiment).expanduser(), os.fspath(experiment)
     if name in bundled.experiments() and not path.is_file():
-        if Path(f"{name}.toml").exists():
-            message = f'Using the bundled "{name}". For your own copy, write {name}.toml.'
-            warnings.warn(message, AirfedWarning, stacklevel=4)
-        return bundled.sweep(name, overrides or {})
+        # The copy that `airfed init` writes is there to be edited.
+        name = f"{name}.toml"
+        if not Path(name).is_file():
+            return bundled.sweep(path.name, overrides or {})
+        path = Path(name)
     if not path.exists():
         names = [*bundled.experiments(), *(str(near) for near in path.parent.glob("*.toml"))]
         raise InputError(f"{name} is neither a file nor a bundled experiment. {suggest(name, names)}")

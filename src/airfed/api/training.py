@@ -177,7 +177,8 @@ def load_search(out: str | os.PathLike[str]) -> Search:
 def load_results(out: str | os.PathLike[str]) -> Results:
     """Return the runs that are stored in a folder, whichever command trained them. Nothing is trained.
 
-    Runs that only a search asked for are left out. If there are no others, they come with a warning.
+    Runs that only a search asked for are left out. If there are no others, they are returned, but are
+    not averaged over seeds.
 
     Args:
         out: The folder that `run` wrote to, for the cases of the last command. Or a file in its
@@ -204,13 +205,7 @@ def _with_cases(runs: list[Run], path: Path) -> Results:
     layouts = read_conclusions(Layout, path)
     if path.is_file() and not layouts:
         raise InputError(f"{path} holds no cases. Name the folder, or a file that ends in {Layout.suffix}.")
-    if not asked_for:
-        message = (
-            f"{folder} holds only the runs of a search, which chose each by how others ended. Means over "
-            "them mislead. `airfed search` and `load_search` give its result."
-        )
-        warnings.warn(message, AirfedWarning, stacklevel=3)
-    elif not (layouts or all(one.older for one in asked_for)):
+    if not (layouts or all(one.older for one in asked_for)):
         message = f"{folder / 'conclusions'} is missing, and with it the cases. Copy it too, or run again."
         warnings.warn(message, AirfedWarning, stacklevel=3)
     [layout] = layouts.values() if len(layouts) == 1 else [Layout()]

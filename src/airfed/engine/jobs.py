@@ -14,7 +14,6 @@ from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for
 from airfed.links.finding import require_round_fits
 from airfed.links.radio import RadioLink
-from airfed.links.settings import notes_on_names
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import DataSummary, Description, Request
@@ -42,7 +41,7 @@ class Job:
     @property
     def notes(self) -> list[str]:
         """What the user is told before the run."""
-        notes = [*self.task.notes, *self.plan.notes, *notes_on_names(self.point.experiment.link)]
+        notes = [*self.task.notes, *self.plan.notes]
         for plugin in plugins_in(self.point.experiment):
             if plugin.unseen:
                 notes.append(

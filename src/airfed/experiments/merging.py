@@ -21,6 +21,11 @@ class Merger:
         """The written keys that went to a plug-in. Only building it tells which of them it has."""
         self._refused = refused
 
+    def override(self, key: str, value: Any) -> None:
+        """As `merge`, but an empty table returns all its keys to their defaults."""
+        is_empty = isinstance(value, Mapping) and not value
+        (self.set if is_empty else self.merge)(key, value)
+
     def merge(self, key: str, value: Any) -> None:
         table = _without_indices(key)
         if not (isinstance(value, Mapping) and table in _tables()):
@@ -33,7 +38,7 @@ class Merger:
             self.merge(f"{key}.{name}", value[name])
 
     def set(self, key: str, value: Any) -> None:
-        """A table or a built object takes the place of the written one whole."""
+        """Anything but the name of a kind takes the place of the written value whole."""
         table = key.removesuffix(".kind")
         kinds = _tables().get(_without_indices(table))
         written = _as_table(look_up(self.settings, table))

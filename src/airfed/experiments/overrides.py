@@ -56,6 +56,7 @@ def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables
             for leaf, _ in flatten({key: value}):
                 tables.axes.pop(leaf, None)
                 tables.overridden.append(leaf)
+                _stop_tuning(base, leaf)
     tables.search = base.pop("search", None)
     tables.figures = base.pop("figure", [])
     for key, value in fixed.items():
@@ -64,6 +65,14 @@ def with_overrides(base: dict[str, Any], overrides: Mapping[str, Any]) -> Tables
     tables.added = written_keys(fixed) | _varied_only_by(tables, written)
     tables.dropped = _varied_only_by(written, tables)
     return tables
+
+
+def _stop_tuning(base: dict[str, Any], key: str) -> None:
+    """An override takes the place of a list to tune over, as it does of an axis."""
+    tune = read_axes(look_up(base, "search.tune") or {}, "search.tune")
+    if key in tune:
+        del tune[key]
+        assign(base, "search.tune", tune)
 
 
 def _varied_only_by(tables: Tables, other: Tables) -> set[str]:

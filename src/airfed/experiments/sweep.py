@@ -12,12 +12,11 @@ from airfed.core.component import Surroundings
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import Fault, Mistake, faults
 from airfed.core.memory import require_memory
-from airfed.core.scales import is_same
 from airfed.core.text import as_data, describe
 from airfed.experiments.axes import check_axes, combinations, count_points, used_values
 from airfed.experiments.cases import Case
 from airfed.experiments.copying import MAX_POINTS, Copier
-from airfed.experiments.dotted import covers, flatten, keys_in, look_up
+from airfed.experiments.dotted import covers, keys_in
 from airfed.experiments.effects import require_effects
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.figures import check_figures, read_figures
@@ -61,8 +60,6 @@ class Sweep:
         self.source = source
         self.folder = folder
         self._surroundings = Surroundings(folder)
-        self._reset: set[str] = set()
-        """The written keys that are back at their defaults, since an override replaced their table."""
         try:
             self._tables = with_overrides(Copier().table(table), Copier().table(overrides))
             self.axes = self._tables.axes
@@ -76,6 +73,10 @@ class Sweep:
             self.figures = read_figures(self._tables.figures)
         except InputError as error:
             raise InputError(f"{source}: {error}") from error
+
+    def is_overridden(self, key: str) -> bool:
+        """Tell whether an override names this very key, and not just a table around it."""
+        return key in self._tables.early | self._tables.late
 
     def points(self) -> list[Point]:
         """Return every point of every case, validated."""
@@ -117,7 +118,6 @@ class Sweep:
                 unused |= lacking
             except InputError as error:
                 raise InputError(f"{where}: {error}") from error
-        self._reset |= self._lost_keys(merger.settings, experiment)
         if self._tables.late and not case:
             values = used_values(as_data(values), experiment.model_dump(mode="json"))
         unused = {key: reason for key, reason in unused.items() if key in values}
@@ -131,8 +131,7 @@ class Sweep:
             for key in point.unused.keys() - applied:
                 raise InputError(f"{point.source}: {point.unused[key]} It would have no effect on any case.")
         require_effects(points, self._tables, self.source)
-        for message in filter(None, [self._tell_reset(), self._tell_unused(points)]):
-            warnings.warn(f"{self.source}: {message}", AirfedWarning, stacklevel=5)
+        self._review_overrides()
 
     def _where(self, case: Case | None, values: Mapping[str, Any]) -> str:
         parts = [f'case "{case.name}"'] if case else []
@@ -143,28 +142,15 @@ class Sweep:
     def _merge(self, changes: dict[str, Any], refused: Set[str]) -> Merger:
         merger = Merger(Copier().table(self._tables.base), refused)
         for key, value in self._tables.early.items():
-            merger.set(key, Copier().setting(key, value))
+            merger.override(key, Copier().setting(key, value))
         # A table and its kind go in before the keys inside it, which must prevail.
         for key in sorted(changes, key=lambda key: key.count(".") - key.endswith(".kind") / 2):
             value = Copier().setting(key, changes[key])
             if key in self._tables.late:
-                merger.set(key, value)
+                merger.override(key, value)
             else:
                 merger.merge(key, value)
         return merger
-
-    def _lost_keys(self, settings: Mapping[str, Any], experiment: Experiment) -> set[str]:
-        overrides = self._tables.early | self._tables.late
-        replaced = [key for key, value in overrides.items() if isinstance(value, Mapping)]
-        if not replaced:
-            return set()
-        effective = experiment.model_dump(mode="json")
-        return {
-            key
-            for key, written in flatten({table: look_up(self._tables.base, table) for table in replaced})
-            if written is not None and look_up(settings, key) is None and key in keys_in(effective)
-            if not is_same(as_data(written), look_up(effective, f"{key}.kind") or look_up(effective, key))
-        }
 
     def _require_room(self) -> None:
         """Each point holds a copy of the settings, with one value from each axis."""
@@ -184,32 +170,19 @@ class Sweep:
             bytes_a_point += swept.validated_bytes / len(values)
         require_memory(points * bytes_a_point, f"The settings of {points:,.0f} points", "Split the sweep up.")
 
-    def _tell_reset(self) -> str | None:
-        if not self._reset:
-            return None
-        keys = sorted(self._reset)
-        return (
-            f"an override replaces a table whole, so defaults stand in for {', '.join(keys)}. To keep them, "
-            "override single keys by their dotted names."
-        )
-
-    def _tell_unused(self, points: Sequence[Point]) -> str:
-        tried = {key for point in points for key in point.applied} - self.axes.keys()
-        overridden = self._tables.overridden
-        sentences = [f"The search tries its own values of {key}." for key in overridden if key in tried]
-        for case in self.cases:
-            for key in overridden:
-                if case.sets(key) and key not in tried:
-                    sentences.append(f'The case "{case.name}" keeps its own {key}.')
-            # Nobody expects the error-free link to follow a sweep of the radio.
-            is_error_free = case.changes.get("link") == "ideal"
-            for key in dict.fromkeys(key for one in points if one.case == case.name for key in one.unused):
-                if key in self.axes and not (is_error_free and covers("link", key)):
-                    cause = "sets its own" if case.sets(key) else "has no"
-                    sentences.append(
-                        f'The case "{case.name}" {cause} {key}, so it stays the same along that sweep.'
-                    )
-        return " ".join(sentences)
+    def _review_overrides(self) -> None:
+        """A case prevails over an override, which the user may not expect."""
+        for key in self._tables.overridden:
+            keeping = [case for case in self.cases if case.sets(key)]
+            if keeping and len(keeping) == len(self.cases) and self.is_overridden(key):
+                raise InputError(
+                    f"{self.source}: the override of {key} has no effect, since every case sets its own. "
+                    f'Override cases."{keeping[0].name}".{key} instead.'
+                )
+            # Nobody expects a case to give up the scheme that it names.
+            if names := [f'"{case.name}"' for case in keeping if not case.picks_component(key)]:
+                message = f"{self.source}: the override of {key} does not reach the cases that set their own"
+                warnings.warn(f"{message}: {', '.join(names)}.", AirfedWarning, stacklevel=6)
 
 
 def expand(table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path) -> list[Point]:

@@ -86,17 +86,6 @@ def link_settings(link: object) -> LinkSettings:
     return link if isinstance(link, LinkSettings) else _EVERYTHING
 
 
-def notes_on_names(link: object) -> list[str]:
-    """Tell where the user's function has taken one of these keys, as it does with `**keywords`."""
-    if not isinstance(link, Plugin) or isinstance(link.target, LinkSettings):
-        return []
-    return [
-        f'"{link.kind}" takes `{name}` for itself, so airfed\'s own link.{name} stays at its default.'
-        for name in LinkSettings.model_fields
-        if name in link.settings
-    ]
-
-
 def sends_everything(link: object) -> bool:
     settings = link_settings(link)
     return isinstance(settings.scheduling, Everyone) and isinstance(settings.sparsify, Dense)

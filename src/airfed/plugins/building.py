@@ -81,7 +81,7 @@ class WithMethod:
     arguments: int | None = None
     """If given, a function of so many arguments may stand for the method."""
     beside: type[Component] | None = None
-    """Settings that any such plug-in can have, unless it takes keys of their names itself."""
+    """Settings that any such plug-in can have, unless it names such keys itself."""
 
     def __call__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> Plugin:
         draft = Draft(kind, settings, surroundings)
@@ -90,6 +90,12 @@ class WithMethod:
             key: draft.settings.pop(key) for key in settings if key in offered and not self._takes(draft, key)
         }
         plugin = self._build(draft)
+        for key in offered.keys() & draft.settings.keys():
+            if not (isinstance(plugin.target, Component) or _names(draft.given, key)):
+                raise SettingError(
+                    key,
+                    f'would vanish in the **keywords of "{draft.kind}". Name the arguments that it takes.',
+                )
         if not (self.beside and ours):
             return plugin
         return replace(plugin, beside=self.beside.model_validate(ours, context=surroundings))
@@ -100,8 +106,10 @@ class WithMethod:
             return isinstance(given, Component) and key in type(given).model_fields
         if isinstance(given, type) and issubclass(given, Component):
             return key in given.model_fields
+        # A function that builds the object may pass its **keywords on to a built-in class.
+        is_factory = not isinstance(given, type) and _open_arguments(given, draft.settings) != self.arguments
         parameters = inspect.signature(given).parameters.values()
-        return any(one.name == key or one.kind == one.VAR_KEYWORD for one in parameters)
+        return _names(given, key) or (is_factory and any(one.kind == one.VAR_KEYWORD for one in parameters))
 
     def _build(self, draft: Draft) -> Plugin:
         given, settings = draft.given, draft.settings
@@ -120,6 +128,10 @@ class WithMethod:
 
     def _is_ready(self, candidate: object) -> bool:
         return not isinstance(candidate, type) and callable(getattr(candidate, self.method, None))
+
+
+def _names(given: Callable[..., Any], key: str) -> bool:
+    return key in inspect.signature(given).parameters
 
 
 def _open_arguments(given: object, settings: Mapping[str, Any]) -> int:

@@ -23,7 +23,7 @@ from airfed.report.final_curves import OverSetting
 
 MAX_PANELS = 24
 
-_LOGARITHMIC = (*LOSSES, "test_error", "relative_noise", "noise_variance")
+_LOGARITHMIC = (*LOSSES, "test_error", "aggregation_error", "relative_noise", "noise_variance")
 _LOGARITHMIC_FROM = 100
 """The ratio of the largest final value to the smallest."""
 

@@ -71,7 +71,8 @@ class Results:
         self._scope = scope or Scope()
 
     def __repr__(self) -> str:
-        return self.table(as_text=True).to_string(index=False)
+        shown = self.summary() if self._mixes_searches else self.table(as_text=True)
+        return shown.to_string(index=False)
 
     def where(self, **conditions: Any) -> Results:
         """Return the runs that meet all conditions.
@@ -126,6 +127,7 @@ class Results:
                 was spent. `margin` is the distance to the further end. Means of losses and costs are
                 geometric. Of all `seeds`, only the `pooled` ones count. Those that `diverged` do not.
         """
+        self._require_fair_means()
         goal = _goal(self._series, target)
         if as_text:
             return tables.as_words(self._series, goal)
@@ -274,7 +276,19 @@ class Results:
         """What verdicts and figures speak of: the cases, if there are any."""
         if self._scope.conflict:
             raise InputError(self._scope.conflict)
+        self._require_fair_means()
         return [series for series in self._series if series.runs[0].case] or self._series
+
+    @property
+    def _mixes_searches(self) -> bool:
+        return all(run._by_search for run in self.runs) and any(len(one.runs) > 1 for one in self._series)
+
+    def _require_fair_means(self) -> None:
+        if self._mixes_searches:
+            raise InputError(
+                "A search chose each of these runs by how others of its seed ended, so a mean over seeds "
+                "would be biased. Pick one seed, as in where(seed=0), or get its result from load_search."
+            )
 
     @property
     def _left_out(self) -> list[Series]:

@@ -22,6 +22,7 @@ _METRICS = {
     "loss": "Loss on all training data",
     "loss_gap": "Loss gap",
     "arrivals": "Updates that arrived",
+    "aggregation_error": "Relative aggregation error",
     "snr_db": "SNR of the aggregate (dB)",
 }
 
