@@ -74,7 +74,7 @@ _LENET = {"kind": "over-the-air", "max_power": "10 dBm", "channel": {"kind": "re
 WHOLE_RUNS = {
     "dropout": (_SMALL, {"link": "ideal", "model": _with_dropout, "training.participation": 0.5}),
     "lenet": ({"rounds": 2, "data": {"kind": "mnist-5k", "devices": 3}, "link": _LENET | _PAPER}, {}),
-    "swarm": ("swarm", {"rounds": 10}),
+    "swarm": ("swarm-paper", {"rounds": 10}),
 }
 """Release 0.1.0 gave their pinned numbers."""
 
@@ -122,7 +122,7 @@ LATEST_RUNS = {f"{kind} by default": _over({"kind": kind}) for kind in _CORRECTE
     "sounding": _over(
         {"kind": "broadband", "channel": _WAVES, "sounding": {"every": 2, "pilot_snr": "20 dB"}}
     ),
-    "swarm by default": ("swarm", {"rounds": 10}),
+    "swarm by default": ("swarm-paper", {"rounds": 10}),
 }
 """Release 0.3.0 changed their numbers, and gave the pinned ones."""
 

@@ -84,16 +84,18 @@ def test_a_claim_about_all_cases_fails_with_one():
     assert verdicts == ["holds", "inconclusive", "fails"]
 
 
-def test_figures_share_their_runs_and_judge_what_was_measured(cli_json):
+def test_figures_share_their_runs_and_a_quick_one_decides_nothing(cli_json):
     small = ["--quick", "--set=rounds=1", "--set=data.devices=2", "--set=training.local_steps=1"]
 
     third, fourth = (cli_json("reproduce", f"fair-fl-{number}", *small) for number in (3, 4))
 
     assert len(list(Path("results/papers/runs").glob("*/manifest.json"))) == 16
     assert "quick" in third["title"] and "rounds = 1" in third["title"] and Path(fourth["figure"]).exists()
-    verdicts = {claim["claim"]: claim["verdict"] for claim in third["claims"] + fourth["claims"]}
-    assert verdicts["A fluid antenna reaches a high accuracy at every power"] == "fails"
-    assert verdicts["More power means less noise"] == "holds"
+    for claim in third["claims"] + fourth["claims"]:
+        assert claim["verdict"] == "inconclusive" and claim["measured"].startswith(
+            "Not decided by a quick run"
+        )
+        assert "(holds)" not in claim["measured"] and "(fails)" not in claim["measured"]
 
 
 def test_a_quick_cifar_figure_gives_no_verdict_on_accuracy(tmp_path):
@@ -167,15 +169,30 @@ def test_the_surface_papers_network_equals_its_plain_layers():
     ("figure", "verdicts"),
     [
         ("swarm-2", ["fails", "holds"]),
-        ("swarm-3", ["holds", "holds"]),
-        ("swarm-4", ["fails", "holds", "holds"]),
+        ("swarm-3", ["fails", "holds", "fails", "holds"]),
+        ("swarm-4", ["inconclusive"] * 6),
     ],
 )
-def test_the_swarm_figures(figure, verdicts):
+def test_a_quick_swarm_figure_gives_the_full_ones_verdicts_or_none(figure, verdicts):
     done = airfed.reproduce(figure, quick=True)
 
-    assert list(done.claims["verdict"][: len(verdicts)]) == verdicts
+    assert list(done.claims["verdict"]) == verdicts
     assert done.path.with_suffix(".pdf").exists()
+
+
+def test_a_full_figure_judges_what_was_measured():
+    small = {
+        "rounds": 1,
+        "data": {"kind": "mnist-5k", "devices": 2},
+        "training.local_steps": 1,
+        "sweep.seed": [0],
+    }
+
+    claims = [airfed.reproduce(f"fair-fl-{number}", small, progress=False).claims for number in (3, 4)]
+
+    verdicts = {row.claim: row.verdict for table in claims for row in table.itertuples()}
+    assert verdicts["A fluid antenna reaches a high accuracy at every power"] == "fails"
+    assert verdicts["More power means less noise"] == "holds"
 
 
 @pytest.mark.parametrize(

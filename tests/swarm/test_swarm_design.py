@@ -78,7 +78,6 @@ def test_a_battery_just_too_small_for_the_best_allocation_is_met_by_a_thriftier_
     [
         ("link.max_power=0.3 W", ["follower 5: control delay (15)", "probability 0.86", "needs 0.9"]),
         ("link.limits.total_power=0.2 W", ["control delay (15)"]),
-        ("link.limits.energy=300 J", ["leader: energy (13) for 106 rounds is 335.", "alone take 333."]),
         ("link.packet=10 MB", ["nothing arrives"]),
     ],
 )
@@ -88,6 +87,14 @@ def test_an_impossible_problem_names_the_constraint_and_how_close_it_gets(cli_js
     assert not answer["feasible"]
     assert all(word in " ".join(answer["violated"]) for word in words)
     assert cli_json("run", SWARM, "--set", setting, status=1)[0]["status"] == "failed"
+
+
+def test_by_theorem_1_a_battery_must_last_more_rounds_than_the_run_has():
+    answer = design(**{"link.limits.energy": "300 J"})
+
+    assert not answer["feasible"]
+    assert "leader: energy (13) for 106 rounds is 335." in answer["violated"][0]
+    assert "alone take 333." in answer["violated"][0]
 
 
 def test_a_follower_needs_the_energy_of_its_slowest_uplinks_but_the_last_few():
@@ -135,10 +142,11 @@ def test_neighbours_in_a_formation_keep_their_spacing(shape):
 
 
 @pytest.mark.parametrize(("rotors", "span"), [(1, 0.254), (2, 0.508), (4, 0.254 * (1 + 2**0.5)), (6, 0.762)])
-def test_uavs_closer_than_the_airframes_span_are_not_feasible(rotors, span):
+def test_uavs_closer_than_the_airframes_span_are_not_feasible_whatever_the_limit(rotors, span):
     def line(spacing):
         formation = {"shape": "line", "count": 5, "spacing": f"{spacing} m"}
-        return design(**{"link.followers": [], "link.formation": formation, "link.airframe.rotors": rotors})
+        changes = {"link.airframe.rotors": rotors, "link.limits.separation": "0.1 m"}
+        return design(**{"link.followers": [], "link.formation": formation}, **changes)
 
     touching, overlapping = line(span), line(0.999 * span)
 
@@ -147,16 +155,14 @@ def test_uavs_closer_than_the_airframes_span_are_not_feasible(rotors, span):
     assert overlapping["violated"][0].startswith("follower 1: separation from the leader")
 
 
-@pytest.mark.usefixtures("quick_report")
-def test_followers_that_would_collide_still_fly_with_a_warning(cli, cli_json):
-    setting = "link.followers.2.position=[-30.1, 8]"
+@pytest.mark.parametrize("allocation", ["optimal", "even-split", "random-power"])
+def test_followers_that_are_too_close_do_not_fly(allocation):
+    changes = {"link.followers.2.position": [-34.9, 8], "link.allocation": allocation, "rounds": 1}
 
-    answer = cli_json("design", SWARM, "--set", setting, status=1)
-    flown = cli("run", SWARM, "--set", setting, "--set", "rounds=1", "--out", "out")
+    [run] = airfed.run(SWARM, changes, progress=False).runs
 
-    [violated] = answer["violated"]
-    assert violated.startswith("follower 3: separation from follower 1 is 0.1 m, below")
-    assert flown.exit_code == 0 and "separation from follower 1" in flown.stderr
+    assert run.status == "failed" and not run.design["feasible"]
+    assert "follower 3: separation from follower 1 is 4.9 m, below link.limits.separation = 5 m" in run.error
 
 
 def test_singular_data_leave_the_exact_predictor_and_rule_out_the_theorem(tmp_path):

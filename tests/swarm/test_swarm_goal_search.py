@@ -51,14 +51,18 @@ def random_swarm(rng, count):
         "followers": followers,
         "downlink_interferers": interferers(),
         "packet": "10 kB",
+        "round_time": "0.1 s",
+        "reference_gain": "0 dB",
+        # Computing takes some 10 ms.
+        "processor": {"clock": "100 kHz"},
         "noise_density": f"{rng.uniform(-132, -118)} dBm/Hz",
         "rician_factor": float(rng.choice([0, 2, 8])),
         "jitter_variance": float(rng.choice([0, 0.003, 0.02])),
         # On the light airframe, the radio takes most of the battery.
-        "airframe": {"mass": str(rng.choice(["50 g", "1.5 kg"]))},
+        "airframe": {"mass": str(rng.choice(["50 g", "1.5 kg"])), "blade_power": "0 W"},
         "limits": {
             "separation": f"{rng.uniform(1, 4)} m",
-            "energy": f"{log_uniform(rng, 60, 3000)} J",
+            "energy": f"{log_uniform(rng, 200, 10_000)} J",
             **caps,
         },
     }
@@ -104,7 +108,7 @@ def guess(table, free, rng):
         leader["position"] = (followers[rng.integers(count)]["position"] + within(30)).tolist()
     if "boresights" in free:
         leader["boresight"] = f"{rng.uniform(-np.pi, np.pi)} rad"
-    round_time = log_uniform(rng, 0.01, 0.3) if "round_time" in free else 0.1
+    round_time = log_uniform(rng, 0.03, 0.3) if "round_time" in free else 0.1
     swarm = Swarm(**table | {"leader": leader, "followers": followers, "round_time": f"{round_time} s"})
 
     powers = 0.5 * np.where(rng.random(count + 1) < 0.7, 1, rng.random(count + 1) ** 3)
@@ -114,10 +118,14 @@ def guess(table, free, rng):
     return swarm, Allocation(tuple(powers[1:]), powers[0], rng.uniform(0.2, 0.9), 20.0, tuple(bands))
 
 
+def draft_of(brief, swarm, allocation):
+    return Draft.of(replace(brief.problem, swarm=swarm), allocation)
+
+
 def between(one, other, closeness, free):
     mixed = {
         name: getattr(one, name) + closeness * (getattr(other, name) - getattr(one, name))
-        for name in ("round_time", "uplink_share", "powers", "bandwidths", "places")
+        for name in ("radio_time", "uplink_share", "powers", "bandwidths", "places")
     }
     turns = np.angle(np.exp(1j * (other.aims - one.aims)))
     return Draft(**mixed, boresights=one.aims + closeness * turns if "boresights" in free else one.boresights)
@@ -157,12 +165,12 @@ def test_no_feasible_guess_and_no_smaller_freedom_beats_the_design(seed, case):
     rivals = []
     # Most guesses are poor, so some are drawn towards the design.
     for closeness in np.resize([0, 0, 0.7, 0.95], GUESSES):
-        draft = between(Draft.of(*guess(table, free, rng)), verdict.draft, closeness, free)
+        draft = between(draft_of(brief, *guess(table, free, rng)), verdict.draft, closeness, free)
         checked = assess(draft.applied_to(brief.problem), draft.allocation(brief.problem.swarm))
         if checked.arrivals.nobody > 0.98:
             # Hopeless, and the predictor would follow it for seconds.
             continue
-        outcome = foresee(checked, brief.learning, brief.battery_rounds)
+        outcome = foresee(checked, brief.learning, brief.battery_rule)
         if not list(outcome.violations()):
             rivals.append(cost(goal, outcome))
     assert len(rivals) >= 5
@@ -193,12 +201,12 @@ def test_the_quick_chances_are_near_the_exact_ones(seed):
     swarm, allocation = guess(table | extra, ("round_time", "boresights"), rng)
     problem = replace(brief.problem, swarm=swarm)
     channel = QuickChannel(problem, counts_airtime=True, counts_rare_losses=True)
-    joint, control, airtime = channel.chances(Knobs.of(Draft.of(swarm, allocation)))
+    joint, control, airtime = channel.chances(Knobs.of(Draft.of(problem, allocation)))
 
     exact = assess(problem, allocation).success
     assert channel.likelihood @ joint[0] == pytest.approx(exact.joint, abs=0.01)
     assert control[0] == pytest.approx(exact.control, abs=0.01)
-    slot = allocation.uplink_share * swarm.round_time
+    slot = allocation.uplink_share * problem.radio_time
     uplinks = enumerate(zip(allocation.powers, allocation.bandwidths, strict=True))
     shares = [mean_airtime(problem, who, power, band, slot) / slot for who, (power, band) in uplinks]
     assert airtime[0] == pytest.approx(shares, abs=0.05)

@@ -31,13 +31,14 @@ TRIO = {
         "interferers": [{"position": [-130, -20], "boresight": "0 rad", "power": "2 W"}],
     },
 }
+EXACT = "--set=link.allocation.battery_rounds=exact"
 
 
 def aim(goal, *free, **others):
     return {"link.allocation": {"kind": "optimal", "goal": goal, "free": list(free), **others}}
 
 
-def design(overrides, experiment="swarm", **options):
+def design(overrides, experiment="swarm-paper", **options):
     [one] = airfed.design(experiment, overrides, progress=False, **options)
     return one
 
@@ -80,7 +81,7 @@ def test_the_papers_design_has_the_new_figures_and_no_goal():
 )
 def test_training_confirms_the_prediction(overrides):
     """Train by a plain loop over the link's own rounds, for 150 seeds."""
-    [point] = bundled.points("swarm", overrides)
+    [point] = bundled.points("swarm-paper", overrides)
     plan = prepare(point).plan
     table = np.genfromtxt(point.experiment.data.path, delimiter=",", names=True)
     x = np.column_stack([table[f"x{number}"] for number in range(1, 6)])
@@ -118,7 +119,7 @@ def test_the_battery_lasts_the_rounds_that_are_needed():
     assert 59.9 < found["energy"]["leader_j"] <= 60
     assert_fed_back(found, small)
 
-    [run] = airfed.run("swarm", small | found["settings"], progress=False).runs
+    [run] = airfed.run("swarm-paper", small | found["settings"], progress=False).runs
     assert (run.status, run.rounds) == ("exhausted", found["rounds"]["exact"])
 
 
@@ -129,14 +130,15 @@ def test_without_a_predictor_the_goal_counts_samples(goal, unit):
     assert f"samples that arrive per {unit}" in found["notes"][0]
     assert f"samples a {unit}" in repr(found)
     key = f"samples_per_{unit}"
-    grid = airfed.design("swarm-mnist", {"sweep.link.round_time": ["55 ms", "65 ms", "75 ms"]})
+    grid = airfed.design("swarm-mnist", {"sweep.link.round_time": ["0.58 s", "0.6 s", "0.62 s"]})
     assert max(one[key] for one in grid) <= found[key] < 1.02 * max(one[key] for one in grid)
 
 
 def test_the_design_for_time_is_not_beaten_by_the_one_for_energy():
     """The best start here gains nothing in its first steps."""
     free = ("round_time", "leader.position", "boresights")
-    quick, frugal = (design(aim(goal, *free), "swarm-mnist") for goal in ("time", "energy"))
+    instant = {"link.processor.takes_time": False, "link.processor.cycles_per_bit": 1000}
+    quick, frugal = (design(instant | aim(goal, *free), "swarm-mnist") for goal in ("time", "energy"))
     assert quick["samples_per_second"] > frugal["samples_per_second"]
 
 
@@ -210,7 +212,7 @@ def test_a_round_that_grows_for_nothing_is_noted():
 
 def test_the_settings_of_a_case_leave_just_that_case():
     overrides = {"cases": {"weak": {"link.max_power": "0.4 W", "link.round_time": "0.2 s"}, "strong": {}}}
-    weak, _strong = airfed.design("swarm", overrides)
+    weak, _strong = airfed.design("swarm-paper", overrides)
     again = design(overrides | weak["settings"])
     assert again["round_time_s"] == 0.2 and again["objective"] == pytest.approx(weak["objective"], rel=1e-12)
 
@@ -221,7 +223,9 @@ def test_a_design_holds_over_its_range_of_jitter():
     assert found["feasible"] and worst["jitter_variance"] == 0.05
 
     def over_the_range(one):
-        return airfed.design("swarm", one["settings"] | {"sweep.link.jitter_variance": [0.01, 0.033, 0.05]})
+        return airfed.design(
+            "swarm-paper", one["settings"] | {"sweep.link.jitter_variance": [0.01, 0.033, 0.05]}
+        )
 
     assert all(one["feasible"] for one in over_the_range(found))
     assert max(one["time_to_target_s"] for one in over_the_range(found)) == worst["time_to_target_s"]
@@ -259,7 +263,7 @@ def test_an_easier_deadline_saves_energy_and_one_too_short_is_named():
     least_time = design(light | aim("time", "round_time"))["time_to_target_s"]
     deadlines = [f"{factor * least_time} s" for factor in (0.9, 1.0001, 1.2)]
     overrides = light | aim("energy", "round_time") | {"sweep.link.allocation.deadline": deadlines}
-    missed, tight, easy = designs = airfed.design("swarm", overrides, progress=False)
+    missed, tight, easy = designs = airfed.design("swarm-paper", overrides, progress=False)
     assert "past link.allocation.deadline" in missed["violated"][0]
     assert tight["feasible"] and easy["feasible"]
     assert tight["time_to_target_s"] < easy["time_to_target_s"] <= 1.2 * least_time
@@ -275,7 +279,7 @@ def test_an_easier_deadline_saves_energy_and_one_too_short_is_named():
 
 def test_a_swept_figure_has_a_gap_where_the_target_is_missed():
     overrides = {"training.target_gap": 0.05, "link.allocation": "even-split"}
-    designs = airfed.design("swarm", overrides | {"sweep.link.round_time": ["50 ms", "0.1 s", "0.2 s"]})
+    designs = airfed.design("swarm-paper", overrides | {"sweep.link.round_time": ["50 ms", "0.1 s", "0.2 s"]})
     times = airfed.plot_designs(designs).axes[0].lines[0].get_ydata()
     assert np.isnan(times[0]) and times[1:].tolist() == [one["time_to_target_s"] for one in designs[1:]]
     with pytest.raises(airfed.InputError, match="needs a sweep"):
@@ -296,25 +300,25 @@ def test_the_map_shows_before_and_after():
 def test_the_command_shows_progress_writes_files_and_takes_its_settings_back(cli, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
-    result = cli("design", "swarm", "--set=link.allocation.goal=time", "--json", "--out=best")
+    result = cli("design", "swarm-paper", "--set=link.allocation.goal=time", EXACT, "--json", "--out=best")
     found = json.loads(result.stdout)
     assert result.exit_code == 0 and "Designing the swarm" in result.stderr
     assert json.loads(Path("best/design.json").read_text()) == found and Path("best/map.pdf").exists()
     options = [f"--set={key}={json.dumps(value)}" for key, value in found["settings"].items()]
-    again = cli("design", "swarm", "--json", *options)
+    again = cli("design", "swarm-paper", "--json", *options)
     assert json.loads(again.stdout)["error_floor"] == found["error_floor"] and "Warning" not in again.stderr
 
 
 def test_a_target_out_of_reach_is_named_and_not_flown(cli):
-    options = ["--set=link.allocation.goal=time", "--set=training.target_gap=1e-4"]
-    result = cli("design", "swarm", *options)
+    options = ["--set=link.allocation.goal=time", EXACT, "--set=training.target_gap=1e-4"]
+    result = cli("design", "swarm-paper", *options)
     assert result.exit_code == 1
     assert (
         "target_gap = 0.0001 cannot be reached. The expected gap ends at an error floor of 0.0072"
         in result.stderr
     )
     assert "energy (13)" not in result.stderr
-    assert cli("run", "swarm", *options).exit_code == 1
+    assert cli("run", "swarm-paper", *options).exit_code == 1
 
 
 def test_a_target_that_is_met_only_in_passing_is_noted():
@@ -336,7 +340,7 @@ def test_a_target_that_only_a_longer_round_reaches_is_found():
 
 def test_the_order_of_the_free_variables_does_not_name_a_run():
     names = [["boresights", "round_time"], ["round_time", "boresights", "round_time"]]
-    one, other = bundled.points("swarm", {"sweep.link.allocation.free": names})
+    one, other = bundled.points("swarm-paper", {"sweep.link.allocation.free": names})
     assert one.experiment.identity() == other.experiment.identity()
 
 
@@ -362,6 +366,7 @@ def test_the_order_of_the_free_variables_does_not_name_a_run():
             | {"link.formation.radius": "1 m", "link.limits.separation": "42 m"},
             "no room for a separation of 42 m",
         ),
+        (aim("time", battery_rounds="theorem"), 'write "exact"'),
         (aim("time", solver="dual-ellipsoid"), "only the paper's problem"),
         (aim("time", jitter_range=[0.03, 0.05]), "must include link.jitter_variance = 0.02"),
         (aim("time", jitter_range=[0.05, 0.01]), "least variance first"),

@@ -22,7 +22,7 @@ from airfed.swarm.violations import violations
 
 LIMITS = ("power", "band", "battery", "control")
 MIXES = [mix for size in range(len(LIMITS) + 1) for mix in itertools.combinations(LIMITS, size)]
-NO_LIMITS = Limits(energy="1e15 J", control_confidence=1e-12)
+NO_LIMITS = Limits(energy="1e15 J", control_confidence=1e-12, arrival_confidence=0)
 GUESSES = 120
 CHECKED_GUESSES = 2
 
@@ -33,7 +33,7 @@ def log_uniform(rng, low, high):
 
 @functools.cache
 def bundled_problem():
-    return prepare(bundled.points("swarm", {"link.allocation": "even-split"})[0]).plan.link.problem
+    return prepare(bundled.points("swarm-paper", {"link.allocation": "even-split"})[0]).plan.link.problem
 
 
 def random_problem(rng, most_followers=5):
@@ -67,8 +67,10 @@ def random_problem(rng, most_followers=5):
         noise_density=f"{rng.uniform(-110, -82)} dBm/Hz",
         rician_factor=float(rician_factor),
         jitter_variance=float(jitter_variance),
+        reference_gain="0 dB",
+        round_time="0.1 s",
         # On the light airframe, the radio takes most of the battery.
-        airframe={"mass": rng.choice(["20 g", "1.5 kg"])},
+        airframe={"mass": rng.choice(["20 g", "1.5 kg"]), "drag_area": "0 m^2", "blade_power": "0 W"},
     )
     convergence = Convergence(condition=0.05, reduction=0.01) if rng.random() < 0.6 else None
     samples = tuple(rng.integers(10, 200, count).tolist())
@@ -107,15 +109,20 @@ class Screen:
         self.problem = problem
         self.links = [FollowerLinks(problem.channel, who, ROUGH) for who in range(problem.count)]
 
-    def objective(self, at):
-        chances = [
+    def chances(self, at):
+        return [
             links.mean(
                 self.problem.uplink_in_time(links, at.uplink_share, power, band)
                 * self.problem.downlink_in_time(links, at.uplink_share, at.leader_power)
             )
             for links, power, band in zip(self.links, at.powers, at.bandwidths, strict=True)
         ]
-        return float(np.dot(chances, self.problem.samples))
+
+    def objective(self, at):
+        return float(np.dot(self.chances(at), self.problem.samples))
+
+    def least_chance(self, at):
+        return min(self.chances(at))
 
     def seems_feasible(self, at, limits):
         rounds = self.problem.planned_rounds(self.objective(at))
@@ -152,7 +159,7 @@ def contest(problem, mix, rng, guesses=GUESSES):
     return problem, [one for one in checked if not violations(one)]
 
 
-@pytest.mark.parametrize("swarm", ["bundled", 2, 3])
+@pytest.mark.parametrize("swarm-paper", ["bundled", 2, 3])
 @pytest.mark.parametrize("mix", MIXES, ids=lambda mix: "+".join(mix) or "none")
 def test_no_feasible_guess_beats_the_solver_or_is_called_impossible(mix, swarm):
     rng = np.random.default_rng([MIXES.index(mix), 0 if swarm == "bundled" else swarm])
@@ -167,13 +174,31 @@ def test_no_feasible_guess_beats_the_solver_or_is_called_impossible(mix, swarm):
     assert best.objective >= 0.999 * max(rival.objective for rival in rivals)
 
 
+@pytest.mark.parametrize("swarm", ["bundled", 4, 5])
+@pytest.mark.parametrize("mix", MIXES[:3] + MIXES[5:6], ids=lambda mix: "+".join(mix) or "none")
+def test_the_solver_hears_every_follower_as_often_as_any_guess_does(mix, swarm):
+    rng = np.random.default_rng([MIXES.index(mix), 0 if swarm == "bundled" else swarm])
+    least = 0
+    while not 0.02 < least < 0.95:
+        problem, _ = contest(bundled_problem() if swarm == "bundled" else random_problem(rng), mix, rng, 10)
+        screen = Screen(problem)
+        fairest = assess(problem, max((guess(problem, rng) for _ in range(60)), key=screen.least_chance))
+        least = 0.995 * fairest.success.joint.min()
+    problem = limited(problem, arrival_confidence=least)
+
+    best = assess(problem, Optimal().allocate(problem, seed=0).allocation)
+
+    assert not violations(best) and best.success.joint.min() >= least
+    assert best.objective >= 0.999 * fairest.objective
+
+
 def test_a_narrow_band_goes_to_few_followers_and_the_random_rivals_follow():
     band = {"link.limits.total_uplink_bandwidth": "1 MHz"}
     by_hand = {"kind": "fixed", "powers": ["0.5 W"], "leader_power": "0.5 W", "uplink_share": 0.8}
     by_hand |= {"speed": "20 m/s", "bandwidths": ["450 kHz", "549 kHz", "1 Hz", "1 Hz", "1 Hz"]}
     kinds = [by_hand, "optimal", "random-schedule", "random-power"]
 
-    mine, best, *rivals = airfed.design("swarm", band | {"sweep.link.allocation": kinds})
+    mine, best, *rivals = airfed.design("swarm-paper", band | {"sweep.link.allocation": kinds})
 
     assert mine["feasible"] and best["feasible"]
     assert best["objective"] > mine["objective"]
@@ -193,6 +218,8 @@ def test_without_caps_a_narrow_window_between_the_two_deadlines_is_found():
         uplink_bandwidth=f"{band_for(0.064)} Hz",
         downlink_bandwidth=f"{band_for(0.034)} Hz",
         noise_density="1e-14 W/Hz",
+        reference_gain="0 dB",
+        round_time="0.1 s",
         rician_factor=2_000,
         jitter_variance=0,
     )

@@ -19,6 +19,7 @@ from airfed.theory.arrivals import Arrivals
 
 SWARM = CASES / "swarm.toml"
 REFERENCE = json.loads((CASES / "swarm.json").read_text())
+INDUCED_ONLY = {"drag_area": "0 m^2", "blade_power": "0 W"}
 
 
 def fixed(allocation):
@@ -50,17 +51,17 @@ def test_flight_and_computing_cost_their_reference_values():
     [design] = airfed.design(SWARM)
 
     for speed, power in REFERENCE["flight_power_w"].items():
-        assert Airframe().flight_power(float(speed)) == pytest.approx(power, rel=1e-12)
+        assert Airframe(**INDUCED_ONLY).flight_power(float(speed)) == pytest.approx(power, rel=1e-12)
     for who, energy in REFERENCE["compute_energy_j"].items():
         assert design["energy"]["compute_j"][who] == pytest.approx(energy)
 
 
 def test_drag_and_blades_make_a_speed_best_that_is_not_the_highest():
-    draggy, bladed = Airframe(drag_area="0.03 m^2"), Airframe(blade_power="80 W")
+    draggy, bladed = Airframe(blade_power="0 W"), Airframe(blade_power="80 W")
 
     assert draggy.best_speed() == pytest.approx(8.76, abs=0.005)
     assert draggy.flight_power(20) == pytest.approx(241, abs=0.5)
-    assert bladed.flight_power(20) - Airframe().flight_power(20) == pytest.approx(80 * (1 + 3 / 36))
+    assert bladed.flight_power(20) - draggy.flight_power(20) == pytest.approx(80 * (1 + 3 / 36))
 
 
 def test_the_control_delays_are_the_reference_values():

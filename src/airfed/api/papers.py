@@ -42,7 +42,8 @@ def reproduce(
         figure: "fair-fl-3" to "fair-fl-6", "fair-fl-bounds", "swarm-2" to "swarm-4", or "ris-fl".
         overrides: New values by dotted key, such as `data.path`. Settings on which the claims rest are
             refused.
-        quick: Whether to run a smaller version. Its figure says so.
+        quick: Whether to run a smaller version. Its figure says so, and a claim that only the full
+            version can decide is "inconclusive".
         out: The folder for the runs, the figure and the claims. Figures share their runs there.
         workers: How many runs train side by side, as for `run`.
         threads: The threads of each run, as for `run`.
@@ -75,7 +76,9 @@ def reproduce(
         return bundled.sweep(name, {**own, **kept})
 
     def trained(name: str, own: Mapping[str, Any]) -> Results:
-        runs, _, layout = train(sweep(name, own), folder, resources, progress=progress and name != "swarm")
+        runs, _, layout = train(
+            sweep(name, own), folder, resources, progress=progress and name != "swarm-paper"
+        )
         results = Results(runs, folder, Scope(layout))
         for failed in (run for run in results.runs if run.status == "failed"):
             raise RunError(f"The run in {failed.folder} failed, so no claim is judged:\n{failed.error}")

@@ -12,6 +12,7 @@ from airfed.data.dataset import Dataset, Shares
 from airfed.experiments.experiment import Experiment
 from airfed.theory.least_squares import LeastSquares
 from airfed.training.models import Linear, Model, UserModel
+from airfed.training.operations import count_operations
 from airfed.training.settings import Training
 from airfed.training.task import Descent, Task
 
@@ -97,6 +98,7 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
         descent=descent,
         participation=training.participation,
         notes=(*dataset.notes, *notes),
+        count_operations=functools.partial(count_operations, model, dataset, training.batch(max(samples))),
     )
 
 

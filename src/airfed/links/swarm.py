@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _BLOCK_ROUNDS = 64
 """Rounds whose channels are drawn together, since one round alone is mostly overhead."""
+_CANNOT_FLY = (Constraint.SEPARATION, Constraint.COMPUTING)
+"""Under any allocation."""
 
 
 class SwarmLink(Swarm):
@@ -95,8 +97,10 @@ class SwarmLink(Swarm):
         constraints = {violation.constraint for violation in broken}
         notes = tuple(design["notes"])
         refusal = None
-        # UAVs that are too close still have a best allocation, and fly it with a warning.
-        if constraints - {Constraint.SEPARATION} and self._seeks_the_optimum:
+        if impossible := [violation.message for violation in broken if violation.constraint in _CANNOT_FLY]:
+            refusal = "\n".join(["The swarm cannot fly.", *impossible])
+        # A small battery only ends the flight early, and the rounds until then are a result.
+        elif constraints - {Constraint.ENERGY} and self._seeks_the_optimum:
             advice = 'To fly regardless, give a fixed allocation or link.allocation = "even-split".'
             verdict = "The design is not feasible." if choice.solution else "No allocation is feasible."
             refusal = "\n".join([verdict, *design["violated"], *notes, advice])
@@ -104,7 +108,7 @@ class SwarmLink(Swarm):
             refusal = f"A battery of link.limits.energy = {self.limits.energy:g} J does not last one round."
         elif broken:
             notes = (_warning(broken), *notes)
-        # Without Theorem 1, the batteries are planned for the experiment's rounds.
+        # Without Theorem 1, the experiment's rounds enter the plan for the batteries.
         depends_on_rounds = answer.energy_bound and checked.problem.convergence is None
         return Plan(flight, design, notes, refusal, depends_on_rounds)
 
@@ -153,7 +157,7 @@ class Flight:
             "arrived": (devices[arrived] + 1).tolist(),
             "arrivals": int(np.count_nonzero(arrived)),
             "control_misses": int(np.count_nonzero(block.late_control[row])),
-            "time_s": float(swarm.round_time),
+            "time_s": self.problem.round_time,
             "channel_uses": float((working[1:] * block.airtime[row]) @ self.allocation.bandwidths),
             "energy_j": float(energy.sum()),
             "radio_energy_j": float(working @ radio_energy),
@@ -205,9 +209,9 @@ def _draw_block(flight: Flight, seed: int, index: int) -> _Block:
     downlink_delay = transmission_delay(
         down * allocation.leader_power, payload=problem.packet, bandwidth=swarm.downlink_bandwidth
     )
-    slot = allocation.uplink_share * swarm.round_time
+    slot = allocation.uplink_share * problem.radio_time
     return _Block(
-        in_time=(uplink_delay <= slot) & (downlink_delay <= swarm.round_time - slot),
+        in_time=(uplink_delay <= slot) & (downlink_delay <= problem.radio_time - slot),
         late_control=downlink_delay > problem.delay_limits,
         airtime=np.minimum(uplink_delay, slot),
         radio_energy=problem.radio_energy(allocation, uplink_delay),

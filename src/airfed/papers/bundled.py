@@ -34,10 +34,12 @@ def points(name: str, overrides: Mapping[str, Any]) -> list[Point]:
 
 
 def copy(name: str, folder: Path) -> Path:
-    """Copy a bundled experiment, and any data file of the same name, into `folder`."""
+    """Copy a bundled experiment, and the data file that comes with it, into `folder`."""
     if name not in experiments():
         raise InputError(f'"{name}" is not a bundled experiment. {suggest(name, experiments())}')
-    sources = list(FOLDER.glob(f"{name}.*"))
+    sources = [experiments()[name]]
+    if data_file := read_toml(sources[0])["data"].get("path"):
+        sources.append(FOLDER / data_file)
     for source in sources:
         if (folder / source.name).exists():
             raise InputError(f"{folder / source.name} exists already. Move it, or name another folder.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -38,6 +39,11 @@ class Claim:
             parts.append(f"{name}: {text} ({verdict})" if len(verdicts) > 1 else f"{name}: {text}")
         return cls(claim, all_of(verdicts), f"{preface}. {'; '.join(parts)}")
 
+    def undecided(self) -> Claim:
+        """Return what a quick run measured, with no verdict on the claim or on its cases."""
+        measured = re.sub(r" \((holds|fails|inconclusive)\)", "", self.measured)
+        return Claim(self.claim, "inconclusive", f"Not decided by a quick run. {measured}")
+
 
 @dataclass(frozen=True)
 class Lab:
@@ -54,6 +60,8 @@ class Findings:
     basis: str
     """The data, rounds and seeds behind the verdicts."""
     claims: list[Claim]
+    is_settled: bool = False
+    """Whether a quick version is known to give the verdicts of the full one."""
 
 
 def verdict_of(true: Any) -> Verdict:

@@ -88,7 +88,7 @@ def store(
     changes = describe({key: value for key, value in overrides.items() if key != "data.path"})
     marks = []
     if quick:
-        marks.append("quick version, not the paper's size")
+        marks.append("quick version")
     if changes:
         marks.append(f"with {changes}")
     title = f"{name}{''.join(f' ({mark})' for mark in marks)}: {findings.basis}"
@@ -96,7 +96,9 @@ def store(
         lines = textwrap.wrap(title, int(16 * findings.figure.get_figwidth()))
         findings.figure.suptitle("\n".join(style.literal(line, 200) for line in lines), fontsize=8)
     stem = f"{name}-quick" if quick else name
-    claims = pd.DataFrame(findings.claims)
+    # Other data, fewer rounds or fewer draws can turn any verdict.
+    is_decided = findings.is_settled or not quick
+    claims = pd.DataFrame([claim if is_decided else claim.undecided() for claim in findings.claims])
     style.save(findings.figure, out, stem)
     replace_file(out / f"{stem}.csv", as_csv(claims))
     return Reproduction(title, findings.figure, claims, out / f"{stem}.png")

@@ -9,6 +9,7 @@ import numpy as np
 from airfed.papers.claims import Claim, Findings, Lab, Verdict, verdict_of
 from airfed.report.designs import Design
 
+_PAPER = "swarm-paper"
 _COUNTS = {"theorem": "Theorem 1", "exact": "Exact predictor"}
 _ANY_CONTROL = {"link.limits.control_confidence": 1e-6}
 """With much jitter no allocation meets (15), which otherwise does not change the optimum."""
@@ -17,8 +18,8 @@ _SCHEMES = {"optimal": "Joint design", "random-schedule": "Random schedule", "ra
 
 def figure_2(lab: Lab) -> Findings:
     gaps, seeds = [5, 10, 15, 20, 25], 30 if lab.quick else 300
-    designs = lab.design("swarm", {"sweep.training.target_gap": gaps})
-    metrics = lab.run("swarm", {"sweep.seed": range(seeds)}).metrics()
+    designs = lab.design(_PAPER, {"sweep.training.target_gap": gaps})
+    metrics = lab.run(_PAPER, {"sweep.seed": range(seeds)}).metrics()
     mean = metrics.groupby("round")["loss_gap"].mean()
     simulated = np.array([mean.index[mean <= gap].min() for gap in gaps], float)
     lines = {name: _rounds(designs, count) for count, name in _COUNTS.items()} | {"Simulated": simulated}
@@ -35,13 +36,17 @@ def figure_2(lab: Lab) -> Findings:
         claims = [
             Claim(one.claim, "inconclusive", "Some targets were not met. Raise rounds.") for one in claims
         ]
-    return Findings(_plot(gaps, "Target gap ε", {"": lines}), f"{seeds} seeds, ε = {_numbers(gaps)}", claims)
+    figure = _plot(gaps, "Target gap ε", {"": lines})
+    # More seeds only bring the simulation closer to the exact predictor.
+    is_settled = np.array_equal(simulated, lines["Exact predictor"])
+    return Findings(figure, f"{seeds} seeds, ε = {_numbers(gaps)}", claims, is_settled)
 
 
 def figure_3(lab: Lab) -> Findings:
-    variances = [0.01, 0.2, 1] if lab.quick else [0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1]
+    # It takes seconds, and fewer variances would miss where the rounds fall. So it has no smaller version.
+    variances = [0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1]
     sweep = _ANY_CONTROL | {"sweep.link.jitter_variance": variances}
-    designs = {f"{mhz} MHz": lab.design("swarm", sweep | _bands(mhz)) for mhz in (1, 2, 4)}
+    designs = {f"{mhz} MHz": lab.design(_PAPER, sweep | _bands(mhz)) for mhz in (1, 2, 4)}
     panels = {
         name: {band: _rounds(row, count) for band, row in designs.items()} for count, name in _COUNTS.items()
     }
@@ -60,7 +65,9 @@ def figure_3(lab: Lab) -> Findings:
             )
         )
     figure = _plot(variances, "Jitter variance σ² (rad²)", panels)
-    return Findings(figure, f"σ² = {_numbers(variances)}, without the control limit (15)", claims)
+    return Findings(
+        figure, f"σ² = {_numbers(variances)}, without the control limit (15)", claims, is_settled=True
+    )
 
 
 def figure_4(lab: Lab) -> Findings:
@@ -68,7 +75,7 @@ def figure_4(lab: Lab) -> Findings:
     designs = {
         scheme: [
             lab.design(
-                "swarm",
+                _PAPER,
                 _bands(mhz)
                 | {"link.allocation": kind, "sweep.seed": range(1 if kind == "optimal" else draws)},
             )

@@ -150,6 +150,9 @@ def overview(design: Mapping[str, Any]) -> dict[str, str]:
         "Energy": f"{as_number(None if None in needed else max(needed), '.5g')} of "
         f"{energy['battery_j']:.5g} J in {as_number(energy['planned_rounds'], '.6g')} rounds",
     }
+    # A design of release 0.1.0 does not hold its round.
+    if "round_time_s" in design:
+        lines["Round"] = _round(design)
     if design["target_gap"]:
         lines["Rounds, Theorem 1"] = as_number(design["rounds"]["theorem"], "d")
         lines["Rounds, exact"] = as_number(design["rounds"]["exact"], "d")
@@ -159,6 +162,12 @@ def overview(design: Mapping[str, Any]) -> dict[str, str]:
     if design["error_floor"] is not None:
         lines["Error floor"] = as_number(design["error_floor"])
     return lines
+
+
+def _round(design: Mapping[str, Any]) -> str:
+    length = f"{design['round_time_s']:.5g} s"
+    computing = design.get("compute_time_s")
+    return f"{length} ({computing:.3g} s of computing)" if computing else length
 
 
 def _goal_lines(design: Mapping[str, Any]) -> dict[str, str]:
@@ -179,7 +188,6 @@ def _goal_lines(design: Mapping[str, Any]) -> dict[str, str]:
             lines[name] = (
                 f"{_achieved(worst, figure)}, at a jitter variance of {worst['jitter_variance']:.3g}"
             )
-    lines["Round"] = f"{design['round_time_s']:.5g} s"
     if "leader.position" in goal["free"]:
         x, y = design["layout"]["positions_m"][0]
         lines["Leader's position"] = f"({x:.2f}, {y:.2f}) m"

@@ -14,6 +14,8 @@ from airfed.report import words
 from airfed.store.searches import SearchRecord, SeedSearch
 
 _COSTS = {"peak": "measured peak power", "energy": "energy"}
+_BATTERY = "link.limits.energy"
+_SEARCHED = {POWER_LIMIT: "transmit power", _BATTERY: "battery capacity"}
 
 
 def goal(record: SearchRecord) -> str:
@@ -23,7 +25,7 @@ def goal(record: SearchRecord) -> str:
 
 
 def _minimum_name(result: CaseResult) -> str:
-    name = "transmit power" if result.record.key == POWER_LIMIT else spoken(result.record.key)
+    name = _SEARCHED.get(result.record.key) or spoken(result.record.key)
     return f"minimum number of {name}" if result.is_whole and name.endswith("s") else f"minimum {name}"
 
 
@@ -188,8 +190,9 @@ def _finding(result: CaseResult, baseline: str) -> str:
 
     form = _value_form(result)
     mean = f"{words.number(result.minimum.estimate.mean, form)} {result.scale.unit}".strip()
+    owner = "each UAV" if name == "swarm" and record.key == _BATTERY else name
     text = (
-        f"The {_minimum_name(result)} of {name} for {goal(record)} is {'at most ' * result.is_bound}{mean}."
+        f"The {_minimum_name(result)} of {owner} for {goal(record)} is {'at most ' * result.is_bound}{mean}."
     )
     if result.limit_kind == "average":
         peak = words.in_dbm(result.peak.estimate.mean)

@@ -1,13 +1,12 @@
-"""What flying and computing cost."""
+"""What flying costs."""
 
 import math
 from typing import Annotated
 
-import numpy as np
 from pydantic import Field
 
 from airfed.core import units
-from airfed.core.component import Component, Count, Number, Positive
+from airfed.core.component import Component, Count, Number
 from airfed.core.units import typed
 
 GRAVITY = 9.81
@@ -28,12 +27,12 @@ class Airframe(Component):
     """The density ϱ of the air. The default is the paper's."""
     max_speed: units.Speed = typed("20 m/s")
     """The highest speed that a design may choose. The default is the paper's."""
-    drag_area: units.Area = typed("0 m^2")
+    drag_area: units.Area = typed("0.03 m^2")
     """The area A with which the body resists the air, which adds ϱ A v³/(2η) to the power of flight at the
-    speed v and the efficiency η. The paper leaves this drag out, and so does the default."""
-    blade_power: units.PowerOrZero = typed("0 W")
+    speed v and the efficiency η. The default is our assumption, and the paper has "0 m^2"."""
+    blade_power: units.PowerOrZero = typed("30 W")
     """The power P0 that turning the blades takes in a hover, which grows to P0 (1 + 3v²/v_tip²) at the speed
-    v. The paper leaves it out, and so does the default."""
+    v. The default is our assumption for the default rotors, and the paper has "0 W"."""
     tip_speed: units.PositiveSpeed = typed("120 m/s")
     """The speed v_tip of the blades' tips, which matters only with a `blade_power`. The default is our
     assumption."""
@@ -47,7 +46,7 @@ class Airframe(Component):
         return 2 * radius + self.rotor_diameter
 
     def flight_power(self, speed: float) -> float:
-        """Return the power [W] of level flight; Zeng et al., eq. (6), solved for the induced velocity."""
+        """Return the power [W] of level flight: induced (Zeng et al., eq. (6)), of drag, and of blades."""
         thrust = self.mass * GRAVITY
         hover = 2 * thrust / (self.rotors * self.rotor_diameter**2 * math.pi * self.air_density)
         # This form of (√(v⁴ + 4c²) - v²)/2 does not cancel at high speed.
@@ -62,21 +61,3 @@ class Airframe(Component):
 
         inner = minimize_scalar(self.flight_power, bounds=(0, self.max_speed), method="bounded").x
         return float(min((self.max_speed, 0.0, inner), key=self.flight_power))
-
-
-class Processor(Component):
-    """The computer on every UAV, whose work costs energy but no time."""
-
-    energy_coefficient: Positive = 1e-28
-    """The κ of the chip: one cycle costs κ f² joules at a clock of f hertz. The default is the paper's."""
-    cycles_per_bit: Positive = 1000.0
-    """The cycles spent on each bit: of its training samples by a follower, and of the followers' models by
-    the leader. The default is the paper's."""
-    clock: units.Frequency = typed("1 GHz")
-    """The clock frequency, which sets the energy of a cycle. The default is the paper's."""
-    sample_size: units.Bits | None = None
-    """The size of one training sample. Without it, each feature takes 32 bits, which is our assumption."""
-
-    def energy(self, bits: np.ndarray) -> np.ndarray:
-        """Return κ C φ² bits [J]."""
-        return self.energy_coefficient * self.cycles_per_bit * self.clock**2 * bits

@@ -29,7 +29,17 @@ class Answer:
 
 
 class Allocator(Protocol):
+    @property
+    def battery_rounds(self) -> BatteryRounds: ...
+
     def allocate(self, problem: Problem, seed: int) -> Answer: ...
+
+
+class _Allocation(Component):
+    kind: str
+    battery_rounds: BatteryRounds = "exact"
+    """The rounds that the batteries must last. "exact" is the experiment's `rounds`, or fewer if the exact
+    predictor meets `training.target_gap` sooner. "theorem" is the paper's count, where Theorem 1 applies."""
 
 
 def _one_or_many(value: Any) -> Any:
@@ -60,7 +70,7 @@ FreeVariables = Annotated[tuple[FreeVariable, ...], BeforeValidator(_one_or_many
 JitterRange = Annotated[tuple[Variance, Variance], BeforeValidator(_low_and_high)]
 
 
-class Optimal(Component):
+class Optimal(_Allocation):
     """The best design: for the most arriving samples, as in the paper, or for a goal of yours."""
 
     kind: Literal["optimal"] = "optimal"
@@ -95,6 +105,10 @@ class Optimal(Component):
                 f'= "{self.solver}" solves only the paper\'s problem. Remove it, or else goal, free, '
                 "jitter_range and deadline.",
             )
+        if self.battery_rounds == "theorem" and self.goal != "arrivals":
+            raise SettingError(
+                "battery_rounds", f'= "theorem" is for the paper\'s goal. With "{self.goal}", write "exact".'
+            )
         return self
 
     @property
@@ -122,7 +136,7 @@ def _solve(optimal: Optimal, problem: Problem) -> Answer:
     return Answer(allocation, time.perf_counter() - began, energy_bound)
 
 
-class Fixed(Component):
+class Fixed(_Allocation):
     """An allocation that you give, which is checked against the limits but not changed."""
 
     kind: Literal["fixed"] = "fixed"
@@ -131,15 +145,12 @@ class Fixed(Component):
     leader_power: units.PowerOrZero
     """The power of the leader's broadcast."""
     uplink_share: Annotated[Number, Field(gt=0, lt=1)]
-    """The share β of the round that the uplinks get. The leader's broadcast gets the rest."""
+    """The share β of the radio's time that the uplinks get. The leader's broadcast gets the rest."""
     speed: units.Speed
     """The speed at which the swarm flies, which sets the power of flight and nothing else."""
     bandwidths: tuple[units.Frequency, ...] | None = None
     """The width of the uplinks: one for each, or a single one for all. Without it, each has
     `uplink_bandwidth`, or an equal part of `limits.total_uplink_bandwidth`."""
-    battery_rounds: BatteryRounds = "theorem"
-    """Whether the batteries must last the rounds that the paper's Theorem 1 gives, or those of the exact
-    predictor. Where that count does not apply, they must last the experiment's `rounds`."""
 
     def allocate(self, problem: Problem, seed: int) -> Answer:
         allocation = Allocation(
@@ -160,8 +171,8 @@ def _for_each(name: str, values: tuple[float, ...], count: int) -> tuple[float, 
     return tuple(map(float, values))
 
 
-class EvenSplit(Component):
-    """A baseline: full power, or equal parts of a cap, and half the round for the uplink."""
+class EvenSplit(_Allocation):
+    """A baseline: full power, or equal parts of a cap, and half the radio's time for the uplink."""
 
     kind: Literal["even-split"] = "even-split"
 
@@ -171,7 +182,7 @@ class EvenSplit(Component):
         return Answer(Allocation(tuple(powers), leader_power, 0.5, speed, problem.even_bandwidths))
 
 
-class RandomSchedule(Component):
+class RandomSchedule(_Allocation):
     """The paper's first baseline: the optimal powers, with a uniform time split drawn from the seed."""
 
     kind: Literal["random-schedule"] = "random-schedule"
@@ -182,7 +193,7 @@ class RandomSchedule(Component):
         return replace(best, allocation=replace(best.allocation, uplink_share=share))
 
 
-class RandomPower(Component):
+class RandomPower(_Allocation):
     """The paper's second baseline: the optimal time split, with uniform powers drawn from the seed."""
 
     kind: Literal["random-power"] = "random-power"

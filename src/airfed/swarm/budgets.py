@@ -35,6 +35,8 @@ class Budgets:
     speed: float
     radio_energy: Float[np.ndarray, " uav"]
     """What each UAV may spend on sending in one round, the leader's first."""
+    least_chance: float = 0.0
+    """With which each follower must arrive."""
 
     @classmethod
     def without_batteries(cls, problem: Problem) -> Self:
@@ -74,17 +76,17 @@ class Budgets:
     @property
     def least_share(self) -> float:
         """The least β, below which the broadcast would drain the leader even at its floor."""
-        whole_round = self.leader_floor * self.problem.swarm.round_time
-        return 1 - self.radio_energy[0] / whole_round if whole_round > self.radio_energy[0] else 0.0
+        all_the_time = self.leader_floor * self.problem.radio_time
+        return 1 - self.radio_energy[0] / all_the_time if all_the_time > self.radio_energy[0] else 0.0
 
     def leader_ceiling(self, share: Values) -> np.ndarray:
         """Return the most power that the leader may have at the split β = `share`; eq. (13)."""
-        broadcast = (1 - share) * self.problem.swarm.round_time
+        broadcast = (1 - share) * self.problem.radio_time
         return np.clip(self.radio_energy[0] / broadcast, self.leader_floor, self.max_power)
 
     def slot_ceiling(self, who: int, share: float) -> float:
         """Return the most power with which a follower may send until its deadline; eq. (14)."""
-        slot = share * self.problem.swarm.round_time
+        slot = share * self.problem.radio_time
         return min(self.max_power, self.radio_energy[1 + who] / slot)
 
     def early_ceiling(self, who: int, bandwidth: Values, sure_sinr: Values) -> np.ndarray:

@@ -60,7 +60,7 @@ class SwarmChannel:
         self.fading = Rician(swarm.rician_factor)
         self.noise_density = float(swarm.noise_density)
         self._antenna = swarm.antenna
-        self._exponent = swarm.path_loss_exponent
+        self._gain_over = swarm.path_gain
 
         followers = swarm.members
         uavs = swarm.uavs
@@ -74,7 +74,7 @@ class SwarmChannel:
         self.jitter = np.sqrt(
             [swarm.jitter_variance if uav.jitter_variance is None else uav.jitter_variance for uav in uavs]
         )
-        self.path_gain = np.abs(places - leader) ** -self._exponent
+        self.path_gain = swarm.path_gain(np.abs(places - leader))
         self.leader_offset = np.angle(places - leader) - self.boresights[0]
         self.own_offset = np.angle(leader - places) - self.boresights[1:]
 
@@ -95,7 +95,7 @@ class SwarmChannel:
             for column, source in enumerate(receiver.interferers):
                 path = receiver.place - complex(*source.position)
                 gain = self.pattern.gain(np.array(np.angle(path) - source.boresight))
-                strength[row, column] = source.power * gain * abs(path) ** -self._exponent
+                strength[row, column] = source.power * gain * self._gain_over(np.abs(path))
                 offset[row, column] = np.angle(-path) - receiver.boresight
         if self._antenna.ports == 1:
             return Interference(strength, offset, [self.fading] * len(receivers))

@@ -1,17 +1,17 @@
 """From a swarm's allocation setting to the design that it flies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airfed.swarm.aggregation import Aggregation
-from airfed.swarm.allocations import Allocator, Answer, Fixed, Optimal
+from airfed.swarm.allocations import Allocator, Answer, Optimal
 from airfed.swarm.assessment import assess
 from airfed.swarm.goals.brief import Brief
 from airfed.swarm.goals.solver import Solution, solve
-from airfed.swarm.outcome import BatteryRounds, Learning, Outcome, foresee
+from airfed.swarm.outcome import BatteryRule, Learning, Outcome, foresee
 from airfed.swarm.prediction import require_predictor
 from airfed.swarm.problem import Problem
 from airfed.swarm.settings import Swarm
-from airfed.swarm.violations import Violation
+from airfed.swarm.violations import Violation, energy_violations
 from airfed.training.task import Task
 
 
@@ -22,7 +22,7 @@ class Choice:
     answer: Answer
     outcome: Outcome
     violations: list[Violation]
-    battery_rounds: BatteryRounds
+    battery_rule: BatteryRule
     solution: Solution | None = None
     """Of the search for a goal."""
 
@@ -32,20 +32,43 @@ def choose(swarm: Swarm, allocator: Allocator, aggregation: Aggregation, task: T
     learning = Learning.of(task, aggregation)
     if task.descent:
         require_predictor(task.descent)
+    if allocator.battery_rounds == "theorem":
+        problem = replace(problem, convergence=learning.convergence)
+    answer, outcome = _allocate(problem, allocator, learning, task.seed)
     if isinstance(allocator, Optimal) and allocator.goes_beyond_the_paper:
-        return _for_a_goal(problem, allocator, learning)
-    answer = allocator.allocate(problem, task.seed)
-    battery_rounds = allocator.battery_rounds if isinstance(allocator, Fixed) else "theorem"
-    outcome = foresee(assess(problem, answer.allocation), learning, battery_rounds)
-    return Choice(swarm, answer, outcome, list(outcome.violations()), battery_rounds)
+        return _for_a_goal(outcome, allocator)
+    return Choice(swarm, answer, outcome, list(outcome.violations()), allocator.battery_rounds)
 
 
-def _for_a_goal(problem: Problem, optimal: Optimal, learning: Learning) -> Choice:
-    brief = Brief(problem, learning, optimal.goal, optimal.jitter_range, optimal.deadline)
+def _allocate(
+    problem: Problem, allocator: Allocator, learning: Learning, seed: int
+) -> tuple[Answer, Outcome]:
+    """Return an allocation whose batteries last the rounds that it needs, if the allocator finds one.
+
+    The exact count is known only once there is an allocation. So the first one is planned for one round, and
+    each further one for the rounds that the last needed.
+    """
+    is_predicted = allocator.battery_rounds == "exact" and learning.has_predictor and learning.target
+    if is_predicted:
+        problem = replace(problem, rounds=1)
+    while True:
+        answer = allocator.allocate(problem, seed)
+        outcome = foresee(assess(problem, answer.allocation), learning, allocator.battery_rounds)
+        checked = outcome.checked
+        if not (is_predicted and checked.rounds > problem.rounds and any(energy_violations(checked))):
+            return answer, outcome
+        problem = replace(problem, rounds=int(checked.rounds))
+
+
+def _for_a_goal(papers: Outcome, optimal: Optimal) -> Choice:
+    problem = papers.checked.problem
+    if papers.checked.predicted_rounds:
+        problem = replace(problem, rounds=int(papers.checked.predicted_rounds))
+    brief = Brief(problem, papers.learning, optimal.goal, optimal.jitter_range, optimal.deadline)
     solution = solve(brief, frozenset(optimal.free))
     outcome = solution.verdict.outcomes[0]
     paper = optimal.allocate(problem, seed=0)
     # The search starts from the paper's design, and then feels the batteries at every step.
     energy_bound = paper.energy_bound or brief.has_fixed_rounds
     answer = Answer(outcome.checked.allocation, solution.seconds, energy_bound)
-    return Choice(problem.swarm, answer, outcome, solution.verdict.violations, brief.battery_rounds, solution)
+    return Choice(problem.swarm, answer, outcome, solution.verdict.violations, brief.battery_rule, solution)

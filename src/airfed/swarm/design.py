@@ -73,6 +73,8 @@ class DesignPhysics(TypedDict):
     allocation: DesignAllocation
     samples: list[int]
     packet_bits: float
+    compute_time_s: float
+    """The part of a round in which the radios wait."""
     flight_power_w: float
     success: DesignSuccess
     energy: DesignEnergy

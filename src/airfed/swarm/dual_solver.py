@@ -82,7 +82,7 @@ class _Outcome(NamedTuple):
     objective: Float[np.ndarray, " point"]
     """The smoothed (19), as a share of the samples."""
     slack: Float[np.ndarray, "point constraint"]
-    """Of (20) to (22), and of the caps."""
+    """Of (20) to (22), of the least chance to arrive, and of the caps."""
 
 
 class _Parts(NamedTuple):
@@ -149,8 +149,10 @@ class _SampledProblem:
         objective = in_time.mean(axis=1) @ problem.samples
 
         slack = self._energy_slack(parts, up, objective)
-        deadlines = np.minimum(problem.delay_limits / self.swarm.round_time, 1e300)
+        deadlines = np.minimum(problem.delay_limits / self.problem.radio_time, 1e300)
         slack.append(expit(_SLOPE * (deadlines - down)).mean(axis=1) - limits.control_confidence)
+        if limits.arrival_confidence:
+            slack.append(in_time.mean(axis=1) - limits.arrival_confidence)
         if limits.total_power:
             slack.append(1 - (parts.powers.sum(axis=2) + parts.leader_power[:, 0]) / limits.total_power)
         if self.band:
@@ -158,7 +160,7 @@ class _SampledProblem:
         return _Outcome(objective / sum(problem.samples), np.concatenate(slack, axis=1))
 
     def _delays(self, parts: _Parts) -> tuple[np.ndarray, np.ndarray]:
-        """Return the uplinks' and the downlinks' delays [point, sample, follower], as shares of a round."""
+        """Return the delays up and down [point, sample, follower], as shares of the radio's time."""
         packet = self.problem.packet
         loss = self.up_loss
         if self.band:
@@ -167,15 +169,15 @@ class _SampledProblem:
         down = transmission_delay(
             parts.leader_power * self.down, payload=packet, bandwidth=self.swarm.downlink_bandwidth
         )
-        return up / self.swarm.round_time, down / self.swarm.round_time
+        return up / self.problem.radio_time, down / self.problem.radio_time
 
     def _energy_slack(self, parts: _Parts, up: np.ndarray, objective: np.ndarray) -> list[np.ndarray]:
         """Return the slack of the leader's battery, and of the followers'."""
         limits = self.swarm.limits
         rounds = np.array([min(self.problem.planned_rounds(value), 1e15) for value in objective])
         base = self.problem.base_energy(self.speed)
-        leader = base[0] + parts.leader_power * (1 - parts.share) * self.swarm.round_time
-        followers = base[1:] + parts.powers * np.minimum(up, parts.share) * self.swarm.round_time
+        leader = base[0] + parts.leader_power * (1 - parts.share) * self.problem.radio_time
+        followers = base[1:] + parts.powers * np.minimum(up, parts.share) * self.problem.radio_time
         slack = []
         for spent in (leader, followers):
             lasts = expit(_SLOPE * (1 - rounds[:, None, None] * spent / limits.energy))

@@ -24,9 +24,8 @@ def fixing_settings(choice: Choice) -> dict[str, Any]:
     }
     if allocation.bandwidths != choice.outcome.checked.problem.even_bandwidths:
         settings["link.allocation.bandwidths"] = [_typed(band, "Hz") for band in allocation.bandwidths]
-    if choice.battery_rounds == "exact":
-        settings["link.allocation.battery_rounds"] = "exact"
-    settings["link.round_time"] = _typed(chosen.round_time, "s")
+    settings["link.allocation.battery_rounds"] = "theorem" if choice.battery_rule == "theorem" else "exact"
+    settings["link.round_time"] = _typed(choice.outcome.round_time, "s")
     return settings | dict(_layout(choice.given, chosen))
 
 

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from airfed.swarm.assessment import Assessment
 from airfed.swarm.choice import Choice
 from airfed.swarm.goals.solver import Solution
-from airfed.swarm.outcome import Outcome
+from airfed.swarm.violations import Constraint
 from airfed.training.task import Task
 
 
 def notes_on(choice: Choice, task: Task) -> Iterator[str]:
+    if any(violation.constraint is Constraint.COMPUTING for violation in choice.violations):
+        return
     if choice.solution:
         yield from _goal_notes(choice.solution, task)
     yield from _link_notes(choice.outcome.checked)
-    yield from _learning_notes(choice.outcome, task)
+    yield from _learning_notes(choice, task)
 
 
 def _goal_notes(solution: Solution, task: Task) -> Iterator[str]:
@@ -24,12 +26,12 @@ def _goal_notes(solution: Solution, task: Task) -> Iterator[str]:
         unit = "second" if brief.goal == "time" else "joule"
         yield (
             f'There is no exact predictor for this model and training, so the goal "{brief.goal}" is the '
-            f"samples that arrive per {unit}. It does not ask whose they are: train to confirm the gain."
+            f"samples that arrive per {unit}."
         )
     if solution.verdict.violations:
         yield "No feasible design was found. This is the one that comes closest."
         return
-    has_grown = outcome.round_time > 1.01 * brief.problem.swarm.round_time
+    has_grown = outcome.round_time > 1.01 * brief.problem.round_time
     if has_grown and brief.goal in ("arrivals", "error-floor") and not brief.deadline:
         yield (
             f'The goal "{brief.goal}" puts no price on time, so the free round has grown to '
@@ -47,16 +49,17 @@ def _link_notes(checked: Assessment) -> Iterator[str]:
     if checked.arrivals.nobody > 0.9:
         yield (
             f"In {checked.arrivals.nobody:.0%} of rounds no update arrives: a packet of "
-            f"{problem.packet / 8e3:.4g} kB must go up and down within {problem.swarm.round_time:g} s. "
+            f"{problem.packet / 8e3:.4g} kB must go up and down within {problem.radio_time:.4g} s. "
             "Raise the bandwidths or link.round_time."
         )
-    elif silent:
+    elif silent and not problem.swarm.limits.arrival_confidence:
         yield (
             f"These followers arrive in under 1% of rounds, so their data hardly count: {', '.join(silent)}."
         )
 
 
-def _learning_notes(outcome: Outcome, task: Task) -> Iterator[str]:
+def _learning_notes(choice: Choice, task: Task) -> Iterator[str]:
+    outcome = choice.outcome
     checked = outcome.checked
     prediction = outcome.prediction
     if task.participation < 1:
@@ -66,7 +69,7 @@ def _learning_notes(outcome: Outcome, task: Task) -> Iterator[str]:
         )
     if task.target_gap is None:
         return
-    if checked.problem.convergence is None and checked.predicted_rounds is None:
+    if choice.battery_rule == "theorem" and checked.problem.convergence is None:
         yield (
             f"Theorem 1 does not apply: {_why_no_theorem(task)}. "
             "Energy is planned for the experiment's rounds."

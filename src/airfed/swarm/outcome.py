@@ -11,27 +11,32 @@ import numpy as np
 from airfed.swarm.aggregation import Aggregation
 from airfed.swarm.assessment import Assessment
 from airfed.swarm.prediction import can_follow_a_round, predict_learning
-from airfed.swarm.problem import Problem
+from airfed.swarm.problem import Convergence, Problem
 from airfed.swarm.quadrature import ROUGH, FollowerLinks
 from airfed.swarm.violations import Constraint, Violation, violations
 from airfed.theory.least_squares import Prediction
 from airfed.training.task import Descent, Task
 
 BatteryRounds = Literal["theorem", "exact"]
-"""The rounds that a battery must last: the paper's φ, or the exact predictor's."""
+"""The rounds that a battery must last: the paper's φ, or those that the run needs."""
+BatteryRule = BatteryRounds | Literal["target"]
+"""A goal that is counted to the target needs all rounds until then, even if the experiment has fewer."""
 
 
 @dataclass(frozen=True)
 class Learning:
-    """What the exact predictor needs to know of the learning job."""
+    """What the counts of rounds need to know of the learning job."""
 
     aggregation: Aggregation
     descent: Descent | None
     target: float | None
+    convergence: Convergence | None
+    rounds: int
+    """Of the experiment."""
 
     @classmethod
     def of(cls, task: Task, aggregation: Aggregation) -> Self:
-        return cls(aggregation, task.descent, task.target_gap)
+        return cls(aggregation, task.descent, task.target_gap, Convergence.of(task), task.rounds)
 
     @property
     def has_predictor(self) -> bool:
@@ -56,14 +61,14 @@ class Outcome:
 
     @property
     def round_time(self) -> float:
-        return float(self.checked.problem.swarm.round_time)
+        return self.checked.problem.round_time
 
     @functools.cached_property
     def round_energy(self) -> float:
         """What all UAVs together spend in a round [J], on average."""
         problem = self.checked.problem
         allocation = self.checked.allocation
-        slot = allocation.uplink_share * self.round_time
+        slot = allocation.uplink_share * problem.radio_time
         uplinks = enumerate(zip(allocation.powers, allocation.bandwidths, strict=True))
         airtimes = [mean_airtime(problem, who, power, band, slot) for who, (power, band) in uplinks]
         return float(problem.round_energy(allocation, np.array(airtimes)).sum())
@@ -90,9 +95,11 @@ class Outcome:
         return self.checked.predicted_rounds == math.inf
 
     def violations(self, deadline: float | None = None) -> Iterator[Violation]:
-        if self.misses_the_target:
+        broken = violations(self.checked)
+        has_radio_time = all(violation.constraint is not Constraint.COMPUTING for violation in broken)
+        if self.misses_the_target and has_radio_time:
             yield Violation(Constraint.TARGET, self._why_unreached())
-        for violation in violations(self.checked):
+        for violation in broken:
             if not (self.misses_the_target and violation.constraint is Constraint.ENERGY):
                 yield violation
         if deadline and self.time and self.time > deadline:
@@ -117,12 +124,14 @@ class Outcome:
 
 
 @functools.lru_cache(maxsize=64)
-def foresee(checked: Assessment, learning: Learning, battery_rounds: BatteryRounds) -> Outcome:
+def foresee(checked: Assessment, learning: Learning, rule: BatteryRule) -> Outcome:
     if learning.descent is None:
         return Outcome(checked, learning, None)
     prediction = predict_learning(checked, learning.aggregation, learning.descent, learning.target)
-    if battery_rounds == "exact" and learning.has_predictor and learning.target:
-        rounds = math.inf if prediction.rounds is None else prediction.rounds
+    if rule != "theorem" and learning.has_predictor and learning.target:
+        rounds = math.inf if prediction.rounds is None else max(1, prediction.rounds)
+        if rule == "exact":
+            rounds = min(rounds, learning.rounds)
         checked = replace(checked, predicted_rounds=rounds)
     return Outcome(checked, learning, prediction)
 

@@ -9,12 +9,16 @@ from jaxtyping import Float
 
 from airfed.core.errors import SettingError
 from airfed.swarm.channel import SwarmChannel, Values, required_sinr
+from airfed.swarm.processor import BITS_IN_A_NUMBER
 from airfed.swarm.quadrature import FollowerLinks, Grid
 from airfed.swarm.settings import Swarm
 from airfed.theory.least_squares import theorem_rounds
 from airfed.training.task import Task
 
-_BITS_IN_A_NUMBER = 32
+_PAPERS_RADIO_TIME = 0.1
+_PAPERS_BITS_PER_HERTZ = 1.6
+"""Its 10 kB go up and down in that time, on 1 MHz."""
+_NEXT_TO_NO_TIME = 1e-12
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Allocation:
     powers: tuple[float, ...]
     leader_power: float
     uplink_share: float
-    """β."""
+    """β, the uplinks' share of the radio's time."""
     speed: float
     bandwidths: tuple[float, ...]
 
@@ -49,6 +53,9 @@ class Convergence:
             return None
         return cls(least / most, task.target_gap / max(descent.problem.initial_loss, task.target_gap))
 
+    def rounds(self, arriving_share: float) -> float:
+        return theorem_rounds(arriving_share, self.condition, self.reduction)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -60,7 +67,11 @@ class Problem:
     compute_energy: tuple[float, ...]
     """[J] a round, the leader's first."""
     rounds: int
-    convergence: Convergence | None
+    """That the batteries must last, unless Theorem 1 counts them."""
+    convergence: Convergence | None = None
+    """If given, the batteries must last the rounds of Theorem 1."""
+    compute_time: float = 0.0
+    """[s] a round: the slowest follower's training, and then the leader's averaging."""
 
     @classmethod
     def of(cls, swarm: Swarm, task: Task) -> "Problem":
@@ -71,14 +82,27 @@ class Problem:
                 f"gives {count} followers, but the data are split over {len(task.samples)} devices. "
                 "Change the followers, or how the data are split.",
             )
-        packet = swarm.packet or _BITS_IN_A_NUMBER * task.parameters
-        sample = swarm.processor.sample_size or _BITS_IN_A_NUMBER * task.features
-        leader_bits = count * packet
-        follower_bits = np.multiply(task.processed, sample)
-        energy = swarm.processor.energy(np.append(leader_bits, follower_bits))
-        return cls(
-            swarm, task.samples, float(packet), tuple(energy.tolist()), task.rounds, Convergence.of(task)
-        )
+        packet = float(swarm.packet or BITS_IN_A_NUMBER * task.parameters)
+        processor = swarm.processor
+        averaging = processor.averaging_cycles(task, packet)
+        training = processor.training_cycles(task)
+        energy = tuple(processor.energy(np.append(averaging, training)).tolist())
+        seconds = processor.seconds(float(training.max()) + averaging)
+        return cls(swarm, task.samples, packet, energy, task.rounds, compute_time=seconds)
+
+    @property
+    def round_time(self) -> float:
+        """[s] from one start to the next."""
+        return float(self.swarm.round_time or self.compute_time + self.radio_time)
+
+    @functools.cached_property
+    def radio_time(self) -> float:
+        """[s] that the computing leaves to the uplinks and the broadcast; the paper's T."""
+        if self.swarm.round_time:
+            # A round that is too short is assessed all the same: nothing arrives.
+            return max(self.swarm.round_time - self.compute_time, _NEXT_TO_NO_TIME)
+        seconds_per_symbol = 1 / self.even_bandwidths[0] + 1 / self.swarm.downlink_bandwidth
+        return max(_PAPERS_RADIO_TIME, self.packet / _PAPERS_BITS_PER_HERTZ * seconds_per_symbol)
 
     @property
     def count(self) -> int:
@@ -109,21 +133,20 @@ class Problem:
 
     def uplink_level(self, share: Values, power: Values, bandwidth: Values) -> np.ndarray:
         """Return the SINR per watt that an uplink needs, at the split β = `share`."""
-        return self.level(share * self.swarm.round_time, power, bandwidth)
+        return self.level(share * self.radio_time, power, bandwidth)
 
     def downlink_level(self, share: Values, leader_power: Values) -> np.ndarray:
-        slot = share * self.swarm.round_time
-        return self.level(self.swarm.round_time - slot, leader_power, self.swarm.downlink_bandwidth)
+        slot = share * self.radio_time
+        return self.level(self.radio_time - slot, leader_power, self.swarm.downlink_bandwidth)
 
     def planned_rounds(self, objective: float) -> float:
-        """Return φ: by Theorem 1 where it applies, and else the experiment's rounds."""
+        """Return φ: the rounds that the batteries must last, if so many samples arrive."""
         if self.convergence is None:
             return self.rounds
-        arriving_share = objective / sum(self.samples)
-        return theorem_rounds(arriving_share, self.convergence.condition, self.convergence.reduction)
+        return self.convergence.rounds(objective / sum(self.samples))
 
     def flight_energy(self, speed: float) -> float:
-        return self.swarm.airframe.flight_power(speed) * self.swarm.round_time
+        return self.swarm.airframe.flight_power(speed) * self.round_time
 
     def base_energy(self, speed: float) -> Float[np.ndarray, " uav"]:
         """Return what a round costs without the radio [J], the leader's first."""
@@ -131,9 +154,9 @@ class Problem:
 
     def radio_energy(self, allocation: Allocation, uplink_delay: Values) -> Float[np.ndarray, "*round uav"]:
         """Return what sending costs each UAV; eqs. (13) and (14). A late uplink stops at its deadline."""
-        slot = allocation.uplink_share * self.swarm.round_time
+        slot = allocation.uplink_share * self.radio_time
         followers = np.multiply(allocation.powers, np.minimum(uplink_delay, slot))
-        leader = allocation.leader_power * (self.swarm.round_time - slot)
+        leader = allocation.leader_power * (self.radio_time - slot)
         return np.insert(followers, 0, leader, axis=-1)
 
     def round_energy(self, allocation: Allocation, uplink_delay: Values) -> Float[np.ndarray, " uav"]:

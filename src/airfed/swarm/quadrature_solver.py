@@ -7,6 +7,7 @@ and so on, until an answer lasts its own φ or nothing is left for the radio.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from airfed.swarm.assessment import assess
 from airfed.swarm.budgets import Budgets
@@ -21,8 +22,8 @@ from airfed.swarm.violations import energy_violations
 def solve(problem: Problem) -> tuple[Allocation, bool]:
     """Return the best allocation, and whether the batteries shaped it.
 
-    If no battery lasts, it is the best without batteries. If (15) cannot be met, it is the best of those that
-    come closest.
+    If no battery lasts, it is the best without batteries. If (15) or the least chance to arrive cannot be
+    met, it is the best of those that come closest.
     """
     require_default_solver(problem, GRIDS_AT_ONCE)
     budgets = Budgets.without_batteries(problem)
@@ -40,5 +41,15 @@ def solve(problem: Problem) -> tuple[Allocation, bool]:
 
 
 def _best_within(budgets: Budgets, tables: Sequence[ChanceTable]) -> Allocation:
+    """The least chance to arrive seldom binds, and the search is quicker without it."""
+    problem = budgets.problem
+    best = _search(budgets, tables)
+    least_chance = problem.swarm.limits.arrival_confidence
+    if assess(problem, best).success.joint.min() >= least_chance:
+        return best
+    return _search(replace(budgets, least_chance=least_chance), tables)
+
+
+def _search(budgets: Budgets, tables: Sequence[ChanceTable]) -> Allocation:
     refined = [refine(start, budgets, tables) for start in find_starts(budgets, tables)]
     return max(refined, key=lambda one: one.value).allocation

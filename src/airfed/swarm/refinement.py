@@ -1,8 +1,10 @@
 """From a start to the local optimum near it, by SLSQP with probabilities from quadrature."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,14 +19,18 @@ from airfed.swarm.tables import ChanceTable
 _STEP = 1e-6
 """Of the finite differences."""
 _LEAST_SLOT = 1e-3
-"""Of a round, unless the start lies near or below that."""
+"""Of the radio's time, unless the start lies near or below that."""
+_PENALTY = 1_000
+"""On missing the least chance to arrive. It is far above what the samples could gain by that."""
+_IN_HAND = 1.001
+"""The factor on that chance which makes up for the coarser quadrature of the search."""
 
 
 @dataclass(frozen=True)
 class Refined:
     allocation: Allocation
     value: float
-    """The share of the samples that the served followers bring."""
+    """The share of the samples that the served followers bring, less the penalty."""
 
 
 def refine(start: Start, budgets: Budgets, tables: Sequence[ChanceTable]) -> Refined:
@@ -33,7 +39,7 @@ def refine(start: Start, budgets: Budgets, tables: Sequence[ChanceTable]) -> Ref
     start_value = local.value(start.allocation)
     count = len(local.served)
     # SLSQP starts from a unit Hessian, so the objective is scaled to about one for each follower.
-    scale = count / max(start_value, 1e-20)
+    scale = count / max(local.weights @ local.chances(start.allocation), 1e-20)
     result = minimize(
         local.loss,
         local.origin,
@@ -41,7 +47,7 @@ def refine(start: Start, budgets: Budgets, tables: Sequence[ChanceTable]) -> Ref
         method="SLSQP",
         jac=True,
         bounds=np.c_[local.lowest, local.highest],
-        constraints=[{"type": "ineq", "fun": slack} for slack in local.slacks()],
+        constraints=local.constraints(),
         options={"ftol": 1e-9 * count, "maxiter": 100},
     )
     # SLSQP may end worse than it began, or a rounding error outside a constraint.
@@ -63,6 +69,8 @@ class _LocalProblem:
         self.tables = tables
         self.served = np.flatnonzero(start.served)
         self.links = [FollowerLinks(self.problem.channel, who, SEARCH) for who in self.served.tolist()]
+        self.weights = self.problem.sample_shares[self.served]
+        self._with_slopes = functools.lru_cache(maxsize=1)(self._with_slopes_anew)
 
         count = len(self.served)
         self.powers_at = slice(count + 1)
@@ -106,17 +114,30 @@ class _LocalProblem:
             bandwidths=tuple(bands.tolist()),
         )
 
-    def value(self, at: Allocation) -> float:
+    def chances(self, at: Allocation) -> np.ndarray:
+        """Return each served follower's chance to arrive."""
         problem = self.problem
-        value = 0.0
+        chances = []
         for who, links in zip(self.served, self.links, strict=True):
             up = problem.uplink_in_time(links, at.uplink_share, at.powers[who], at.bandwidths[who])
             down = problem.downlink_in_time(links, at.uplink_share, at.leader_power)
-            value += problem.sample_shares[who] * links.mean(up * down)
-        return value
+            chances.append(links.mean(up * down))
+        return np.array(chances)
+
+    def value(self, at: Allocation) -> float:
+        chances = np.zeros(self.problem.count)
+        chances[self.served] = self.chances(at)
+        missing = np.maximum(self.budgets.least_chance - chances, 0).sum()
+        return float(self.problem.sample_shares @ chances - _PENALTY * missing)
 
     def loss(self, x: np.ndarray, scale: float) -> tuple[float, np.ndarray]:
-        """Return minus the value, and its gradient. A follower's part moves with four coordinates only."""
+        """Return minus the share of the samples that arrive, and its gradient."""
+        chances, slopes = self._with_slopes(x.tobytes())
+        return -scale * self.weights @ chances, -scale * self.weights @ slopes
+
+    def _with_slopes_anew(self, raw_x: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Return the chances and their Jacobian. A follower's chance moves with four coordinates only."""
+        x = np.frombuffer(raw_x)
         at = self.allocation(x)
         uplink = self.problem.uplink_in_time
         downlink = self.problem.downlink_in_time
@@ -124,8 +145,8 @@ class _LocalProblem:
         share = at.uplink_share
         later = share + steps[self.share_at]
         louder = at.leader_power + steps[self.leader_at]
-        value = 0.0
-        gradient = np.zeros(len(x))
+        chances = np.zeros(len(self.served))
+        slopes = np.zeros((len(self.served), len(x)))
         for power_at, (who, links) in enumerate(zip(self.served, self.links, strict=True)):
             power = at.powers[who]
             band = at.bandwidths[who]
@@ -139,14 +160,24 @@ class _LocalProblem:
             if self.budgets.total_band:
                 band_at = self.bands_at.start + power_at
                 nudged[band_at] = uplink(links, share, power, band + steps[band_at]) * down
-            weight = self.problem.sample_shares[who]
-            joint = links.mean(up * down)
-            value += weight * joint
+            chances[power_at] = links.mean(up * down)
             for index, chance in nudged.items():
-                gradient[index] += weight * (links.mean(chance) - joint) / _STEP
-        return -scale * value, -scale * gradient
+                slopes[power_at, index] = (links.mean(chance) - chances[power_at]) / _STEP
+        return chances, slopes
 
-    def slacks(self) -> list[Callable[[np.ndarray], float | np.ndarray]]:
+    def constraints(self) -> list[dict[str, Any]]:
+        constraints: list[dict[str, Any]] = [{"type": "ineq", "fun": slack} for slack in self._slacks()]
+        if least := _IN_HAND * self.budgets.least_chance:
+            constraints.append(
+                {
+                    "type": "ineq",
+                    "fun": lambda x: self._with_slopes(x.tobytes())[0] - least,
+                    "jac": lambda x: self._with_slopes(x.tobytes())[1],
+                }
+            )
+        return constraints
+
+    def _slacks(self) -> list[Callable[[np.ndarray], float | np.ndarray]]:
         """Return the functions of x that must not be negative."""
         slacks: list[Callable[[np.ndarray], float | np.ndarray]] = []
         if math.isfinite(self.budgets.total_power):

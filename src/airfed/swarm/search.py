@@ -19,7 +19,7 @@ from airfed.swarm.problem import Allocation
 from airfed.swarm.tables import ChanceTable
 
 _FINE_SHARES = expit(np.linspace(-14, 14, 4_001))
-"""Splits β from a millionth of the round to all but a millionth."""
+"""Splits β from a millionth of the radio's time to all but a millionth."""
 _SHARES = (0.005, 0.03, *np.linspace(0.1, 0.9, 9), 0.95, 0.98, 0.998)
 _EDGE_CHANCES = np.array([0.99, 0.9, 0.6, 0.2])
 _MOST_EDGES = 20
@@ -35,6 +35,8 @@ _PRICE_STEPS = 4
 _STARTS = 5
 _CLOSE_ENOUGH = 0.93
 """A point with less of the best one's value is not expected to overtake it when refined."""
+_BONUS = 2
+"""For a follower that has its least chance to arrive. It outweighs the samples' shares together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,9 @@ class _Candidate:
     powers: Float[np.ndarray, " follower"]
     """Zero for who is not served."""
     bands: Float[np.ndarray, " follower"]
-    values: Float[np.ndarray, " follower"]
-    """Each one's part of the share of samples that arrive."""
-
-    @property
-    def value(self) -> float:
-        return float(self.values.sum())
+    chances: Float[np.ndarray, " follower"]
+    """To arrive."""
+    value: float
 
 
 def find_starts(budgets: Budgets, tables: Sequence[ChanceTable]) -> list[Start]:
@@ -158,17 +157,19 @@ class _Search:
         shape = (self.problem.count, 1 + len(portions))
         option_powers = np.zeros(shape)
         option_bands = np.zeros(shape)
-        option_values = np.zeros(shape)
+        option_chances = np.zeros(shape)
         for who in range(self.problem.count):
             powers = self._affordable(who, cell, offered_powers, bands)
-            values = self._values(who, cell, powers, bands)
-            best_part = values.argmax(axis=1)
+            chances = self._chances(who, cell, powers, bands)
+            best_part = chances.argmax(axis=1)
             option_powers[who, 1:] = powers[portions, best_part]
             option_bands[who, 1:] = bands[portions, best_part]
-            option_values[who, 1:] = values[portions, best_part]
+            option_chances[who, 1:] = chances[portions, best_part]
+        option_values = self._values(option_chances.T).T
         options = pack(option_values, np.append(0, self.costs), self.capacity)
         chosen = (np.arange(self.problem.count), options)
-        return _Candidate(cell, option_powers[chosen], option_bands[chosen], option_values[chosen])
+        value = float(option_values[chosen].sum())
+        return _Candidate(cell, option_powers[chosen], option_bands[chosen], option_chances[chosen], value)
 
     def _offers(self, cell: _Cell, power_price: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the power and the band that each portion of the budget buys [portion, way to spend it]."""
@@ -195,12 +196,12 @@ class _Search:
 
     def _candidate(self, cell: _Cell, offered_powers: np.ndarray, bands: np.ndarray) -> _Candidate:
         powers = np.zeros(self.problem.count)
-        values = np.zeros(self.problem.count)
+        chances = np.zeros(self.problem.count)
         for who in np.flatnonzero(offered_powers).tolist():
             power = self._affordable(who, cell, offered_powers[[who]], bands[who])
             powers[who] = power.item()
-            values[who] = self._values(who, cell, power, bands[who]).item()
-        return _Candidate(cell, powers, bands, values)
+            chances[who] = self._chances(who, cell, power, bands[who]).item()
+        return _Candidate(cell, powers, bands, chances, float(self._values(chances).sum()))
 
     def _spare_power(self, cell: _Cell) -> float:
         return self.budgets.total_power - cell.leader_power
@@ -213,15 +214,21 @@ class _Search:
             ceiling = np.maximum(ceiling, early)
         return np.minimum(powers, ceiling)
 
-    def _values(self, who: int, cell: _Cell, powers: np.ndarray, bands: Values) -> np.ndarray:
+    def _chances(self, who: int, cell: _Cell, powers: np.ndarray, bands: Values) -> np.ndarray:
         uplink = self.problem.uplink_level(cell.share, powers, bands)
         downlink = self.problem.downlink_level(cell.share, cell.leader_power)
-        return self.problem.sample_shares[who] * self.tables[who].chance(uplink, bands, downlink)
+        return self.tables[who].chance(uplink, bands, downlink)
+
+    def _values(self, chances: Float[np.ndarray, "*option follower"]) -> np.ndarray:
+        """Return each follower's part of the share of samples that arrive, with its bonus."""
+        values = self.problem.sample_shares * chances
+        if least := self.budgets.least_chance:
+            values += _BONUS * np.minimum(chances / least, 1)
+        return values
 
     def basin(self, candidate: _Candidate) -> bytes:
         """Points at which different followers arrive lie in different basins."""
-        chances = candidate.values / self.problem.sample_shares
-        return (chances > 0.1 * chances.max()).tobytes()
+        return (candidate.chances > 0.1 * candidate.chances.max()).tobytes()
 
     def start(self, candidate: _Candidate) -> Start:
         served = candidate.powers > 0

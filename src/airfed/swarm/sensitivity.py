@@ -25,7 +25,7 @@ def sensitivity(choice: Choice) -> list[DesignChange]:
     deadline = choice.solution.verdict.brief.deadline if choice.solution else None
     rows: list[DesignChange] = []
     for change, checked in _changed(replace(choice.outcome.checked, predicted_rounds=None)):
-        outcome = foresee(checked, choice.outcome.learning, choice.battery_rounds)
+        outcome = foresee(checked, choice.outcome.learning, choice.battery_rule)
         rows.append({"change": change, **figures(outcome), "broken": kinds_of(outcome.violations(deadline))})
     return rows
 

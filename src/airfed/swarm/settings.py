@@ -10,16 +10,21 @@ from jaxtyping import Complex
 from pydantic import Field, model_validator
 
 from airfed.core import units
-from airfed.core.component import Component, Count, NonNegative, Number
+from airfed.core.component import OFF_AT_ZERO, OR_NONE, Component, Count, NonNegative, Number
 from airfed.core.errors import SettingError
 from airfed.core.units import typed
-from airfed.swarm.airframe import Airframe, Processor
+from airfed.radio.path_loss import free_space_gain
+from airfed.swarm.airframe import Airframe
 from airfed.swarm.fluid import Antenna
 from airfed.swarm.members import MAX_FOLLOWERS, Follower, Formation, Interferers, Leader, Variance
+from airfed.swarm.processor import Processor
 
 Confidence = Annotated[Number, Field(gt=0, lt=1)]
 _CLOSEST = 0.01
 """[m]. Two UAVs that are closer are in one place."""
+_SAFE_DISTANCE = 5.0
+"""[m]. It leaves room for errors of position and for the rotors' downwash."""
+_FREE_SPACE_EXPONENT = 2
 
 
 class _Placed(NamedTuple):
@@ -30,30 +35,35 @@ class _Placed(NamedTuple):
 class Limits(Component):
     """The limits that a swarm's design must keep."""
 
-    energy: units.Energy = typed("7000 J")
-    """What each UAV's battery holds for flight, computing and radio together. The default is the paper's."""
+    energy: units.Energy = typed("200 kJ")
+    """What each UAV's battery holds for flight, computing and radio together. The default is our assumption,
+    and the paper has 7000 J."""
     energy_confidence: Confidence = 0.95
     """The least chance with which each battery must last the planned rounds. The default is our
     assumption."""
     control_confidence: Confidence = 0.9
     """The least chance with which the leader's broadcast must reach each follower within its control delay.
     The default is our assumption."""
+    arrival_confidence: Annotated[NonNegative, Field(lt=1), OFF_AT_ZERO] = 0.25
+    """The least chance with which each follower must arrive in a round, so that all data count. The default
+    is our assumption. The paper has 0, which lets a design leave followers out."""
     total_power: units.Power | None = None
     """A cap on the sum of all UAVs' transmit powers, the leader's included. The paper has no such cap."""
     total_uplink_bandwidth: units.Frequency | None = None
     """One band that the design shares out among the uplinks, in place of `uplink_bandwidth` for each. The
     paper has no such band."""
     separation: units.Length | None = None
-    """The least distance between any two UAVs, the leader included. Without it, that is the width of the
-    airframe, which is our assumption."""
+    """The least distance between any two UAVs, the leader included. Without it, that is 5 m or twice the
+    width of the airframe, whichever is more, which is our assumption. It is never below that width."""
 
 
 class Swarm(Component):
     """A leader and its followers, with their radios, airframes and limits (Zeng et al., arXiv 2002.08196)."""
 
-    round_time: units.Duration = typed("0.1 s")
-    """The length T of a round, which holds the followers' uplinks and the leader's broadcast. The default is
-    the paper's."""
+    round_time: Annotated[units.Duration | None, OR_NONE] = None
+    """The length of a whole round: the computing, the followers' uplinks and the leader's broadcast. Without
+    it, the radio gets the paper's 0.1 s beside the computing, or more if a packet would then need more than
+    the paper's 1.6 bit/s/Hz."""
     packet: units.Bits | None = None
     """The size of one model on the air, where a kB is 1000 bytes. Without it, each parameter takes 32 bits,
     which is our assumption."""
@@ -66,9 +76,12 @@ class Swarm(Component):
     paper's."""
     noise_density: units.PowerDensity = typed("-174 dBm/Hz")
     """The power density of the noise at every receiver. The default is the paper's."""
+    carrier: units.Frequency = typed("2.4 GHz")
+    """The carrier frequency, which sets the loss of free space. The default is our assumption."""
+    reference_gain: Annotated[units.Decibels | None, OR_NONE] = None
+    """The path gain at 1 m, in place of that of free space at the `carrier`. The paper has "0 dB"."""
     path_loss_exponent: Annotated[NonNegative, Field(le=10)] = 2.5
-    """How fast a signal weakens with distance: the α of the path gain d^-α, for d in metres. The default is
-    the paper's, and we assume no further loss at 1 m."""
+    """How fast a signal weakens with distance: the path gain falls as d^-α. The default is the paper's."""
     rician_factor: Annotated[NonNegative, Field(le=2_000)] = 5.0
     """The power of the direct ray over that of the scattered ones, K, as a ratio and not in dB. The default
     is our assumption."""
@@ -88,7 +101,7 @@ class Swarm(Component):
     airframe: Airframe = Airframe()
     """The multirotor that every UAV is, which sets the power of flight."""
     processor: Processor = Processor()
-    """The computer on every UAV, which sets the energy of computing."""
+    """The computer on every UAV, which sets the time and the energy of computing."""
     limits: Limits = Limits()
     """The batteries, and the other limits that the design must keep."""
     leader: Leader = Leader()
@@ -117,7 +130,31 @@ class Swarm(Component):
     @property
     def separation(self) -> float:
         """The least distance [m] between two UAVs."""
-        return max(float(self.limits.separation or self.airframe.span), _CLOSEST)
+        span = self.airframe.span
+        return float(max(self.limits.separation or max(_SAFE_DISTANCE, 2 * span), span, _CLOSEST))
+
+    def path_gain(self, distance: np.ndarray) -> np.ndarray:
+        """Return the mean power gain between isotropic antennas, at distances in metres."""
+        if self.reference_gain:
+            return np.minimum(self.reference_gain * distance**-self.path_loss_exponent, 1)
+        # Within the first metre, the steeper law would gain on free space.
+        exponent = np.where(distance < 1, _FREE_SPACE_EXPONENT, self.path_loss_exponent)
+        return np.minimum(free_space_gain(self.carrier) * distance**-exponent, 1)
+
+    @model_validator(mode="after")
+    def _check_path_loss(self) -> Self:
+        if self.reference_gain is None:
+            if self.path_loss_exponent < _FREE_SPACE_EXPONENT:
+                raise SettingError(
+                    "path_loss_exponent",
+                    "below 2 would lose less than free space. Raise it, or give the reference_gain that was "
+                    "measured with it.",
+                )
+        elif self.reference_gain > 1:
+            raise SettingError("reference_gain", 'is a gain, so write a loss as negative, such as "-40 dB".')
+        elif not self.is_default("carrier"):
+            raise SettingError("carrier", "has no effect beside reference_gain. Remove one of the two.")
+        return self
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:

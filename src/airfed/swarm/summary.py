@@ -51,12 +51,12 @@ def summarise(choice: Choice, task: Task) -> SwarmDesign:
 
 
 def figures(outcome: Outcome) -> DesignFigures:
-    problem = outcome.checked.problem
-    theorem = problem.planned_rounds(outcome.checked.objective)
-    theorem_ends = problem.convergence is not None and math.isfinite(theorem)
+    convergence = outcome.learning.convergence
+    arriving_share = outcome.checked.objective / sum(outcome.checked.problem.samples)
+    theorem = convergence.rounds(arriving_share) if convergence else math.inf
     return DesignFigures(
         objective=outcome.checked.objective,
-        rounds=DesignRounds(theorem=int(theorem) if theorem_ends else None, exact=outcome.rounds),
+        rounds=DesignRounds(theorem=int(theorem) if math.isfinite(theorem) else None, exact=outcome.rounds),
         round_time_s=outcome.round_time,
         time_to_target_s=outcome.time,
         energy_to_target_j=outcome.energy,
@@ -98,6 +98,7 @@ def _physics(checked: Assessment) -> DesignPhysics:
         allocation=_allocation(checked.allocation),
         samples=list(problem.samples),
         packet_bits=problem.packet,
+        compute_time_s=problem.compute_time,
         flight_power_w=problem.swarm.airframe.flight_power(checked.allocation.speed),
         success=_success(checked),
         energy=_energy(checked),

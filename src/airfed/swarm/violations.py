@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from airfed.swarm.assessment import Assessment
+from airfed.swarm.problem import Problem
 from airfed.swarm.settings import Swarm
 
 _ROUNDING = 1 + 1e-9
@@ -19,7 +20,9 @@ class Constraint(enum.Enum):
     SPEED = enum.auto()
     TOTAL_POWER = enum.auto()
     TOTAL_BANDWIDTH = enum.auto()
+    COMPUTING = enum.auto()
     CONTROL = enum.auto()
+    ARRIVAL = enum.auto()
     ENERGY = enum.auto()
     SEPARATION = enum.auto()
     """Only a design that moves the UAVs changes this one."""
@@ -35,11 +38,16 @@ class Violation:
 
 @functools.lru_cache(maxsize=64)
 def violations(checked: Assessment) -> tuple[Violation, ...]:
+    problem = checked.problem
+    if problem.round_time <= problem.compute_time:
+        # Whatever else fails then only follows from this.
+        return (_too_short_a_round(problem), *_separation(problem.swarm))
     return (
+        *_separation(problem.swarm),
         *_bounds(checked),
         *_control(checked),
+        *_arrival(checked),
         *energy_violations(checked),
-        *_separation(checked.problem.swarm),
     )
 
 
@@ -49,6 +57,15 @@ def kinds_of(broken: Iterable[Violation]) -> list[str]:
 
 def name_of(uav: int) -> str:
     return f"follower {uav}" if uav else "leader"
+
+
+def _too_short_a_round(problem: Problem) -> Violation:
+    return Violation(
+        Constraint.COMPUTING,
+        f"swarm: computing takes {problem.compute_time:.4g} s, which leaves nothing of link.round_time = "
+        f"{problem.round_time:.4g} s for the radio. Raise or remove link.round_time, raise "
+        "link.processor.clock, or train on fewer samples in a round.",
+    )
 
 
 def _bounds(checked: Assessment) -> Iterator[Violation]:
@@ -84,14 +101,29 @@ def _control(checked: Assessment) -> Iterator[Violation]:
     for who, chance in enumerate(checked.success.control):
         if chance < needed:
             milliseconds = 1e3 * checked.problem.delay_limits[who]
-            # Rounded down, so that a near miss does not read as enough.
-            shown = math.floor(1e5 * chance) / 1e5
             yield Violation(
                 Constraint.CONTROL,
                 f"{name_of(who + 1)}: control delay (15) of {milliseconds:.4g} ms is met with probability "
-                f"{shown:g} at a leader's power of {checked.allocation.leader_power:.4g} W, and needs "
-                f"{needed:g}.",
+                f"{_rounded_down(chance):g} at a leader's power of {checked.allocation.leader_power:.4g} W, "
+                f"and needs {needed:g}.",
             )
+
+
+def _arrival(checked: Assessment) -> Iterator[Violation]:
+    needed = checked.problem.swarm.limits.arrival_confidence
+    for who, chance in enumerate(checked.success.joint):
+        if chance < needed:
+            yield Violation(
+                Constraint.ARRIVAL,
+                f"{name_of(who + 1)}: arrives with probability {_rounded_down(chance):g}, below "
+                f"link.limits.arrival_confidence = {needed:g}. Give its links more time, power or band, or "
+                "lower the limit.",
+            )
+
+
+def _rounded_down(chance: float) -> float:
+    """A near miss must not read as enough."""
+    return math.floor(1e5 * chance) / 1e5
 
 
 def energy_violations(checked: Assessment) -> Iterator[Violation]:
@@ -119,14 +151,12 @@ def energy_violations(checked: Assessment) -> Iterator[Violation]:
 
 
 def _separation(swarm: Swarm) -> Iterator[Violation]:
-    """Name each follower that touches a UAV before it, with the nearest one: all pairs could be 20,000."""
+    """Name each follower that is too close to an earlier UAV, with the nearest: there may be 20,000 pairs."""
     least = swarm.separation
-    if swarm.limits.separation:
-        limit = f"link.limits.separation = {least:.6g} m. Move them apart, or lower the limit."
+    if least == swarm.airframe.span:
+        limit = f"the airframe's span of {least:.6g} m. Move them apart."
     else:
-        limit = (
-            f"the airframe's span of {least:.6g} m. Move them apart, or change link.airframe.rotor_diameter."
-        )
+        limit = f"link.limits.separation = {least:.6g} m. Move them apart, or lower the limit."
     places = swarm.places
     for uav in range(1, len(places)):
         distances = np.abs(places[:uav] - places[uav])

@@ -43,6 +43,8 @@ class ImageNetwork(Component):
     parameters: ClassVar[int]
     buffers: ClassVar[int] = 0
     """The values in the buffers that training changes."""
+    operations: ClassVar[int]
+    """Of training on one sample, as `training.operations` counts them."""
 
     def count_parameters(self, dataset: Dataset) -> int:
         if not can_arrange(dataset.input_shape, self.input_shape):
@@ -75,6 +77,7 @@ class LeNet(ImageNetwork):
 
     input_shape = (1, 28, 28)
     parameters = 44_426
+    operations = 1_517_040
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
@@ -94,6 +97,7 @@ class CifarCnn(ImageNetwork):
 
     input_shape = (3, 32, 32)
     parameters = 541_094
+    operations = 19_027_248
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
@@ -114,6 +118,7 @@ class RisCnn(ImageNetwork):
     input_shape = (1, 28, 28)
     parameters = 21_880
     buffers = 40
+    operations = 2_595_000
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn

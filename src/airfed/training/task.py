@@ -1,5 +1,6 @@
 """What is known of a learning job before it starts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,13 @@ class Task:
     participation: float = 1.0
     notes: tuple[str, ...] = ()
     """What the user should know of the data and the model."""
+    count_operations: Callable[[], float] | None = None
+    """Gives `operations`. It may run the model, so it waits until a link asks."""
+
+    @property
+    def operations(self) -> float:
+        """Floating-point operations to train on one sample. An unknown model counts as dense layers."""
+        return self.count_operations() if self.count_operations else 6 * self.parameters
 
     @property
     def effort(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from airfed.core.errors import SettingError
 from airfed.core.memory import require_memory
-from airfed.swarm.outcome import BatteryRounds, Learning
+from airfed.swarm.outcome import BatteryRule, Learning
 from airfed.swarm.problem import Problem
 from airfed.theory.least_squares import Prediction, WeightMoments, most_rounds, predict
 
@@ -31,8 +31,10 @@ class Brief:
     deadline: float | None = None
 
     @property
-    def battery_rounds(self) -> BatteryRounds:
-        return "theorem" if self.goal == "arrivals" else "exact"
+    def battery_rule(self) -> BatteryRule:
+        if self.seeks_the_target:
+            return "target"
+        return "theorem" if self.problem.convergence else "exact"
 
     @property
     def is_predicted(self) -> bool:
@@ -54,7 +56,7 @@ class Brief:
 
     @property
     def has_fixed_rounds(self) -> bool:
-        """Whether the batteries must last the experiment's rounds, whatever the design."""
+        """Whether the batteries must last the problem's rounds, whatever the design."""
         return not self.seeks_the_target and self.problem.convergence is None
 
     @functools.cached_property
@@ -70,12 +72,15 @@ class Brief:
         return airframe.flight_power(airframe.best_speed())
 
     @property
-    def round_time_bounds(self) -> tuple[float, float]:
-        """A round too short for any packet, and one that drains the battery."""
+    def radio_time_bounds(self) -> tuple[float, float]:
+        """A radio time too short for any packet, and one that drains the battery."""
         swarm = self.problem.swarm
         shortest = self.problem.packet / swarm.downlink_bandwidth / _MOST_BITS_PER_HERTZ
-        longest = swarm.limits.energy / self.flight_power
-        return min(shortest, swarm.round_time), max(longest, swarm.round_time)
+        longest = max(swarm.limits.energy / self.flight_power, 4 * shortest)
+        given = self.problem.radio_time
+        if self.problem.round_time <= self.problem.compute_time:
+            return shortest, longest
+        return min(shortest, given), max(longest, given)
 
     @functools.cached_property
     def horizon(self) -> int:

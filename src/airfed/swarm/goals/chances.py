@@ -59,8 +59,8 @@ class Knobs(NamedTuple):
             *(places[..., :1].real, places[..., :1].imag, aims[..., :1]),
             *(places[..., 1:].real, places[..., 1:].imag, aims[..., 1:]),
             *(log_powers[..., 1:], np.log(draft.bandwidths), log_powers[..., :1]),
-            np.log(draft.uplink_share * draft.round_time),
-            np.log((1 - draft.uplink_share) * draft.round_time),
+            np.log(draft.uplink_share * draft.radio_time),
+            np.log((1 - draft.uplink_share) * draft.radio_time),
         )
         return cls(*(knob.reshape(-1, knob.shape[-1]) for knob in knobs))
 
@@ -174,7 +174,7 @@ class QuickChannel:
         return 1 - (leader.weights * (done @ (roots * _TIME_WEIGHTS))).sum(axis=-1)
 
     def _path_gain(self, path: np.ndarray) -> np.ndarray:
-        return np.maximum(np.abs(path), 1e-3) ** -self._problem.swarm.path_loss_exponent
+        return self._problem.swarm.path_gain(np.maximum(np.abs(path), 1e-3))
 
     def _source_gain(self, offset: np.ndarray) -> np.ndarray:
         """Return an interferer's gain, with the jump from its lobe's null to its side lobe as a ramp.

@@ -22,7 +22,8 @@ _ANGLE: TypeAdapter[float] = TypeAdapter(units.Angle)
 class Draft:
     """In SI units, with the leader first. Leading axes hold many drafts, and broadcast."""
 
-    round_time: Float[np.ndarray, "*draft 1"]
+    radio_time: Float[np.ndarray, "*draft 1"]
+    """The round without its computing, which no design changes."""
     uplink_share: Float[np.ndarray, "*draft 1"]
     powers: Float[np.ndarray, "*draft uav"]
     bandwidths: Float[np.ndarray, "*draft follower"]
@@ -31,9 +32,10 @@ class Draft:
     """NaN for a UAV that points as it does by default, wherever it is."""
 
     @classmethod
-    def of(cls, swarm: Swarm, allocation: Allocation) -> Self:
+    def of(cls, problem: Problem, allocation: Allocation) -> Self:
+        swarm = problem.swarm
         return cls(
-            round_time=np.array([swarm.round_time], float),
+            radio_time=np.array([problem.radio_time]),
             uplink_share=np.array([allocation.uplink_share]),
             powers=np.array([allocation.leader_power, *allocation.powers]),
             bandwidths=np.array(allocation.bandwidths),
@@ -66,8 +68,9 @@ class Draft:
         """Return the problem with this round length and layout. What is unchanged stays as it was typed."""
         swarm = problem.swarm
         changes: dict[str, Any] = {}
-        if self.round_time.item() != swarm.round_time:
-            changes["round_time"] = _DURATION.validate_python(f"{_rounded(self.round_time.item())!r} s")
+        if self.radio_time.item() != problem.radio_time:
+            seconds = problem.compute_time + _rounded(self.radio_time.item())
+            changes["round_time"] = _DURATION.validate_python(f"{seconds:.14g} s")
         leader, *followers = (
             uav.model_copy(update=_differences(uav.position, uav.boresight, place, boresight))
             for uav, place, boresight in zip(swarm.uavs, self.places, self.boresights, strict=True)

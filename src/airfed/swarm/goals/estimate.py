@@ -52,7 +52,9 @@ class Estimate:
         return len(course.gaps) - 1 - math.log(target / after) / math.log(before / after)
 
     def figures(self, rounds: float) -> Figures:
-        figures = Figures(self.arriving(), self._chances.control[0], airtime=self._chances.airtime[0])
+        figures = Figures(
+            self.arriving(), self.joint(), self._chances.control[0], airtime=self._chances.airtime[0]
+        )
         if not self._brief.is_predicted:
             return figures
         log_gap, log_last_gap = self._course(rounds).log_gap(np.array([[rounds], [math.inf]]))
@@ -62,7 +64,8 @@ class Estimate:
         """Return the figures of drafts and rounds that are a tiny step away from this one and `rounds`."""
         change = self._change_of_chances(drafts)
         near = Chances(*(value + step for value, step in zip(self._chances, change, strict=True)))
-        figures = Figures(self._arriving(near), near.control, airtime=near.airtime)
+        joint = self._channel.likelihood @ near.joint
+        figures = Figures(self._arriving(near), joint, near.control, airtime=near.airtime)
 
         def log_gap(here: float, there: Scalar | float) -> np.ndarray:
             course = self._course(rounds)

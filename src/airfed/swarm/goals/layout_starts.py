@@ -11,7 +11,7 @@ from airfed.swarm.goals.chances import Knobs
 from airfed.swarm.goals.draft import Draft
 from airfed.swarm.goals.landscape import Found, Landscape, best_of
 from airfed.swarm.goals.radio_starts import with_speakers
-from airfed.swarm.goals.terms import control_margins
+from airfed.swarm.goals.terms import arrival_margins, control_margins
 
 _AIMS = np.linspace(-np.pi, np.pi, 12, endpoint=False)
 _LEADERS = 480
@@ -20,20 +20,20 @@ _DISTANCES = 3
 _RING = np.exp(2j * np.pi * np.arange(8) / 8)
 _DISC = np.concatenate([0.999 * _RING, _RING / 2, [0]])
 _SHORT_ROUNDS = (11, 18, 32)
-"""For a leader right beside a follower, as multiples of the shortest round."""
-_CONTROL_WEIGHT = 0.1
+"""For a leader right beside a follower, as multiples of the shortest radio time."""
+_PENALTY_WEIGHT = 0.1
 _LINKS_AT_ONCE = 120
 
 
 class _Values(NamedTuple):
     arriving: Float[np.ndarray, "draft follower"]
     """As a share of all samples."""
-    control: Float[np.ndarray, "draft follower"]
-    """A penalty, where (15) fails."""
+    penalty: Float[np.ndarray, "draft follower"]
+    """Where (15) fails, or the follower seldom arrives."""
 
     @property
     def total(self) -> np.ndarray:
-        return self.arriving + self.control
+        return self.arriving + self.penalty
 
 
 def turned_leader(landscape: Landscape, start: Draft, count: int) -> list[Found]:
@@ -86,8 +86,10 @@ class LayoutScan:
             placed = self._best_as_a_pair(start, who, nearest)
             drafts = (self._best_on_a_ring(placed, who, distance) for distance in distances)
             [beside] = best_of(map(self._with_best_round, drafts))
-            alone = with_speakers(problem, beside.draft, np.arange(problem.count) == who)
-            scored += best_of([beside, self._with_best_round(alone)])
+            if not problem.swarm.limits.arrival_confidence:
+                alone = with_speakers(problem, beside.draft, np.arange(problem.count) == who)
+                [beside] = best_of([beside, self._with_best_round(alone)])
+            scored.append(beside)
         return best_of(scored, count)
 
     def _best_as_a_pair(self, start: Draft, who: int, distance: float) -> Draft:
@@ -101,8 +103,8 @@ class LayoutScan:
         pairs = replace(
             start, places=self._room.within_radii(places), boresights=self._facing_the_leader(start)
         )
-        arriving, control = self._values(pairs)
-        return replace(start, places=pairs.places[np.argmax(arriving[:, who] + control.sum(axis=1))])
+        arriving, penalty = self._values(pairs)
+        return replace(start, places=pairs.places[np.argmax(arriving[:, who] + penalty.sum(axis=1))])
 
     def _best_on_a_ring(self, start: Draft, who: int, distance: float) -> Draft:
         """The leader must still control the other followers from there."""
@@ -111,8 +113,8 @@ class LayoutScan:
         ring = replace(
             start, places=self._room.within_radii(places), boresights=self._facing_the_leader(start)
         )
-        arriving, control = self._values(ring)
-        best = np.argmax(arriving[:, who] + control.sum(axis=1))
+        arriving, penalty = self._values(ring)
+        best = np.argmax(arriving[:, who] + penalty.sum(axis=1))
         return replace(ring, places=self._room.parted(ring.places[best]))
 
     def _facing_the_leader(self, start: Draft) -> np.ndarray:
@@ -121,11 +123,11 @@ class LayoutScan:
         return np.append(start.aims[0], np.full(len(start.places) - 1, np.nan))
 
     def _with_best_round(self, draft: Draft) -> Found:
-        times = [draft.round_time]
+        times = [draft.radio_time]
         if "round_time" in self._free:
-            shortest, _ = self._brief.round_time_bounds
+            shortest, _ = self._brief.radio_time_bounds
             times += [np.array([shortest * factor]) for factor in _SHORT_ROUNDS]
-        drafts = (replace(draft, round_time=time, uplink_share=np.array([0.55])) for time in times)
+        drafts = (replace(draft, radio_time=time, uplink_share=np.array([0.55])) for time in times)
         return best_of(map(self._landscape.score, drafts))[0]
 
     def _are_alike(self, one: Draft, other: Draft) -> bool:
@@ -186,4 +188,7 @@ class LayoutScan:
         chances = [self._channel.chances(Knobs(*part)) for part in parts]
         joint = self._channel.likelihood @ np.concatenate([part.joint for part in chances])
         margins = control_margins(self._brief, np.concatenate([part.control for part in chances]))
-        return _Values(joint * self._brief.problem.sample_shares, _CONTROL_WEIGHT * np.minimum(margins, 0))
+        missing = np.minimum(margins, 0)
+        if self._brief.problem.swarm.limits.arrival_confidence:
+            missing += np.minimum(arrival_margins(self._brief, joint), 0)
+        return _Values(joint * self._brief.problem.sample_shares, _PENALTY_WEIGHT * missing)

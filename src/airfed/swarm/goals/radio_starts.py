@@ -18,12 +18,12 @@ _HEARD = 0.05
 
 def scan_radio(landscape: Landscape, start: Draft) -> Found:
     """Return the best of some round lengths and splits."""
-    times = [start.round_time.item()]
+    times = [start.radio_time.item()]
     if "round_time" in landscape.free:
-        shortest, longest = landscape.brief.round_time_bounds
+        shortest, longest = landscape.brief.radio_time_bounds
         # They do not depend on the length that was typed, which may let nothing through.
         times = np.geomspace(4 * shortest, longest, int(np.log2(longest / shortest))).tolist()
-    drafts = (_with_best_split(landscape, replace(start, round_time=np.array([time]))) for time in times)
+    drafts = (_with_best_split(landscape, replace(start, radio_time=np.array([time]))) for time in times)
     return best_of(map(landscape.score, drafts))[0]
 
 
@@ -51,13 +51,13 @@ def _best_casts(
     """A silent follower has no slope, so no descent wakes it.
 
     Silence pays under a total cap, where the goal counts the radio's energy, and where some
-    followers' data lead to the target sooner than all.
+    followers' data lead to the target sooner than all. A least chance to arrive forbids it.
     """
     brief = landscape.brief
     limits = brief.problem.swarm.limits
     has_cap = limits.total_power or limits.total_uplink_bandwidth
     silence_may_pay = has_cap or brief.is_predicted or brief.goal == "energy"
-    if not (count and silence_may_pay):
+    if limits.arrival_confidence or not (count and silence_may_pay):
         return []
     return best_of((landscape.score(with_speakers(brief.problem, start, cast)) for cast in casts), count)
 

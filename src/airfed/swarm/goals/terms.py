@@ -18,6 +18,8 @@ class Figures(NamedTuple):
 
     arriving: Scalar
     """Samples in a round."""
+    joint: Float[np.ndarray, "*draft follower"]
+    """The chance to arrive."""
     control: Float[np.ndarray, "*draft follower"]
     log_gap: Scalar | None = None
     """After the rounds in question."""
@@ -36,7 +38,7 @@ def cost(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Scalar
     # Without a predictor, the rounds are taken to fall as the arriving samples rise.
     log_rounds = np.log(rounds) if brief.is_predicted else -np.log(np.maximum(figures.arriving, 1e-200))
     if brief.goal == "time":
-        return log_rounds + np.log(draft.round_time)
+        return log_rounds + np.log(_round_time(brief, draft))
     if brief.goal == "energy":
         assert figures.airtime is not None
         return log_rounds + np.log(_round_energy(brief, draft, figures.airtime).sum(axis=-1, keepdims=True))
@@ -50,19 +52,29 @@ def control_margins(brief: Brief, control: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(brief.problem.delay_limits), logit(chance) - logit(needed), 1.0)
 
 
+def arrival_margins(brief: Brief, joint: np.ndarray) -> np.ndarray:
+    """Return a margin of each follower's least chance to arrive, or none where there is no such limit."""
+    needed = brief.problem.swarm.limits.arrival_confidence
+    return np.log(np.maximum(joint, 1e-12) / needed) if needed else joint[..., :0]
+
+
 def margins(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Float[np.ndarray, "*draft term"]:
     """Return a number for each constraint that depends on the channel, which is negative where it fails."""
     problem = brief.problem
     sure_airtime = np.ones(problem.count) if figures.sure_airtime is None else figures.sure_airtime
     spent = rounds * _round_energy(brief, draft, sure_airtime)
-    parts = [control_margins(brief, figures.control), np.log(problem.swarm.limits.energy / spent)]
+    parts = [
+        control_margins(brief, figures.control),
+        arrival_margins(brief, figures.joint),
+        np.log(problem.swarm.limits.energy / spent),
+    ]
     if brief.seeks_the_target:
         assert brief.learning.target and figures.log_gap is not None
         parts.append(math.log(brief.learning.target) - figures.log_gap)
     elif problem.convergence:
         parts.append(np.log(rounds / theorem_rounds(brief, figures.arriving)))
     if brief.deadline:
-        parts.append(np.log(brief.deadline / (rounds * draft.round_time)))
+        parts.append(np.log(brief.deadline / (rounds * _round_time(brief, draft))))
     return np.concatenate(parts, axis=-1)
 
 
@@ -86,7 +98,12 @@ def cap_margins(brief: Brief, draft: Draft) -> Float[np.ndarray, "*draft cap"]:
     return np.concatenate(parts, axis=-1)
 
 
+def _round_time(brief: Brief, draft: Draft) -> Scalar:
+    return brief.problem.compute_time + draft.radio_time
+
+
 def _round_energy(brief: Brief, draft: Draft, airtime: np.ndarray) -> Float[np.ndarray, "*draft uav"]:
     """Return `Problem.round_energy`, for many drafts."""
     on_the_air = np.concatenate([1 - draft.uplink_share, draft.uplink_share * airtime], axis=-1)
-    return brief.problem.compute_energy + draft.round_time * (brief.flight_power + draft.powers * on_the_air)
+    flight = _round_time(brief, draft) * brief.flight_power
+    return brief.problem.compute_energy + flight + draft.radio_time * draft.powers * on_the_air

@@ -37,7 +37,7 @@ class Variables:
         if band := swarm.limits.total_uplink_bandwidth:
             self._add("bandwidths", np.log(start.bandwidths), *np.log([LEAST * band, band]))
         if "round_time" in free:
-            self._add("round_time", np.log(start.round_time), *np.log(brief.round_time_bounds))
+            self._add("radio_time", np.log(start.radio_time), *np.log(brief.radio_time_bounds))
         if len(self._followers):
             moves = (start.places - room.homes)[self._followers] / room.scale
             reach = room.radii[self._followers] / room.scale
@@ -63,7 +63,7 @@ class Variables:
     def draft(self, point: Float[np.ndarray, "*draft variable"]) -> Draft:
         parts = {name: point[..., where] for name, where in self._slices.items()}
         changes = {
-            name: np.exp(parts[name]) for name in parts.keys() & {"powers", "bandwidths", "round_time"}
+            name: np.exp(parts[name]) for name in parts.keys() & {"powers", "bandwidths", "radio_time"}
         }
         places = np.tile(self._start.places, (*point.shape[:-1], 1))
         if "x" in parts:

@@ -38,10 +38,10 @@ class Rank(NamedTuple):
 class Verdict:
     def __init__(self, brief: Brief, problem: Problem, allocation: Allocation) -> None:
         self.brief = brief
-        self.draft = Draft.of(problem.swarm, allocation)
+        self.draft = Draft.of(problem, allocation)
         variances = dict.fromkeys([problem.swarm.jitter_variance, *brief.variances(_CHECKED_VARIANCES)])
         self.outcomes = [
-            foresee(assess(with_jitter(problem, variance), allocation), brief.learning, brief.battery_rounds)
+            foresee(assess(with_jitter(problem, variance), allocation), brief.learning, brief.battery_rule)
             for variance in variances
         ]
         """The first is at the swarm's own jitter."""
@@ -110,13 +110,13 @@ class Verdict:
         """Return the figures that the margins read."""
         checked = outcome.checked
         problem = checked.problem
-        figures = terms.Figures(np.array([checked.objective]), checked.success.control)
+        figures = terms.Figures(np.array([checked.objective]), checked.success.joint, checked.success.control)
         if self.brief.seeks_the_target:
             figures = figures._replace(log_gap=np.array([self._log_gap(outcome, int(rounds))]))
         # The quantiles take time, and matter only near the limit.
         at_most = rounds * problem.round_energy(checked.allocation, math.inf).max()
         if _AMPLE_BATTERY * at_most > problem.swarm.limits.energy:
-            slot = checked.allocation.uplink_share * outcome.round_time
+            slot = checked.allocation.uplink_share * problem.radio_time
             figures = figures._replace(sure_airtime=np.minimum(checked.sure_delays / slot, 1))
         return figures
 
