@@ -204,11 +204,11 @@ def test_flight_is_cheapest_at_a_moderate_speed_and_dearest_at_the_top():
 )
 def test_the_battery_is_planned_for_the_rounds_that_are_needed_or_run(overrides, rounds):
     ample = design("swarm", overrides)
-    least = ample["energy"]["leader_j"]
+    least = max(ample["energy"]["leader_j"], *ample["energy"]["followers_j"])
 
     enough, thrifty, short = (
         design("swarm", overrides | {"link.limits.energy": f"{joules} J"})
-        for joules in (least + 1e-6, least - 1e-3 * rounds, 0.99 * least)
+        for joules in (least + 1e-6, least - 5e-3 * rounds, 0.99 * least)
     )
 
     assert ample["energy"]["planned_rounds"] == rounds

@@ -159,7 +159,7 @@ def contest(problem, mix, rng, guesses=GUESSES):
     return problem, [one for one in checked if not violations(one)]
 
 
-@pytest.mark.parametrize("swarm-paper", ["bundled", 2, 3])
+@pytest.mark.parametrize("swarm", ["bundled", 2, 3])
 @pytest.mark.parametrize("mix", MIXES, ids=lambda mix: "+".join(mix) or "none")
 def test_no_feasible_guess_beats_the_solver_or_is_called_impossible(mix, swarm):
     rng = np.random.default_rng([MIXES.index(mix), 0 if swarm == "bundled" else swarm])
