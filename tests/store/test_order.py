@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import interrupted, numbers, run_small
 
 import airfed
+from airfed.links import swarm
 
 
 def erratic(updates, weights, round_):
@@ -123,7 +124,8 @@ def test_an_interrupted_run_goes_on_to_another_end_and_leaves_no_trace():
     assert numbers(finished) == numbers(run_small({"rounds": 3}, "fresh").runs[0])
 
 
-def test_a_refused_continuation_leaves_the_finished_swarm_run_as_it_was():
+def test_a_refused_continuation_leaves_the_finished_swarm_run_as_it_was(monkeypatch):
+    monkeypatch.setattr(swarm, "_CANNOT_FLY", tuple(swarm.Constraint))
     # Without a target gap, the battery must last for all the rounds.
     changes = {"training.target_gap": None, "link.limits.energy": "100 J"}
     finished = airfed.run("swarm", changes | {"rounds": 3}, out="out", progress=False).runs[0]

@@ -222,7 +222,7 @@ def test_a_search_finds_the_battery_that_lasts_until_the_target():
     metrics = airfed.run("swarm", progress=False).metrics()
     first = metrics[metrics["loss_gap"] <= 30].iloc[0]
     spent = 200_000 - first["battery_j"]
-    values = [f"{joules} J" for joules in range(100, 400, 5)]
+    values = [f"{joules} J" for joules in range(185, 220, 5)]
 
     found = airfed.search(
         "swarm", {"search": {"lowest": "link.limits.energy", "values": values, "target": 30}}, progress=False

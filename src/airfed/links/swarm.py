@@ -17,6 +17,7 @@ from airfed.kernels.devices import upload
 from airfed.links.base import Delivery, Plan, Round
 from airfed.swarm.aggregation import Aggregation, boosts
 from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
+from airfed.swarm.assessment import Assessment
 from airfed.swarm.channel import transmission_delay
 from airfed.swarm.choice import Choice, choose
 from airfed.swarm.problem import Allocation, Problem
@@ -106,6 +107,8 @@ class SwarmLink(Swarm):
             refusal = "\n".join([verdict, *design["violated"], *notes, advice])
         elif flight.exhausted({}):
             refusal = f"A battery of link.limits.energy = {self.limits.energy:g} J does not last one round."
+        elif constraints == {Constraint.ENERGY} and math.isfinite(checked.rounds):
+            notes = (_on_a_small_battery(checked), *notes)
         elif broken:
             notes = (_warning(broken), *notes)
         # Without Theorem 1, the experiment's rounds enter the plan for the batteries.
@@ -121,6 +124,13 @@ class SwarmLink(Swarm):
 def choice_of(link: SwarmLink, task: Task) -> Choice:
     swarm = Swarm.model_construct(**{name: getattr(link, name) for name in Swarm.model_fields})
     return choose(swarm, link.allocation, link.aggregation, task)
+
+
+def _on_a_small_battery(checked: Assessment) -> str:
+    return (
+        f"The {checked.rounds:,.0f} planned rounds need link.limits.energy = {checked.energy.max():.6g} J. "
+        "With less, a run ends as exhausted when a battery is empty."
+    )
 
 
 def _warning(broken: Sequence[Violation]) -> str:
