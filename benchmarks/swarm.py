@@ -13,6 +13,7 @@ FIFTY = {
     "data.devices": 50,
     "data.features": ["x1", "x2", "x3", "x4", "x5"],
     "link.followers": [],
+    "link.limits.separation": "1 m",
     "link.formation": {
         "shape": "vee",
         "count": 50,
@@ -45,8 +46,8 @@ SEARCHES = {
 
 
 def solve(case, solver, seeds):
-    allocations = [{"kind": "optimal", "solver": solver, "sample_seed": seed} for seed in range(seeds)]
-    designs = airfed.design("swarm", CASES[case] | {"sweep.link.allocation": allocations})
+    changes = {"link.allocation.solver": solver, "sweep.link.allocation.sample_seed": range(seeds)}
+    designs = airfed.design("swarm-paper", CASES[case] | changes)
     feasible = [one["objective"] for one in designs if one["feasible"]]
     seconds = statistics.median(one["solver_seconds"] for one in designs)
     median = statistics.median(one["objective"] for one in designs)

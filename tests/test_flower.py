@@ -168,6 +168,15 @@ def test_a_position_needs_a_stable_id():
         rounds(OverLink(strategies.FedAvg(), NOISY), replies(tagged=False))
 
 
+def test_a_swarm_asks_for_the_cycles_of_convolutions_that_the_server_cannot_count(monkeypatch):
+    monkeypatch.setitem(globals(), "model", lambda seed: {"weight": np.full((2, 1, 3, 3), seed, "f4")})
+    unknown, given = (bundled.points(name, {})[0].experiment.link for name in ("swarm", "swarm-paper"))
+
+    with pytest.raises(airfed.InputError, match="cycles_per_bit"):
+        rounds(OverLink(strategies.FedAvg(), unknown), replies())
+    assert rounds(OverLink(strategies.FedAvg(), given), replies())["weight"].min() > 0
+
+
 def test_a_swarm_in_which_nobody_arrives_leaves_the_model():
     link = bundled.points("swarm", {"link.allocation": "even-split", "link.packet": "1 MB"})[
         0

@@ -12,7 +12,6 @@ import airfed
 
 ROUND = ["round_time"]
 LAYOUT = ["leader.position", "boresights"]
-RADII = {f"link.followers.{index}.radius": "10 m" for index in range(5)}
 
 
 def goal(name: str, free: list[str]) -> dict:
@@ -22,15 +21,10 @@ def goal(name: str, free: list[str]) -> dict:
 CASES = {
     "The paper's": {},
     "time: round": goal("time", ROUND),
-    "energy: round": goal("energy", ROUND),
     "time: round, leader, boresights": goal("time", ROUND + LAYOUT),
-    "energy: round, leader, boresights": goal("energy", ROUND + LAYOUT),
 }
-LINEAR_CASES = CASES | {
-    "time: everything": goal("time", [*ROUND, *LAYOUT, "followers.position"]) | RADII,
-    "error-floor: leader, boresights": goal("error-floor", LAYOUT),
-}
-ACCURACY_TARGETS = {"iid": 0.95, "shards": 0.9}
+LINEAR_CASES = CASES | {"error-floor: leader, boresights": goal("error-floor", LAYOUT)}
+ACCURACY_TARGET = 0.9
 
 
 def interval(values: pd.Series, digits: int) -> str:
@@ -60,7 +54,7 @@ def costs(metrics: pd.DataFrame, meets_the_target: pd.Series, cases: dict) -> pd
 
 
 def linear(seeds: int) -> None:
-    overrides = {"cases": LINEAR_CASES, "sweep.seed": range(seeds), "rounds": 600}
+    overrides = {"cases": LINEAR_CASES, "sweep.seed": range(seeds), "rounds": 300}
     results = airfed.run("swarm", overrides, out="results/findings/swarm-goals-linear")
     metrics = results.metrics()
     print(costs(metrics, metrics["loss_gap"] <= 10, LINEAR_CASES).to_string())
@@ -68,29 +62,32 @@ def linear(seeds: int) -> None:
         design = results.where(case=case).runs[0].design
         gaps = metrics[metrics["case"] == case].pivot(index="round", columns="seed", values="loss_gap")
         print(
-            f"{case}: predicted {design['rounds']['exact']} rounds, {design['time_to_target_s']:.4g} s, "
+            f"{case}: each follower arrives with at least {min(design['success']['joint']):.2f}. "
+            f"Predicted: {design['rounds']['exact']} rounds, {design['time_to_target_s']:.4g} s, "
             f"{design['energy_to_target_j']:.4g} J and a floor of {design['error_floor']:.3g}. The mean gap "
-            f"gets there in round {(gaps.mean(axis=1) <= 10).idxmax()}, and from round 400 on it is "
-            f"{interval(gaps.loc[400:].mean(), 5)}."
+            f"gets there in round {(gaps.mean(axis=1) <= 10).idxmax()}, and from round 200 on it is "
+            f"{interval(gaps.loc[200:].mean(), 5)}."
         )
 
 
 def lenet(seeds: int, folder: str | None) -> None:
     data = {"data.kind": "mnist"} | ({"data.path": folder} if folder else {})
-    for partition, target in ACCURACY_TARGETS.items():
-        overrides = {"cases": CASES, "sweep.seed": range(seeds), "rounds": 150, "evaluate_every": 2}
-        overrides |= data | {"data.partition": partition}
-        results = airfed.run("swarm-mnist", overrides, out=f"results/findings/swarm-goals-{partition}")
-        metrics = results.metrics()
-        table = costs(metrics, metrics["test_accuracy"] >= target, CASES)
-        last = metrics[metrics["round"] > 100].groupby(["case", "seed"])["test_accuracy"].mean()
-        table["Accuracy after round 100 (%)"] = [interval(100 * last[case], 1) for case in CASES]
-        print(f"{partition}, to {target:.0%}\n{table.to_string()}")
+    overrides = {"cases": CASES, "sweep.seed": range(seeds), "rounds": 100, "evaluate_every": 2}
+    overrides |= data | {"data.partition": "shards"}
+    results = airfed.run("swarm-mnist", overrides, out="results/findings/swarm-goals-lenet")
+    metrics = results.metrics()
+    table = costs(metrics, metrics["test_accuracy"] >= ACCURACY_TARGET, CASES)
+    last = metrics[metrics["round"] > 80].groupby(["case", "seed"])["test_accuracy"].mean()
+    table["Accuracy after round 80 (%)"] = [interval(100 * last[case], 1) for case in CASES]
+    designs = [results.where(case=case).runs[0].design for case in CASES]
+    table["Round (s)"] = [round(design["round_time_s"], 3) for design in designs]
+    table["Least chance"] = [round(min(design["success"]["joint"]), 2) for design in designs]
+    print(table.to_string())
 
 
 if __name__ == "__main__":
     model, *others = sys.argv[1:]
     if model == "linear":
-        linear(int(others[0]) if others else 100)
+        linear(int(others[0]) if others else 50)
     else:
-        lenet(int(others[0]) if others else 10, others[1] if len(others) > 1 else None)
+        lenet(int(others[0]) if others else 6, others[1] if len(others) > 1 else None)

@@ -261,7 +261,9 @@ class OverLink(Strategy):
         weights = np.array(list(sizes.values()))
         updates = sent.updates_in(list(by_device.values()))
         buffers = sent.count_changed_buffers(list(by_device.values()))
-        link = self._planning.link_for(sizes, nodes=self._nodes, parameters=updates.shape[1])
+        link = self._planning.link_for(
+            sizes, nodes=self._nodes, parameters=updates.shape[1], is_dense=not sent.has_convolutions
+        )
         index = server_round - 1
         round_ = Round(
             index=index,

@@ -36,7 +36,7 @@ class Planning:
         self._seed = seed
         self._told: dict[int, float] = {}
 
-    def link_for(self, sizes: Mapping[int, float], *, nodes: int, parameters: int) -> Link:
+    def link_for(self, sizes: Mapping[int, float], *, nodes: int, parameters: int, is_dense: bool) -> Link:
         """Return the link for a round in which these devices replied with these sizes."""
         devices = max(nodes, max(sizes) + 1)
         if self._given and devices > len(self._given):
@@ -47,7 +47,7 @@ class Planning:
         has_news = not self._given and not sizes.keys() <= self._told.keys()
         self._told = {**sizes, **self._told}
         if self.ready is None or (self._is_swarm and has_news):
-            self.ready = self._plan(self._given or self._samples_as_told(devices), parameters)
+            self.ready = self._plan(self._given or self._samples_as_told(devices), parameters, is_dense)
         return self.ready
 
     def _samples_as_told(self, devices: int) -> tuple[int, ...]:
@@ -65,7 +65,7 @@ class Planning:
         mean = round(statistics.fmean(self._told.values()))
         return tuple(int(self._told.get(device, mean)) for device in range(devices))
 
-    def _plan(self, samples: tuple[int, ...], parameters: int) -> Link:
+    def _plan(self, samples: tuple[int, ...], parameters: int, is_dense: bool) -> Link:
         if self._is_swarm:
             _check_followers(unwrap(self._link), len(samples))
         task = Task(
@@ -75,6 +75,7 @@ class Planning:
             parameters=parameters,
             rounds=self._rounds,
             seed=self._seed,
+            count_operations=None if is_dense else _refuse_to_count,
         )
         plan = plan_for(self._link, task)
         if plan.refusal:
@@ -82,6 +83,13 @@ class Planning:
         for note in plan.notes:
             warnings.warn(note, AirfedWarning, stacklevel=1)
         return plan.link
+
+
+def _refuse_to_count() -> float:
+    raise InputError(
+        "The server cannot tell how much a client's convolutions compute, since it sees no inputs. "
+        "Give the swarm processor.sample_size and processor.cycles_per_bit."
+    )
 
 
 def _check_followers(swarm: SwarmLink, clients: int) -> None:

@@ -35,6 +35,10 @@ class SentModel:
     def count_changed_buffers(self, replies: Sequence[Message]) -> int:
         return count_changed(self._buffers, [_arrays_in(reply, self._buffers) for reply in replies])
 
+    @property
+    def has_convolutions(self) -> bool:
+        return any(array.ndim > 2 for array in self._trained.values())
+
     def updates_in(self, replies: Sequence[Message]) -> Float[torch.Tensor, "device param"]:
         return torch.from_numpy(np.array([self._update_in(reply) for reply in replies]))
 

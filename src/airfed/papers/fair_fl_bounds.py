@@ -79,7 +79,7 @@ def theorems(c: Constants, course: Course) -> dict[str, Bound]:
 def check(lab: Lab) -> Findings:
     from airfed.report import style
 
-    c, seeds = KNOWN, 1 if lab.quick else 10
+    c, seeds = KNOWN, 10
     course = simulate(c, seeds)
     measured = course.squared_gradients.mean()
     claims = [_holds(name, bound, bound.value / measured) for name, bound in theorems(c, course).items()]
@@ -99,8 +99,8 @@ def check(lab: Lab) -> Findings:
         ax.loglog(horizons, means, label="Simulated", **style.line(4))
         ax.set(xlabel="Rounds T", ylabel="Mean squared gradient")
         figure.legend(loc="outside lower center")
-    basis = f"a quadratic problem with known constants, {c.rounds:,} rounds, {seeds} seed{'s' * (seeds > 1)}"
-    return Findings(figure, basis, claims)
+    basis = f"a quadratic problem with known constants, {c.rounds:,} rounds, {seeds} seeds"
+    return Findings(figure, basis, claims, is_settled=True)
 
 
 def _holds(name: str, bound: Bound, ratio: float) -> Claim:
