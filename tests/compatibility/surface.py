@@ -122,7 +122,7 @@ LATEST_RUNS = {f"{kind} by default": _over({"kind": kind}) for kind in _CORRECTE
     "sounding": _over(
         {"kind": "broadband", "channel": _WAVES, "sounding": {"every": 2, "pilot_snr": "20 dB"}}
     ),
-    "swarm by default": ("swarm-paper", {"rounds": 10}),
+    "swarm by default": ("swarm", {"rounds": 10}),
 }
 """Release 0.3.0 changed their numbers, and gave the pinned ones."""
 
