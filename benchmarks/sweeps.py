@@ -27,7 +27,9 @@ def quickstart():
 def sweep(changes, workers):
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        airfed.run("quickstart", changes, out=folder, workers=workers, threads=1, progress=False)
+        airfed.run(
+            "quickstart", changes | {"cases": {}}, out=folder, workers=workers, threads=1, progress=False
+        )
         return time.perf_counter() - began
 
 

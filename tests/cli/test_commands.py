@@ -12,16 +12,33 @@ from airfed.links.ideal import Ideal
 
 
 @pytest.mark.usefixtures("quick_report")
-def test_the_quickstart_shows_the_papers_headline(cli_json):
-    fixed, fluid = cli_json("run", "quickstart")
+def test_the_quickstarts_ports_beat_a_fixed_antenna_that_learns(cli_json):
+    fluid, fixed = cli_json("run", "quickstart", "--set", "seed=0")
 
-    assert (fixed["point"], fixed["status"]) == ({"link.channel.ports": 1}, "diverged")
-    assert fixed["rounds"] < 40
-    assert (fluid["status"], fluid["rounds"]) == ("completed", 40)
+    assert [(run["case"], run["status"]) for run in (fluid, fixed)] == [
+        ("Fluid antenna", "completed"),
+        ("Fixed antenna", "completed"),
+    ]
     assert fluid["final"]["test_accuracy"] > 0.9
+    assert 0.5 < fixed["final"]["test_accuracy"] < 0.85
     assert (fluid.pop("trainer"), fluid.pop("trainer_reason")) == ("fused", None)
     assert set(fluid) == {"case", "point", "status", "rounds", "final", "seconds_per_round", "folder"}
     assert Path("results/quickstart/report.html").exists()
+
+
+def test_the_quickstarts_fixed_antenna_needs_its_own_tuning():
+    untuned = {"cases": {}, "seed": 0, "link.channel.ports": 1}
+
+    [run] = airfed.run("quickstart", untuned, progress=False).runs
+
+    assert run.status == "diverged"
+
+
+def test_the_table_of_a_link_fits_a_terminal(cli, tiny):
+    lines = cli("link", tiny, "--symbols", 1).stdout.splitlines()
+
+    assert max(map(len, lines)) <= 80
+    assert any(line.count("±") == 2 for line in lines)
 
 
 def test_each_round_is_recorded_and_the_last_is_evaluated(tiny):
@@ -56,7 +73,7 @@ def test_a_failed_run_stops_no_other_and_is_tried_again(cli_json, tiny, monkeypa
 @pytest.mark.usefixtures("quick_report")
 def test_init_writes_a_copy_that_runs_and_never_overwrites(cli):
     assert cli("init", "quickstart").exit_code == 0
-    assert "ports = 10" in cli("run", "quickstart.toml", "--set", "rounds=1").stdout
+    assert "Fixed antenna" in cli("run", "quickstart.toml", "--set", "rounds=1", "--set", "seed=0").stdout
     Path("quickstart.toml").write_text("mine")
 
     assert cli("init", "quickstart").exit_code == 2

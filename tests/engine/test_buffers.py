@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from support import CLASSES, Awkward, run_classes
 from torch import nn
 

@@ -191,9 +191,9 @@ def test_the_expected_senders_are_the_rounds_mean_share():
 def test_regularised_inversion_samples_a_model_of_more_than_2_to_the_24_parameters():
     gains = torch.ones(1, 1, dtype=torch.float64).expand(1, 2**24 + 4)
 
-    with mock.patch.object(regularised_inversion, "_best_prices", side_effect=InterruptedError) as prices:
-        with pytest.raises(InterruptedError):
-            regularised_inversion.solve(gains, gains)
+    stop = mock.patch.object(regularised_inversion, "_best_prices", side_effect=InterruptedError)
+    with stop as prices, pytest.raises(InterruptedError):
+        regularised_inversion.solve(gains, gains)
 
     assert prices.call_args.args[0].shape == (1, 2_048)
 

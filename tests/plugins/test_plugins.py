@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import Awkward, numbers
+from support import Awkward, numbers, run_small
 from torch import nn
 from torch.utils.data import TensorDataset
 

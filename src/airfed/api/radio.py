@@ -13,6 +13,7 @@ from airfed.engine import link_statistics, tracing
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.engine.tracing import Trace
+from airfed.experiments.axes import combinations
 from airfed.links.radio import RadioLink
 from airfed.plugins.sources import as_command
 
@@ -56,8 +57,8 @@ def measure_link(
         Under Rayleigh fading, a gain lies below a threshold of 0.5 with the chance 1 - exp(-0.5²) = 0.22.
 
         >>> import airfed
-        >>> one_port = {"sweep.link.channel.ports": [1], "link.threshold": 0.5}
-        >>> statistics = airfed.measure_link("quickstart", one_port, symbols=500, progress=False)
+        >>> link = {"kind": "over-the-air", "max_power": "0 dBm", "threshold": 0.5}
+        >>> statistics = airfed.measure_link({"data": "mnist-5k", "link": link}, symbols=500, progress=False)
         >>> round(float(statistics["outage"][0]), 2)
         0.22
     """
@@ -97,7 +98,7 @@ def trace(
 ) -> Trace:
     """Return the channel and the chosen ports as a run meets them in one round, with no training.
 
-    Of several points the first is traced, with a warning. `overrides` and `case` pick another.
+    Of several points the first is traced. `overrides` and `case` pick another.
 
     Args:
         experiment: A TOML file, the name of a bundled experiment, or a dictionary shaped like the file.
@@ -110,20 +111,18 @@ def trace(
         The gains have the axes symbol, device, port and subcarrier.
 
         >>> import airfed
-        >>> airfed.trace("quickstart", {"link.channel.ports": 10}, symbols=3).gains.shape
+        >>> airfed.trace("quickstart", symbols=3).gains.shape
         (3, 20, 10, 64)
     """
     check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)
     if not isinstance(round, numbers.Integral) or round < 0:
         raise InputError(f"round = {round!r} must be a whole number from 0 on.")
     sweep = read_sweep(experiment, overrides)
-    points = [point for point in sweep.points() if case in (None, point.case)]
-    if not points:
-        names = [one.name for one in sweep.cases]
-        raise InputError(f'{sweep.source} has no case "{case}". {suggest(str(case), names)}')
-    if len(points) > 1:
-        warnings.warn(f"Of {len(points)} points, this traces the first: {points[0].label}.", AirfedWarning, 2)
-    return tracing.trace(points[0], int(round), symbols)
+    cases = {one.name: one for one in sweep.cases}
+    if case is not None and case not in cases:
+        raise InputError(f'{sweep.source} has no case "{case}". {suggest(str(case), cases)}')
+    chosen = cases[case] if case else next(iter(cases.values()), None)
+    return tracing.trace(sweep.point(chosen, combinations(sweep.axes)[0]), int(round), symbols)
 
 
 def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
@@ -139,7 +138,8 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
 
     Example:
         >>> import airfed
-        >>> statistics = airfed.measure_link("quickstart", symbols=10, progress=False)
+        >>> powers = {"sweep": {"link.max_power": ["-20 dBm", "-10 dBm"]}}
+        >>> statistics = airfed.measure_link("quickstart", powers, progress=False)
         >>> [ax.get_ylabel() for ax in airfed.plot_link(statistics).axes]
         ['Aggregation error (relative MSE)', 'Outage']
     """

@@ -14,6 +14,7 @@ from airfed.cli.printing import (
     plain_messages,
     print_designs,
     print_json,
+    print_link,
     print_table,
     say,
     say_trainers,
@@ -232,7 +233,7 @@ def link(
             ]
             print_json([head | row for head, row in zip(heads, rows, strict=True)])
         else:
-            print_table(frame)
+            print_link(frame)
         if out or (set(swept) - {"seed"} and not as_json):
             from airfed.report import style
 

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 STOPPED = "Stopped. The same command goes on from what is stored."
+_LINK_DETAILS = [
+    "truncated_share",
+    "inversion_cost",
+    "relative_noise",
+    "robust_share",
+    "rounds_sent",
+    "seconds",
+]
 
 
 @contextlib.contextmanager
@@ -102,6 +110,16 @@ def print_table(frame: pd.DataFrame) -> None:
         table.add_row(*map(Text, texts))
     # A file or a pipe has no width to fit.
     Console(width=None if sys.stdout.isatty() else 250).print(table)
+
+
+def print_link(statistics: pd.DataFrame) -> None:
+    """Print the columns that fit a terminal. The JSON has them all."""
+    shown = statistics.drop(columns=_LINK_DETAILS)
+    for name, margin in (("aggregation_error", "error_margin"), ("outage", "outage_margin")):
+        shown[name] = [
+            f"{mean:.4g} ± {half:.2g}" for mean, half in zip(shown[name], shown.pop(margin), strict=True)
+        ]
+    print_table(shown)
 
 
 def print_designs(designs: list[Design], *, tables: bool) -> None:

@@ -59,9 +59,9 @@ class AirfedWarning(UserWarning):
         >>> import airfed, warnings
         >>> with warnings.catch_warnings():
         ...     warnings.simplefilter("error", airfed.AirfedWarning)
-        ...     airfed.trace("quickstart")
+        ...     airfed.run("quickstart", {"link.channel.ports": 4})
         Traceback (most recent call last):
-        airfed.core.errors.AirfedWarning: Of 2 points, this traces the first: ...
+        airfed.core.errors.AirfedWarning: ...does not reach the cases that set their own: "Fixed antenna".
     """
 
 

@@ -19,10 +19,10 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import Stopwatch, read, working_on
 from airfed.links.base import Delivery, Link, Memory, Round, is_exhausted
-from airfed.links.buffers import with_buffers
 from airfed.links.contract import carry_unread
 from airfed.links.ledger import Ledger, links_own
 from airfed.links.radio import RadioLink
+from airfed.links.whole_round import with_whole_round
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in, unwrap
 from airfed.store.state import Checkpoint, Segment, Status
@@ -83,7 +83,7 @@ def train(
         del updates
 
         if isinstance(radio := unwrap(link), RadioLink):
-            unread = with_buffers(radio, unread, round_, federation.count_changed_buffers())
+            unread = with_whole_round(radio, unread, round_, federation.count_changed_buffers())
         federation.merge_buffers(devices, unread.arrived)
         step, memory = _server_step(training.server, unread.update, unread.memory)
         params = params.add(step, alpha=training.server_learning_rate)

@@ -47,7 +47,7 @@ class Trace:
 
     Example:
         >>> import airfed
-        >>> seen = airfed.trace("quickstart", {"link.channel.ports": 10}, symbols=3)
+        >>> seen = airfed.trace("quickstart", symbols=3)
         >>> seen
         Trace of 3 symbols, 20 devices, 10 ports and 64 subcarriers
         >>> symbol, device = 0, 5

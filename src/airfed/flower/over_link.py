@@ -23,7 +23,6 @@ from airfed.flower.replies import SentModel, as_flower_metrics, holding, weight_
 from airfed.flower.wrapped import has_own_start, setting_of, steps_diverted, takes_only_mean
 from airfed.kernels.devices import full_precision
 from airfed.links.base import Delivery, Memory, Round, is_exhausted
-from airfed.links.buffers import with_buffers
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.ideal import Ideal
@@ -32,6 +31,7 @@ from airfed.links.settings import link_settings, sends_everything
 from airfed.links.sparsifiers import Dense
 from airfed.links.swarm import SwarmLink
 from airfed.links.unused import require_used
+from airfed.links.whole_round import with_whole_round
 from airfed.plugins.plugin import activate_sources, unwrap
 from airfed.plugins.sources import as_command
 
@@ -275,7 +275,7 @@ class OverLink(Strategy):
         with full_precision():
             delivery = carry(link, updates, torch.from_numpy(weights / weights.sum()), round_)
         if isinstance(radio := unwrap(link), RadioLink):
-            delivery = with_buffers(radio, delivery, round_, buffers)
+            delivery = with_whole_round(radio, delivery, round_, buffers)
         self._memory = delivery.memory
         for note in delivery.notes:
             _warn(note)

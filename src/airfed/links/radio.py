@@ -108,8 +108,8 @@ class RadioLink(LinkSettings):
     all have a mean gain of one.
     """
     round_time: Annotated[Duration | None, OR_NONE] = None
-    """The time from the start of one round to the start of the next, during which a channel in time moves on.
-    Without it, each round begins when the last one leaves the air.
+    """The time from the start of one round to the start of the next, which the metric `time_s` then gives.
+    A channel in time moves on meanwhile. Without it, each round begins when the last one leaves the air.
     """
     sounding: Annotated[Sounding | None, OR_NONE] = None
     """The pilots by which the devices learn their ports, at a cost in airtime. Without it, they know every

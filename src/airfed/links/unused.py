@@ -148,14 +148,8 @@ def _of_channel(link: RadioLink) -> Iterator[_Row]:
     if not CHANNELS.is_built_in(channel):
         return
     moves = isinstance(channel, Waves) and channel.doppler > 0
-    if not isinstance(channel, Waves):
-        yield _Row(
-            "round_time",
-            'this channel has no time. Use the channel "waves" with a `doppler`, or remove it.',
-            "channel.kind",
-        )
-    elif not moves:
-        yield _off(link, "channel.doppler", "round_time channel.heading", "nothing moves")
+    if isinstance(channel, Waves) and not moves:
+        yield _off(link, "channel.doppler", "channel.heading", "nothing moves")
     if isinstance(channel, Fading) and not channel.rician_factor:
         yield _off(link, "channel.rician_factor", "channel.ray_angle", "there is no line of sight")
     if channel.ports == 1 and not moves:

@@ -1,9 +1,4 @@
-"""What it costs to send a model's buffers, such as BatchNorm's statistics, beside its update.
-
-A variance must stay positive, and would set an analog scale far too low. So buffers go as a digital message
-without errors. After the round's update, each device whose update arrived takes the whole band in turn, at
-its full power P. It sends at the Shannon rate of its mean SNR, log2(1 + g P / (F N0)) bits a channel use.
-"""
+"""What a round costs beside its update: the model's buffers, and the wait for the next round."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -21,8 +16,22 @@ _BITS_IN_A_VALUE = 32
 Delivered = TypeVar("Delivered", bound=Delivery)
 
 
-def with_buffers(link: RadioLink, delivery: Delivered, round_: Round, values: int) -> Delivered:
-    """Add the cost of so many values from each device to a round's metrics, and their time to its clock."""
+def with_whole_round(link: RadioLink, delivery: Delivered, round_: Round, buffer_values: int) -> Delivered:
+    """Return a delivery whose costs are those from the start of its round to the start of the next."""
+    delivery = _with_buffers(link, delivery, round_, buffer_values)
+    if not link.round_time:
+        return delivery
+    times = {"uplink_time_s": delivery.metrics.get("time_s", 0.0), "time_s": link.round_time}
+    return replace(delivery, metrics={**delivery.metrics, **times})
+
+
+def _with_buffers(link: RadioLink, delivery: Delivered, round_: Round, values: int) -> Delivered:
+    """Charge so many values from each device, such as BatchNorm's statistics, to the metrics and the clock.
+
+    A variance must stay positive, and would set an analog scale far too low. So buffers go as a digital
+    message without errors. Each device whose update arrived takes the whole band in turn, at its full power
+    P. It sends at the Shannon rate of its mean SNR, log2(1 + g P / (F N0)) bits a channel use.
+    """
     if not values:
         return delivery
     power = min(link.max_power, link.peak_limit or link.max_power)
