@@ -307,9 +307,10 @@ def test_unlike_cases_get_no_gap_and_no_rank(change, metric, reason):
 def test_a_built_in_scheme_has_its_kind_of_limit_whatever_it_peaks_at():
     cases = {"Quiet": {"link.threshold": 0.01}, "Loud": {"link.threshold": 1.0}}
     cases |= {"Clipped": {"link.peak_limit": "-20 dBm"}, "FAir-FL": {"link.kind": "over-the-air"}}
-    results = run_classes({"link.kind": "cotaf", "link.threshold": 0.3, "cases": cases})
+    results = run_classes({"link.kind": "cotaf", "cases": cases, "sweep.seed": [0, 1]})
 
-    quiet, peak = results.compare("Quiet"), results.compare("FAir-FL")
+    with pytest.warns(airfed.AirfedWarning, match="the kind of power limit"):
+        quiet, peak = results.compare("Quiet"), results.compare("FAir-FL")
 
     assert quiet["baseline_peak_power_w"][0] < 1e-5 < quiet["peak_power_w"][0] / 1.1
     assert list(quiet["not_compared"].notna()) == [False, True, True]
@@ -335,10 +336,15 @@ class OwnCotaf(airfed.extend.Cotaf):
 def test_the_cases_of_one_plug_in_share_the_kind_of_limit_that_was_measured():
     cases = {"Quiet": {"link.threshold": 0.01}, "Loud": {"link.threshold": 1.0}}
     results = run_classes(
-        {"link.kind": OwnCotaf, "cases": cases | {"FAir-FL": {"link.kind": "over-the-air"}}}
+        {
+            "link.kind": OwnCotaf,
+            "sweep.seed": [0, 1],
+            "cases": cases | {"FAir-FL": {"link.kind": "over-the-air"}},
+        }
     )
 
-    assert list(results.compare()["not_compared"].notna()) == [False, True]
+    with pytest.warns(airfed.AirfedWarning, match="the kind of power limit"):
+        assert list(results.compare()["not_compared"].notna()) == [False, True]
 
 
 def test_a_third_case_does_not_rank_a_peak_limit_against_an_average_one():

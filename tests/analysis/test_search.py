@@ -147,6 +147,7 @@ def test_the_means_the_energy_and_the_gap_follow_from_the_seeds():
     assert airfed.load_search("out").table().equals(found.table())
 
 
+@pytest.mark.filterwarnings("ignore:.*(replaces the cases|at an end)")
 def test_each_case_is_tuned_over_its_own_list_on_other_seeds():
     cases = {
         "Shared": {"link.needs": 0},

@@ -625,8 +625,14 @@ def test_the_report_maps_the_cell_and_who_was_chosen(quick_report):
 def test_many_beams_a_round_get_a_note_and_too_many_a_refusal():
     assert "44,480 beams" in arrays.notes_on_effort(radio_link("over-the-air", server=FOUR), 20, 44_426)[0]
     assert not arrays.notes_on_effort(radio_link("over-the-air", server=FOUR, channel=FLAT), 20, 44_426)
+    link = {
+        "kind": "over-the-air",
+        "max_power": "0 dBm",
+        "channel": {"ports": 10},
+        "surface": {"elements": 200},
+    }
     with pytest.raises(InputError, match=r"link.surface.elements makes .* limit"):
-        airfed.run("quickstart", {"link.surface.elements": 200}, progress=False)
+        airfed.run("rivals", {"sweep": {}, "link": link}, progress=False)
 
 
 @pytest.mark.parametrize(

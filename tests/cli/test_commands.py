@@ -145,7 +145,7 @@ def test_a_setting_inside_a_table_that_is_swept_later_still_counts(tiny, cli_jso
     ],
 )
 def test_a_mix_up_of_settings_and_sweeps_is_given_its_cure(cli, setting, cure):
-    result = cli("run", "quickstart", "--set", setting)
+    result = cli("run", "fair-fl-mnist", "--set", setting)
 
     assert result.exit_code == 2
     assert cure in result.stderr

@@ -1,5 +1,6 @@
 """Sweeps on several workers and on Ray, and what a kill, a lost node or a full disk does to them."""
 
+import contextlib
 import errno
 import gc
 import json
@@ -21,6 +22,7 @@ from airfed.engine import cluster, driver
 from airfed.engine.workers import _Worker
 from airfed.training.federation import Federation
 
+PORTS = SMALL | {"link": SMALL["link"] | {"channel": {"ports": 2}}}
 SWEEP = {"sweep.seed": [0, 1, 2, 3], "link.port_rule": "rule:choose", "rounds": 6}
 RULE = """
 import os, time
@@ -139,8 +141,15 @@ def start(path, *options, slow=0.03):
     )
 
 
+def rounds_of_each_run():
+    for file in Path("out/runs").glob("*/manifest.json"):
+        # A run's folder is renamed as it ends.
+        with contextlib.suppress(FileNotFoundError):
+            yield json.loads(file.read_text())["rounds"]
+
+
 def stored_rounds():
-    return sum(json.loads(file.read_text())["rounds"] for file in Path("out/runs").glob("*/manifest.json"))
+    return sum(rounds_of_each_run())
 
 
 def wait_for_rounds(count, process):
@@ -206,6 +215,7 @@ def test_two_commands_on_one_folder_share_the_work(sweep):
 def test_a_failed_run_or_a_dead_worker_does_not_stop_the_rest():
     Path("fates.py").write_text(FATES)
     fates = {
+        "link.channel.ports": 2,
         "link.port_rule": "fates:choose",
         "sweep.link.port_rule.fate": ["dies", "raises", "dies once", "ok"],
     }
@@ -221,7 +231,7 @@ def test_a_failed_run_or_a_dead_worker_does_not_stop_the_rest():
 def test_a_worker_that_raises_is_not_called_dead():
     Path("unsendable.py").write_text(UNSENDABLE)
 
-    runs = run(SMALL, {"link.port_rule": "unsendable:choose", "sweep.seed": [0, 1]}, workers=2).runs
+    runs = run(PORTS, {"link.port_rule": "unsendable:choose", "sweep.seed": [0, 1]}, workers=2).runs
 
     for failed in runs:
         assert "hand it back" in failed.error and "stays here" in failed.error
@@ -246,7 +256,7 @@ def test_a_helper_ends_with_its_parent_where_getppid_never_changes():
 def test_a_worker_may_grow_after_its_first_run():
     Path("growing.py").write_text(GROWING)
 
-    runs = run(SMALL, {"link.port_rule": "growing:choose", "sweep.seed": range(8)}, workers=2).runs
+    runs = run(PORTS, {"link.port_rule": "growing:choose", "sweep.seed": range(8)}, workers=2).runs
 
     assert [one.status for one in runs] == ["completed"] * 8
     assert len(list(Path().glob("process-*"))) <= 2
@@ -255,9 +265,9 @@ def test_a_worker_may_grow_after_its_first_run():
 def test_a_worker_that_has_lost_its_data_is_sent_them_again():
     Path("forgetful.py").write_text(FORGETFUL)
 
-    runs = run(SMALL, {"link.port_rule": "forgetful:choose", "sweep.seed": range(4)}, workers=2).runs
+    runs = run(PORTS, {"link.port_rule": "forgetful:choose", "sweep.seed": range(4)}, workers=2).runs
 
-    expected = run(SMALL, {"link.port_rule": "robust", "sweep.seed": range(4)}, "direct").runs
+    expected = run(PORTS, {"link.port_rule": "robust", "sweep.seed": range(4)}, "direct").runs
     assert [one.status for one in runs] == ["completed"] * 4
     assert [one.final for one in runs] == [one.final for one in expected]
 
@@ -330,7 +340,7 @@ def test_a_ray_cluster_that_loses_a_node_gives_the_same_bits(sweep, monkeypatch)
         doomed = nodes.add_node(num_cpus=1)
     try:
         process = start(sweep[0], f"--ray={nodes.address}")
-        while sum(bool(file.stat().st_size) for file in Path("out/runs").glob("*/metrics.jsonl")) < 2:
+        while sum(map(bool, rounds_of_each_run())) < 2:
             wait_for_rounds(1, process)
         before = stored_rounds()
         nodes.remove_node(doomed, allow_graceful=False)

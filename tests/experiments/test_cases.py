@@ -36,6 +36,7 @@ def test_a_case_is_laid_over_the_rest_key_by_key():
     assert ideal.kind == "ideal"
 
 
+@pytest.mark.filterwarnings("ignore:One seed")
 def test_a_case_without_the_swept_setting_is_one_run_at_every_point():
     results = run_classes({"cases": CASES} | POWERS)
 

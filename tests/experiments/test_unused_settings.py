@@ -71,7 +71,6 @@ CHANGES = {
     "port_rule.margin": "20 dB",
     "coherence": "run",
     "knowledge": 0.5,
-    "round_time": "1 s",
     "sounding.every": 2,
     "sounding.switch_time": "10 us",
     "sounding.pilot_snr": "0 dB",
@@ -115,6 +114,7 @@ CHANGES = {
 NEEDS_NO_TRIAL = {
     "kind",
     "criterion",  # It changes only what `noise_limit` is compared with.
+    "round_time",  # It is the round's `time_s`, which the loop sets.
     "gains",
     "distances",
     "positions",

@@ -73,7 +73,10 @@ def test_the_gains_are_the_cpus(other, channel, subcarriers):
     ("kind", "settings"),
     [(kind, {}) for kind in [*ANALOG, "non-coherent", "digital"]]
     + [("over-the-air", {"port_rule": rule}) for rule in PORT_RULES.classes]
-    + [("broadband", {"coherence": "round"}), ("over-the-air", {"port_rule": {"criterion": "variance"}})]
+    + [
+        ("broadband", {"coherence": "round"}),
+        ("over-the-air", {"port_rule": {"kind": "hybrid", "criterion": "variance"}}),
+    ]
     + [
         ("cotaf", {"channel": MOVING, "phase_error": "9 deg", "timing_error": "1 us", "packing": "complex"}),
         ("broadband", {"channel": MOVING, "peak_limit": "0 dBm", "senders": "expected", **SOUNDED}),

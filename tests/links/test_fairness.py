@@ -18,7 +18,7 @@ from airfed.links.radio import OVER_BUDGET
 
 
 def measure(link, symbols, devices=2):
-    changes = {"link": {"kind": "over-the-air", "max_power": "0 dBm"} | link, "data.devices": devices}
+    changes = {"link": {"subcarriers": 64} | link, "data.devices": devices}
     return airfed.measure_link(SMALL, changes, symbols=symbols, updates="gaussian", progress=False).iloc[0]
 
 

@@ -16,7 +16,7 @@ from airfed.links.catalogue import LINKS
 from airfed.links.ledger import Ledger
 
 RADIOS = [*ANALOG, "non-coherent", "digital"]
-DISTANCES = {"distances": ["3 m", "1 m", "4 m", "2 m", "5 m"]}
+DISTANCES = {"distances": ["3 m", "1 m", "4 m", "2 m", "5 m"], "reference_gain": "0 dB"}
 
 
 def halved(updates, weights, round_, factor=0.5):
@@ -105,7 +105,7 @@ def every_other_round(contenders, count=1):
     )
 
 
-def test_a_round_in_which_nobody_is_chosen_moves_nothing_and_costs_nothing():
+def test_a_round_in_which_nobody_is_chosen_moves_nothing_and_only_holds_the_band():
     changes = {"link.kind": "error-feedback", "link.scheduling": {"kind": every_other_round, "count": 2}}
 
     results = run_classes(changes)
@@ -113,7 +113,8 @@ def test_a_round_in_which_nobody_is_chosen_moves_nothing_and_costs_nothing():
     [run] = results.runs
     assert [len(row["scheduled"]) for row in run.rows] == [0, 2] * 3
     assert run.rows[2]["test_loss"] == run.rows[1]["test_loss"] != run.rows[3]["test_loss"]
-    assert results.metrics()["total_channel_uses"].tolist() == [0, 21, 21, 42, 42, 63]
+    assert results.metrics()["total_channel_uses"].tolist() == [21, 42, 63, 84, 105, 126]
+    assert [row["energy_j"] > 0 for row in run.rows] == [False, True] * 3
     assert "left nothing to send" in " ".join(run.notes)
 
 
@@ -171,14 +172,14 @@ def test_top_k_sends_the_largest_and_its_rounding_leaves_the_rest_at_zero():
 @pytest.mark.parametrize("count", [1, 30, 500, 1_000])
 def test_the_indices_bits_are_counted(count):
     np.save("h.npy", np.ones(1, complex))
-    # One bit a symbol: an SNR of one on one subcarrier.
     settings = {"channel": {"kind": "file", "path": "h.npy", "axes": ["snapshot"]}, "subcarriers": 1}
-    settings |= {"airtime": 8, "max_power": "8.00001 mW", "noise_power": "1 mW"}
+    settings |= {"airtime": 1, "bits": 1}
     link = radio_link("digital", sparsify={"kind": "top-k", "share": count / 1_000}, **settings)
 
     [delivery] = in_rounds(link, *random_updates(1, 1_000))
 
-    assert delivery.metrics["channel_uses"] == 32 + 4 * count + math.ceil(math.log2(math.comb(1_000, count)))
+    # At one bit a value, a turn has a symbol for each bit of the values and of the indices.
+    assert delivery.metrics["channel_uses"] == count + math.ceil(math.log2(math.comb(1_000, count)))
 
 
 @pytest.mark.parametrize("kind", RADIOS)

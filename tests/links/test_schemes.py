@@ -207,8 +207,8 @@ def test_a_digital_packet_is_late_when_the_shannon_rate_says_so_and_spends_withi
     assert delivery.metrics["energy_j"] == pytest.approx(
         np.minimum(needed, symbols).sum() * power / 15e3, abs=0
     )
-    assert delivery.metrics["time_s"] == pytest.approx(np.minimum(needed, symbols).sum() / 15e3)
-    assert delivery.metrics["channel_uses"] == np.minimum(needed, symbols).sum() * width
+    assert delivery.metrics["time_s"] == pytest.approx(devices * symbols / 15e3)
+    assert delivery.metrics["channel_uses"] == devices * symbols * width
     assert delivery.metrics["energy_j"] <= devices * 50 * P / 15e3 and delivery.metrics["peak_power_w"] <= P
 
 

@@ -135,7 +135,7 @@ def test_an_awkward_model_trains_keeps_its_types_and_resumes_to_the_same_bits(ti
         start.first.weight
     )
     assert after["norm.num_batches_tracked"] == 4 * 2 and (after["norm.running_var"] > 0).all()
-    assert whole.rows[0]["channel_uses"] == 104 + 8 + 100 + 20 + 1
+    assert whole.rows[0]["channel_uses"] - whole.rows[0]["buffer_uses"] == 104 + 8 + 100 + 20 + 1
 
 
 def test_buffers_are_the_weighted_mean_over_those_that_arrived(tiny):

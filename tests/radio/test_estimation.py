@@ -21,7 +21,7 @@ def pilots(snr):
 
 
 def known_and_true(link, devices):
-    changes = {"link": {"kind": "over-the-air", "max_power": "0 dBm"} | link, "data.devices": devices}
+    changes = {"link": {"subcarriers": 64} | link, "data.devices": devices}
     trace = airfed.trace(CLASSES, changes, symbols=1)
     return trace.known[0].reshape(devices, -1), trace.gains[0].reshape(devices, -1)
 

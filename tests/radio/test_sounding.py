@@ -457,7 +457,7 @@ class Memoryless:
 )
 def test_what_physics_does_not_allow_is_refused_before_the_run(link, cause):
     with pytest.raises(airfed.InputError, match=cause):
-        run_classes({"link": CLASSES["link"] | link})
+        run_classes({"link": link})
 
 
 def test_a_users_scheme_that_overruns_the_round_fails_with_the_reason():
@@ -496,3 +496,13 @@ def test_link_statistics_average_over_many_surroundings():
     assert row["truncated_share"] == pytest.approx(
         1 - 1 / math.e, abs=0.006 + SIGMAS * 0.5 / math.sqrt(2_000)
     )
+
+
+@pytest.mark.parametrize("kind", ["over-the-air", "digital"])
+def test_a_round_time_is_the_length_of_the_round(kind):
+    airtime = run_classes({"link.kind": kind}).metrics()["time_s"]
+
+    metrics = run_classes({"link.kind": kind, "link.round_time": "2 s"}).metrics()
+
+    assert list(metrics["total_time_s"]) == [2, 4, 6, 8, 10, 12]
+    assert list(metrics["uplink_time_s"]) == list(airtime)

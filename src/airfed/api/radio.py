@@ -122,7 +122,11 @@ def trace(
     if case is not None and case not in cases:
         raise InputError(f'{sweep.source} has no case "{case}". {suggest(str(case), cases)}')
     chosen = cases[case] if case else next(iter(cases.values()), None)
-    return tracing.trace(sweep.point(chosen, combinations(sweep.axes)[0]), int(round), symbols)
+    points = [sweep.point(chosen, values) for values in combinations(sweep.axes)]
+    # With several cases, a setting that has no effect on this one may be meant for another.
+    if len(cases) < 2:
+        sweep.review(points)
+    return tracing.trace(points[0], int(round), symbols)
 
 
 def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":

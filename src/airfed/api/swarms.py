@@ -39,7 +39,7 @@ def design(
         >>> goal = {"link.allocation.goal": "time", "link.allocation.free": ["round_time"]}
         >>> [fastest] = airfed.design("swarm", goal, progress=False)
         >>> round(fastest["time_to_target_s"], 2)
-        1.57
+        1.62
     """
     sweep = read_sweep(experiment, overrides)
     points = with_link(sweep.points(), SwarmLink, "is no swarm")

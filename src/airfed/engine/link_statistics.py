@@ -52,7 +52,8 @@ _OF_BEAMS = ("beam_cost_db", "beam_gain_db", "selection_gap")
 
 
 def has_beams(point: Point) -> bool:
-    return has_array(unwrap(point.experiment.link))
+    link = unwrap(point.experiment.link)
+    return isinstance(link, RadioLink) and has_array(link)
 
 
 class Probe:
@@ -61,6 +62,8 @@ class Probe:
     def __init__(self, point: Point, updates: Updates, *, with_beams: bool = False) -> None:
         """`with_beams` gives a single antenna the metrics of a beam too."""
         experiment = point.experiment
+        if not isinstance(unwrap(experiment.link), RadioLink):
+            raise InputError(f'{point.source}: measuring needs a radio scheme, such as "over-the-air".')
         self._point = point
         self._is_real = updates == "real"
         self._round_type = BeamRound if with_beams else Round

@@ -26,6 +26,7 @@ from airfed.links.whole_round import with_whole_round
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in, unwrap
 from airfed.store.state import Checkpoint, Segment, Status
+from airfed.training.buffers import count_buffers
 from airfed.training.federation import Federation
 from airfed.training.server import Server, Sgd, step_checked
 from airfed.training.steps import one_torch_thread
@@ -68,8 +69,12 @@ def train(
     memory: Memory,
     rounds: range,
     evaluation: Evaluation = lambda number, params: {},
+    buffer_values: int = 0,
 ) -> Iterator[Trained]:
-    """Yield round after round. The caller stores them, and decides when to stop."""
+    """Yield round after round. The caller stores them, and decides when to stop.
+
+    A radio charges each device for `buffer_values` beside its update.
+    """
     training, streams = federation.training, federation.streams
     for index in rounds:
         watch = Stopwatch(federation.device)
@@ -83,7 +88,7 @@ def train(
         del updates
 
         if isinstance(radio := unwrap(link), RadioLink):
-            unread = with_whole_round(radio, unread, round_, federation.count_changed_buffers())
+            unread = with_whole_round(radio, unread, round_, buffer_values)
         federation.merge_buffers(devices, unread.arrived)
         step, memory = _server_step(training.server, unread.update, unread.memory)
         params = params.add(step, alpha=training.server_learning_rate)
@@ -133,6 +138,8 @@ class Loop:
         plugins = [*plugins_in(link), *plugins_in(setup.training)]
         self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins]
         with self._numerics():
+            is_radio = isinstance(unwrap(link), RadioLink)
+            self._buffer_values = count_buffers(setup.model, dataset) if is_radio else 0
             self.federation = federate(setup, dataset, threads, processor.device)
 
     def advance(self, start: Checkpoint | None, seconds: float, on_round: Callable[[int], None]) -> Segment:
@@ -148,7 +155,8 @@ class Loop:
             first_loss = start.first_loss
             params = federation.restore(start.model)
             rounds = range(start.round, self.setup.rounds)
-            for done in train(federation, self.link, params, start.memory, rounds, self._evaluation_if_due):
+            evaluation, buffers = self._evaluation_if_due, self._buffer_values
+            for done in train(federation, self.link, params, start.memory, rounds, evaluation, buffers):
                 if done.number == 1:
                     first_loss = done.loss
                 row, status = self._judge(done, first_loss)

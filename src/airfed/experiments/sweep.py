@@ -182,7 +182,7 @@ class Sweep:
             # Nobody expects a case to give up the scheme that it names.
             if names := [f'"{case.name}"' for case in keeping if not case.picks_component(key)]:
                 message = f"{self.source}: the override of {key} does not reach the cases that set their own"
-                warnings.warn(f"{message}: {', '.join(names)}.", AirfedWarning, stacklevel=6)
+                warnings.warn(f"{message}: {', '.join(names)}.", AirfedWarning, stacklevel=7)
 
 
 def expand(table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path) -> list[Point]:

@@ -46,7 +46,7 @@ class Inversion(NamedTuple):
     """The sum of 1/|h|² over the slots that are used."""
     load: Float[Tensor, "symbol device"]
     """The transmit power at unit gain."""
-    sent: Float[Tensor, ""]
+    sent: Float[Tensor, " device"]
     """How many values went out."""
 
 

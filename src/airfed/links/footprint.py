@@ -27,9 +27,9 @@ _SPARSIFY_BYTES = 8
 """For each device and parameter: what it has kept, and what it owes."""
 _SCHEME_BYTES: dict[type, int] = {
     Digital: 4,
-    Broadband: 12,
+    Broadband: 8,
     Cotaf: 12,
-    OneBit: 16,
+    OneBit: 12,
     ErrorFeedback: 12,
     OptimalPower: 40,
     RegularisedInversion: 64,

@@ -115,6 +115,8 @@ class Superposition:
     """[symbol, device], the power in watts that each symbol would take at γ = 1; FAir-FL, eq. (19)."""
     truncated_share: Scalar
     """The share of all values that were not sent, since their gain lay below the threshold."""
+    kept_shares: Float[Tensor, " device"] | float = 1.0
+    """[device], the share of its values that each device sent."""
 
 
 def select_ports(
@@ -202,8 +204,9 @@ def superpose(
     if ports.mismatch is not None:
         distortion = weights @ _distortions(ports, ports.mismatch, values).double()
     cost, load = found.cost / ports.path_gain, found.load / ports.path_gain
-    truncated_share = scalar(1 - found.sent / values.numel(), ports.round_)
-    return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share)
+    truncated_share = scalar(1 - found.sent.sum() / values.numel(), ports.round_)
+    kept = found.sent / values.shape[1]
+    return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share, kept)
 
 
 def _distortions(ports: Ports, mismatch: Tensor, values: Tensor) -> Float[Tensor, "device slot"]:
@@ -292,11 +295,9 @@ def senders(sent: Superposition) -> Float[Tensor, " slot"]:
         >>> extend.senders(sent).unique().tolist()  # Neither device, one or both.
         [0.0, 0.5, 1.0]
     """
-    keep = sent.ports.keep
     if sent.ports.link.senders != "expected":
-        return sent.weights @ keep.double()
-    slots = len(sent.signal)
-    return (sent.weights @ keep.sum(1).double() / slots).expand(slots)
+        return sent.weights @ sent.ports.keep.double()
+    return (sent.weights * sent.kept_shares).sum().expand(len(sent.signal))
 
 
 def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | None = None) -> Delivery:

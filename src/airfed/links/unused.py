@@ -124,7 +124,8 @@ def _of_ports(link: RadioLink) -> Iterator[_Row]:
     channel = link.channel
     if channel.ports == 1:
         ports = "channel.use_ports" if isinstance(channel, Measured) else "channel.ports"
-        yield _off(link, ports, "port_rule channel.aperture channel.correlation", "a device has one port")
+        keys = "port_rule channel.aperture channel.correlation sounding.switch_time"
+        yield _off(link, ports, keys, "a device has one port")
     if type(channel) is IndependentPorts and not channel.rician_factor:
         yield _Row(
             "channel.aperture",

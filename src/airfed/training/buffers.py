@@ -28,7 +28,7 @@ def count_changed(sent: Mapping[str, Any], trained: Sequence[Mapping[str, Any]])
     return count
 
 
-def count_buffers(model: Model, dataset: Dataset, batch: int = _TRIAL_BATCH) -> int:
+def count_buffers(model: Model, dataset: Dataset) -> int:
     """Return the same before a run, from one forward pass in training mode."""
     if not isinstance(model, UserModel):
         return model.buffers if isinstance(model, ImageNetwork) else 0
@@ -36,9 +36,11 @@ def count_buffers(model: Model, dataset: Dataset, batch: int = _TRIAL_BATCH) -> 
 
     with seeded(0):
         network = model.build(dataset)
-        state = {name: value.clone() for name, value in network.state_dict().items()}
-        before = {name: state[name] for name, _ in network.named_buffers() if name in state}
-        samples = np.arange(min(batch, _TRIAL_BATCH, len(dataset.train)))
+        state = network.state_dict()
+        before = {name: state[name].clone() for name, _ in network.named_buffers() if name in state}
+        if not before:
+            return 0
+        samples = np.arange(min(_TRIAL_BATCH, len(dataset.train)))
         inputs = torch.tensor(dataset.train.inputs[samples]).to(input_type(network, dataset))
         with blaming(model.kind):
             network.train()(inputs)

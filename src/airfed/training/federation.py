@@ -12,7 +12,6 @@ from airfed.data.dataset import Dataset, Shares
 from airfed.kernels.devices import read, upload
 from airfed.training.choice import choose_trainer
 from airfed.training.models import Model
-from airfed.training.one_by_one import OneByOne
 from airfed.training.settings import Training
 from airfed.training.trainer import Assignment, Scalar
 
@@ -61,10 +60,6 @@ class Federation:
         return self.trainer.train(
             params, Assignment(devices, self.weights(devices), rate, streams, self.training)
         )
-
-    def count_changed_buffers(self) -> int:
-        """Return the values that each device must send beside its latest update."""
-        return self.trainer.count_changed_buffers() if isinstance(self.trainer, OneByOne) else 0
 
     def merge_buffers(
         self, devices: Int[np.ndarray, " device"], arrived: Bool[np.ndarray | Tensor, " device"]

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from airfed.core.streams import Streams, seeded
 from airfed.kernels.devices import generator_state, upload
 from airfed.kernels.graphs import Work, repeated
-from airfed.training.buffers import count_changed
 from airfed.training.grouped import LEG_STEPS
 from airfed.training.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
 from airfed.training.trainer import Assignment
@@ -113,9 +112,6 @@ class OneByOne:
         held = _buffers_of(network)
         own_buffers = (held[name].clone() for name in self.buffers)
         return [as_vector(weights) - params, total / len(sizes), *own_buffers]
-
-    def count_changed_buffers(self) -> int:
-        return count_changed(self.buffers, self._local_buffers)
 
     def merge_buffers(self, sizes: Callable[[], Tensor]) -> None:
         shares = sizes()

@@ -100,8 +100,7 @@ class Numba:
         from airfed.kernels.cpu import fading
 
         arrays = (tensor.contiguous().numpy() for tensor in (values, weights))
-        signal, cost, load, sent = fading.invert(power.numpy(), floor, *arrays, subcarriers)
-        return Inversion(*map(torch.from_numpy, (signal, cost, load, np.array(float(sent)))))
+        return Inversion(*map(torch.from_numpy, fading.invert(power.numpy(), floor, *arrays, subcarriers)))
 
     def pooled_convolution(self, images: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> Tensor:
         from airfed.kernels.cpu.pooled_convolution import PooledConvolution

@@ -174,17 +174,17 @@ def gather_power(real: np.ndarray, imag: np.ndarray, ports: np.ndarray, power: n
 @summing_leaf
 def invert(
     power: np.ndarray, floor: Any, values: np.ndarray, weights: np.ndarray, subcarriers: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Send weights × values [device, slot] through inverted channels, where |h|² ≥ floor.
 
     Returns the sum at the receiver [slot]; S and the transmit power at unit gain, both [symbol, device];
-    and the number of values sent.
+    and the number of values sent [device].
     """
     devices, slots = power.shape
     symbols = (slots + subcarriers - 1) // subcarriers
     received = np.zeros(slots)
     cost, load = np.empty((symbols, devices)), np.empty((symbols, devices))
-    sent = 0
+    sent = np.zeros(devices)
     for m in range(devices):
         weight = weights[m]
         for n in range(symbols):
@@ -200,5 +200,5 @@ def invert(
                 energy += value * value * inverse
                 count += np.float64(keep)
             cost[n, m], load[n, m] = total, energy
-            sent += int(count)
+            sent[m] += count
     return received, cost, load, sent

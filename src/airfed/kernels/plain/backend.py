@@ -94,7 +94,7 @@ class Plain:
         inverse = torch.where(keep, 1 / power, 0).double()
         sent = weights[:, None] * values * keep
         load = by_symbol(sent.square() * inverse, subcarriers)
-        return Inversion(sent.sum(0), by_symbol(inverse, subcarriers), load, keep.sum().double())
+        return Inversion(sent.sum(0), by_symbol(inverse, subcarriers), load, keep.sum(1).double())
 
     def pooled_convolution(self, images: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> Tensor:
         devices = len(images)
