@@ -35,7 +35,8 @@ EXACT = "--set=link.allocation.battery_rounds=exact"
 
 
 def aim(goal, *free, **others):
-    return {"link.allocation": {"kind": "optimal", "goal": goal, "free": list(free), **others}}
+    allocation = {"kind": "optimal", "goal": goal, "free": list(free), "battery_rounds": "exact"}
+    return {"link.allocation": allocation | others}
 
 
 def design(overrides, experiment="swarm-paper", **options):

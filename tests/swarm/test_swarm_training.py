@@ -9,6 +9,7 @@ from airfed.core.streams import Streams
 from airfed.engine import driver
 from airfed.engine.loop import federate
 from airfed.engine.tasks import set_up
+from airfed.experiments.reading import read_toml
 from airfed.papers import bundled
 from airfed.training import choice
 from airfed.training.federation import Federation
@@ -118,7 +119,11 @@ def test_lenet_trains_over_the_swarm_with_its_own_size_as_the_packet():
 
 
 def test_a_table_learns_over_the_air_and_images_with_the_linear_model(tiny):
-    over_the_air = run(link={"kind": "over-the-air", "max_power": "20 dBm"})
+    over_the_air = airfed.run(
+        read_toml(SWARM) | {"link": {"kind": "over-the-air", "max_power": "20 dBm"}},
+        {"data.path": CASES / "swarm.csv"},
+        progress=False,
+    )
     linear = airfed.run(tiny, {"model": "linear", "rounds": 20, "link": "ideal"}, progress=False)
 
     assert over_the_air.runs[0].final["loss_gap"] < 1
