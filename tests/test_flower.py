@@ -177,6 +177,13 @@ def test_a_swarm_asks_for_the_cycles_of_convolutions_that_the_server_cannot_coun
     assert rounds(OverLink(strategies.FedAvg(), given), replies())["weight"].min() > 0
 
 
+def test_a_swarm_that_counts_cycles_by_the_bit_asks_for_the_size_of_a_sample():
+    link = bundled.points("swarm", {"link.processor.cycles_per_bit": 1000})[0].experiment.link
+
+    with pytest.raises(airfed.InputError, match="sample_size too"):
+        rounds(OverLink(strategies.FedAvg(), link), replies())
+
+
 def test_a_swarm_in_which_nobody_arrives_leaves_the_model():
     link = bundled.points("swarm", {"link.allocation": "even-split", "link.packet": "1 MB"})[
         0

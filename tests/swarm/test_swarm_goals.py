@@ -114,7 +114,7 @@ def test_training_confirms_the_prediction(overrides):
 def test_the_battery_lasts_the_rounds_that_are_needed():
     small = {"link.limits.energy": "60 J"}
     assert not design(small)["feasible"]
-    found = design(small | aim("error-floor", "round_time"))
+    found = design(small | aim("error-floor", "round_time", deadline="100 s"))
     assert found["feasible"] and found["energy"]["planned_rounds"] == found["rounds"]["exact"]
     # The floor gains from a longer round, so the battery binds.
     assert 59.9 < found["energy"]["leader_j"] <= 60
@@ -203,12 +203,6 @@ def test_a_crowded_pair_that_may_not_move_is_named_in_the_design():
 def test_a_free_leader_finds_the_narrow_place_among_its_followers():
     """The broad optimum, some 30 m from its place, lets 365 samples arrive."""
     assert design(aim("arrivals", "leader.position"))["objective"] > 389
-
-
-def test_a_round_that_grows_for_nothing_is_noted():
-    found = design(aim("arrivals", "round_time"))
-    assert found["round_time_s"] > 1 and any("no price on time" in note for note in found["notes"])
-    assert not any("no price on time" in note for note in fastest()["notes"])
 
 
 def test_the_settings_of_a_case_leave_just_that_case():
@@ -372,10 +366,12 @@ def test_the_order_of_the_free_variables_does_not_name_a_run():
         (aim("time", jitter_range=[0.03, 0.05]), "must include link.jitter_variance = 0.02"),
         (aim("time", jitter_range=[0.05, 0.01]), "least variance first"),
         (aim("time", jitter_range=0.05), "least and the most"),
+        (aim("arrivals", "round_time"), 'no price on time.*"energy", or set link.round_time'),
+        (aim("error-floor", "round_time"), "no price on time.*give a deadline"),
         (aim("arrivals", deadline="1 s"), "deadline needs the exact predictor"),
         (aim("error-floor") | {"training.batch_size": 8}, "needs the exact predictor"),
         (aim("time") | {"training.target_gap": 1e9}, "met before the first round"),
-        (aim("time") | {"training": {"local_steps": 1, "batch_size": "full"}}, "Give training.target_gap"),
+        (aim("time") | {"training.target_gap": None}, "Give training.target_gap"),
         (TRIO | aim("time") | {"data.devices": 61, "link.formation.count": 61}, "limited to 60 followers"),
         (TRIO | {"link.formation.positions": [[1, 2]]}, "has 1 entries for 3 followers"),
     ],

@@ -260,5 +260,46 @@ def test_a_free_leader_hears_everyone_and_keeps_its_distance(experiment):
     assert found["samples_per_second"] > found["goal"]["before"]["samples_per_second"]
 
 
+FIXED = {"kind": "fixed", "powers": ["0.5 W"], "leader_power": "0.5 W", "uplink_share": 0.6, "speed": "9 m/s"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"link.max_power": "0.4 W"}, "power (16) is 0.5 W"),
+        ({"link.airframe.max_speed": "5 m/s"}, "speed (17) is 9 m/s"),
+        ({"link.limits.total_power": "2 W"}, "total power is 3 W"),
+        (
+            {"link.limits.total_uplink_bandwidth": "5 MHz", "link.allocation.bandwidths": ["2 MHz"]},
+            "total uplink bandwidth is 1e+07 Hz",
+        ),
+    ],
+)
+def test_a_fixed_allocation_beyond_the_hardware_is_not_flown(overrides, cause):
+    flown = run("swarm", {"link.allocation": FIXED} | overrides)
+
+    assert flown.status == "failed" and cause in flown.error
+
+
+def test_a_design_foresees_rounds_in_which_some_followers_take_part():
+    rounds = 3_000
+    job = {"training.participation": 0.45, "rounds": rounds, "evaluate_every": rounds}
+    # Computing and the radio then take much of the energy.
+    job |= {"link.airframe": {"mass": "10 g", "blade_power": "0 W"}, "link.processor.clock": "30 GHz"}
+    job |= {"link.processor.energy_coefficient": 1e-25, "link.allocation": FIXED | {"speed": "1 m/s"}}
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", airfed.AirfedWarning)
+        flown = run("swarm", job)
+
+    found = flown.design
+    arrived = [sum(found["samples"][number - 1] for number in row["arrived"]) for row in flown.rows]
+    spent = [row["energy_j"] for row in flown.rows]
+    assert stats.ttest_1samp(arrived, found["objective"]).pvalue > RARE
+    assert stats.ttest_1samp(spent, found["objective"] / found["samples_per_joule"]).pvalue > RARE
+    assert stats.binomtest(arrived.count(0), rounds, found["success"]["nobody"]).pvalue > RARE
+    assert found["samples_per_second"] == pytest.approx(found["objective"] / 0.1)
+
+
 def test_a_copy_of_the_papers_swarm_has_its_data():
     assert design(airfed.init("swarm-paper"))["rounds"] == {"theorem": 106, "exact": 27}

@@ -68,6 +68,7 @@ class Planning:
     def _plan(self, samples: tuple[int, ...], parameters: int, is_dense: bool) -> Link:
         if self._is_swarm:
             _check_followers(unwrap(self._link), len(samples))
+            _check_processor(unwrap(self._link))
         task = Task(
             samples=samples,
             processed=samples,
@@ -90,6 +91,14 @@ def _refuse_to_count() -> float:
         "The server cannot tell how much a client's convolutions compute, since it sees no inputs. "
         "Give the swarm processor.sample_size and processor.cycles_per_bit."
     )
+
+
+def _check_processor(swarm: SwarmLink) -> None:
+    if swarm.processor.cycles_per_bit and not swarm.processor.sample_size:
+        raise InputError(
+            "processor.cycles_per_bit needs the size of a sample, and the server sees no inputs. "
+            "Give the swarm processor.sample_size too."
+        )
 
 
 def _check_followers(swarm: SwarmLink, clients: int) -> None:

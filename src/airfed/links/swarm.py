@@ -20,6 +20,7 @@ from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
 from airfed.swarm.assessment import Assessment
 from airfed.swarm.channel import transmission_delay
 from airfed.swarm.choice import Choice, choose
+from airfed.swarm.notes import warnings_on
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.settings import Swarm
 from airfed.swarm.summary import summarise
@@ -31,8 +32,15 @@ if TYPE_CHECKING:
 
 _BLOCK_ROUNDS = 64
 """Rounds whose channels are drawn together, since one round alone is mostly overhead."""
-_CANNOT_FLY = (Constraint.SEPARATION, Constraint.COMPUTING)
-"""Under any allocation."""
+_CANNOT_FLY = (
+    Constraint.SEPARATION,
+    Constraint.COMPUTING,
+    Constraint.POWER,
+    Constraint.SPEED,
+    Constraint.TOTAL_POWER,
+    Constraint.TOTAL_BANDWIDTH,
+)
+"""No run may break these. The other limits are on chances, and a run records how often they fail."""
 
 
 class SwarmLink(Swarm):
@@ -96,7 +104,7 @@ class SwarmLink(Swarm):
         flight = Flight(checked.problem, answer.allocation, boosts(self.aggregation, checked))
         broken = choice.violations
         constraints = {violation.constraint for violation in broken}
-        notes = tuple(design["notes"])
+        notes = tuple(warnings_on(choice, task))
         refusal = None
         if impossible := [violation.message for violation in broken if violation.constraint in _CANNOT_FLY]:
             refusal = "\n".join(["The swarm cannot fly.", *impossible])

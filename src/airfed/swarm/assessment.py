@@ -17,7 +17,7 @@ from airfed.theory.arrivals import Arrivals
 
 @dataclass(frozen=True, eq=False)
 class Success:
-    """Each follower's chance to meet a deadline in one round."""
+    """Each follower's chance to meet a deadline in a round in which it takes part."""
 
     uplink: Float[np.ndarray, " follower"]
     downlink: Float[np.ndarray, " follower"]
@@ -41,6 +41,25 @@ class Assessment:
     def objective(self) -> float:
         """Σ N_i P_i; eq. (18)."""
         return float(self.success.joint @ self.problem.samples)
+
+    @property
+    def arriving(self) -> float:
+        """The samples that arrive in an average round, of the followers that are drawn."""
+        return self.problem.participation * self.objective
+
+    @property
+    def nobody(self) -> float:
+        """The chance that none of a round's followers arrives."""
+        drawn = round(self.problem.participation * self.problem.count)
+        if drawn == self.problem.count:
+            return self.arrivals.nobody
+        # all_late[k] is the chance that k of the followers seen so far, drawn at random, are all late.
+        all_late = np.zeros((drawn + 1, len(self.arrivals.likelihood)))
+        all_late[0] = 1
+        for seen, late in enumerate(1 - self.arrivals.success.T, 1):
+            is_drawn = np.minimum(np.arange(1, drawn + 1) / seen, 1)[:, None]
+            all_late[1:] = is_drawn * late * all_late[:-1] + (1 - is_drawn) * all_late[1:]
+        return float(self.arrivals.likelihood @ all_late[drawn])
 
     @property
     def rounds(self) -> float:

@@ -15,7 +15,7 @@ class DesignAllocation(TypedDict):
 
 
 class DesignSuccess(TypedDict):
-    """Chances in one round."""
+    """Chances in one round. A follower's are for a round in which it takes part."""
 
     uplink: list[float]
     downlink: list[float]

@@ -10,7 +10,8 @@ from airfed.swarm.violations import Constraint
 from airfed.training.task import Task
 
 
-def notes_on(choice: Choice, task: Task) -> Iterator[str]:
+def warnings_on(choice: Choice, task: Task) -> Iterator[str]:
+    """Yield what concerns a run too."""
     if any(violation.constraint is Constraint.COMPUTING for violation in choice.violations):
         return
     if choice.solution:
@@ -19,24 +20,25 @@ def notes_on(choice: Choice, task: Task) -> Iterator[str]:
     yield from _learning_notes(choice, task)
 
 
-def _goal_notes(solution: Solution, task: Task) -> Iterator[str]:
-    brief = solution.verdict.brief
-    outcome = solution.verdict.outcomes[0]
-    if brief.goal in ("time", "energy") and not brief.is_predicted:
+def explanations_of(choice: Choice, task: Task) -> Iterator[str]:
+    """Yield why a design lacks a prediction, which does not concern a run."""
+    brief = choice.solution.verdict.brief if choice.solution else None
+    if brief and brief.goal in ("time", "energy") and not brief.is_predicted:
         unit = "second" if brief.goal == "time" else "joule"
         yield (
             f'There is no exact predictor for this model and training, so the goal "{brief.goal}" is the '
             f"samples that arrive per {unit}."
         )
+    if task.target_gap and choice.outcome.prediction is None:
+        yield "The exact predictor needs plain full-batch steps on all followers, and a plain server."
+
+
+def _goal_notes(solution: Solution, task: Task) -> Iterator[str]:
+    brief = solution.verdict.brief
+    outcome = solution.verdict.outcomes[0]
     if solution.verdict.violations:
         yield "No feasible design was found. This is the one that comes closest."
         return
-    has_grown = outcome.round_time > 1.01 * brief.problem.round_time
-    if has_grown and brief.goal in ("arrivals", "error-floor") and not brief.deadline:
-        yield (
-            f'The goal "{brief.goal}" puts no price on time, so the free round has grown to '
-            f"{outcome.round_time:.4g} s."
-        )
     if brief.goal == "error-floor" and (outcome.floor is None or math.isinf(outcome.floor)):
         yield "The gap settled under no design that was tried, so none is known to have a lower error floor."
     if brief.seeks_the_target and outcome.rounds and outcome.rounds > task.rounds:
@@ -46,9 +48,9 @@ def _goal_notes(solution: Solution, task: Task) -> Iterator[str]:
 def _link_notes(checked: Assessment) -> Iterator[str]:
     problem = checked.problem
     silent = [str(number) for number, chance in enumerate(checked.success.joint, 1) if chance < 0.01]
-    if checked.arrivals.nobody > 0.9:
+    if checked.nobody > 0.9:
         yield (
-            f"In {checked.arrivals.nobody:.0%} of rounds no update arrives: a packet of "
+            f"In {checked.nobody:.0%} of rounds no update arrives: a packet of "
             f"{problem.packet / 8e3:.4g} kB must go up and down within {problem.radio_time:.4g} s. "
             "Raise the bandwidths or link.round_time."
         )
@@ -62,11 +64,6 @@ def _learning_notes(choice: Choice, task: Task) -> Iterator[str]:
     outcome = choice.outcome
     checked = outcome.checked
     prediction = outcome.prediction
-    if task.participation < 1:
-        yield (
-            "The design's figures are for rounds in which all followers take part. With "
-            f"training.participation = {task.participation:g}, fewer updates arrive and less energy is spent."
-        )
     if task.target_gap is None:
         return
     if choice.battery_rule == "theorem" and checked.problem.convergence is None:
@@ -74,12 +71,10 @@ def _learning_notes(choice: Choice, task: Task) -> Iterator[str]:
             f"Theorem 1 does not apply: {_why_no_theorem(task)}. "
             "Energy is planned for the experiment's rounds."
         )
-    if outcome.misses_the_target:
-        # A violation says so.
+    # A target that the batteries are held to, and that is missed, is a violation.
+    if prediction is None or outcome.misses_the_target:
         return
-    if prediction is None:
-        yield "The exact predictor needs plain full-batch steps on all followers, and a plain server."
-    elif prediction.rounds is None and prediction.floor is None:
+    if prediction.rounds is None and prediction.floor is None:
         yield (
             f"The expected gap is still above the target after {prediction.followed:,} rounds, where the "
             "predictor stops."

@@ -71,7 +71,7 @@ class Outcome:
         slot = allocation.uplink_share * problem.radio_time
         uplinks = enumerate(zip(allocation.powers, allocation.bandwidths, strict=True))
         airtimes = [mean_airtime(problem, who, power, band, slot) for who, (power, band) in uplinks]
-        return float(problem.round_energy(allocation, np.array(airtimes)).sum())
+        return float(problem.mean_round_energy(allocation, np.array(airtimes)).sum())
 
     @property
     def time(self) -> float | None:
@@ -83,11 +83,11 @@ class Outcome:
 
     @property
     def samples_per_second(self) -> float:
-        return self.checked.objective / self.round_time
+        return self.checked.arriving / self.round_time
 
     @property
     def samples_per_joule(self) -> float:
-        return self.checked.objective / self.round_energy
+        return self.checked.arriving / self.round_energy
 
     @property
     def misses_the_target(self) -> bool:

@@ -72,6 +72,8 @@ class Problem:
     """If given, the batteries must last the rounds of Theorem 1."""
     compute_time: float = 0.0
     """[s] a round: the slowest follower's training, and then the leader's averaging."""
+    participation: float = 1.0
+    """The share of the followers that is drawn for each round."""
 
     @classmethod
     def of(cls, swarm: Swarm, task: Task) -> "Problem":
@@ -88,7 +90,10 @@ class Problem:
         training = processor.training_cycles(task)
         energy = tuple(processor.energy(np.append(averaging, training)).tolist())
         seconds = processor.seconds(float(training.max()) + averaging)
-        return cls(swarm, task.samples, packet, energy, task.rounds, compute_time=seconds)
+        drawn = max(1, round(task.participation * count)) / count
+        return cls(
+            swarm, task.samples, packet, energy, task.rounds, compute_time=seconds, participation=drawn
+        )
 
     @property
     def round_time(self) -> float:
@@ -112,6 +117,11 @@ class Problem:
     @functools.cached_property
     def sample_shares(self) -> Float[np.ndarray, " follower"]:
         return np.divide(self.samples, sum(self.samples))
+
+    @functools.cached_property
+    def working(self) -> Float[np.ndarray, " uav"]:
+        """Each UAV's chance to compute and send in a round, the leader's first."""
+        return np.append(1.0, np.full(self.count, self.participation))
 
     @functools.cached_property
     def channel(self) -> SwarmChannel:
@@ -161,6 +171,11 @@ class Problem:
 
     def round_energy(self, allocation: Allocation, uplink_delay: Values) -> Float[np.ndarray, " uav"]:
         return self.base_energy(allocation.speed) + self.radio_energy(allocation, uplink_delay)
+
+    def mean_round_energy(self, allocation: Allocation, airtimes: np.ndarray) -> Float[np.ndarray, " uav"]:
+        """Return `round_energy` on average. A follower that is not drawn only flies."""
+        work = self.compute_energy + self.radio_energy(allocation, airtimes)
+        return self.round_energy(allocation, airtimes) - (1 - self.working) * work
 
     def uplink_in_time(self, links: FollowerLinks, share: float, power: float, bandwidth: float) -> Grid:
         """Return the chance that a follower's uplink meets its deadline, given both deviations."""

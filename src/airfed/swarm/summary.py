@@ -28,7 +28,7 @@ from airfed.swarm.goals.brief import Free
 from airfed.swarm.goals.solver import Solution
 from airfed.swarm.goals.verdict import Verdict
 from airfed.swarm.members import Interferer
-from airfed.swarm.notes import notes_on
+from airfed.swarm.notes import explanations_of, warnings_on
 from airfed.swarm.outcome import Outcome
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.violations import kinds_of
@@ -45,7 +45,7 @@ def summarise(choice: Choice, task: Task) -> SwarmDesign:
         "target_gap": task.target_gap,
         "goal": _goal(choice.solution) if choice.solution else None,
         "settings": fixing_settings(choice),
-        "notes": list(notes_on(choice, task)),
+        "notes": [*warnings_on(choice, task), *explanations_of(choice, task)],
         "solver_seconds": choice.answer.seconds,
     }
 
@@ -55,7 +55,7 @@ def figures(outcome: Outcome) -> DesignFigures:
     arriving_share = outcome.checked.objective / sum(outcome.checked.problem.samples)
     theorem = convergence.rounds(arriving_share) if convergence else math.inf
     return DesignFigures(
-        objective=outcome.checked.objective,
+        objective=outcome.checked.arriving,
         rounds=DesignRounds(theorem=int(theorem) if math.isfinite(theorem) else None, exact=outcome.rounds),
         round_time_s=outcome.round_time,
         time_to_target_s=outcome.time,
@@ -123,7 +123,7 @@ def _success(checked: Assessment) -> DesignSuccess:
         downlink=checked.success.downlink.tolist(),
         joint=checked.success.joint.tolist(),
         control=checked.success.control.tolist(),
-        nobody=checked.arrivals.nobody,
+        nobody=checked.nobody,
     )
 
 

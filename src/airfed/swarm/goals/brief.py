@@ -129,6 +129,14 @@ class Brief:
                 "link.allocation.jitter_range", "has no effect, since every UAV has its own jitter_variance."
             )
         self._check_goal()
+        if "round_time" in free and self.goal in ("arrivals", "error-floor") and not self.deadline:
+            bound = "give a deadline, " if self.seeks_the_target else ""
+            raise SettingError(
+                "link.allocation.free",
+                f'holds "round_time", but the goal "{self.goal}" puts no price on time, so the round would '
+                f'grow until the batteries are empty. Choose the goal "time" or "energy", {bound}or set '
+                "link.round_time yourself.",
+            )
         if self.is_predicted:
             self._check_course()
 

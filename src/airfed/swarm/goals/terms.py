@@ -41,7 +41,8 @@ def cost(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Scalar
         return log_rounds + np.log(_round_time(brief, draft))
     if brief.goal == "energy":
         assert figures.airtime is not None
-        return log_rounds + np.log(_round_energy(brief, draft, figures.airtime).sum(axis=-1, keepdims=True))
+        spent = _round_energy(brief, draft, figures.airtime, brief.problem.working)
+        return log_rounds + np.log(spent.sum(axis=-1, keepdims=True))
     return log_rounds
 
 
@@ -102,8 +103,11 @@ def _round_time(brief: Brief, draft: Draft) -> Scalar:
     return brief.problem.compute_time + draft.radio_time
 
 
-def _round_energy(brief: Brief, draft: Draft, airtime: np.ndarray) -> Float[np.ndarray, "*draft uav"]:
-    """Return `Problem.round_energy`, for many drafts."""
+def _round_energy(
+    brief: Brief, draft: Draft, airtime: np.ndarray, working: np.ndarray | float = 1.0
+) -> Float[np.ndarray, "*draft uav"]:
+    """Return `Problem.round_energy` for many drafts, if each UAV computes and sends with that chance."""
     on_the_air = np.concatenate([1 - draft.uplink_share, draft.uplink_share * airtime], axis=-1)
     flight = _round_time(brief, draft) * brief.flight_power
-    return brief.problem.compute_energy + flight + draft.radio_time * draft.powers * on_the_air
+    computing = np.multiply(working, brief.problem.compute_energy)
+    return computing + flight + working * draft.radio_time * draft.powers * on_the_air
