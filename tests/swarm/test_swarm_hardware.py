@@ -24,7 +24,6 @@ PAIR = {
     "data": {"kind": "mnist-5k", "devices": 2},
     "link": {"kind": "swarm", "followers": [{"position": [-30, 0]}, {"position": [-40, 10]}]},
 }
-"""The shortest file."""
 FOUR_STEPS_OF_TEN = {"model": "linear", "training": {"local_steps": 4, "batch_size": 10}}
 
 
@@ -38,7 +37,26 @@ def run(experiment, overrides=None):
     return one
 
 
-def test_the_shortest_file_learns_without_a_warning():
+def test_the_shortest_file_flies_a_vee_and_learns_without_a_warning():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", airfed.AirfedWarning)
+        flown = run({"data": "mnist-5k", "link": "swarm"}, {"rounds": 20, "evaluate_every": 20})
+
+    assert flown.status == "completed" and flown.final["test_accuracy"] > 0.8
+    leader, first, *others = flown.design["layout"]["positions_m"]
+    assert math.dist(leader, first) == pytest.approx(10) and len(others) == len(flown.design["samples"]) - 1
+
+
+def test_a_design_that_moves_the_default_formations_leader_is_fed_back():
+    experiment = {"data": {"kind": "mnist-5k", "devices": 2}, "link": {"kind": "swarm", "max_power": "1 uW"}}
+
+    found = design(experiment, {"link.allocation.free": ["leader.position"]})
+
+    assert found["layout"] != found["goal"]["before"]["layout"]
+    assert design(experiment, found["settings"])["layout"] == found["layout"]
+
+
+def test_a_round_is_by_default_its_computing_and_time_enough_for_the_radio():
     with warnings.catch_warnings():
         warnings.simplefilter("error", airfed.AirfedWarning)
         flown = run(PAIR, {"rounds": 20, "evaluate_every": 20})

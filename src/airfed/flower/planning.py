@@ -103,7 +103,7 @@ def _check_processor(swarm: SwarmLink) -> None:
 
 def _check_followers(swarm: SwarmLink, clients: int) -> None:
     followers = swarm.formation.count if swarm.formation else len(swarm.followers)
-    if followers != clients:
+    if followers and followers != clients:
         raise InputError(
             f"The swarm has {followers} followers, but the app has {clients} clients. Give each follower one "
             f"node, with partition-ids from 0, and the strategy min_available_nodes={followers}."

@@ -131,7 +131,7 @@ class SwarmLink(Swarm):
 
 def choice_of(link: SwarmLink, task: Task) -> Choice:
     swarm = Swarm.model_construct(**{name: getattr(link, name) for name in Swarm.model_fields})
-    return choose(swarm, link.allocation, link.aggregation, task)
+    return choose(swarm.with_followers_for(len(task.samples)), link.allocation, link.aggregation, task)
 
 
 def _on_a_small_battery(checked: Assessment) -> str:

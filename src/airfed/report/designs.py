@@ -148,7 +148,7 @@ def overview(design: Mapping[str, Any]) -> dict[str, str]:
         "Leader's power": f"{allocation['leader_power_w']:.4g} W",
         "Speed": f"{allocation['speed_mps']:.4g} m/s ({design['flight_power_w']:.4g} W)",
         "Energy": f"{as_number(None if None in needed else max(needed), '.5g')} of "
-        f"{energy['battery_j']:.5g} J in {as_number(energy['planned_rounds'], '.6g')} rounds",
+        f"{energy['battery_j']:,.9g} J in {as_number(energy['planned_rounds'], '.6g')} rounds",
     }
     # A design of release 0.1.0 does not hold its round.
     if "round_time_s" in design:

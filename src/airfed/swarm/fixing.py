@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from airfed.swarm.choice import Choice
-from airfed.swarm.members import Follower, Leader
+from airfed.swarm.members import Follower, Formation, Leader
 from airfed.swarm.settings import Swarm
 
 
@@ -33,11 +33,19 @@ def _layout(given: Swarm, chosen: Swarm) -> Iterator[tuple[str, Any]]:
     yield from _changes("link.leader", given.leader, chosen.leader)
     for index, (before, after) in enumerate(zip(given.followers, chosen.followers, strict=True)):
         yield from _changes(f"link.followers.{index}", before, after)
-    if given.formation and chosen.formation:
-        if chosen.formation.positions and chosen.formation.positions != given.formation.positions:
-            yield "link.formation.positions", [list(position) for position in chosen.formation.positions]
-        if chosen.formation.boresights and chosen.formation.boresights != given.formation.boresights:
-            yield "link.formation.boresights", [_typed(aim, "rad") for aim in chosen.formation.boresights]
+    if given.formation and chosen.formation and chosen.formation != given.formation:
+        yield from _formation(given.formation, chosen.formation)
+
+
+def _formation(given: Formation, chosen: Formation) -> Iterator[tuple[str, Any]]:
+    # The experiment does not hold the pattern of a default formation.
+    yield "link.formation.shape", given.shape
+    yield "link.formation.count", given.count
+    yield "link.formation.spacing", _typed(given.spacing, "m")
+    if chosen.positions and chosen.positions != given.positions:
+        yield "link.formation.positions", [list(position) for position in chosen.positions]
+    if chosen.boresights and chosen.boresights != given.boresights:
+        yield "link.formation.boresights", [_typed(aim, "rad") for aim in chosen.boresights]
 
 
 def _changes(key: str, before: Leader | Follower, after: Leader | Follower) -> Iterator[tuple[str, Any]]:

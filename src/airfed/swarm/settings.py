@@ -107,8 +107,8 @@ class Swarm(Component):
     leader: Leader = Leader()
     """The UAV that collects the followers' models, averages them and broadcasts the result."""
     followers: Annotated[tuple[Follower, ...], Field(max_length=MAX_FOLLOWERS)] = ()
-    """The UAVs that hold the data, one for each device and in the same order. Give either these or a
-    `formation`."""
+    """The UAVs that hold the data, one for each device and in the same order. Without these or a
+    `formation`, they fly in a vee at twice the least separation, which is our assumption."""
     formation: Formation | None = None
     """Many like followers in a pattern, in place of a list of `followers`."""
 
@@ -132,6 +132,22 @@ class Swarm(Component):
         """The least distance [m] between two UAVs."""
         span = self.airframe.span
         return float(max(self.limits.separation or max(_SAFE_DISTANCE, 2 * span), span, _CLOSEST))
+
+    def with_followers_for(self, devices: int) -> Self:
+        """Return the swarm itself, or with the default formation if it names no followers."""
+        if self.followers or self.formation:
+            return self
+        if devices > MAX_FOLLOWERS:
+            raise SettingError(
+                "data.devices",
+                f"= {devices:,} is more than the {MAX_FOLLOWERS} followers that a swarm may have.",
+            )
+        vee = Formation.model_validate(
+            {"shape": "vee", "count": devices, "spacing": f"{2 * self.separation} m"}
+        )
+        swarm = self.model_copy(update={"formation": vee})
+        swarm._require_distinct_places()
+        return swarm
 
     def path_gain(self, distance: np.ndarray) -> np.ndarray:
         """Return the mean power gain between isotropic antennas, at distances in metres."""
@@ -158,11 +174,14 @@ class Swarm(Component):
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:
-        if bool(self.followers) == bool(self.formation):
+        if self.followers and self.formation:
             raise SettingError(
-                "followers",
-                "or a formation must be given, and not both. With a formation, write followers = [].",
+                "followers", "and a formation cannot both be given. With a formation, write followers = []."
             )
+        self._require_distinct_places()
+        return self
+
+    def _require_distinct_places(self) -> None:
         for one, other in self._pairs_that_must_part():
             if math.dist(one.position, other.position) < _CLOSEST:
                 raise SettingError(
@@ -170,7 +189,6 @@ class Swarm(Component):
                     f"put {one.name} and {other.name} at the same position, {list(one.position)}. "
                     "Move one of them.",
                 )
-        return self
 
     def _pairs_that_must_part(self) -> Iterator[tuple[_Placed, _Placed]]:
         """Yield all pairs of UAVs, and each interferer with the UAVs that hear it."""
