@@ -38,6 +38,7 @@ SAMPLE_SEEDS = 6
 RADII = {f"link.followers.{index}.radius": "10 m" for index in range(5)}
 THIRTY = FIFTY | {"data.devices": 30, "link.formation": FIFTY["link.formation"] | {"count": 30}}
 EVERYTHING = ["round_time", "leader.position", "boresights", "followers.position"]
+GOALS = ("time", "energy")
 SEARCHES = {
     "5 followers, the round": ({}, EVERYTHING[:1]),
     "5 followers, everything": (RADII, EVERYTHING),
@@ -71,7 +72,7 @@ def search(case, goal):
 def searches():
     print("| What is free | Goal | Seconds | The paper's design | Ours | Feasible |")
     for case in SEARCHES:
-        for goal in ("time", "energy", "error-floor"):
+        for goal in GOALS:
             search(case, goal)
 
 
