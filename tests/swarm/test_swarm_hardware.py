@@ -24,7 +24,6 @@ PAIR = {
     "data": {"kind": "mnist-5k", "devices": 2},
     "link": {"kind": "swarm", "followers": [{"position": [-30, 0]}, {"position": [-40, 10]}]},
 }
-"""The shortest file."""
 FOUR_STEPS_OF_TEN = {"model": "linear", "training": {"local_steps": 4, "batch_size": 10}}
 
 
@@ -38,7 +37,26 @@ def run(experiment, overrides=None):
     return one
 
 
-def test_the_shortest_file_learns_without_a_warning():
+def test_the_shortest_file_flies_a_vee_and_learns_without_a_warning():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", airfed.AirfedWarning)
+        flown = run({"data": "mnist-5k", "link": "swarm"}, {"rounds": 20, "evaluate_every": 20})
+
+    assert flown.status == "completed" and flown.final["test_accuracy"] > 0.8
+    leader, first, *others = flown.design["layout"]["positions_m"]
+    assert math.dist(leader, first) == pytest.approx(10) and len(others) == len(flown.design["samples"]) - 1
+
+
+def test_a_design_that_moves_the_default_formations_leader_is_fed_back():
+    experiment = {"data": {"kind": "mnist-5k", "devices": 2}, "link": {"kind": "swarm", "max_power": "1 uW"}}
+
+    found = design(experiment, {"link.allocation.free": ["leader.position"]})
+
+    assert found["layout"] != found["goal"]["before"]["layout"]
+    assert design(experiment, found["settings"])["layout"] == found["layout"]
+
+
+def test_a_round_is_by_default_its_computing_and_time_enough_for_the_radio():
     with warnings.catch_warnings():
         warnings.simplefilter("error", airfed.AirfedWarning)
         flown = run(PAIR, {"rounds": 20, "evaluate_every": 20})
@@ -258,6 +276,47 @@ def test_a_free_leader_hears_everyone_and_keeps_its_distance(experiment):
     assert found["feasible"] and min(found["success"]["joint"]) >= 0.25
     assert min(math.dist(leader, follower) for follower in followers) >= 5
     assert found["samples_per_second"] > found["goal"]["before"]["samples_per_second"]
+
+
+FIXED = {"kind": "fixed", "powers": ["0.5 W"], "leader_power": "0.5 W", "uplink_share": 0.6, "speed": "9 m/s"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"link.max_power": "0.4 W"}, "power (16) is 0.5 W"),
+        ({"link.airframe.max_speed": "5 m/s"}, "speed (17) is 9 m/s"),
+        ({"link.limits.total_power": "2 W"}, "total power is 3 W"),
+        (
+            {"link.limits.total_uplink_bandwidth": "5 MHz", "link.allocation.bandwidths": ["2 MHz"]},
+            "total uplink bandwidth is 1e+07 Hz",
+        ),
+    ],
+)
+def test_a_fixed_allocation_beyond_the_hardware_is_not_flown(overrides, cause):
+    flown = run("swarm", {"link.allocation": FIXED} | overrides)
+
+    assert flown.status == "failed" and cause in flown.error
+
+
+def test_a_design_foresees_rounds_in_which_some_followers_take_part():
+    rounds = 3_000
+    job = {"training.participation": 0.45, "rounds": rounds, "evaluate_every": rounds}
+    # Computing and the radio then take much of the energy.
+    job |= {"link.airframe": {"mass": "10 g", "blade_power": "0 W"}, "link.processor.clock": "30 GHz"}
+    job |= {"link.processor.energy_coefficient": 1e-25, "link.allocation": FIXED | {"speed": "1 m/s"}}
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", airfed.AirfedWarning)
+        flown = run("swarm", job)
+
+    found = flown.design
+    arrived = [sum(found["samples"][number - 1] for number in row["arrived"]) for row in flown.rows]
+    spent = [row["energy_j"] for row in flown.rows]
+    assert stats.ttest_1samp(arrived, found["objective"]).pvalue > RARE
+    assert stats.ttest_1samp(spent, found["objective"] / found["samples_per_joule"]).pvalue > RARE
+    assert stats.binomtest(arrived.count(0), rounds, found["success"]["nobody"]).pvalue > RARE
+    assert found["samples_per_second"] == pytest.approx(found["objective"] / 0.1)
 
 
 def test_a_copy_of_the_papers_swarm_has_its_data():

@@ -68,6 +68,7 @@ class Planning:
     def _plan(self, samples: tuple[int, ...], parameters: int, is_dense: bool) -> Link:
         if self._is_swarm:
             _check_followers(unwrap(self._link), len(samples))
+            _check_processor(unwrap(self._link))
         task = Task(
             samples=samples,
             processed=samples,
@@ -92,9 +93,17 @@ def _refuse_to_count() -> float:
     )
 
 
+def _check_processor(swarm: SwarmLink) -> None:
+    if swarm.processor.cycles_per_bit and not swarm.processor.sample_size:
+        raise InputError(
+            "processor.cycles_per_bit needs the size of a sample, and the server sees no inputs. "
+            "Give the swarm processor.sample_size too."
+        )
+
+
 def _check_followers(swarm: SwarmLink, clients: int) -> None:
     followers = swarm.formation.count if swarm.formation else len(swarm.followers)
-    if followers != clients:
+    if followers and followers != clients:
         raise InputError(
             f"The swarm has {followers} followers, but the app has {clients} clients. Give each follower one "
             f"node, with partition-ids from 0, and the strategy min_available_nodes={followers}."
