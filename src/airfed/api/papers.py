@@ -68,7 +68,7 @@ def reproduce(
     changes, folder = dict(overrides or {}), Path(out).expanduser().absolute()
     study, resources = reproductions.find(figure, changes), Resources(workers, threads, device, ray, tf32)
     if progress and not quick:
-        print(f"{figure} takes {study.cost}. --quick is a smaller version.", file=sys.stderr)
+        print(f"{figure} takes {study.cost}. For less, try --quick.", file=sys.stderr)
 
     def sweep(name: str, own: Mapping[str, Any]) -> Sweep:
         # The small MNIST has no files to name.

@@ -1,7 +1,6 @@
 """The memory that a link takes beside the updates on the CPU, at the least."""
 
 from airfed.links.arrays import gains_in_a_look, has_array
-from airfed.links.broadband import Broadband
 from airfed.links.cotaf import Cotaf
 from airfed.links.digital import Digital
 from airfed.links.error_feedback import ErrorFeedback
@@ -27,9 +26,8 @@ _SPARSIFY_BYTES = 8
 """For each device and parameter: what it has kept, and what it owes."""
 _SCHEME_BYTES: dict[type, int] = {
     Digital: 4,
-    Broadband: 8,
     Cotaf: 12,
-    OneBit: 12,
+    OneBit: 8,
     ErrorFeedback: 12,
     OptimalPower: 40,
     RegularisedInversion: 64,

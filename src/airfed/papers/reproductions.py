@@ -45,7 +45,7 @@ STUDIES = {
     "ris-fl": Study(ris_fl.check, _FASHION, ("link.scheduling", "training.batch_size")),
     "swarm-2": Study(swarm.figure_2, "300 small runs, under a minute", ("training.target_gap",)),
     "swarm-3": Study(swarm.figure_3, "21 designs, under a minute", ("link.jitter_variance", *_BANDS)),
-    "swarm-4": Study(swarm.figure_4, "1,015 designs, about a minute", ("link.allocation", *_BANDS)),
+    "swarm-4": Study(swarm.figure_4, "1,015 designs, about two minutes", ("link.allocation", *_BANDS)),
 }
 
 

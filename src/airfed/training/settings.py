@@ -7,7 +7,16 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, Component, Count, NonNegative, Positive, off_as
+from airfed.core.component import (
+    OFF_AT_ONE,
+    OFF_AT_ZERO,
+    OR_NONE,
+    Component,
+    Count,
+    NonNegative,
+    Positive,
+    off_as,
+)
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
@@ -74,7 +83,7 @@ class Training(Component):
         Positive | Literal["1/smoothness"], _either('a number above zero, or "1/smoothness"')
     ] = 0.1
     """Step size λ. For least squares, "1/smoothness" is one over the largest eigenvalue of 2X'X/N."""
-    target_gap: Positive | None = None
+    target_gap: Annotated[Positive | None, OR_NONE] = None
     """For least squares: the summed squared error above its minimum that counts as converged. It never
     stops a run."""
     local_epochs: Annotated[Count, Field(le=1_000)] | None = None
