@@ -170,9 +170,10 @@ def test_a_position_needs_a_stable_id():
 
 def test_a_swarm_asks_for_the_cycles_of_convolutions_that_the_server_cannot_count(monkeypatch):
     monkeypatch.setitem(globals(), "model", lambda seed: {"weight": np.full((2, 1, 3, 3), seed, "f4")})
-    unknown, given = (bundled.points(name, {})[0].experiment.link for name in ("swarm", "swarm-paper"))
+    changes = ({}, {"link.processor.cycles_per_sample": 1000})
+    unknown, given = (bundled.points("swarm", one)[0].experiment.link for one in changes)
 
-    with pytest.raises(airfed.InputError, match="cycles_per_bit"):
+    with pytest.raises(airfed.InputError, match="cycles_per_sample"):
         rounds(OverLink(strategies.FedAvg(), unknown), replies())
     assert rounds(OverLink(strategies.FedAvg(), given), replies())["weight"].min() > 0
 

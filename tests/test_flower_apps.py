@@ -250,7 +250,7 @@ def test_a_swarm_flies_though_round_1_misses_a_follower(strategy, fails):
 
 def test_a_swarm_takes_up_the_true_size_of_a_follower_that_replies_late():
     def energy(grid, **options):
-        link = swarm(**{"processor.sample_size": "1 MB", "processor.takes_time": False})
+        link = swarm(**{"processor.cycles_per_sample": 8e9, "processor.takes_time": False})
         return link_metric(start(OverLink(strategies.FedAvg(), link, **options), grid), "energy_j")
 
     def late():

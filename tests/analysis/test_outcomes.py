@@ -38,7 +38,7 @@ def test_a_seed_that_stays_out_of_the_mean_stays_out_of_every_column(status):
 
     row = results.table(0.9).iloc[0]
 
-    assert (row["rounds_to_target"], row["reached_target"], row["snr_db"]) == (10, 2, 10)
+    assert (row["rounds_to_target"], row["reached_target"], row["snr_db"]) == pytest.approx((10, 2, 10))
     # Whole rounds leave a standard error of 1/√12, and t is 12.7.
     assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "10.0 ± 3.7 (2 of 4)"
 
@@ -77,3 +77,14 @@ def test_a_series_without_energy_stays_in_the_legend_of_that_plot():
         "ideal (no values here)",
         "over-the-air",
     ]
+
+
+def test_the_tables_snr_counts_the_few_rounds_that_hold_the_error():
+    link = {"max_power": "20 dBm", "threshold": 0.3, "coherence": "round", "channel": {"spectrum": "flat"}}
+
+    results = run_classes({"link": link, "rounds": 20})
+
+    metrics = results.metrics()
+    whole = -10 * math.log10(metrics["aggregation_error"].mean())
+    assert results.table()["snr_db"][0] == pytest.approx(whole)
+    assert metrics["snr_db"].median() > whole + 10

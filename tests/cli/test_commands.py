@@ -207,3 +207,9 @@ for devices in (10, 1000):
     )
 
     assert many - few < 4 * (1_000 * 44_426 * 4)
+
+
+def test_a_key_that_a_case_sets_on_another_link_is_given_its_cure(cli):
+    result = cli("run", "quickstart", "--set", "link=ideal")
+
+    assert result.exit_code == 2 and "cases={}" in result.stderr

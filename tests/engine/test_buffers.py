@@ -70,7 +70,8 @@ def test_a_file_counts_with_its_own_power():
 
 def test_buffers_must_fit_into_the_round():
     assert run(False, channel=Timed, round_time="1 ms").status == "completed"
-    assert "link.round_time" in run(True, channel=Timed, round_time="1 ms").error
+    with pytest.raises(airfed.InputError, match=r"link\.round_time .* for the model's buffers"):
+        run(True, channel=Timed, round_time="1 ms")
 
 
 class Timed:

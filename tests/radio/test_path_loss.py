@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import radio_link
 
-from airfed import InputError
+from airfed import InputError, extend
 from airfed.radio.path_loss import PathLoss
 
 FIRST = np.arange(1)
@@ -56,3 +56,19 @@ def test_no_path_gain_passes_one():
     assert near.of(FIRST) == 1 and 16**2 * near.by_surface(FIRST, 0, 16) == 1
     with pytest.raises(InputError, match='Write a loss of 90 dB as "-90 dB"'):
         path_loss_of({"gains": ["90 dB"]})
+
+
+@pytest.mark.parametrize(
+    ("settings", "dbm"),
+    [
+        # kTB at 290 K, and the noise figure.
+        ({"path_loss": {"distances": ["100 m"]}}, 10 * math.log10(1.380649e-20 * 290 * 15e3) + 7),
+        ({"path_loss": {"positions": [[30, 40]]}, "subcarrier_spacing": "150 kHz"}, -115.2),
+        ({"path_loss": {"distances": ["100 m"]}, "noise_power": "-50 dBm"}, -50),
+        ({"path_loss": {"gains": ["-3 dB"]}}, -50),
+    ],
+)
+def test_a_physical_path_loss_meets_thermal_noise(settings, dbm):
+    link = extend.TightScaling(max_power="23 dBm", **settings)
+
+    assert 10 * math.log10(link.noise_power / 1e-3) == pytest.approx(dbm, abs=0.06)

@@ -321,3 +321,23 @@ def test_a_design_foresees_rounds_in_which_some_followers_take_part():
 
 def test_a_copy_of_the_papers_swarm_has_its_data():
     assert design(airfed.init("swarm-paper"))["rounds"] == {"theorem": 106, "exact": 27}
+
+
+def test_the_cycles_of_a_sample_can_be_given():
+    found = design(PAIR, FOUR_STEPS_OF_TEN | {"link.processor.cycles_per_sample": 2e6})
+
+    # The leader's averaging takes 31 µs more.
+    assert found["compute_time_s"] == pytest.approx(40 * 2e6 / 1e9, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"processor.sample_size": "1 kB"}, "counts only with cycles_per_bit"),
+        ({"processor.cycles_per_sample": 1, "processor.cycles_per_bit": 1}, "both set the cycles"),
+        ({"antenna.aperture": 2}, "has one port"),
+    ],
+)
+def test_hardware_that_would_not_count_is_refused(changes, cause):
+    with pytest.raises(airfed.InputError, match=cause):
+        design(PAIR, {f"link.{key}": value for key, value in changes.items()})

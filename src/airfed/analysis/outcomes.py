@@ -74,8 +74,8 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
         row["accuracy_with_diverged_as_chance"] = final_mean(series, goal.metric).mean
     row |= _speed(series, goal)
     # The SNR tells why a series diverged, but must not mix with that of seeds which did not.
-    lines = (line for run in series.pooled or series.runs for line in run.rows)
-    row["snr_db"] = _median([_snr(line) for line in lines])
+    snrs = [series.final(run, "snr_db") for run in series.pooled or series.runs]
+    row["snr_db"] = float(pd.Series(snrs).mean())
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
     row |= {cost: series.mean(cost).mean for cost in COSTS}
     row["peak_over_limit_db"] = series.peak_over_limit
@@ -110,15 +110,6 @@ def _speed(series: Series, goal: Goal) -> dict[str, Any]:
         gaps = pd.DataFrame([series.values(run, goal.metric) for run in series.pooled]).mean(skipna=False)
         speed["mean_reaches_target"] = min(gaps.index[gaps <= goal.target] + 1, default=math.nan)
     return speed
-
-
-def _snr(row: dict[str, Any]) -> float | None:
-    """An infinite value is stored as None: that of a round without error, or in older runs without signal."""
-    if "snr_db" not in row or row["snr_db"] is not None:
-        return row.get("snr_db")
-    if row.get("aggregation_error") == 0:
-        return math.inf
-    return -math.inf if row.get("energy_j") == 0 else None
 
 
 def _median(values: list[float | None]) -> float:

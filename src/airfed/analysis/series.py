@@ -95,12 +95,24 @@ class Series:
         return to_decibels(peak / limit) if exceeds else math.nan
 
     def final(self, run: Run, metric: str) -> float:
-        """Return the last round's value, or NaN. The peak power is the largest of all rounds."""
+        """Return the last round's value, or NaN. The peak power and the error are those of all rounds."""
+        if metric in ("aggregation_error", "snr_db"):
+            return self._whole_error(run, metric)
         if metric in EVALUATION:
             final = run.final.get(metric)
             return math.nan if final is None else final
         values = self.values(run, metric) if run.rows else np.array([math.nan])
         return float(values.max() if metric == "peak_power_w" else values[-1])
+
+    def _whole_error(self, run: Run, metric: str) -> float:
+        """The mean is taken before the logarithm, since a few rounds may hold nearly all of the error."""
+        errors = self.values(run, "aggregation_error")
+        if metric == "snr_db" and np.isnan(errors).all():
+            errors = 10 ** (-self.values(run, metric) / 10)
+        error = float(pd.Series(errors).mean())
+        if metric == "aggregation_error":
+            return error
+        return -to_decibels(error) if error > 0 else math.nan
 
     def mean(self, metric: str) -> SampleMean:
         """Return the mean final value of the pooled runs."""

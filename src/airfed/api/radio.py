@@ -1,4 +1,4 @@
-"""Look at a radio link, with no training."""
+"""Look at a radio link alone."""
 
 import numbers
 import warnings

@@ -6,17 +6,19 @@ from typing import Any
 
 from airfed.core.errors import InputError
 from airfed.core.files import portable
+from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
-from airfed.links.base import Plan, plan_for
-from airfed.links.finding import require_round_fits
+from airfed.links.base import Plan, Round, plan_for
 from airfed.links.radio import RadioLink
+from airfed.links.whole_round import require_round_fits
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import DataSummary, Description, Request
+from airfed.training.buffers import count_buffers
 from airfed.training.task import Task
 
 
@@ -82,9 +84,14 @@ def prepare(point: Point) -> Job:
         with watching(any(plugins_in(experiment))) as opened:
             task = describe_task(experiment, dataset)
             plan = plan_for(experiment.link, task)
-        if isinstance(experiment.link, RadioLink):
-            devices = experiment.training.count_participants(len(task.samples))
-            require_round_fits(experiment.link, task.parameters, devices)
+        if isinstance(experiment.link, RadioLink) and experiment.link.round_time:
+            streams = Streams(experiment.seed)
+            first = Round(
+                0, streams.at("link", 0), experiment.training.participants(len(task.samples), streams, 0)
+            )
+            require_round_fits(
+                experiment.link, first, task.parameters, count_buffers(experiment.model, dataset)
+            )
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)

@@ -113,7 +113,7 @@ class Sweep:
                     continue
                 lacking = _lacking(faults(error), (shared | tried).keys() - unused.keys()) if case else {}
                 if not lacking:
-                    lines = [f"{where}: {_advise(fault, values)}" for fault in faults(error)]
+                    lines = [f"{where}: {_advise(fault, values, own)}" for fault in faults(error)]
                     raise InputError("\n".join(lines)) from error
                 unused |= lacking
             except InputError as error:
@@ -204,9 +204,11 @@ def _unwanted(found: Sequence[Fault]) -> set[str]:
     return {one.key for one in found if one.mistake is Mistake.UNKNOWN_KEY or "built already" in one.reason}
 
 
-def _advise(fault: Fault, swept: Mapping[str, Any]) -> str:
-    """Add the fix for faults that come from mixing up settings and sweeps."""
+def _advise(fault: Fault, swept: Mapping[str, Any], of_case: Mapping[str, Any]) -> str:
+    """Add the fix for faults that come from mixing up settings, sweeps and cases."""
     key = fault.key
+    if fault.mistake is Mistake.UNKNOWN_KEY and any(covers(key, own) for own in of_case):
+        return f'{fault} The case sets it; --set "cases={{}}" removes the cases.'
     if fault.mistake is Mistake.UNKNOWN_KEY and any(covers(key, axis) for axis in swept):
         return f'{fault} The sweep sets it; --set "sweep={{}}" removes the sweep.'
     if fault.mistake is Mistake.LIST_FOR_ONE_VALUE and key not in swept:

@@ -89,7 +89,7 @@ class Planning:
 def _refuse_to_count() -> float:
     raise InputError(
         "The server cannot tell how much a client's convolutions compute, since it sees no inputs. "
-        "Give the swarm processor.sample_size and processor.cycles_per_bit."
+        "Give the swarm processor.cycles_per_sample."
     )
 
 

@@ -26,13 +26,11 @@ from airfed.links.radio import (
     observer_of,
     packed,
     require_room,
-    slots_in_a_round,
     symbol_width,
     timeline_of,
 )
 from airfed.links.readings import Scalar
-from airfed.links.scheduling import Counted, Everyone
-from airfed.links.sparsifiers import SPARSIFIERS
+from airfed.links.scheduling import Counted
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
@@ -166,15 +164,6 @@ def airtime_metrics(link: RadioLink, slots: int, devices: int) -> dict[str, floa
     pilot_uses = turns * timeline.pilots(symbols) * link.subcarriers
     metrics = {"channel_uses": turns * slots + pilot_uses, "time_s": turns * timeline.airtime(symbols)}
     return metrics | {"pilot_uses": pilot_uses} if timeline.sounding else metrics
-
-
-def require_round_fits(link: RadioLink, parameters: int, devices: int) -> None:
-    """Refuse before the run a round time that a built-in scheme is sure to pass."""
-    if not (link.round_time and SPARSIFIERS.is_built_in(link.sparsify)):
-        return
-    is_foreseen = isinstance(link.scheduling, Everyone | Counted)
-    senders = most_senders(link, devices) if is_foreseen else 1
-    require_room(link, airtime_of(link, slots_in_a_round(link, parameters), senders))
 
 
 def most_senders(link: RadioLink, devices: int) -> int:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from airfed.beamforming.settings import Array, Surface
 from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, OR_NONE, Count, NonNegative, Number, OffIf
 from airfed.core.errors import SettingError
-from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, typed
+from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, to_decibels, typed
 from airfed.links import arrays
 from airfed.links.base import Plan
 from airfed.links.beam_scheduling import ByBeam
@@ -36,6 +36,8 @@ OVER_BUDGET = (
     "In some rounds a device spent more than twice the energy that link.max_power allows, which no built-in "
     "scheme does. Compare this one by the metric energy_j, and not at an equal limit."
 )
+_THERMAL_DBM_PER_HZ = -174
+_NOISE_FIGURE_DB = 7
 _FASTEST_FADING = 0.1
 """The Doppler shift over the spacing, at which the subcarriers leak -18 dB into each other."""
 _FADES_ANEW = (
@@ -77,7 +79,8 @@ class RadioLink(LinkSettings):
     """
     noise_power: PowerOrZero = typed("-50 dBm")
     """The power N0 of the server's noise on one subcarrier; "0 W" turns the noise off. The default is the
-    FAir-FL paper's value.
+    FAir-FL paper's value. Where the path loss follows from distances, positions or areas, it is thermal
+    noise with a noise figure of 7 dB instead, which is our assumption.
     """
     subcarriers: Annotated[Count, Field(le=8_192)] = 64
     """The number F of subcarriers in an OFDM symbol. The default is the FAir-FL paper's value."""
@@ -147,6 +150,15 @@ class RadioLink(LinkSettings):
         # A carrier that was refused is missing.
         carrier = info.data.get("carrier")
         return path_loss.at_carrier(carrier) if isinstance(path_loss, PathLoss) and carrier else path_loss
+
+    @model_validator(mode="after")
+    def _default_to_thermal_noise(self) -> Self:
+        """The paper's noise suits a mean gain of one. It would drown a signal that has travelled 100 m."""
+        if self.path_loss and not self.path_loss.gains and "noise_power" not in self.model_fields_set:
+            dbm = _THERMAL_DBM_PER_HZ + _NOISE_FIGURE_DB + to_decibels(self.subcarrier_spacing)
+            # The settings are frozen.
+            vars(self)["noise_power"] = TypeAdapter(PowerOrZero).validate_python(f"{dbm:.1f} dBm")
+        return self
 
     @model_validator(mode="after")
     def _check_radio(self) -> Self:
@@ -353,12 +365,15 @@ def slots_in_a_round(link: RadioLink, parameters: int) -> int:
     return link._slots_for(parameters)
 
 
-def require_room(link: RadioLink, airtime: float) -> None:
+def require_room(link: RadioLink, airtime: float, buffer_time: float = 0.0) -> None:
+    """`buffer_time` is the part of the airtime that the model's buffers take."""
     round_time = link.round_time
     if round_time and airtime > round_time * (1 + 1e-6):
+        part = f", {buffer_time:.3g} s of it for the model's buffers" if buffer_time else ""
         raise SettingError(
             "link.round_time",
-            f"= {round_time:g} s is shorter than the {airtime:.6g} s that a round is on the air. Raise it.",
+            f"= {round_time:g} s is shorter than the {airtime:.6g} s that a round is on the air{part}. "
+            "Raise it.",
         )
 
 

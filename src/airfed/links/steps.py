@@ -36,7 +36,9 @@ from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
 if TYPE_CHECKING:
     from torch import Tensor
 
-_MOSTLY_TRUNCATED = "Over 95% of the updates were truncated, so little was learnt. Lower link.threshold."
+_MOSTLY_TRUNCATED = (
+    "Over 95% of the updates were truncated. Lower link.threshold, or give the devices better CSI."
+)
 _SILENCED = (
     "In over 1% of symbols the robust rule took a port on which every subcarrier is truncated, "
     "since eq. (32) scores such a port best. The default rule, fewest-truncated, never does."

@@ -170,7 +170,9 @@ def _off(link: RadioLink, switch: str, keys: str, fact: str) -> _Row:
     table, name = _place(link, switch)
     is_written = name in (table.model_fields_set if isinstance(table, Component) else table.settings)
     causes = f"{switch} channel.kind" if switch.startswith("channel.") else switch
-    return _Row(keys, f"{fact}. Set link.{switch}, or remove it.", causes, is_written)
+    return _Row(
+        keys, f"{fact}. {'Raise' if is_written else 'Set'} link.{switch}, or remove it.", causes, is_written
+    )
 
 
 def _is_built_in_fading(link: RadioLink) -> bool:

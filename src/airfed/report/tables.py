@@ -1,6 +1,5 @@
 """The tables of outcomes, costs and settings as text, and the CSV file."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,8 +30,7 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
         words[f"Rounds to {target}"] = [_rounds(one, goal) for one in series]
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
-    # A swarm in which most rounds lose no update has no error to show.
-    if (table["snr_db"] < math.inf).any():
+    if table["snr_db"].notna().any():
         words["SNR (dB)"] = _column(table["snr_db"], ".1f")
     if table["peak_over_limit_db"].notna().any():
         words["Peak (dBm)"] = list(map(peak, table["peak_power_w"], table["peak_over_limit_db"]))

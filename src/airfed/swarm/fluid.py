@@ -7,13 +7,14 @@ quasi-random sample of the same fading that training draws.
 import functools
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from airfed.core.component import Component, Count, NonNegative
+from airfed.core.errors import SettingError
 from airfed.radio import correlation
 
 SAMPLES = 2**15
@@ -33,6 +34,12 @@ class Antenna(Component):
     """The number of places among which the antenna can switch. One port is the paper's fixed antenna."""
     aperture: Annotated[NonNegative, Field(le=10)] = 0.5
     """The distance from the first port to the last, in wavelengths. The default is our assumption."""
+
+    @model_validator(mode="after")
+    def _check_ports(self) -> Self:
+        if "ports" not in self.model_fields_set and not self.is_default("aperture"):
+            raise SettingError("aperture", "has no effect, since the antenna has one port. Set ports too.")
+        return self
 
 
 @dataclass(frozen=True)
