@@ -109,7 +109,8 @@ class Series:
         errors = self.values(run, "aggregation_error")
         if metric == "snr_db" and np.isnan(errors).all():
             errors = 10 ** (-self.values(run, metric) / 10)
-        error = float(pd.Series(errors).mean())
+        # A diverging run may overflow in its last round.
+        error = float(pd.Series(errors[np.isfinite(errors)]).mean())
         if metric == "aggregation_error":
             return error
         return -to_decibels(error) if error > 0 else math.nan
