@@ -8,8 +8,10 @@ from airfed.core.errors import InputError
 from airfed.core.files import portable
 from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
+from airfed.data.dataset import Dataset
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
+from airfed.experiments.experiment import Experiment
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, Round, plan_for
@@ -76,6 +78,16 @@ def _replaced(setting: Any, texts: dict[str, str]) -> Any:
     return texts.get(setting, setting) if isinstance(setting, str) else setting
 
 
+def _check_round_time(experiment: Experiment, dataset: Dataset, task: Task) -> None:
+    link = experiment.link
+    if not (isinstance(link, RadioLink) and link.round_time):
+        return
+    streams = Streams(experiment.seed)
+    devices = experiment.training.participants(len(task.samples), streams, 0)
+    first = Round(0, streams.at("link", 0), devices)
+    require_round_fits(link, first, task.parameters, count_buffers(experiment.model, dataset))
+
+
 def prepare(point: Point) -> Job:
     """Load a point's data and refuse whatever would stop its run."""
     experiment = point.experiment
@@ -84,14 +96,7 @@ def prepare(point: Point) -> Job:
         with watching(any(plugins_in(experiment))) as opened:
             task = describe_task(experiment, dataset)
             plan = plan_for(experiment.link, task)
-        if isinstance(experiment.link, RadioLink) and experiment.link.round_time:
-            streams = Streams(experiment.seed)
-            first = Round(
-                0, streams.at("link", 0), experiment.training.participants(len(task.samples), streams, 0)
-            )
-            require_round_fits(
-                experiment.link, first, task.parameters, count_buffers(experiment.model, dataset)
-            )
+        _check_round_time(experiment, dataset, task)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)
