@@ -95,7 +95,7 @@ def test_a_run_with_byte_tokens_is_refused_before_it_starts(tmp_path):
 
 @pytest.mark.parametrize(("train", "test"), [("u1", "i8"), ("f4", "u1")])
 def test_bytes_on_one_side_only_are_refused(train, test):
-    with pytest.raises(InputError, match="only uint8 would be divided"):
+    with pytest.raises(InputError, match=r"uint8 \(divided by 255\)"):
         load((CODES.astype(train), LABELS), (CODES.astype(test), LABELS))
 
 
@@ -128,7 +128,7 @@ def test_keys_that_count_as_one_are_refused():
     parts = {"train": (CODES, LABELS), "Train": (CODES + 1, LABELS)}
 
     for data in ({"kind": "npz", "path": "both.npz"}, lambda: arrays, lambda: parts):
-        with pytest.raises(InputError, match=r'both "(x|train)" and "(X|Train)"'):
+        with pytest.raises(InputError, match=r"entries x, X, y|train, Train, .* letter case"):
             DATA.make(data).load()
 
 
@@ -138,7 +138,7 @@ def test_an_array_that_was_appended_to_a_file_under_the_same_name_is_refused():
     with zipfile.ZipFile("twice.npz", "a") as archive, archive.open("x.npy", "w") as member:
         np.save(member, CODES + 1)
 
-    with pytest.raises(InputError, match='both "x" and "x"'):
+    with pytest.raises(InputError, match="two of its arrays have one name"):
         DATA.make({"kind": "npz", "path": "twice.npz"}).load()
 
 
@@ -151,12 +151,13 @@ def test_values_that_a_conversion_would_change_are_refused(inputs, words):
         load((inputs, LABELS))
 
 
-def test_data_frames_whose_columns_are_in_another_order_are_refused():
+@pytest.mark.parametrize("columns", ["acbd", "abce", "ABCD"])
+def test_data_frames_with_other_columns_are_refused(columns):
     frame = pd.DataFrame(CODES * 0.5, columns=list("abcd"))
 
     assert load((frame, LABELS), (frame, LABELS)).test.inputs.tolist() == frame.to_numpy().tolist()
-    with pytest.raises(InputError, match='column "c" in different places'):
-        load((frame, LABELS), (frame[list("acbd")], LABELS))
+    with pytest.raises(InputError, match=r"the columns .* in the training set, but .* in the test set"):
+        load((frame, LABELS), (frame.set_axis(list(columns), axis=1), LABELS))
 
 
 class OneBuffer(Dataset):

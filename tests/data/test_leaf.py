@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,8 @@ def write(path, users, encoding="utf-8"):
     path.write_text(json.dumps({"users": list(users), "num_samples": counts, "user_data": users}), encoding)
 
 
-def load(path="femnist"):
-    return DATA.make({"kind": "leaf", "path": path}).load()
+def load(path="femnist", **settings):
+    return DATA.make({"kind": "leaf", "path": path} | settings).load()
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_the_users_are_the_devices_in_the_natural_order_of_their_names(path):
 
 @pytest.mark.usefixtures("femnist")
 def test_a_run_on_them_reopens_with_its_clients_and_follows_an_edit():
-    data = {"kind": "leaf", "path": "femnist"}
+    data = {"kind": "leaf", "path": "femnist", "standardise": True}
     experiment = {"rounds": 1, "model": "linear", "link": "ideal", "data": data}
     [first] = airfed.run(experiment, out="out", progress=False).runs
 
@@ -56,10 +57,14 @@ def test_a_run_on_them_reopens_with_its_clients_and_follows_an_edit():
 
 
 @pytest.mark.usefixtures("femnist")
-def test_a_folder_to_validate_on_is_said_to_be_unused():
+def test_a_validation_folder_is_unused_beside_a_test_folder_and_else_in_doubt():
     write("femnist/data/val/all_data_0.json", {"f2": user(0, 2)})
+    assert len(load().test) == 3
+    shutil.rmtree("femnist/data/test")
 
-    assert load().notes == ("The samples in the folder val are not used.",)
+    with pytest.raises(InputError, match=r"test_path must name the test set, .* train and val"):
+        load()
+    assert load(test_path="femnist/data/val").test.inputs[:, 0].tolist() == [0, 1]
 
 
 def test_one_file_is_read_as_a_function_would_give_it():
@@ -67,7 +72,10 @@ def test_one_file_is_read_as_a_function_would_give_it():
 
     dataset = load("all.json")
 
-    assert dataset.digest == DATA.make(lambda: json.loads(Path("all.json").read_text())).load().digest
+    assert (
+        dataset.digest
+        == DATA.make(lambda: json.loads(Path("all.json").read_text())["user_data"]).load().digest
+    )
     assert np.array_equal([len(share) for share in dataset.shares], [8, 4])
 
 
@@ -96,7 +104,8 @@ def test_a_faulty_file_is_refused_with_its_cause(content, cause):
 
 
 def test_test_users_in_one_folder_with_the_others_are_not_trained_on():
-    with pytest.raises(InputError, match="holds no JSON"):
+    Path("femnist").mkdir()
+    with pytest.raises(InputError, match=r"holds no \.json file"):
         load()
     write("femnist/train.json", {"a": user(0, 10)})
     write("femnist/test.json", {"b": user(0, 10)})

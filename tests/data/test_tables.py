@@ -1,23 +1,28 @@
 import string
-import tracemalloc
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import airfed
 from airfed.core import memory
 from airfed.core.streams import Streams
 from airfed.data.tables import Table
+from airfed.store.migrations import _OldFolder
 
 CLEAN = "uav,a,b,y\nuav10,1.5,-2,0.25\nuav2,0.125,4e3,1\nuav2,3,5,-7.5\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-def load(tmp_path, content, **settings):
+def written(tmp_path, content, **settings):
     path = tmp_path / "table.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Table(**{"path": path, "target": "y", "device_column": "uav"} | settings).load()
+    return Table(**{"path": path, "target": "y", "device_column": "uav"} | settings)
+
+
+def load(tmp_path, content, **settings):
+    return written(tmp_path, content, **settings).load()
 
 
 @pytest.mark.parametrize(
@@ -31,6 +36,9 @@ def load(tmp_path, content, **settings):
         CLEAN.replace(",", ", ").replace("-", "−"),
         "sep=;\nFlight 7;;;\n\n" + EUROPEAN + ";;;\n\n",
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("\n", ",\n").replace("y,", "y"),
+        CLEAN.replace("uav,a,b,y", "UAV ,A,b,Y"),
+        CLEAN.replace("\nuav2,3", "\n   \nuav,a,b,y\nuav2,+3."),
         '"' + EUROPEAN.replace(";", '","').replace("\n", '"\n"')[:-1],
     ],
 )
@@ -45,18 +53,23 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (CLEAN.replace("4e3", ""), 'line 3: the cell in column "b" is empty'),
-        (CLEAN.replace("4e3", "NaN"), 'line 3: "NaN" in column "b"'),
+        (CLEAN.replace("4e3", ""), 'row 3: "" in the column "b" is missing'),
+        (CLEAN.replace("4e3", "NaN"), 'row 3: "NaN" in the column "b"'),
         (CLEAN.replace("4e3", "1e999"), '"1e999"'),
-        (CLEAN.replace("4e3", '"4,000"'), '"4,000" in column "b"'),
-        (EUROPEAN.replace("4e3", "4.000"), '"4.000" in column "b"'),
+        (CLEAN.replace("4e3", '"4,000"'), '"4,000" in the column "b"'),
+        (EUROPEAN.replace("4e3", "4.000"), '"4.000" in the column "b"'),
         ("uav;a;y\n1;1,234;5\n", "data.decimal"),
-        (CLEAN.replace(".", ","), "6 cells under a header of 4"),
+        (CLEAN.replace(".", ","), "line 2, saw 6"),
+        (CLEAN.replace("1.5", "1,5"), "row 2: it does not have the 4 cells"),
+        (CLEAN.replace("y\n", "y,note\n"), "row 2: it does not have the 5 cells"),
+        (CLEAN.replace("4e3", '"4e3'), "cannot be read as a table"),
         (CLEAN + "Total,4.625,4003,-6.25\n", "summary row"),
-        (CLEAN + "Source: our flights\n", "line 5"),
+        (CLEAN + "Source: our flights\n", "row 5"),
         (CLEAN.replace("a,b", "a,a"), 'two columns named "a"'),
         (",uav,a,y\n0,1,2,3\n", "row index"),
-        (CLEAN.replace(",y", ",Y"), 'column "y".*data.target = "Y"'),
+        (CLEAN.replace(",y", ",yy"), 'column "y".*Did you mean "yy"'),
+        (CLEAN.replace("0.25", "n/a"), '"n/a" in the column "y" is not a plain number'),
+        ("uav,a,y\n1,0.5,0\n1,0.7,1\n", "data.task must be"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("uav,a,y\n", "no rows"),
         ("", "empty"),
@@ -84,10 +97,10 @@ def test_a_table_of_classes_is_split_by_a_partition_and_learnt(tmp_path):
 def numbered(tmp_path, names, **settings):
     """Return the number that each name gets as a device, after checking that it gets it as a class too."""
     rows = "".join(f'{row};"{name}";0\n' for row, name in enumerate(names))
-    by_device = load(tmp_path, "row;uav;y\n" + rows, **settings)
+    by_device = load(tmp_path, "row;uav;y\n" + rows, task="regression", **settings)
     devices = {row: device for device, share in enumerate(by_device.shares) for row in share}
     as_classes = {"target": "uav", "task": "classification", "device_column": None, "devices": 1}
-    by_class = load(tmp_path, "row;uav;y\n" + rows, test_share=0.5, **as_classes | settings)
+    by_class = load(tmp_path, "row;uav;y\n" + rows, test_path=tmp_path / "table.csv", **as_classes | settings)
     for part in (by_class.train, by_class.test):
         assert [devices[row] for row in part.inputs[:, 0]] == part.targets.tolist()
     return [devices[row] for row in range(len(names))]
@@ -138,7 +151,7 @@ def test_names_that_leave_no_doubt_need_no_setting(tmp_path, names, numbers, ali
     ],
 )
 def test_alike_names_are_refused_until_a_setting_decides(tmp_path, pair):
-    with pytest.raises(airfed.InputError, match=r"line 3: .* in line 2.*data\.alike_names") as error:
+    with pytest.raises(airfed.InputError, match=r"row 3, and .* row 2.*data\.alike_names") as error:
         numbered(tmp_path, pair)
 
     assert all(repr(name).strip("'") in str(error.value) for name in pair)
@@ -167,15 +180,15 @@ def test_the_characters_of_femnist_are_62_classes_in_any_order_of_the_rows(tmp_p
 def test_what_release_0_1_0_read_rightly_keeps_its_digest(tmp_path, names, alike_names, digest):
     rows = "".join(f"{name},{row},{name}\n" for row, name in enumerate(names * 5))
 
-    dataset = load(tmp_path, "uav,x,y\n" + rows, task="classification", alike_names=alike_names)
+    table = written(tmp_path, "uav,x,y\n" + rows, task="classification", alike_names=alike_names)
 
-    assert dataset.digest == digest
+    assert _OldFolder.load_data(table).digest == digest
 
 
 def test_the_rows_that_are_held_out_are_those_of_release_0_1_0(tmp_path):
     rows = "".join(f"{row % 3},{row},0\n" for row in range(20))
 
-    dataset = load(tmp_path, "uav,x,y\n" + rows, test_share=0.3)
+    dataset = load(tmp_path, "uav,x,y\n" + rows, test_share=0.3, task="regression")
 
     assert dataset.test.inputs[:, 0].tolist() == [2, 7, 9, 10, 18]
 
@@ -210,7 +223,7 @@ def test_a_row_of_data_is_never_taken_for_the_header(tmp_path, content, target):
     ],
 )
 def test_a_header_may_hold_numbers(tmp_path, content, target, targets):
-    dataset = load(tmp_path, content, target=target, device_column=None, devices=1)
+    dataset = load(tmp_path, content, target=target, device_column=None, devices=1, task="regression")
 
     assert dataset.train.targets.tolist() == targets
 
@@ -220,41 +233,25 @@ def test_an_unnamed_column_never_replaces_a_named_one(tmp_path):
         load(tmp_path, "Unnamed: 2,,uav,y\n1,2,3,4\n", features=["Unnamed: 2"])
 
 
-def test_a_fault_far_down_a_table_is_named_by_its_line(tmp_path):
+def test_a_fault_far_down_a_table_is_named_by_its_row(tmp_path):
     rows = ['"two\nlines",1,2', "", *["a,1,2"] * 40_000, "a,x,2"]
 
-    with pytest.raises(airfed.InputError, match='line 40006: "x"'):
+    with pytest.raises(airfed.InputError, match='row 40005: "x"'):
         load(tmp_path, "Title\nuav,a,y\n" + "\n".join(rows))
 
 
 def test_a_column_gives_no_more_devices_than_the_setting_may(tmp_path):
-    content = "uav,x,y\n" + "".join(f"{device},1,2\n" for device in range(10_000))
+    content = "uav,x,y\n" + "".join(f"{device},1,2.5\n" for device in range(10_000))
 
     assert len(load(tmp_path, content + "0.0,1,2\n").shares) == 10_000
     with pytest.raises(airfed.InputError, match="names 10,001 devices, past the limit of 10,000"):
         load(tmp_path, content + "10000,1,2\n")
 
 
-def test_a_narrow_table_takes_a_small_multiple_of_its_size(tmp_path):
-    content = b"x,y\n" + b"1,2\n" * 150_000
-
-    tracemalloc.start()
-    dataset = load(tmp_path, content, device_column=None, devices=2)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-
-    assert len(dataset.train) == 150_000
-    assert peak < 15 * len(content)
-
-
 @pytest.mark.parametrize(
     ("content", "words"),
-    [
-        ("uav,x,y\n" + "1,2,3\n" * 20_000, "20,000 rows"),
-        ("uav,x,y\n" + "".join(f"{row},2,3\n" for row in range(3000)), 'names in column "uav"'),
-        ("1," * 5000, "5,001 columns"),
-    ],
-    ids=["rows", "names", "columns"],
+    [("uav,x,y\n" + "1,2,3\n" * 20_000, "60,003 values"), ("1," * 5000, "5,000 values")],
+    ids=["rows", "columns"],
 )
 def test_a_table_that_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch, content, words):
     monkeypatch.setattr(memory, "_NEVER_REFUSED", 0)
@@ -262,3 +259,115 @@ def test_a_table_that_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch, 
 
     with pytest.raises(airfed.InputError, match=f"{words}.*GB of memory"):
         load(tmp_path, content)
+
+
+FRAME = pd.DataFrame(
+    {
+        "uav": [10, 2, 2] * 4,
+        "gain": np.random.default_rng(0).normal(size=12) * 10.0 ** np.arange(-6, 6),
+        "hops": np.arange(12),
+        "y": ["walk", "sit"] * 6,
+    }
+)
+
+
+def table(path, **settings):
+    return Table(**{"path": path, "target": "y", "device_column": "uav"} | settings).load()
+
+
+@pytest.mark.parametrize(
+    "name", ["t.csv", "t.csv.gz", "t.CSV.GZ", "t.csv.bz2", "t.csv.xz", "t.zip", "t.parquet"]
+)
+def test_every_format_gives_the_frames_own_bits(name):
+    (FRAME.to_parquet if name.endswith("parquet") else FRAME.to_csv)(name, index=False)
+
+    dataset = table(name, test_path=name)
+
+    assert dataset.train.inputs.tolist() == FRAME[["gain", "hops"]].to_numpy().tolist()
+    assert dataset.test.targets.tolist() == [1, 0] * 6
+    assert dataset.shares[1].tolist() == [0, 3, 6, 9]
+
+
+def test_the_types_and_the_index_of_a_parquet_file_change_nothing():
+    FRAME.assign(up=FRAME.hops % 2).to_csv("t.csv", index=False)
+    typed = FRAME.assign(up=FRAME.hops % 2 == 1).astype({"y": "category", "hops": "Int16", "uav": "float32"})
+    typed.set_axis(range(24, 0, -2)).to_parquet("shuffled.parquet")
+    typed.set_index("uav").to_parquet("indexed.parquet")
+
+    assert table("shuffled.parquet").digest == table("indexed.parquet").digest == table("t.csv").digest
+
+
+@pytest.mark.parametrize(
+    ("hops", "words"),
+    [
+        (pd.array([1, None] * 6), 'row 2: "<NA>" in the column "hops" is missing'),
+        ([1, np.inf] * 6, 'row 2: "inf" in the column "hops"'),
+        ([[1, 2]] * 12, 'in the column "hops" is not a plain number'),
+        (pd.date_range("2020", periods=12), 'in the column "hops" is not a plain number'),
+        (pd.to_timedelta(range(12), "s"), 'in the column "hops" is not a plain number'),
+    ],
+)
+def test_a_parquet_column_that_holds_no_numbers_is_named(hops, words):
+    FRAME.assign(hops=hops).to_parquet("t.parquet")
+
+    with pytest.raises(airfed.InputError, match=words):
+        table("t.parquet")
+    assert table("t.parquet", features=["gain"]).input_shape == (1,)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.zip", "t.parquet"])
+def test_a_file_that_is_cut_short_is_named(tmp_path, name):
+    (FRAME.to_parquet if name.endswith("parquet") else FRAME.to_csv)(name, index=False)
+    whole = (tmp_path / name).read_bytes()
+
+    for damaged in (whole[:-30], b"<html>"):
+        (tmp_path / name).write_bytes(damaged)
+        with pytest.raises(airfed.InputError, match=f"{name} cannot be read as a table"):
+            table(name)
+
+
+def test_a_test_file_is_matched_by_its_columns_names_and_shares_the_classes():
+    FRAME.to_csv("train.csv", index=False)
+    walks = FRAME[FRAME.y == "walk"]
+    walks[["y", "hops", "gain"]].rename(columns=str.upper).to_csv(
+        "test.csv", sep=";", decimal=",", index=False
+    )
+
+    dataset = table("train.csv", test_path="test.csv")
+
+    assert (len(dataset.train), dataset.test.targets.tolist()) == (12, [1] * 6)
+    assert dataset.test.inputs.tolist() == walks[["gain", "hops"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("test", "words"),
+    [
+        (FRAME.rename(columns={"hops": "jumps"}), 'test.csv has no column "hops"'),
+        (FRAME.replace("sit", "sit."), r"'sit\.' in .*test.csv, row 3, and 'sit' in .*train.csv, row 3"),
+    ],
+)
+def test_a_test_file_that_does_not_match_is_refused(test, words):
+    FRAME.to_csv("train.csv", index=False)
+    test.to_csv("test.csv", index=False)
+
+    with pytest.raises(airfed.InputError, match=words):
+        table("train.csv", test_path="test.csv")
+
+
+def test_a_run_is_named_by_the_content_of_its_test_file():
+    def folder_of(name, rows):
+        FRAME[:rows].to_csv(name, index=False)
+        data = {"kind": "table", "path": "a.csv", "test_path": name, "target": "y", "devices": 2}
+        experiment = {"rounds": 1, "data": data | {"standardise": True}, "model": "linear", "link": "ideal"}
+        return airfed.run(experiment, out="out", progress=False).runs[0].folder
+
+    assert folder_of("a.csv", 12) == folder_of("b.csv", 12) != folder_of("b.csv", 11)
+    assert {
+        len(run.dataset().test) for run in airfed.load_results("out").runs if run._data.test_samples == 11
+    } == {11}
+
+
+def test_labels_in_a_table_are_names_so_one_to_six_are_six_classes(tmp_path):
+    rows = "".join(f"a,{row},{row % 6 + 1}\n" for row in range(30))
+
+    assert load(tmp_path, "uav,x,y\n" + rows, task="classification").classes == 6

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import math
 import tarfile
 import zlib
@@ -14,7 +15,7 @@ from jaxtyping import UInt8
 
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
-from airfed.data.cifar_pickles import unpickle_records
+from airfed.data.pickles import unpickle
 
 IDX_FILES = (
     "train-images-idx3-ubyte",
@@ -147,7 +148,9 @@ def _read_cifar_archive(path: Path) -> list[np.ndarray]:
 
 def _cifar_records(content: bytes, name: str, path: Path) -> np.ndarray:
     if name in CIFAR_BATCHES:
-        content = unpickle_records(content).tobytes()
+        batch = unpickle(io.BytesIO(content))
+        records = np.column_stack([np.array(batch[b"labels"], np.uint8), batch[b"data"]])
+        content = records.astype(np.uint8, casting="no").tobytes()
     if not content or len(content) % _CIFAR_RECORD:
         raise ValueError(f"its length is not a whole number of {_CIFAR_RECORD:,}-byte records")
     records = np.frombuffer(content, np.uint8).reshape(-1, _CIFAR_RECORD)
@@ -173,7 +176,16 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, KeyError, zlib.error, tarfile.TarError) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+        OverflowError,
+        zlib.error,
+        tarfile.TarError,
+    ) as error:
         raise InputError(
             f"{path} is damaged or unreadable: {error}. Fetch it again. {OFFLINE_HINT}"
         ) from error

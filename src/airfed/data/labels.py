@@ -1,90 +1,79 @@
-"""The user's targets: whether they are classes, and which."""
+"""Whether the targets are classes, and a held-out test set that has each class."""
+
+import re
 
 import numpy as np
+from jaxtyping import Bool
 
 from airfed.core.errors import SettingError
-from airfed.data.dataset import Dataset
-from airfed.data.names import alike_pair, number_spellings
+from airfed.core.streams import Streams
+from airfed.data.dataset import rows_of_each
+from airfed.data.names import MAX_NAMES
+from airfed.data.samples import Rows
 
-MAX_CLASSES = 100_000
-
-
-def one_a_sample(targets: np.ndarray, task: str | None) -> np.ndarray:
-    """Turn a column into a vector, and one-hot rows into their classes. Other shapes stay."""
-    if targets.shape[1:] == (1,):
-        return targets[:, 0]
-    if targets.ndim == 2 and targets.size and targets.dtype.kind in "biuf" and task != "regression":
-        is_set = targets == 1
-        if (is_set | (targets == 0)).all() and (is_set.sum(axis=1) == 1).all():
-            return is_set.argmax(axis=1)
-    return targets
+_OR_REGRESSION = 'If they are numbers to predict, write data.task = "regression".'
 
 
-def numbered(names: np.ndarray, task: str | None) -> np.ndarray:
-    """Return the class of each name. They count from zero in their natural order, as in a table."""
-    distinct, positions = np.unique(names, return_inverse=True)
-    spellings = [name.strip() for name in distinct.tolist()]
-    if task == "regression" or (task is None and any(map(_is_fraction, spellings))):
-        raise SettingError(
-            "data",
-            f'has targets that are text, such as "{spellings[-1][:40]}". Give them as numbers, or write '
-            'task = "classification" if they name classes.',
-        )
-    if {"", "nan"} & set(spellings):
-        raise SettingError("data", "has a label that is missing. Leave its sample out.")
-    if pair := alike_pair(spellings):
-        raise SettingError(
-            "data",
-            f'has the labels "{pair[0]}" and "{pair[1]}", which may be one class or two. Give the classes as '
-            "numbers from 0.",
-        )
-    numbers = number_spellings(spellings, None)
-    return np.array([numbers[spelling] for spelling in spellings])[positions]
-
-
-def _is_fraction(text: str) -> bool:
-    whole, _, fraction = text.replace(",", ".").partition(".")
-    return whole.lstrip("+-0123456789") == "" and fraction.isdecimal()
-
-
-def is_classification(targets: np.ndarray, task: str | None) -> bool:
-    if task is not None:
-        return task == "classification"
-    if targets.dtype.kind != "f":
-        return True
-    if _are_whole(targets):
+def is_classification(rows: Rows, task: str | None) -> bool:
+    """Without a `task`, decide only what leaves no doubt. A number is never turned into another class."""
+    targets = rows.samples.targets
+    is_float = targets.dtype.kind == "f"
+    has_fractions = is_float and bool((targets % 1).any())
+    if rows.class_names and task == "regression":
         raise SettingError(
             "data.task",
-            'must be "classification" or "regression": the targets are floats, but all are whole.',
+            f'= "regression" needs numbers, but a target is the text "{rows.class_names[-1][:40]}".',
         )
-    return False
-
-
-def count_classes(labels: np.ndarray) -> int:
-    if not _are_whole(labels):
-        raise SettingError("data", 'has targets that are no whole numbers. Write task = "regression".')
-    least = int(labels.min())
-    most = int(labels.max())
-    if least < 0 or most >= MAX_CLASSES:
+    if task == "regression" or (has_fractions and task is None):
+        return False
+    if has_fractions:
+        raise SettingError("data", f"has labels that are not whole numbers. {_OR_REGRESSION}")
+    labels = np.unique(targets)
+    least, most = int(labels[0]), int(labels[-1])
+    # Prices and counts have gaps, or hardly repeat.
+    in_doubt = is_float or (least, most) != (0, len(labels) - 1) or 2 * len(labels) > len(targets)
+    is_one_based = (least, most) == (1, len(labels))
+    in_doubt |= any(re.fullmatch(r"[+-]?\d*[.,]\d+", name) for name in rows.class_names)
+    if task is None and in_doubt and (is_float or not is_one_based):
+        found = "text" if rows.class_names else f"whole numbers from {least:,} to {most:,}"
+        raise SettingError(
+            "data.task",
+            f'must be "classification" or "regression". The targets are {found}, with {len(labels):,} '
+            "distinct values, and may be either.",
+        )
+    if least < 0 or is_one_based or most >= MAX_NAMES:
+        fix = "Subtract 1" if is_one_based else "Use numpy.unique(y, return_inverse=True)[1]"
         raise SettingError(
             "data",
-            f"has labels that run from {least:,} to {most:,}, but classes are numbered from 0 to at most "
-            f"{MAX_CLASSES - 1:,}. Leave out samples that have no label, and number the classes with "
-            'numpy.unique(y, return_inverse=True)[1]. Or write task = "regression".',
+            f"has labels from {least:,} to {most:,}, but classes are numbered from 0, to at most "
+            f"{MAX_NAMES - 1:,}. {fix}. {_OR_REGRESSION}",
         )
-    return most + 1
+    return True
 
 
-def refuse_labels_from_one(dataset: Dataset, scores: int) -> None:
-    """With such labels a model has one score too few, through no fault of its own."""
-    labels = np.concatenate([dataset.train.targets, dataset.test.targets])
-    if labels.min() == 1 and labels.max() == scores:
-        raise SettingError(
-            "data",
-            f"has labels that start at 1 and end at {scores:,}, but classes are numbered from 0. Subtract 1 "
-            "from each label.",
-        )
+def draw_test_rows(rows: Rows, share: float) -> Bool[np.ndarray, " row"]:
+    """Mark a share of each client's rows, rounded down so that none is left empty."""
+    held = np.zeros(len(rows.samples), bool)
+    generator = Streams(0).generator("test rows")
+    for own in rows_of_each(rows.clients):
+        held[generator.permutation(own)[: int(share * len(own))]] = True
+    return held
 
 
-def _are_whole(targets: np.ndarray) -> bool:
-    return targets.dtype.kind != "f" or bool((targets % 1 == 0).all())
+def with_every_class(rows: Rows, drawn: Bool[np.ndarray, " row"]) -> Bool[np.ndarray, " row"]:
+    """Move one sample of each class that the draw has left out of the test or the training set."""
+    held = drawn.copy()
+    owners = rows.clients
+    for label, members in enumerate(rows_of_each(rows.samples.targets.astype(np.int64))):
+        if not len(members) or 0 < held[members].sum() < len(members):
+            continue
+        kept_by_owner = np.bincount(owners, weights=~held)[owners[members]]
+        if len(members) == 1 or (kept_by_owner.max() == 1 and not held[members].any()):
+            name = rows.class_names[label][:40] if rows.class_names else label
+            raise SettingError(
+                "data",
+                f'has too few samples of the class "{name}" to hold one out for testing. Give a test set, or '
+                "leave the class out.",
+            )
+        held[members[kept_by_owner.argmax()]] ^= True
+    return held

@@ -1,6 +1,8 @@
 """Ways to deal the training samples out to devices. No sample is used twice, and no device is empty."""
 
-from typing import Annotated, Literal, Protocol, Self
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -9,9 +11,11 @@ from airfed.core.component import Component, Count, Number
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
-from airfed.data.dataset import Shares
+from airfed.data.dataset import Dataset, Devices, Shares
+from airfed.data.names import in_natural_order
 from airfed.plugins.blame import blaming
 from airfed.plugins.building import WithMethod
+from airfed.plugins.plugin import Plugin
 
 
 class Partition(Protocol):
@@ -101,7 +105,72 @@ class TwoSizes(Component):
         return np.split(generator.permutation(len(labels)), np.cumsum(sizes))[:-1]
 
 
+@dataclass(frozen=True, eq=False)
+class StoredPartition:
+    """The user's dictionary of each device's row numbers, as an object, so that none takes it for settings."""
+
+    shares: Mapping[Any, Any]
+
+    @classmethod
+    def wrap(cls, given: Any) -> Any:
+        """Return anything else as it is."""
+        if (
+            not isinstance(given, Mapping)
+            or len(given) < 2
+            or given.keys() & {"kind", *TwoSizes.model_fields}
+        ):
+            return given
+        holds_rows = all(isinstance(rows, Collection) for rows in given.values())
+        return cls(dict(given)) if holds_rows else given
+
+    def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Mapping[Any, Any]:
+        return self.shares
+
+
 PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, TwoSizes, plugin=WithMethod("split", 3))
+
+
+class Partitioned(Component):
+    """What every kind of data has."""
+
+    kind: str = ""
+    devices: Devices = 20
+    """Number M of devices that share the training set."""
+    partition: Annotated[Partition, PARTITIONS] = Iid()
+    """How the training set is dealt out, unless it comes split by client."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_stored_shares(cls, table: Any) -> Any:
+        stored = StoredPartition.wrap(table.get("partition")) if isinstance(table, Mapping) else None
+        if not isinstance(stored, StoredPartition):
+            return table
+        return {"devices": len(stored.shares), **table, "partition": stored}
+
+    def split(self, dataset: Dataset, streams: Streams) -> Shares:
+        held_out = dataset.held_out
+        if held_out is None or not isinstance(self.partition, Plugin):
+            return deal(self.partition, _strata(dataset.train.targets, dataset), self.devices, streams)
+        # The user's partition may hold stored row numbers, so it deals out the held-out rows too.
+        targets = np.empty(len(held_out), dataset.train.targets.dtype)
+        targets[~held_out], targets[held_out] = dataset.train.targets, dataset.test.targets
+        index_in_train = np.cumsum(~held_out) - 1
+        dealt = deal(self.partition, _strata(targets, dataset), self.devices, streams)
+        shares = [index_in_train[rows[~held_out[rows]]] for rows in dealt]
+        for device, share in enumerate(shares):
+            if not len(share):
+                raise SettingError(
+                    "data.partition",
+                    f"gives device {device} only rows that are held out for testing. Give a test set.",
+                )
+        return shares
+
+
+def _strata(targets: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Return the labels by which a partition splits: the classes, or the deciles of a regression's target."""
+    if dataset.classes:
+        return targets
+    return np.searchsorted(np.quantile(targets, np.linspace(0.1, 0.9, 9)), targets)
 
 
 def deal(partition: Partition, labels: np.ndarray, devices: int, streams: Streams) -> Shares:
@@ -111,16 +180,16 @@ def deal(partition: Partition, labels: np.ndarray, devices: int, streams: Stream
             f"= {devices:,} is more than the {len(labels):,} training samples. Each needs at least one.",
         )
     with blaming("data.partition"):
-        shares = list(
-            map(np.asarray, partition.split(labels.copy(), devices, streams.generator("partition")))
-        )
+        dealt = partition.split(labels.copy(), devices, streams.generator("partition"))
+        given = in_natural_order(dealt).values() if isinstance(dealt, Mapping) else dealt
+        shares = [np.asarray(sorted(share) if isinstance(share, set) else share) for share in given]
     if len(shares) != devices:
-        raise SettingError("data.partition", f"gave {len(shares)} shares for {devices} devices.")
+        raise SettingError("data.partition", f"gave {len(shares)} shares, but data.devices is {devices}.")
     for device, share in enumerate(shares):
         indices = share.ndim == 1 and share.size and share.dtype.kind in "iu"
         if not (indices and share.min() >= 0 and share.max() < len(labels)):
             raise SettingError(
                 "data.partition",
-                f"must give device {device} one or more indices from 0 to {len(labels) - 1}.",
+                f"must give device {device} one or more integer indices from 0 to {len(labels) - 1}.",
             )
     return shares

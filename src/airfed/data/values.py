@@ -1,116 +1,145 @@
-"""From one of the user's arrays, in whichever library it is held, to a NumPy array."""
+"""From an array or a data set of any library to NumPy arrays, if they fit in memory."""
 
 import math
 import sys
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any
 
 import numpy as np
 
 from airfed.core.errors import SettingError
 from airfed.core.memory import require_memory
+from airfed.core.streams import seeded
+from airfed.plugins.blame import blaming
 
 MAX_VALUES = 2**30
-FEWER_SAMPLES = "Use fewer or smaller samples."
+TARGET_KEYS = ("y", "label", "labels", "target", "targets")
 
 _MOST_AXES = 64
-"""As in NumPy."""
 _BYTES_A_SAMPLE = 48
 """The target, its copies, and the indices of the split."""
 
 
-@runtime_checkable
-class Array(Protocol):
-    """An array of NumPy, PyTorch, pandas or any other library."""
-
-    shape: tuple[int, ...]
-
-
-def is_tensor(given: object) -> bool:
-    """Whoever has a tensor has imported PyTorch, which takes seconds."""
-    return "torch" in sys.modules and sys.modules["torch"].is_tensor(given)
-
-
-def check_size(shape: tuple[int, ...]) -> None:
+def require_room(shape: Sequence[int], value_bytes: int) -> None:
     values = math.prod(shape)
     if values > MAX_VALUES:
         raise SettingError("data", f"has {values:,} values, past the limit of {MAX_VALUES:,}.")
+    # A value is held as it is read, in its set, and in the type that is trained on.
+    needed = values * (2 * value_bytes + max(value_bytes, 4)) + math.prod(shape[:1]) * _BYTES_A_SAMPLE
+    require_memory(needed, f"Reading {values:,} values", "Use fewer or smaller samples.")
 
 
-def trained_type(dtype: np.dtype) -> np.dtype:
-    """PyTorch takes only some types, in the machine's byte order."""
-    if dtype == np.uint8:
-        return np.dtype(np.float32)
-    if dtype.kind != "f":
-        return np.dtype(np.int64)
-    return np.dtype(np.float64 if dtype.itemsize > 4 else np.float32)
-
-
-def bytes_to_convert(shape: tuple[int, ...], dtype: np.dtype) -> int:
-    """Return the memory that it takes to make a data set of inputs that are at hand."""
-    # One copy for the split into training and test set, and one in the type that is trained on.
-    bytes_a_value = dtype.itemsize + trained_type(dtype).itemsize
-    samples = shape[0] if shape else 1
-    return math.prod(shape) * bytes_a_value + samples * _BYTES_A_SAMPLE
+def is_instance(given: object, module: str, *names: str) -> bool:
+    """Whoever has such an object has imported its library, which may take seconds."""
+    library = sys.modules.get(module)
+    return bool(library) and isinstance(given, tuple(getattr(library, name) for name in names))
 
 
 def shape_of(given: Any) -> tuple[int, ...]:
     """Return the shape that `given` would have as an array, from the first entry of each list."""
     lengths: list[int] = []
-    while isinstance(given, list | tuple | range) and len(lengths) < _MOST_AXES:
-        if not given:
-            return (*lengths, 0)
+    while isinstance(given, Sequence) and not isinstance(given, str | bytes) and len(lengths) < _MOST_AXES:
         # Python cannot tell the length of a very long range.
         lengths.append(len(given[: MAX_VALUES + 1] if isinstance(given, range) else given))
-        given = given[0]
-    return (*lengths, *given.shape) if isinstance(given, Array) else tuple(lengths)
+        given = given[0] if lengths[-1] else None
+    return (*lengths, *getattr(given, "shape", ()))
 
 
 def as_array(given: Any, name: str) -> np.ndarray:
     """Refuse by size first, since a range or an array on disk takes its memory only when it is read."""
-    shape = shape_of(given)
-    check_size(shape)
-    if not isinstance(given, np.ndarray):
-        # Its type is known only once it is read, and Python's numbers become the widest.
-        values = math.prod(shape)
-        require_memory(values * np.dtype(float).itemsize, f"An array of {values:,} values", FEWER_SAMPLES)
-    array = in_numpy(given, name)
+    require_room(shape_of(given), getattr(getattr(given, "dtype", None), "itemsize", 8))
+    array = _in_numpy(given, name)
+    # pandas makes objects of columns with several types, and of a column that holds arrays.
     if array.dtype == object and array.ndim:
-        # pandas makes objects of columns with several types, and of a column that holds arrays.
-        entries = array.tolist()
-        check_size(shape_of(entries))
-        return in_numpy(entries, name)
+        require_room(shape_of(array.tolist()), 8)
+        return _in_numpy(array.tolist(), name)
     return array
 
 
-def in_numpy(given: Any, name: str) -> np.ndarray:
+def _in_numpy(given: Any, name: str) -> np.ndarray:
     try:
-        return np.asarray(_readable(given))
+        return np.asarray(_readable(given, name))
     except SettingError:
         raise
     except (ValueError, RecursionError) as error:
-        raise SettingError(
-            "data", f"has {name} that differ in shape. Pad, crop or resize them to one shape."
-        ) from error
+        raise SettingError("data", f"has {name} that differ in shape. Pad, crop or resize them.") from error
 
 
-def _readable(given: Any) -> Any:
+def _readable(given: Any, name: str) -> Any:
     """Return the same values in containers that NumPy reads as they are meant."""
-    if isinstance(given, int | float | str):
-        return given
-    if isinstance(given, np.ndarray | np.generic):
-        if np.ma.is_masked(given):
-            raise SettingError("data", "has masked values. Fill them in, or leave their samples out.")
-        return given
-    if isinstance(given, list | tuple):
-        if given and isinstance(given[0], str) and not all(isinstance(entry, str) for entry in given):
-            # NumPy would make the text "nan" of a missing label.
-            return np.array(given, object)
-        holds_numbers = not given or isinstance(given[0], int | float)
-        return given if holds_numbers else [_readable(entry) for entry in given]
-    if is_tensor(given):
+    if isinstance(given, Sequence) and not isinstance(given, str | bytes):
+        if len(given) and isinstance(given[0], int | float):
+            return given
+        entries = [_readable(entry, name) for entry in given]
+        if len({getattr(entry, "dtype", None) == np.uint8 for entry in entries}) > 1:
+            raise SettingError("data", f"has {name} of which only some are uint8. Give all one type.")
+        return entries
+    if np.ma.is_masked(given):
+        raise SettingError("data", f"has masked {name}. Fill them in, or leave their samples out.")
+    if is_instance(given, "torch", "Tensor"):
         tensor = given.detach().cpu().to_dense()
         # NumPy has no bfloat16.
-        return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
-    from scipy.sparse import issparse
+        return np.asarray(tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor)
+    if is_instance(given, "PIL.Image", "Image"):
+        # The numbers of these modes are indices into a palette.
+        return np.asarray(given.convert({"P": "RGB", "PA": "RGBA"}.get(given.mode, given.mode)))
+    return given.toarray() if is_instance(given, "scipy.sparse", "sparray", "spmatrix") else given
 
-    return given.toarray() if issparse(given) else given
+
+def inputs_and_targets(pair: Any) -> tuple[Any, Any]:
+    """Return the two halves of a pair or a dictionary. A third could be a second input."""
+    if isinstance(pair, tuple | list) and len(pair) == 2:
+        return pair[0], pair[1]
+    if not isinstance(pair, Mapping):
+        raise SettingError("data", "has items that are neither pairs (input, target) nor dictionaries.")
+    targets = [key for key in pair if str(key).lower() in TARGET_KEYS]
+    if len(pair) != 2 or len(targets) != 1:
+        raise SettingError(
+            "data",
+            f"has the entries {', '.join(map(str, pair))}, but needs two: the inputs, and the targets under "
+            "the name y, label or target. For Hugging Face, use select_columns and rename_column.",
+        )
+    [inputs] = pair.keys() - targets
+    return pair[inputs], pair[targets[0]]
+
+
+def read_items(source: Any, name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return the inputs and the targets of a list, a data set or a loader."""
+    inputs: list[np.ndarray] = []
+    targets: list[np.ndarray] = []
+    if is_instance(source, "torch.utils.data", "DataLoader"):
+        source = _samples_of_loader(source)
+    with blaming(type(source).__name__), seeded(0):
+        is_stream = is_instance(source, "torch.utils.data", "IterableDataset") or not isinstance(
+            source, Sized
+        )
+        count = 0 if is_stream else len(source)
+        items: Iterable[Any] = source if is_stream else map(source.__getitem__, range(count))
+        for item in items:
+            item_input, item_target = inputs_and_targets(item)
+            # Copies, since a data set may fill the same buffer for each item.
+            inputs.append(_in_numpy(item_input, f"inputs in {name}").copy())
+            targets.append(_in_numpy(item_target, f"targets in {name}").copy())
+            if is_stream or len(inputs) == 1:
+                require_room((count or len(inputs), *inputs[0].shape), inputs[0].itemsize)
+    return inputs, targets
+
+
+def _samples_of_loader(loader: Any) -> Any:
+    """airfed draws its own batches, so only a loader's choice of samples counts."""
+    from torch.utils import data
+
+    sampler = loader.sampler
+    is_plain = loader.collate_fn is data.default_collate and loader.batch_size is not None
+    if is_plain and type(sampler) is data.SubsetRandomSampler:
+        return data.Subset(loader.dataset, [int(index) for index in sampler.indices])
+    takes_all = isinstance(loader.dataset, data.IterableDataset) or (
+        type(sampler) in (data.SequentialSampler, data.RandomSampler) and len(sampler) == len(loader.dataset)
+    )
+    if is_plain and takes_all:
+        return loader.dataset
+    raise SettingError(
+        "data",
+        "has a DataLoader with a sampler or a collate_fn of its own, which would be lost, since airfed draws "
+        "its own batches. Give its Dataset, or a Subset of it.",
+    )

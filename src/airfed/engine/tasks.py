@@ -77,6 +77,7 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
         parameters, notes = model.try_out(dataset, with_lone_samples=training.batch(min(samples)) == 1)
     else:
         parameters, notes = model.count_parameters(dataset), []
+    _require_usual_scale(experiment.training, dataset, setup.least_squares)
     if len(samples) * parameters > MAX_UPDATE_VALUES:
         raise SettingError(
             "data.devices",
@@ -97,9 +98,23 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
         target_gap=training.target_gap,
         descent=descent,
         participation=training.participation,
-        notes=(*dataset.notes, *notes),
+        notes=tuple(notes),
         count_operations=functools.partial(count_operations, model, dataset, training.batch(max(samples))),
     )
+
+
+def _require_usual_scale(training: Training, dataset: Dataset, problem: LeastSquares | None) -> None:
+    if training.learning_rate == "1/smoothness":
+        return
+    if dataset.scale_problem:
+        raise SettingError("data", dataset.scale_problem)
+    is_chosen = "learning_rate" in training.model_fields_set
+    if problem and not is_chosen and training.learning_rate * problem.curvature[1] > 2:
+        raise SettingError(
+            "training.learning_rate",
+            f"must be below {2 / problem.curvature[1]:.2g} for these inputs, so its default would diverge. "
+            'Write data.standardise = true, or training.learning_rate = "1/smoothness".',
+        )
 
 
 @functools.lru_cache(maxsize=1)

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from airfed.core.errors import InputError
+from airfed.data.partitions import StoredPartition
 
 MAX_POINTS = 10_000
 MAX_DEPTH = 50
 MAX_DIGITS = 2_000
 MAX_VALUES = 10_000_000
 
+SAMPLES = ("data.train", "data.test")
+"""A dictionary there holds clients and no settings, so it is a single value."""
 TOO_DEEP = (
     f"is nested past the limit of {MAX_DEPTH} levels. Write it with fewer lists or tables in one another."
 )
@@ -42,11 +45,13 @@ class Copier:
 
     def setting(self, key: str, value: Any) -> Any:
         """Return a copy in TOML's types of what is to stand at `key`, unless that is samples."""
-        if key.endswith(_SAMPLE_KEYS) and _holds_samples(value):
+        if key in SAMPLES or (key.endswith(_SAMPLE_KEYS) and _holds_samples(value)):
             return self._as_given(value, (key,))
         return self._plain(value, (key,))
 
     def _plain(self, value: Any, keys: tuple[str, ...], depth: int = 0) -> Any:
+        if ".".join(keys).endswith("data.partition"):
+            value = StoredPartition.wrap(value)
         if isinstance(value, np.ndarray | np.generic) and value.size <= MAX_POINTS:
             value = value.tolist()
         if isinstance(value, range) and value[MAX_POINTS:]:

@@ -7,10 +7,7 @@ from typing import Any
 from airfed.core.component import Component
 from airfed.core.errors import InputError
 from airfed.core.text import as_toml, leaves
-from airfed.experiments.copying import MAX_DEPTH, TOO_DEEP
-
-SAMPLES = ("data.train", "data.test")
-"""A dictionary there holds clients and no settings, so it is a single value."""
+from airfed.experiments.copying import MAX_DEPTH, SAMPLES, TOO_DEEP
 
 
 def is_inside(key: str, table: str) -> bool:

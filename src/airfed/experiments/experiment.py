@@ -6,10 +6,12 @@ from pydantic import Field, model_validator
 
 from airfed.core.component import Component, Count
 from airfed.core.kinds import Kinds
-from airfed.data.arrays import Arrays, Npz, UserData
 from airfed.data.dataset import Data
+from airfed.data.image_folders import ImageFolder
 from airfed.data.images import Cifar10, FashionMnist, Mnist, Mnist5k
 from airfed.data.leaf import Leaf
+from airfed.data.npz import Npz
+from airfed.data.sources import Arrays, UserData
 from airfed.data.tables import Table
 from airfed.links.base import Link, Planner
 from airfed.links.catalogue import LINKS
@@ -22,7 +24,17 @@ from airfed.training.models import MODELS, LeNet, Model
 from airfed.training.settings import Training
 
 DATA = Kinds(
-    "data set", Mnist, Mnist5k, FashionMnist, Cifar10, Table, Npz, Leaf, Arrays, plugin=UserData.make
+    "data set",
+    Mnist,
+    Mnist5k,
+    FashionMnist,
+    Cifar10,
+    Table,
+    Npz,
+    Leaf,
+    ImageFolder,
+    Arrays,
+    plugin=UserData.make,
 )
 
 

@@ -38,8 +38,8 @@ class Identity:
 
 
 def with_data_digest(settings: dict[str, Any], digest: str) -> dict[str, Any]:
-    """Put the data's content in the place of their path."""
-    return settings | {"data": _without(settings["data"], "path") | {"digest": digest}}
+    """Put the data's content in the place of their paths."""
+    return settings | {"data": _without(settings["data"], "path", "test_path") | {"digest": digest}}
 
 
 def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from airfed.core.digests import digest_of_json
 from airfed.core.errors import InputError
 from airfed.core.files import replace_file
 from airfed.core.text import finite
+from airfed.data.dataset import Data, Dataset
 from airfed.plugins.opened_files import merged
 from airfed.store import checkpoint_files
 from airfed.store.records import (
@@ -83,6 +84,11 @@ class RunFolder:
         """Return the metrics of each round, up to the newest checkpoint."""
         with self._reading(_METRICS):
             return json.loads(b"[%b]" % b",".join(self._lines(manifest, manifest.rounds)))
+
+    @staticmethod
+    def load_data(data: Data) -> Dataset:
+        """Return the data as the release that wrote this format read them."""
+        return data.load()
 
     def checkpoint(self, manifest: Manifest) -> Checkpoint:
         with self._reading(_state_name(manifest.rounds)):

@@ -14,7 +14,12 @@ from typing import Any
 
 import safetensors.numpy
 
-from airfed.core.digests import digest_of_json
+from airfed.core.digests import digest_of, digest_of_json
+from airfed.data.dataset import Data, Dataset
+from airfed.data.labels import draw_test_rows
+from airfed.data.sources import Source
+from airfed.data.tables import Table
+from airfed.plugins.plugin import unwrap
 from airfed.store.conclusions import Conclusion
 from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.layout import Layout
@@ -78,6 +83,24 @@ class _OldFolder(RunFolder):
         if "order" in safetensors.numpy.load_file(self.state_path(manifest.rounds)):
             return checkpoint
         return replace(checkpoint, model=dict(sorted(checkpoint.model.items(), key=_usual_place)))
+
+    @staticmethod
+    def load_data(data: Data) -> Dataset:
+        """Those releases took all integers for classes, and kept the held-out rows as they were drawn.
+
+        They gave every partition only the training rows, and named a table by its rows in the file's order.
+        """
+        source = unwrap(data)
+        if not isinstance(source, Source):
+            return data.load()
+        rows = source.read()
+        classify = source.task == "classification" if source.task else rows.samples.targets.dtype.kind != "f"
+        share = 0.2 * classify if source.test_share is None else source.test_share
+        held_out = None if rows.tested else draw_test_rows(rows, share)
+        dataset = replace(source.assemble(rows, held_out, classify=classify), held_out=None)
+        if not isinstance(source, Table):
+            return dataset
+        return replace(dataset, digest=digest_of(rows.samples.inputs, rows.samples.targets, rows.clients))
 
     def _lines(self, manifest: Manifest, rounds: int) -> list[bytes]:
         # A finished run of 0.1.0 may hold further rounds, of a continuation that was stopped.

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,6 +51,8 @@ class Rebuilder:
     settings: Mapping[str, Any]
     si_settings: Mapping[str, Any]
     origin: Origin
+    load: Callable[[Data], Dataset]
+    """As the release that stored the run did it."""
 
     def dataset(self) -> Dataset:
         import torch
@@ -97,7 +99,7 @@ class Rebuilder:
 
     @functools.cached_property
     def _dataset(self) -> Dataset:
-        dataset = self._data.load()
+        dataset = self.load(self._data)
         if dataset.digest != self.si_settings["data"]["digest"]:
             raise InputError("The data have changed since the run, so they are not what it saw.")
         return dataset

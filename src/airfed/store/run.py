@@ -151,7 +151,7 @@ class Run:
 
     def _rebuilder(self) -> Rebuilder:
         activate_sources(self._origin.experiment)
-        return Rebuilder(self.settings, self.si_settings, self._origin)
+        return Rebuilder(self.settings, self.si_settings, self._origin, self._reader.load_data)
 
     def _checkpoint(self) -> Checkpoint:
         if not self.rounds:

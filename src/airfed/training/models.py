@@ -14,7 +14,6 @@ from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
 from airfed.data.dataset import Dataset
-from airfed.data.labels import refuse_labels_from_one
 from airfed.plugins.building import Draft, call
 from airfed.plugins.plugin import Plugin
 from airfed.training.layouts import arranged, can_arrange
@@ -54,7 +53,6 @@ class ImageNetwork(Component):
                 f"{dataset.input_shape}. {self._cure(dataset.input_shape)}",
             )
         if not 0 < dataset.classes <= _CLASSES:
-            refuse_labels_from_one(dataset, _CLASSES)
             raise SettingError(
                 "model.kind",
                 f'= "{self.kind}" tells up to {_CLASSES} classes apart. Write "linear", or your own.',

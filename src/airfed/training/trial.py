@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from airfed.core.errors import RunError, SettingError
 from airfed.data.dataset import Dataset
-from airfed.data.labels import refuse_labels_from_one
 from airfed.data.scaled_bytes import RefuseAsIndices
 from airfed.plugins.blame import blaming
 from airfed.training.layouts import with_channels_first
@@ -113,7 +112,6 @@ class Trial:
                 raise self._refusal(f"must return real floats, but returns {outputs.dtype}{when}.")
             if not classes or outputs.shape[1] >= classes:
                 return outputs
-            refuse_labels_from_one(self.dataset, outputs.shape[1])
         wanted = "[batch] or [batch, 1], since the task is regression"
         if classes:
             wanted = f"[batch, {classes}], with a score for each class"

@@ -1,6 +1,6 @@
 """Samples in any usual container give the clean arrays' data set, or an error that names the cause."""
 
-import warnings
+import re
 import weakref
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,14 +10,14 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torch.utils import data as torch_data
 
 import airfed
 from airfed import InputError
-from airfed.data.samples import as_dataset
+from airfed.data.sources import Source
 from airfed.experiments.experiment import DATA
 
 RNG = np.random.default_rng(0)
@@ -25,8 +25,12 @@ X = RNG.integers(-8, 8, (30, 3)) / 4
 Y = np.arange(30) % 3
 
 
-def load(given):
-    return as_dataset(given, task=None, test_share=None)
+def load(given, task=None):
+    class Given(Source):
+        def given(self):
+            return given
+
+    return Given(task=task).load()
 
 
 class Records:
@@ -100,10 +104,12 @@ LABELS = {
     "names": lambda y: NAMES[y].tolist(),
     "categories": lambda y: pd.Series(NAMES[y], dtype="category"),
     "digits": lambda y: y.astype(str),
+    "encoded names": lambda y: NAMES[y].astype("S"),
+    "unzipped": lambda y: tuple(y.tolist()),
+    "floats": lambda y: y.astype("f4"),
 }
 SETS = {
     "tuple": lambda x, y: (x, y),
-    "list": lambda x, y: [x, y],
     "x and y": lambda x, y: {"x": x, "y": y},
     "image and label": lambda x, y: {"label": y, "image": x},
 }
@@ -111,6 +117,7 @@ SETS_OF_ITEMS = {
     "data set": tensors,
     "subset": lambda x, y: torch_data.Subset(tensors(x[::-1].copy(), y[::-1].copy()), range(len(y))[::-1]),
     "loader": lambda x, y: torch_data.DataLoader(tensors(x, y), 4, shuffle=True, drop_last=True),
+    "lists of two": lambda x, y: [[one, int(label)] for one, label in zip(x, y, strict=True)],
     "pairs": lambda x, y: list(zip(x, y, strict=True)),
     "dictionaries": lambda x, y: [{"x": one, "y": int(label)} for one, label in zip(x, y, strict=True)],
     "records": lambda x, y: Records(label=y.tolist(), pixels=x.tolist()),
@@ -125,7 +132,7 @@ BY_CLIENT = {
     "list": lambda parts, test: {"train": parts, "test": test},
     "numbers": lambda parts, test: (dict(reversed(list(enumerate(parts)))), test),
     "names": lambda parts, test: ({f"uav{5 * n}": part for n, part in enumerate(parts)}, {"a": test}),
-    "LEAF": lambda parts, test: {"train": {"users": [], "user_data": dict(enumerate(parts))}, "test": test},
+    "own tests": lambda parts, test: {"clients": [(parts[0], test), *parts[1:]]},
 }
 
 
@@ -151,21 +158,19 @@ def holdings(draw):
     """Return clean parts, of which the last is to test on, and a way to put each into containers."""
     by_client = draw(st.booleans())
     sizes = (
-        draw(st.lists(st.integers(1, 6), min_size=1, max_size=5)) if by_client else [draw(st.integers(5, 9))]
+        draw(st.lists(st.integers(1, 6), min_size=1, max_size=5)) if by_client else [draw(st.integers(6, 9))]
     )
     shape = draw(st.sampled_from([(), (1,), (2,), (3,), (4,), (2, 2), (1, 3, 2)]))
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     labels = [rng.integers(3, size=size) for size in sizes] + [np.arange(3)]
     if not by_client:
-        labels[0][:3] = range(3)
+        labels[0][:6] = [0, 1, 2] * 2
     parts = [(rng.integers(-8, 8, (len(y), *shape)) / 4, y) for y in labels]
     whole = draw(st.sampled_from(list(BY_CLIENT if by_client else WHOLES)))
     if draw(st.integers(0, 2)):
         keys = draw(st.tuples(*(st.sampled_from(list(ways)) for ways in (SETS, INPUTS, LABELS))))
     else:
         keys = (draw(st.sampled_from(list(SETS_OF_ITEMS))),)
-    # Pairs of two numbers are refused, since they may be inputs.
-    assume(shape or keys != ("pairs",))
     return parts, by_client, whole, keys
 
 
@@ -186,14 +191,15 @@ def test_any_container_gives_the_clean_result(drawn):
     *train, test = (contain(x, y, keys) for x, y in parts)
 
     try:
-        dataset = load((BY_CLIENT if by_client else WHOLES)[whole](train, test))
+        dataset = load((BY_CLIENT if by_client else WHOLES)[whole](train, test), "classification")
     except InputError as error:
-        # A bare list of small clients can look like other things. The cure is in the message.
-        assert whole == "list" and '{"clients": [...]}' in str(error)
+        # A bare list of small clients may be one of samples, and pairs of two numbers may be inputs.
+        is_in_doubt = whole == "list" or (parts[0][0].ndim == 1 and keys[0] in ("pairs", "lists of two"))
+        assert is_in_doubt and re.search('{"clients": |Give a tuple|one target', str(error))
         return
 
     if whole == "one set":
-        clean = load(parts[0])
+        clean = load(parts[0], "classification")
         parts = [(samples.inputs, samples.targets) for samples in (clean.train, clean.test)]
     shares = dataset.shares or [slice(None)]
     assert (dataset.shares is not None, len(shares), dataset.classes) == (by_client, len(parts) - 1, 3)
@@ -212,7 +218,7 @@ def test_a_flaw_in_any_part_is_named(drawn, cause, container, place):
     *train, test = (SETS[container](x, y) for x, y in parts)
 
     with pytest.raises(InputError, match=cause + '|{"clients": ' * (whole == "list")):
-        load((BY_CLIENT if by_client else WHOLES)[whole](train, test))
+        load((BY_CLIENT if by_client else WHOLES)[whole](train, test), "classification")
 
 
 JUNK = st.recursive(
@@ -223,7 +229,7 @@ JUNK = st.recursive(
         st.lists(inner, max_size=4)
         | st.tuples(inner, inner)
         | st.dictionaries(
-            st.sampled_from(["x", "y", "train", "test", "clients", "user_data", 0]), inner, max_size=3
+            st.sampled_from(["x", "y", "train", "test", "clients", "x_train", "val", 0]), inner, max_size=3
         )
     ),
     max_leaves=8,
@@ -244,9 +250,10 @@ def test_no_nesting_raises_a_librarys_own_error(junk):
 @pytest.mark.parametrize(
     "given",
     [
-        [X, Y, X, Y],
+        (X, Y, X, Y),
         (X.tolist(), Y.tolist(), X.tolist(), Y.tolist()),
-        ([X.tolist(), Y.tolist()], [X.tolist(), Y.tolist()]),
+        {"train_images": X, "train_labels": Y, "test_images": X, "test_labels": Y},
+        {"train": (X, Y), "validation": (-X, Y), "test": (X, Y)},
         {"x_train": X, "y_train": Y, "X_test": X, "y_test": Y},
     ],
 )
@@ -255,7 +262,7 @@ def test_the_forms_of_four_arrays_are_one_data_set(given):
 
 
 def test_lists_of_one_feature_are_a_training_and_a_test_set():
-    pair = [X[:, 0].tolist(), Y.tolist()]
+    pair = X[:, 0].tolist(), Y.tolist()
 
     assert load((pair, pair)).test.inputs.tolist() == X[:, :1].tolist()
 
@@ -298,31 +305,43 @@ def test_a_loader_keeps_the_samples_that_its_sampler_chose():
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ([X[:20], X[20:], Y[:20], Y[20:]], "order of train_test_split"),
+        ((X[:15], X[15:], Y[:15], Y[15:]), "unlike train_test_split"),
+        ([X[:20], X[20:], Y[:20], Y[20:]], "Give a tuple"),
+        ([X, Y], "Give a tuple"),
+        ([(X, Y)] * 2, "list of 2 sets"),
+        ([(X, Y)] * 3, "list of 3 sets"),
+        (((X, Y),) * 3, "Give clients as a list"),
+        (list(torch_data.DataLoader(tensors(X, Y), 7)), "a DataLoader"),
+        ({"train": (X, Y), "val": (X, Y)}, "takes only train and test"),
+        ({"train": (X, Y), "test": (X, Y), "client 3": (X, Y)}, "takes only train and test"),
+        ({"x_train": X, "y_train": Y, "x_test": X}, 'holds "x", but needs'),
+        ({"train": [((X, Y), (X, Y))], "test": (X, Y)}, "its clients have test sets too"),
+        ((pd.DataFrame(X)[::-1], pd.Series(Y)), "index differs"),
+        ((pd.DataFrame(X)[5:], pd.Series(Y[5:])), "index differs"),
+        (list(zip(X[:, None], Y[:, None], strict=True)), "may be clients or single samples"),
+        (list(zip(X, X, strict=True)), "may be clients or single samples"),
         ({"training": (X, Y), "testing": (X, Y)}, "needs train and test"),
         ({"client_0": (X, Y), "client_1": (X, Y), "globalTest": (X, Y)}, "needs train and test"),
-        (([tensors(X, Y)] * 2, [tensors(X, Y)] * 2, tensors(X, Y)), "only some entries hold two sets"),
-        ({"a": (X, pd.get_dummies(NAMES[Y])), "b": (X, pd.get_dummies(Y))}, "numbers its classes"),
-        ({"a": (X, pd.get_dummies(Y)), "b": (X, pd.get_dummies(Y * 0))}, "unlike numbers of columns"),
-        ({name: (X, pd.get_dummies([name] * 30)) for name in "ab"}, "numbers its classes"),
-        ((with_classes("cat", "dog", "emu"), with_classes("emu", "dog", "cat")), "numbers its classes"),
-        (tensors(X, Y) + tensors(X.astype("u1"), Y), "uint8 among other types"),
-        (pd.DataFrame(X).groupby(Y), "not as a DataFrameGroupBy"),
+        ({"a": (X, pd.get_dummies(NAMES[Y])), "b": (X, pd.get_dummies(Y))}, "has the classes"),
+        ({"a": (X, pd.get_dummies(Y)), "b": (X, pd.get_dummies(Y * 0))}, "has the classes"),
+        ({name: (X, pd.get_dummies([name] * 30)) for name in "ab"}, "has the classes"),
+        ((with_classes("cat", "dog", "emu"), with_classes("emu", "dog", "cat")), "has the classes"),
+        (tensors(X, Y) + tensors(X.astype("u1"), Y), "only some are uint8"),
+        (pd.DataFrame(X).groupby(Y), "a DataFrameGroupBy that"),
         (Records(image=X, mask=X, label=Y), "select_columns"),
         (torch_data.DataLoader(tensors(X, Y), collate_fn=list), "collate_fn"),
         (torch_data.DataLoader(tensors(X, Y), sampler=[0, 0, 1]), "sampler"),
         (list(zip(X, np.eye(3)[Y], strict=True)), "may be clients or single samples"),
-        (list(zip(X[:, 0], Y, strict=True)), "list of length 30"),
-        (zip(X, Y, strict=True), "not as a zip"),
-        (pd.DataFrame(X), "not as a DataFrame"),
-        ((X, ["Cat", "cat", "dog"] * 10), "one class or two"),
+        (zip(X, Y, strict=True), "a zip that"),
+        (pd.DataFrame(X), "a DataFrame that"),
+        ((X, ["Cat", "cat", "dog"] * 10), "alike_names"),
         ((X, ["cat", "dog", float("nan")] * 10), "missing"),
         ((X, [float("nan"), "cat", "dog"] * 10), "missing"),
-        ((X, ["0.5", "1.5", "2"] * 10), "targets that are text"),
+        ((X, ["0.5", "1.5", "2"] * 10), "data.task must be"),
         ((X, np.ones((30, 3))), "one target"),
-        (((X, NAMES[Y]), (X, Y)), "all as names"),
+        (((X, NAMES[Y]), (X, Y)), "targets as names"),
         ({"a": (X, Y), "b": (X[:, :2], Y)}, r'\(3,\) in client "a".*\(2,\) in client "b"'),
-        ({"a": (X.astype("u1"), Y), "b": (X, Y)}, "only uint8"),
+        ({"a": (X.astype("u1"), Y), "b": (X, Y)}, "other than uint8"),
         ({"clients": [(X, Y)] * 10_001}, "10,001 clients"),
     ],
 )
@@ -380,9 +399,6 @@ def test_another_split_of_the_same_samples_is_other_data():
     [
         (CLIENTS, {"devices": 20}, "split over 4 clients"),
         (CLIENTS, {"partition": "dirichlet"}, "partition has no effect"),
-        (CLIENTS[:3], {}, "If they are clients, write data.devices = 3"),
-        ([(client, client) for client in CLIENTS[:3]], {"devices": 2}, "to validate"),
-        (list(torch_data.DataLoader(tensors(X, Y), 7)), {}, "give the loader itself"),
     ],
 )
 def test_settings_that_contradict_the_clients_are_refused(given, keys, cause):
@@ -391,31 +407,24 @@ def test_settings_that_contradict_the_clients_are_refused(given, keys, cause):
 
 
 def test_three_and_two_clients_can_be_named_as_such():
-    assert len(run(CLIENTS[:3], devices=3).dataset().shares) == 3
+    assert len(run({"train": CLIENTS[:3]}).dataset().shares) == 3
     assert len(run({"clients": CLIENTS[:2]}).dataset().shares) == 2
 
 
-def test_a_list_of_two_stays_train_and_test_but_says_so():
-    with pytest.warns(airfed.AirfedWarning, match="list of two"):
-        listed = run(CLIENTS[:2], devices=2)
-    with warnings.catch_warnings(action="error", category=airfed.AirfedWarning):
-        as_tuple = load(tuple(CLIENTS[:2]))
-
-    assert "list of two" in listed.notes[0]
-    assert (listed.dataset().digest, as_tuple.notes) == (as_tuple.digest, ())
-
-
-def test_a_set_that_is_left_unused_is_named():
-    assert "not validation" in load({"train": (X, Y), "validation": (X, Y)}).notes[0]
-    assert "not val" in load({"valencia": {"train": (X, Y), "val": (X, Y)}}).notes[0]
-
-
-def test_names_of_rows_and_columns_that_disagree_get_a_note():
+def test_a_frame_and_a_series_that_were_shuffled_together_are_paired():
     frame, labels = pd.DataFrame(X, columns=list("abc")), pd.Series(Y)
 
-    assert load((frame[::-1], labels[::-1])).notes == ()
-    assert "paired by position" in load((frame[::-1], labels)).notes[0]
-    assert "other names" in load((frame, Y, frame.rename(columns={"c": "e"}), Y)).notes[0]
+    assert load((frame[::-1], labels[::-1])).digest == load((X[::-1], Y[::-1])).digest
+
+
+@pytest.mark.parametrize("mode", ["P", "1"])
+def test_pictures_whose_numbers_are_no_brightness_give_what_they_show(mode):
+    def picture(is_white):
+        return Image.new("RGB", (2, 2), "white" if is_white else "black").quantize().convert(mode)
+
+    train = load([{"image": picture(row % 2), "label": row % 2} for row in range(10)]).train
+
+    assert all((image == label).all() for image, label in zip(train.inputs, train.targets, strict=True))
 
 
 def test_a_case_has_its_own_clients_and_not_those_of_the_others():
@@ -427,6 +436,16 @@ def test_a_case_has_its_own_clients_and_not_those_of_the_others():
     runs = airfed.run(experiment, out="out", workers=1, progress=False).runs
 
     assert [len(done.dataset().shares) for done in runs] == [4, 2, 2]
+
+
+def test_samples_keep_their_types_in_an_override():
+    pixels = {"x": (X * 4 + 8).astype("u1"), "y": Y}
+    data = {"kind": "arrays", "train": (X, Y), "devices": 2}
+    experiment = {"rounds": 1, "model": "linear", "link": "ideal", "data": data}
+
+    [done] = airfed.run(experiment, {"data.train": pixels}, out="out", progress=False).runs
+
+    assert done.dataset().digest == load(pixels).digest
 
 
 def test_link_statistics_refuse_data_whose_clients_cannot_be_counted():
