@@ -107,20 +107,16 @@ class TwoSizes(Component):
 
 @dataclass(frozen=True, eq=False)
 class StoredPartition:
-    """The user's dictionary of each device's row numbers, as an object, so that none takes it for settings."""
+    """The user's dictionary of each device's row numbers, wrapped so that it is not merged as settings."""
 
     shares: Mapping[Any, Any]
 
     @classmethod
     def wrap(cls, given: Any) -> Any:
         """Return anything else as it is."""
-        if (
-            not isinstance(given, Mapping)
-            or len(given) < 2
-            or given.keys() & {"kind", *TwoSizes.model_fields}
-        ):
+        if not isinstance(given, Mapping) or given.keys() & {"kind", *TwoSizes.model_fields}:
             return given
-        holds_rows = all(isinstance(rows, Collection) for rows in given.values())
+        holds_rows = len(given) > 1 and all(isinstance(rows, Collection) for rows in given.values())
         return cls(dict(given)) if holds_rows else given
 
     def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Mapping[Any, Any]:

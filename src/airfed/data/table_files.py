@@ -7,7 +7,9 @@ import lzma
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +30,11 @@ NUMBER = r"[+−-]?(\d+[.,]?\d*|[.,]\d+)([eE][+−-]?\d+)?"
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
 _CELLS_IN_A_CHUNK = 2**20
+_BYTES_A_CELL = 32
 _BYTES_A_COLUMN = 2_000
 _AS_TEXT: dict[str, Any] = {"header": None, "na_filter": False, "skip_blank_lines": False}
+_DAMAGE = (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_TEXT = "string[pyarrow]"
 _SUMMARY = r"((grand |sub)?totals?|sum|mean|average):?"
 _ADD_HEADER = "Give the file a first line that names its columns, and set data.target to one of these names."
 
@@ -44,58 +49,68 @@ class Sheet:
     def place(self, position: int) -> str:
         return f"{self.path}, row {self.cells.index[position]}"
 
-    def refuse(self, is_faulty: pd.Series, reason: str) -> None:
-        """Name the first faulty cell of a column, if there is one."""
+    def refuse(self, is_faulty: Any, names: Sequence[str], reason: str) -> None:
+        """Name the first faulty cell, if there is one. The columns `names` are laid end to end."""
         if is_faulty.any():
-            position = is_faulty.to_numpy(bool).argmax()
-            cell = str(self.cells[is_faulty.name].iloc[position])[:40]
-            raise InputError(f'{self.place(position)}: "{cell}" in the column "{is_faulty.name}" {reason}')
+            column, position = divmod(int(np.asarray(is_faulty, bool).argmax()), len(self.cells))
+            cell = str(self.cells[names[column]].iloc[position])[:40]
+            raise InputError(f'{self.place(position)}: "{cell}" in the column "{names[column]}" {reason}')
 
     def name_of(self, wanted: str) -> str:
         """Return a column's name as the file spells it. Letter case counts only where it has to."""
-        alike = [name for name in self.cells if name.casefold() == wanted.casefold()]
-        if wanted not in alike and len(alike) != 1:
-            raise InputError(
-                f'{self.path} has no column "{wanted}". {suggest(wanted, self.cells.columns[:30])}'
-            )
-        return wanted if wanted in alike else alike[0]
+        if wanted in self.cells:
+            return wanted
+        alike = [name for name in self.cells.columns.tolist() if name.casefold() == wanted.casefold()]
+        if len(alike) != 1:
+            advice = suggest(wanted, self.cells.columns[:30])
+            raise InputError(f'{self.path} has no column "{wanted}". {advice}')
+        return alike[0]
 
-    def column(self, wanted: str) -> pd.Series:
-        column = self.cells[self.name_of(wanted)]
-        self.refuse(column.isna() | column.eq(""), "is missing. Fill it in, or delete the row.")
-        return column
+    def texts(self, *wanted: str) -> pd.Series:
+        """Return the cells of these columns, laid end to end."""
+        import pandas as pd
 
-    def numbers(self, wanted: list[str], decimal: str | None) -> np.ndarray:
+        names = list(map(self.name_of, wanted))
+        texts = pd.concat([self.cells[name] for name in names], ignore_index=True).astype(_TEXT)
+        self.refuse(texts.isna() | texts.eq(""), names, "is missing. Fill it in, or delete the row.")
+        return texts
+
+    def numbers(self, wanted: Sequence[str], decimal: str | None) -> np.ndarray:
         require_room((len(self.cells), len(wanted)), 8)
-        columns = list(map(self.column, wanted))
-        decimal = decimal or self._decimal_mark([column for column in columns if column.dtype == "string"])
-        values = np.empty((len(self.cells), len(columns)))
-        for index, column in enumerate(columns):
-            if column.dtype == "string":
-                # Beside a decimal comma, a point separates thousands, and so must not pass.
-                is_plain = column.str.fullmatch(NUMBER.replace("[.,]", f"[{decimal}]"))
-                self.refuse(
-                    ~is_plain,
-                    f'is not a plain number with the decimal mark "{decimal}". Correct it, or choose the '
-                    'columns with data.features. If it names a class, write data.task = "classification".',
-                )
-                column = column.str.replace(",", ".").str.replace("−", "-").astype("float64[pyarrow]")
-            values[:, index] = column
-            self.refuse(~(column.astype(float).abs() < 1e100), "is too large.")
+        names = list(map(self.name_of, wanted))
+        values = np.empty((len(self.cells), len(names)))
+        is_typed = np.array([dtype.kind in "biuf" for dtype in self.cells.dtypes[names]])
+        values[:, is_typed] = self.cells[list(compress(names, is_typed))].to_numpy(float, na_value=np.nan)
+        if not is_typed.all():
+            values[:, ~is_typed] = self._parsed(list(compress(names, ~is_typed)), decimal)
+        self.refuse(~(np.abs(values.T.ravel()) < 1e100), names, "is missing or too large.")
         return values
 
-    def _decimal_mark(self, columns: list[pd.Series]) -> str:
+    def _parsed(self, names: Sequence[str], decimal: str | None) -> np.ndarray:
+        texts = self.texts(*names)
+        decimal = decimal or self._decimal_mark(texts, names)
+        # Beside a decimal comma, a point separates thousands, and so must not pass.
+        self.refuse(
+            ~texts.str.fullmatch(NUMBER.replace("[.,]", f"[{decimal}]")),
+            names,
+            f'is not a plain number with the decimal mark "{decimal}" and no thousands separator. Correct '
+            "it, or choose the columns with data.features. If it names a class, write "
+            'data.task = "classification".',
+        )
+        plain = texts.str.replace(",", ".").str.replace("−", "-")
+        return plain.astype("float64[pyarrow]").to_numpy(float).reshape(len(names), -1).T
+
+    def _decimal_mark(self, texts: pd.Series, names: Sequence[str]) -> str:
         """Return the mark of the first number that leaves no doubt about it."""
-        marked = [column[column.str.contains("[.,]") & column.str.fullmatch(NUMBER)] for column in columns]
-        for cells in marked:
-            if len(certain := cells[~cells.str.fullmatch(GROUPED)]):
-                return "," if "," in certain.iloc[0] else "."
-        for cells in marked:
-            if len(cells) and (self.separator == ";" or cells.str.contains(",").any()):
-                self.refuse(
-                    self.cells[cells.name].eq(cells.iloc[0]),
-                    'may hold a decimal mark or a thousands separator. Set data.decimal to "." or ",".',
-                )
+        has_comma = texts.str.contains(",", regex=False)
+        if self.separator != ";" and not has_comma.any():
+            return "."
+        is_grouped = texts.str.fullmatch(GROUPED)
+        is_certain = texts.str.contains("[.,]") & texts.str.fullmatch(NUMBER) & ~is_grouped
+        if is_certain.any():
+            return "," if has_comma[is_certain].iloc[0] else "."
+        advice = 'Set data.decimal to "." or ",".'
+        self.refuse(is_grouped, names, f"may hold a decimal mark or a thousands separator. {advice}")
         return "."
 
 
@@ -113,15 +128,7 @@ def read_sheet(path: Path, target: str) -> Sheet:
             f'{path} is not UTF-8 text. Save it as "CSV UTF-8". If it is compressed or a Parquet file, give '
             "it the usual suffix."
         ) from error
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        csv.Error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} cannot be read as a table: {str(error).strip()}.") from error
     if not len(sheet.cells):
         raise InputError(f"{path} has a header but no rows.")
@@ -130,7 +137,7 @@ def read_sheet(path: Path, target: str) -> Sheet:
         raise InputError(f'{path} has two columns named "{twice}". Rename one.')
     for name, last in sheet.cells.iloc[-1].items():
         if re.fullmatch(_SUMMARY, str(last), re.IGNORECASE) and sheet.cells[name].eq(last).sum() == 1:
-            sheet.refuse(sheet.cells[name].eq(last).fillna(False), "marks a summary row. Delete it.")
+            sheet.refuse(sheet.cells[name].eq(last).fillna(False), [name], "marks a summary row. Delete it.")
     return sheet
 
 
@@ -144,7 +151,7 @@ def _read_parquet(path: Path) -> Sheet:
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
     frame.index += 1
     texts = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
-    return Sheet(path, frame.astype(dict.fromkeys(texts, "string[pyarrow]")))
+    return Sheet(path, frame.astype(dict.fromkeys(texts, _TEXT)))
 
 
 def _read_csv(path: Path, target: str) -> Sheet:
@@ -159,24 +166,26 @@ def _read_csv(path: Path, target: str) -> Sheet:
         path, dtype=object, skipinitialspace=True, chunksize=rows_in_a_chunk, **layout, **_AS_TEXT
     ) as file:
         for chunk in file:
-            require_room((chunk.index[-1] + 1, len(names)), 8)
-            chunks.append(chunk.astype("string[pyarrow]").apply(lambda column: column.str.strip()))
-    cells = pd.concat(chunks).iloc[1:]
+            require_room((chunk.index[-1] + 1, len(names)), _BYTES_A_CELL)
+            chunks.append(chunk.astype(_TEXT))
+    cells = pd.concat(chunks).iloc[1:].apply(lambda column: column.str.strip())
     cells.index += row
     names = [*names, ""]
-    is_filled = cells.fillna("").ne("")
-    # Joined files repeat their header. But 0,1,2 is an ordinary row of data too.
-    is_header = cells.fillna("").eq(names).all(axis=1) & (not all(map(_is_number, filter(None, names))))
-    is_data = is_filled.any(axis=1) & ~is_header
     last_named = max(index for index, name in enumerate(names) if name)
-    misfits = cells.index[is_data & (cells[last_named].isna() | is_filled.iloc[:, -1])]
+    is_short = cells[last_named].isna()
+    cells = cells.fillna("")
+    is_filled = cells.ne("").astype(bool)
+    # Joined files repeat their header. But 0,1,2 is an ordinary row of data too.
+    is_header = cells.eq(names).astype(bool).all(axis=1) & (not all(map(_is_number, filter(None, names))))
+    is_data = is_filled.any(axis=1) & ~is_header
+    misfits = cells.index[is_data & (is_short | is_filled.iloc[:, -1])]
     if len(misfits):
         raise InputError(
             f"{path}, row {misfits[0]}: it does not have the {len(names) - 1} cells of the header. Look for "
             "a note below the table, a missing cell, or a decimal comma between commas."
         )
     kept = [index for index, name in enumerate(names) if name or is_filled[index].any()]
-    cells = cells.loc[is_data, kept].fillna("")
+    cells = cells.loc[is_data, kept]
     cells.columns = [names[index] or f"{UNNAMED}{index + 1}" for index in kept]
     _refuse_data_as_header(path, row, cells)
     return Sheet(path, cells, separator)

@@ -56,7 +56,7 @@ class Table(Files):
         sheets = list(self.given().values())
         features = self._features(sheets[0])
         if self.task is None:
-            has_names = not sheets[0].column(self.target).astype("string").str.fullmatch(NUMBER).any()
+            has_names = not sheets[0].texts(self.target).str.fullmatch(NUMBER).any()
         else:
             has_names = self.task == "classification"
         values = np.concatenate(
@@ -101,7 +101,7 @@ class Table(Files):
             trained = len(sheets[0].cells)
             return sheets[0].place(row) if row < trained else sheets[1].place(row - trained)
 
-        texts = pd.concat([sheet.column(column).astype("string") for sheet in sheets])
+        texts = pd.concat([sheet.texts(column) for sheet in sheets])
         return number_names(texts, self.alike_names, place)
 
     def _owners(self, sheet: Sheet) -> np.ndarray | None:

@@ -9,8 +9,8 @@ from typing import Any
 from airfed.core.errors import InputError
 from airfed.core.scales import is_same
 from airfed.core.text import as_toml
-from airfed.experiments.copying import MAX_POINTS
-from airfed.experiments.dotted import SAMPLES, covers, flatten, keys_in, look_up, written_keys
+from airfed.experiments.copying import MAX_POINTS, SAMPLES
+from airfed.experiments.dotted import covers, flatten, keys_in, look_up, written_keys
 
 Axes = dict[str, Any]
 
