@@ -16,7 +16,9 @@ from numba.extending import intrinsic
 
 from airfed.kernels.cpu.vectors import Vector, address, spread
 
-HAS_WIDE_REGISTERS = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+"""Those that Numba compiles for, and files its cache under. For its generic processor they are empty."""
+HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES
 """AVX-512 has 32 registers of 16 floats. Other processors have a quarter of that room."""
 LANES = 16 if HAS_WIDE_REGISTERS else 8
 LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
