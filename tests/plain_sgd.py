@@ -13,16 +13,39 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.training.federation import Federation
 from airfed.training.settings import Training
+from airfed.training.task import ModelFacts
+from airfed.training.trial import try_out
 
 
-class Given:
+class Built:
+    """A model of whatever `make` returns, which is tried as a user's is."""
+
+    def __init__(self, make):
+        self.make = make
+        self.facts = {}
+
+    def build(self, dataset):
+        return self.make()
+
+    def examine(self, dataset):
+        inputs = dataset.input_shape, dataset.train.inputs.dtype
+        if inputs not in self.facts:
+            self.facts[inputs] = try_out("built", self.make, dataset, ())
+        return self.facts[inputs]
+
+
+class Given(Built):
     """A model of these layers."""
 
     def __init__(self, *layers):
-        self.layers = layers
+        super().__init__(lambda: copy.deepcopy(nn.Sequential(*layers)).to(torch.get_default_dtype()))
 
-    def build(self, dataset):
-        return copy.deepcopy(nn.Sequential(*self.layers)).to(torch.get_default_dtype())
+
+class Untried(Given):
+    """For tests of the kernels, which a trial does not run."""
+
+    def examine(self, dataset):
+        return ModelFacts(sum(weight.numel() for weight in self.make().parameters()))
 
 
 class Dropping(nn.Module):
@@ -50,6 +73,7 @@ def make_federation(model, shape, sizes, threads=2, device="cpu", **training):
         dataset,
         shares,
         model,
+        model.examine(dataset),
         Training(**{"local_steps": 5 if "local_epochs" in training else 3} | training),
         Streams(0),
         threads,

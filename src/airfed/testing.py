@@ -221,19 +221,16 @@ def check_model(model: Any, data: Any = "mnist-5k") -> None:
     """
     model, dataset = _shipped(MODELS.make(model)), DATA.make(data).load()
     with _contract():
-        model.count_parameters(dataset)
+        facts = model.examine(dataset)
     shares, devices = np.array_split(np.arange(len(dataset.train)), 2), np.arange(2)
     training = Training(local_steps=2, batch_size=8, learning_rate=1e-3)
-    first, again = (Federation(dataset, shares, model, training, Streams(0), threads) for threads in (1, 2))
+    first, again = (Federation(dataset, shares, model, facts, training, Streams(0), 1) for _ in range(2))
     start = first.initial_params
     _require(
-        start.equal(again.initial_params), "A model must draw its weights from PyTorch's generator alone."
+        start.equal(again.initial_params), "A model must draw its weights from the global generators alone."
     )
     updates, _ = first.local_updates(start, 0, devices)
     _require(updates.isfinite().all() and updates.any(), "Training must move the parameters by finite steps.")
-    first.merge_buffers(devices, np.ones(2, bool))
-    resumed, _ = again.local_updates(again.restore(first.state(start)), 1, devices)
-    _require(resumed.equal(first.local_updates(start, 1, devices)[0]), f"A model {_REPEATS} but PyTorch's.")
 
 
 def _shipped(component: Any) -> Any:

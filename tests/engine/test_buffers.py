@@ -10,7 +10,6 @@ from torch import nn
 
 import airfed
 from airfed.experiments.experiment import DATA
-from airfed.training.buffers import count_buffers
 from airfed.training.models import MODELS
 
 COSTS = ["channel_uses", "time_s", "energy_j"]
@@ -98,6 +97,7 @@ def test_only_changing_buffers_are_counted_before_a_run():
     images, network = DATA.make("mnist-5k").load(), Awkward()
     built_in = MODELS.make("ris-cnn")
 
-    assert count_buffers(MODELS.make(lambda: network), images) == 2 * 4
+    assert MODELS.make(lambda: network).examine(images).buffer_values == 2 * 4
     assert not network.norm.running_mean.any()
-    assert count_buffers(built_in, images) == count_buffers(MODELS.make(built_in.build(images)), images)
+    known, found = (model.examine(images) for model in (built_in, MODELS.make(built_in.build(images))))
+    assert (known.parameters, known.buffer_values) == (found.parameters, found.buffer_values)

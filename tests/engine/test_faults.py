@@ -113,8 +113,11 @@ def test_a_model_with_dropout_takes_each_step_once(monkeypatch):
 
     with nn.modules.module.register_module_forward_pre_hook(count):
         one_thread = run_small({"model": Dropping}, threads=1).runs[0]
+        with_training = passes.pop((Dropping, True))
+        run_small({"model": Dropping}, threads=1)
 
-    assert passes[Dropping, True] == 1 + 4 * 4  # The trial before the run, and rounds times devices.
+    # The second command has only the trial to do. The rest is rounds times devices.
+    assert with_training - passes[Dropping, True] == 4 * 4
     assert numbers(one_thread) == numbers(run_small({"model": Dropping}, "three", threads=3).runs[0])
 
 

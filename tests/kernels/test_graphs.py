@@ -5,18 +5,19 @@ Like a graph, it freezes every value of Python and refuses to read a tensor.
 
 import collections
 import copy
-from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from plain_sgd import Dropping, Given, make_federation
+from plain_sgd import Built, Dropping, Given, make_federation
 from support import Awkward, needs_gpu, numbers, run_classes
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import airfed
 from airfed.kernels import choice, graphs
+from airfed.training.reference import Reference
 
 
 def capture_on_tape(work, inputs):
@@ -31,6 +32,14 @@ def fresh_start(monkeypatch):
     monkeypatch.setattr(graphs, "_kept", collections.OrderedDict())
     monkeypatch.setattr(graphs, "_recent", collections.deque(maxlen=4))
     monkeypatch.setattr(graphs, "_refused", {})
+    difference = Reference.difference
+
+    def without_graphs(*given):
+        """A model's trial runs on the CPU, which has graphs only in these tests."""
+        with mock.patch.object(graphs, "CAPTURES", {}):
+            return difference(*given)
+
+    monkeypatch.setattr(Reference, "difference", without_graphs)
     yield
     choice._backend.cache_clear()
 
@@ -85,12 +94,10 @@ class Residual(nn.Module):
         return self.out((x + self.norm(self.conv(x))).flatten(1))
 
 
-class Ageing(Residual):
-    steps = 0
-
+class Remembering(Residual):
     def forward(self, x):
-        self.steps += 1
-        return super().forward(x) * (1 if self.steps < 40 else 2)
+        self.has_run = True
+        return super().forward(x)
 
 
 class Branching(Residual):
@@ -112,7 +119,7 @@ class Noisy(Residual):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("model", "captures"),
-    [(Residual, 1), (Ageing, 0), (Branching, 0), (MaxNorm, 0), (Noisy, 0), (Awkward, 0)],
+    [(Residual, 1), (Remembering, 0), (Branching, 0), (MaxNorm, 0), (Noisy, 0), (Awkward, 0)],
 )
 def test_any_other_model_gets_a_graph_only_if_that_freezes_nothing(tiny, model, captures, device):
     expected = airfed.run(tiny, CHANGING | {"model": model}, out="eager", device=device, threads=1).runs[0]
@@ -129,14 +136,12 @@ def test_runs_that_share_a_network_do_not_share_its_graph(device):
     network = nn.Sequential(nn.Linear(6, 10), nn.BatchNorm1d(10))
     start = copy.deepcopy(network.state_dict())
 
-    def build(dataset):
+    def build():
         network.load_state_dict(start)
         return network
 
     def updates(momentum):
-        federation = make_federation(
-            SimpleNamespace(build=build), (6,), [9] * 4, 1, device, momentum=momentum
-        )
+        federation = make_federation(Built(build), (6,), [9] * 4, 1, device, momentum=momentum)
         return federation.local_updates(federation.initial_params, 0, np.arange(4))
 
     expected = [updates(0.0), updates(0.9)]

@@ -306,7 +306,7 @@ class Counting(nn.Linear):
         ),
         (testing.check_partition, lambda labels, devices, generator: [np.arange(5)] * devices, "used once"),
         (testing.check_data, lambda: (np.random.default_rng().random((20, 2)), Y[:20]), "same each time"),
-        (testing.check_model, lambda: Counting(784, 10), "keep no state"),
+        (testing.check_model, lambda: Counting(784, 10), "Keep no state"),
     ],
 )
 def test_each_check_catches_a_broken_promise(check, plugin, promise):
@@ -390,23 +390,6 @@ def test_a_gradient_hook_is_obeyed(tiny):
         return network
 
     assert not run(tiny, data=ARRAYS, model=pruned, link="ideal").weights()["0.bias"].any()
-
-
-def test_a_buffer_that_is_not_saved_does_not_leak_between_devices(tiny):
-    class Drifting(nn.Linear):
-        def __init__(self):
-            super().__init__(4, 2)
-            self.register_buffer("seen", torch.ones(()), persistent=False)
-
-        def forward(self, x):
-            self.seen += self.training
-            return super().forward(x) / float(self.seen)
-
-    runs = [
-        airfed.run(tiny, {"data": ARRAYS, "model": Drifting}, out=str(n), threads=n).runs[0] for n in (1, 2)
-    ]
-
-    assert numbers(runs[0]) == numbers(runs[1])
 
 
 def test_a_total_that_is_not_one_number_fails_its_run_and_spares_the_report(tiny):

@@ -5,14 +5,12 @@ import torch
 from support import CASES, numbers
 
 import airfed
-from airfed.core.streams import Streams
 from airfed.engine import driver
 from airfed.engine.loop import federate
 from airfed.engine.tasks import set_up
 from airfed.experiments.reading import read_toml
 from airfed.papers import bundled
 from airfed.training import choice
-from airfed.training.federation import Federation
 
 SWARM = CASES / "swarm.toml"
 WEAK = {"kind": "fixed", "powers": ["0.2 W"], "leader_power": "0.5 W", "uplink_share": 0.5, "speed": "20 m/s"}
@@ -50,9 +48,10 @@ def test_training_follows_equations_7_and_9():
 def test_the_gram_matrix_path_equals_autograd(intercept, monkeypatch):
     changes = {"model.intercept": intercept, "training.local_steps": 3, "training.learning_rate": 0.2}
     experiment = bundled.points("swarm", changes)[0].experiment
-    quick = federate(set_up(experiment, experiment.data.load()), experiment.data.load(), 1)
+    setup = set_up(experiment, experiment.data.load())
+    quick = federate(setup, experiment.data.load(), 1)
     monkeypatch.setattr(choice, "_MOST_GRAM_VALUES", 0)
-    plain = Federation(quick.dataset, quick.shares, experiment.model, quick.training, Streams(0), 1)
+    plain = federate(setup, quick.dataset, 1)
     params = torch.linspace(-1, 1, 5 + intercept, dtype=torch.float64)
 
     assert (quick.trainer.name, plain.trainer.name) == ("least-squares", "grouped")

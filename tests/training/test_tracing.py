@@ -7,12 +7,12 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from plain_sgd import Dropping, Given, assert_trains_as_torch, make_federation
+from plain_sgd import Built, Dropping, Given, assert_trains_as_torch, make_federation
 from torch import nn
 from torch.nn import functional as F
 
 import airfed
-from airfed.training import layers, rewriting, tracing
+from airfed.training import choice, layers, rewriting, tracing
 
 IMAGE = (2, 8, 8)
 
@@ -25,8 +25,6 @@ class Written(nn.Module):
         # Not in the order of their use.
         self.out, self.conv, self.fc = nn.Linear(12, 10), nn.Conv2d(2, 3, 3), nn.Linear(27, 12)
         self.body = body
-        self.calls = 0
-        self.generator = np.random.default_rng(0)
 
     def forward(self, x):
         return self.body(self, x)
@@ -84,16 +82,6 @@ class WithClosure(nn.Module):
         return self.out(self.drop(x.flatten(1)))
 
 
-class Built:
-    """As a user's class is built: anew each time, and left in evaluation mode."""
-
-    def __init__(self, make):
-        self.make = make
-
-    def build(self, dataset):
-        return self.make().eval()
-
-
 FUSED = {
     "made on the spot": written(lambda m, x: m.out(nn.ReLU()(m.fc(m.features(x))))),
     "looks at a weight": written(lambda m, x: m.usual(x if next(m.parameters()).device else None)),
@@ -123,13 +111,12 @@ GROUPED = {
     "uses `max_pool2d`": Given(nn.Conv2d(2, 3, 3), nn.Dropout(), nn.MaxPool2d(2), nn.ReLU(), *head(27)),
     "unusual kernel": Given(nn.Conv2d(2, 3, (3, 1)), *head(144)),
     "padding": Given(nn.Conv2d(2, 3, 2, padding=2), *head(363)),
-    "activations": Given(nn.Conv2d(2, 6_300, 1), nn.Conv2d(6_300, 1, 1), *head(64)),
     "model uses `max_pool2d`": Given(
         nn.Conv2d(2, 3, 2), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True), *head(48)
     ),
     "`adaptive_avg_pool2d`": Given(nn.AdaptiveAvgPool2d(3), nn.ELU(0.5), nn.SiLU(), *head(18)),
     "`leaky_relu`": written(lambda m, x: m.out(F.leaky_relu(m.fc(m.features(x)), 0.2))),
-    "`softmax`": written(lambda m, x: m.usual(x).softmax(-1)),
+    "`softmax`": written(lambda m, x: m.head(m.features(x).softmax(-1))),
     "ends in dropout": Given(*head(128), nn.Dropout(0.1)),
 }
 ONE_BY_ONE = {
@@ -141,8 +128,8 @@ ONE_BY_ONE = {
     "`add`": written(lambda m, x: m.head((y := m.features(x)) + y)),
     "`sum`": written(lambda m, x: m.usual(x) if x.sum() > 0 else m.usual(-x)),
     "size of the batch": written(lambda m, x: m.usual(x.tanh() if len(x) < 5 else x)),
-    "across the samples": written(lambda m, x: m.usual(x).view(10, -1).softmax(1).view(-1, 10)),
-    "other than a sample's": written(lambda m, x: m.usual(x).softmax(0)),
+    "across the samples": written(lambda m, x: m.usual(x).view(10, -1).log_softmax(1).view(-1, 10)),
+    "other than a sample's": written(lambda m, x: m.usual(x).log_softmax(0)),
     "training and evaluation": written(lambda m, x: m.usual(x if m.training else x.tanh())),
     "random numbers": written(lambda m, x: m.usual(x.tanh() if m.training and random.random() < 0 else x)),
     "one of its own": written(lambda m, x: m.head(Reversed.apply(m.features(x)))),
@@ -171,24 +158,22 @@ def test_dropout_drops_what_the_module_itself_would_in_any_batch(backend, monkey
     assert trainer == ("grouped" if backend else "fused")
 
 
+def test_a_network_with_many_activations_is_kept_from_the_fused_kernels(monkeypatch):
+    # The image, its flat form and the scores make 266.
+    monkeypatch.setattr(choice, "_MOST_FUSED_ACTIVATIONS", 265)
+
+    assert assert_trains_as_torch(Given(*head(128)), IMAGE, [9], "activations") == "grouped"
+
+
 def test_a_closure_sees_the_mode_of_the_network_that_is_traced():
     federation = make_federation(Built(WithClosure), IMAGE, [4])
 
     assert [layer.rate for layer in federation.trainer.stack.dropouts] == [0.5]
 
 
-def test_a_function_that_returns_one_network_again_and_again_keeps_its_weights():
-    network = nn.Sequential(*head(128))
-    before = network[1].weight.clone()
-
-    federation = make_federation(Built(lambda: network), IMAGE, [4])
-
-    assert federation.trainer.name == "fused" and network[1].weight.equal(before)
-
-
-def counting(m, x):
-    m.calls += 1
-    return m.usual(x.tanh() if m.calls > 50 else x)
+def remembering(m, x):
+    m.has_run = True
+    return m.usual(x)
 
 
 def frozen_in_forward(m, x):
@@ -217,8 +202,7 @@ def hooked():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (written(counting), "changes a value of its own"),
-        (written(lambda m, x: m.usual(x.tanh() if m.generator.random() < 1e-9 else x)), "changes a value"),
+        (written(remembering), "changes a value of its own"),
         (written(lambda m, x: m.usual(x.tanh() if torch.rand(()) < 1e-9 else x)), "draws random numbers"),
         (written(lambda m, x: m.head(F.dropout(m.features(x)))), "dropout on in evaluation"),
         (written(constrained), "changes its parameters"),

@@ -3,7 +3,7 @@ import pytest
 import torch
 from plain_sgd import (
     Dropping,
-    Given,
+    Untried,
     assert_trains_as_torch,
     device_by_device,
     make_federation,
@@ -107,7 +107,7 @@ def test_a_stack_of_any_sizes_equals_torch_sgd(seed, last):
         *(nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
     )
     features = body(torch.zeros(1, *shape)).numel()
-    model = Given(body, nn.Linear(features, hidden, bias=seed % 7 > 0), last(), nn.Linear(hidden, 10))
+    model = Untried(body, nn.Linear(features, hidden, bias=seed % 7 > 0), last(), nn.Linear(hidden, 10))
 
     trainer = assert_trains_as_torch(model, shape, [batch + 3, 5], batch_size=batch)
 
@@ -127,7 +127,7 @@ def test_unpooled_convolutions_of_any_sizes_equal_torch_sgd(seed):
         nn.Conv2d(second, third, side, padding=int(generator.integers(side // 2, side)), bias=seed % 3 > 0),
         *(nn.ReLU() if seed % 2 else nn.Identity(), nn.Conv2d(third, 3, 1), nn.Flatten()),
     )
-    model = Given(body, nn.Linear(body(torch.zeros(1, *shape)).numel(), 10))
+    model = Untried(body, nn.Linear(body(torch.zeros(1, *shape)).numel(), 10))
 
     assert assert_trains_as_torch(model, shape, [batch + 3, 5], batch_size=batch) == "fused"
 
@@ -142,14 +142,14 @@ def test_minimal_filtering_of_any_sizes_equals_torch_sgd(seed):
         *(nn.Conv2d(second, third, 3, padding=seed // 3), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(third, fourth, 3, padding=1 + seed % 2, bias=seed > 1), nn.Flatten()),
     )
-    model = Given(body, nn.Linear(body(torch.zeros(1, *shape)).numel(), 10))
+    model = Untried(body, nn.Linear(body(torch.zeros(1, *shape)).numel(), 10))
 
     assert assert_trains_as_torch(model, shape, [21, 5], batch_size=19) == "fused"
     plan = make_federation(model, shape, [1]).trainer._plan
     assert all(layer.is_minimal for layer in plan[:-1])
 
 
-@pytest.mark.parametrize("model", [LeNet(), Given(Dropping())], ids=["lenet", "dropout"])
+@pytest.mark.parametrize("model", [LeNet(), Untried(Dropping())], ids=["lenet", "dropout"])
 @pytest.mark.parametrize("backend", ["", "torch"])
 def test_a_fused_round_has_a_piece_for_each_device_and_the_same_bits_on_any_threads(
     model, backend, monkeypatch
@@ -163,6 +163,7 @@ def test_a_fused_round_has_a_piece_for_each_device_and_the_same_bits_on_any_thre
 
     def outcome(threads):
         federation = make_federation(model, (1, 28, 28), [70] * 20, threads, local_steps=1)
+        pieces.clear()
         updates, loss = federation.local_updates(federation.initial_params, 0, np.arange(20))
         return updates.numpy().tobytes(), float(loss), federation.evaluate(federation.initial_params)
 

@@ -61,7 +61,7 @@ def with_idle_lazy_layer():
         (normalised, {"data.partition": one_alone}, "batch of one sample"),
         (normalised, {"training.batch_size": 1}, "batch of one sample"),
         (Net(lambda net, y: (y, y) if net.training else y), {}, "a tuple in training mode"),
-        (Net(lambda net, y: y[:, :2] if net.training else y), {}, r"\[3, 2\] in training mode"),
+        (Net(lambda net, y: y[:, :2] if net.training else y), {}, r"\[4, 2\] in training mode"),
         (Net(lambda net, y: {"logits": y}), {}, "returns a dict"),
         (Net(lambda net, y: y.detach()), {}, "without a gradient"),
         (Net(lambda net, y: y.cfloat()), {}, "real floats"),
@@ -111,6 +111,15 @@ def test_expanded_complex_and_scripted_buffers_are_kept():
     assert run(lambda: torch.jit.script(normalised())).weights()["1.num_batches_tracked"] == 10
 
 
+def test_a_scripted_or_compiled_network_trains_as_the_plain_one():
+    network = normalised()
+    others = torch.jit.script(network), torch.compile(network, backend="eager")
+
+    losses = [run(model).final["test_loss"] for model in (network, *others)]
+
+    assert losses[1:] == pytest.approx([losses[0]] * 2, rel=1e-5)
+
+
 @pytest.mark.parametrize("key", ["proximal", "weight_decay", "momentum"])
 def test_a_sparse_embedding_trains_as_a_dense_one(key):
     def network(sparse):
@@ -123,15 +132,6 @@ def test_a_sparse_embedding_trains_as_a_dense_one(key):
     )
 
     assert sparse.final["test_loss"] == pytest.approx(dense.final["test_loss"], rel=1e-5)
-
-
-@pytest.mark.parametrize(("last", "name"), [(nn.Softmax(1), "softmax"), (nn.Sigmoid(), "sigmoid")])
-def test_a_last_layer_that_spoils_the_loss_gets_a_note(last, name):
-    with pytest.warns(airfed.AirfedWarning, match=f"ends in a {name}"):
-        done = run(nn.Sequential(nn.Linear(4, 3), last))
-
-    assert name in done.notes[0]
-    assert run(nn.Sequential(nn.Linear(4, 3), nn.LogSoftmax(1))).notes == []
 
 
 GREY = RNG.integers(256, size=(20, 1, 28, 28), dtype="u1")
@@ -166,10 +166,8 @@ def convolution(channels):
         (convolution(3), (COLOUR.transpose(0, 2, 3, 1), DIGITS), "moveaxis"),
         ("cifar-cnn", (COLOUR.reshape(20, -1), DIGITS), "Reshape them"),
         ("cifar-cnn", (GREY[:, 0], DIGITS), 'Write "lenet"'),
-        ("lenet", (GREY, DIGITS + 1), "start at 1 and end at 10"),
-        (nn.Linear(4, 3), (X, Y + 1), "start at 1 and end at 3"),
         (nn.Linear(4, 1), (X, Y), 'task = "regression"'),
-        (nn.Linear(4, 2), (X, Y + 1), "a score for each class"),
+        (nn.Linear(4, 2), (X, Y), "a score for each class"),
     ],
 )
 def test_the_advice_leads_to_the_cure(model, train, cause):

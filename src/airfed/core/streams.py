@@ -81,3 +81,13 @@ def seeded(seed: int, device: Any = None) -> Iterator[None]:
         finally:
             np.random.set_state(numpys)
             random.setstate(pythons)
+
+
+def generator_state(device: Any = None) -> object:
+    """Return something that changes whenever one of the global generators draws."""
+    import torch
+
+    on_gpu = [torch.cuda.get_rng_state(device)] if device and device.type == "cuda" else []
+    torchs = [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpu)]
+    _, words, *place = np.random.get_state()
+    return torchs, np.asarray(words).tobytes(), place, random.getstate()

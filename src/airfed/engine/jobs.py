@@ -8,7 +8,6 @@ from airfed.core.errors import InputError
 from airfed.core.files import portable
 from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
-from airfed.data.dataset import Dataset
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
 from airfed.experiments.experiment import Experiment
@@ -20,7 +19,6 @@ from airfed.links.whole_round import require_round_fits
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import DataSummary, Description, Request
-from airfed.training.buffers import count_buffers
 from airfed.training.task import Task
 
 
@@ -78,14 +76,14 @@ def _replaced(setting: Any, texts: dict[str, str]) -> Any:
     return texts.get(setting, setting) if isinstance(setting, str) else setting
 
 
-def _check_round_time(experiment: Experiment, dataset: Dataset, task: Task) -> None:
+def _check_round_time(experiment: Experiment, task: Task) -> None:
     link = experiment.link
     if not (isinstance(link, RadioLink) and link.round_time):
         return
     streams = Streams(experiment.seed)
     devices = experiment.training.participants(len(task.samples), streams, 0)
     first = Round(0, streams.at("link", 0), devices)
-    require_round_fits(link, first, task.parameters, count_buffers(experiment.model, dataset))
+    require_round_fits(link, first, task.parameters, task.buffer_values)
 
 
 def prepare(point: Point) -> Job:
@@ -96,7 +94,7 @@ def prepare(point: Point) -> Job:
         with watching(any(plugins_in(experiment))) as opened:
             task = describe_task(experiment, dataset)
             plan = plan_for(experiment.link, task)
-        _check_round_time(experiment, dataset, task)
+        _check_round_time(experiment, task)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)

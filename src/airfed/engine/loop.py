@@ -26,7 +26,6 @@ from airfed.links.whole_round import with_whole_round
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in, unwrap
 from airfed.store.state import Checkpoint, Segment, Status
-from airfed.training.buffers import count_buffers
 from airfed.training.federation import Federation
 from airfed.training.server import Server, Sgd, step_checked
 from airfed.training.steps import one_torch_thread
@@ -122,7 +121,7 @@ def _server_step(server: Server, update: Tensor, memory: Memory) -> tuple[Tensor
 
 def federate(setup: Setup, dataset: Dataset, threads: int, device: str = "cpu") -> Federation:
     return Federation(
-        dataset, setup.shares, setup.model, setup.training, Streams(setup.seed), threads, device
+        dataset, setup.shares, setup.model, setup.facts, setup.training, Streams(setup.seed), threads, device
     )
 
 
@@ -138,8 +137,6 @@ class Loop:
         plugins = [*plugins_in(link), *plugins_in(setup.training)]
         self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins]
         with self._numerics():
-            is_radio = isinstance(unwrap(link), RadioLink)
-            self._buffer_values = count_buffers(setup.model, dataset) if is_radio else 0
             self.federation = federate(setup, dataset, threads, processor.device)
 
     def advance(self, start: Checkpoint | None, seconds: float, on_round: Callable[[int], None]) -> Segment:
@@ -155,7 +152,7 @@ class Loop:
             first_loss = start.first_loss
             params = federation.restore(start.model)
             rounds = range(start.round, self.setup.rounds)
-            evaluation, buffers = self._evaluation_if_due, self._buffer_values
+            evaluation, buffers = self._evaluation_if_due, self.setup.facts.buffer_values
             for done in train(federation, self.link, params, start.memory, rounds, evaluation, buffers):
                 if done.number == 1:
                     first_loss = done.loss

@@ -11,10 +11,10 @@ from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset, Shares
 from airfed.experiments.experiment import Experiment
 from airfed.theory.least_squares import LeastSquares
-from airfed.training.models import Linear, Model, UserModel
+from airfed.training.models import Linear, Model
 from airfed.training.operations import count_operations
 from airfed.training.settings import Training
-from airfed.training.task import Descent, Task
+from airfed.training.task import Descent, ModelFacts, Task
 
 MAX_UPDATE_VALUES = 2**30
 MAX_LEAST_SQUARES_PARAMETERS = 2_000
@@ -28,6 +28,7 @@ class Setup:
     rounds: int
     evaluate_every: int
     model: Model
+    facts: ModelFacts
     shares: Shares
     training: Training
     """With the learning rate as a number."""
@@ -56,11 +57,13 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
             )
         training = training.model_copy(update={"learning_rate": 1 / problem.curvature[1]})
     shares = experiment.data.split(dataset, Streams(experiment.seed))
+    facts = experiment.model.examine(dataset, {training.batch(len(share)) for share in shares})
     return Setup(
         experiment.seed,
         experiment.rounds,
         experiment.evaluate_every,
         experiment.model,
+        facts,
         shares,
         training,
         problem,
@@ -72,11 +75,8 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
     setup = set_up(experiment, dataset)
     samples = tuple(map(len, setup.shares))
     training = setup.training
-    model = experiment.model
-    if isinstance(model, UserModel):
-        parameters, notes = model.try_out(dataset, with_lone_samples=training.batch(min(samples)) == 1)
-    else:
-        parameters, notes = model.count_parameters(dataset), []
+    facts = setup.facts
+    parameters = facts.parameters
     if len(samples) * parameters > MAX_UPDATE_VALUES:
         raise SettingError(
             "data.devices",
@@ -97,8 +97,11 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
         target_gap=training.target_gap,
         descent=descent,
         participation=training.participation,
-        notes=(*dataset.notes, *notes),
-        count_operations=functools.partial(count_operations, model, dataset, training.batch(max(samples))),
+        notes=dataset.notes,
+        count_operations=functools.partial(
+            count_operations, setup.model, facts, dataset, training.batch(max(samples))
+        ),
+        buffer_values=facts.buffer_values,
     )
 
 

@@ -22,7 +22,6 @@ from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import unwrap
 from airfed.radio.port_rules import Hybrid, first_memory_of
 from airfed.radio.selection import PortFinder
-from airfed.training.buffers import count_buffers
 
 _BYTES_A_GAIN = 48
 """The planes, and the known and the true gains with a copy of each."""
@@ -115,9 +114,9 @@ def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> 
     ledger = Ledger()
     airtime = 0.0
     if index and (remembers or counts_airtime):
-        dataset = experiment.data.load()
-        slots = slots_in_a_round(link, experiment.model.count_parameters(dataset))
-        if counts_airtime and count_buffers(experiment.model, dataset):
+        facts = experiment.model.examine(experiment.data.load())
+        slots = slots_in_a_round(link, facts.parameters)
+        if counts_airtime and facts.buffer_values:
             raise InputError("A trace cannot tell how long the model's buffers took. Set link.round_time.")
         if counts_airtime:
             airtime = airtime_of(

@@ -104,13 +104,13 @@ def working_on(device: torch.device, *, tf32: bool) -> Iterator[None]:
         with full_precision():
             yield
         return
-    with torch.cuda.device(device), gpu_arithmetic(tf32=tf32), torch.autocast("cuda", enabled=False):
+    with torch.cuda.device(device), gpu_arithmetic(tf32=tf32):
         yield
 
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Keep the caller's TF32, bfloat16 and autocast from the CPU's work, and give them back afterwards."""
+    """Keep the caller's TF32, bfloat16 and autocast from our work, and give them back afterwards."""
     if "torch" not in sys.modules:
         # Then nobody has set anything, and work that needs no PyTorch is spared the time to load it.
         yield
@@ -119,13 +119,34 @@ def full_precision() -> Iterator[None]:
 
     backends: Any = torch.backends
     parts = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn, backends.cuda.matmul
-    with contextlib.ExitStack() as restore, torch.autocast("cpu", enabled=False):
+    with contextlib.ExitStack() as restore, _without_autocast():
         for part in parts:
             restore.callback(_restore_precision, part, part.fp32_precision)
             part.fp32_precision = "ieee"
         # PyTorch has an older switch beside these. Reading it raises unless they agree with it or are "ieee".
         restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
+        yield
+
+
+@contextlib.contextmanager
+def _without_autocast() -> Iterator[None]:
+    """Step out of the caller's autocast contexts, and open none.
+
+    PyTorch keeps its rounded copies of the weights until the outermost context ends, even a disabled one.
+    Inside one, a model that uses autocast would compute with its first weights for ever.
+    """
+    import torch
+
+    with contextlib.ExitStack() as restore:
+        for kind in ("cpu", "cuda"):
+            restore.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+            torch.set_autocast_enabled(kind, False)
+        # The depth can only be read by changing it.
+        torch.autocast_increment_nesting()
+        for _ in range(torch.autocast_decrement_nesting()):
+            torch.autocast_decrement_nesting()
+            restore.callback(torch.autocast_increment_nesting)
         yield
 
 
@@ -162,11 +183,3 @@ def allows_tf32() -> bool:
     import torch
 
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
-def generator_state(device: torch.device) -> list[int]:
-    """Return something that changes whenever PyTorch's global generators draw."""
-    import torch
-
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    return [hash(state.numpy().tobytes()) for state in states]

@@ -23,7 +23,14 @@ SomePlugin = TypeVar("SomePlugin", bound=Plugin)
 def call(kind: str, function: Callable[..., Any], settings: Mapping[str, Any], folder: Path) -> Any:
     """Call the user's function in the experiment's folder, if this machine has it."""
     with blaming(kind), contextlib.chdir(folder if folder.is_dir() else "."):
-        return function(**settings)
+        return function(**_own(dict(settings)))
+
+
+def _own(value: Any) -> Any:
+    """A function may change its lists and tables, as by `widths.pop()`, and must get them whole again."""
+    if type(value) is dict:
+        return {key: _own(inner) for key, inner in value.items()}
+    return list(map(_own, value)) if type(value) is list else value
 
 
 class Draft:

@@ -67,6 +67,10 @@ class CodeHasher:
         self._roots = [value]
         return [self._outline(root, depth=0) for root in self._roots]
 
+    def has_met(self, value: object) -> bool:
+        """Tell whether this very object is part of what was outlined."""
+        return id(value) in self._met
+
     def _outline(self, value: Any, depth: int) -> Any:
         if type(value) in _PLAIN:
             return repr(value)

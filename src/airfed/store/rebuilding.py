@@ -21,8 +21,9 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Data, Dataset, Samples
 from airfed.data.partitions import PARTITIONS
 from airfed.experiments.experiment import DATA, Experiment
+from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import Plugin
-from airfed.training.models import MODELS, Model, as_model_takes, input_type
+from airfed.training.models import MODELS, Model, UserModel, as_model_takes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -55,12 +56,18 @@ class Rebuilder:
     def dataset(self) -> Dataset:
         import torch
 
+        from airfed.training.inputs import float_type, input_type
+
         self._require_same_partition()
         dataset = copy.deepcopy(self._dataset)
         dataset = replace(dataset, shares=self._data.split(dataset, Streams(self.settings["seed"])))
         with contextlib.suppress(NotStored):
             dataset = as_model_takes(self._model, dataset)
-            dtype = torch.empty(0, dtype=input_type(self._network(), dataset)).numpy().dtype
+            network = self._network()
+            with seeded(0):
+                is_own = isinstance(self._model, UserModel)
+                taken = input_type(network, dataset) if is_own else float_type(network)
+            dtype = torch.empty(0, dtype=taken).numpy().dtype
             return replace(dataset, train=_cast(dataset.train, dtype), test=_cast(dataset.test, dtype))
         return dataset
 
@@ -80,11 +87,17 @@ class Rebuilder:
         return live.model if live else self._component(MODELS, self.settings["model"])
 
     def _network(self) -> nn.Module:
+        from airfed.training.inputs import input_type, shape_lazy_layers
+
         model = self._model
         if changed := _change_of(model, self.settings["model"]):
             warnings.warn(f"{changed} Its present form gets the weights.", AirfedWarning, stacklevel=5)
         with seeded(0):
-            return model.build(self._dataset).cpu()
+            network = model.build(self._dataset)
+            if isinstance(model, UserModel):
+                with blaming(model.kind):
+                    shape_lazy_layers(network, self._dataset, input_type(network, self._dataset))
+        return network
 
     @functools.cached_property
     def _data(self) -> Data:

@@ -1,6 +1,5 @@
 """The one place that picks how a run's devices are trained."""
 
-import copy
 import math
 from typing import NamedTuple
 
@@ -12,15 +11,17 @@ from airfed.data.dataset import Dataset, Shares
 from airfed.kernels.choice import HOST, backend_for, wants_plain
 from airfed.kernels.graphs import can_capture
 from airfed.training.grouped import Grouped
+from airfed.training.inputs import float_type, shape_lazy_layers
 from airfed.training.layers import Activation, Convolution, Dropout, Pooling, Reshape
-from airfed.training.models import Linear, Model, as_model_takes, input_type
+from airfed.training.models import Linear, Model, as_model_takes
 from airfed.training.one_by_one import OneByOne
 from airfed.training.quadratic import Quadratic
 from airfed.training.recognising import Obstacle
-from airfed.training.rewriting import require_equal, rewritten
+from airfed.training.rewriting import rewritten
 from airfed.training.settings import Training
 from airfed.training.stack import Stack
 from airfed.training.steps import Feed, as_vector, trained_parameters
+from airfed.training.task import ModelFacts
 from airfed.training.tracing import is_static, trace
 from airfed.training.trainer import Trainer
 
@@ -41,6 +42,7 @@ def choose_trainer(
     dataset: Dataset,
     shares: Shares,
     model: Model,
+    facts: ModelFacts,
     training: Training,
     streams: Streams,
     threads: int,
@@ -51,33 +53,32 @@ def choose_trainer(
     # A backend outlives its runs, and each run has notes of its own.
     backend.notes.clear()
     dataset = as_model_takes(model, dataset)
-    if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, model, training):
+    if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, facts, training):
         return Pick(Quadratic(dataset, shares, model.intercept, training))
 
     def build() -> nn.Module:
         with seeded(int(streams.generator("weights").integers(2**63))):
-            return model.build(dataset)
+            network = model.build(dataset)
+            if facts.is_lazy:
+                shape_lazy_layers(network, dataset, facts.input_type)
+        return network
 
-    def build_spare() -> nn.Module:
-        """The user's function may give the same weights again, which a check must not change."""
-        spare = build()
-        is_shared = set(map(id, spare.parameters())) & set(map(id, network.parameters()))
-        return copy.deepcopy(spare) if is_shared else spare
-
-    network = build()
-    feed = Feed.of(dataset, shares, input_type(network, dataset), device)
     threads = backend.threads(threads)
     classifies = bool(dataset.classes)
     try:
-        spare = build_spare()
-        traced = trace(spare, dataset.input_shape, training.batch(max(map(len, shares))))
-        stack = rewritten(traced, classifies=classifies)
-        require_equal(stack, spare, classifies=classifies)
+        if facts.obstacle:
+            raise Obstacle(facts.obstacle)
+        network = build()
+        traced = trace(network, dataset.input_shape, training.batch(max(map(len, shares))))
     except Obstacle as obstacle:
-        copies = [network, *(build() for _ in range(min(threads, len(shares)) - 1))]
-        may_capture = can_capture(device) and is_static(build_spare())
-        return Pick(OneByOne(copies, feed, may_capture=may_capture), f"The model {obstacle}.")
+        # All threads share autocast's rounded weights, and each drops them while the others need them.
+        copies = [build() for _ in range(1 if facts.uses_autocast else min(threads, len(shares)))]
+        feed = Feed.of(dataset, shares, facts.input_type or float_type(copies[0]), device)
+        may_capture = can_capture(device) and is_static(build())
+        return Pick(OneByOne(copies, feed, facts.changing, may_capture=may_capture), f"The model {obstacle}.")
 
+    stack = rewritten(traced, classifies=classifies)
+    feed = Feed.of(dataset, shares, float_type(network), device)
     params = as_vector(trained_parameters(network)).to(device)
     grouped = Grouped(stack, params, feed, backend, threads)
     if backend is not HOST:
@@ -111,7 +112,7 @@ def _suits_our_kernel(layer: Convolution) -> bool:
     return layer.is_plain and layer.padding[0] < tall == wide
 
 
-def _is_small_least_squares(dataset: Dataset, shares: Shares, model: Linear, training: Training) -> bool:
+def _is_small_least_squares(dataset: Dataset, shares: Shares, facts: ModelFacts, training: Training) -> bool:
     if dataset.classes or not training.is_plain_descent(max(map(len, shares))):
         return False
-    return len(shares) * model.count_parameters(dataset) ** 2 < _MOST_GRAM_VALUES
+    return len(shares) * facts.parameters**2 < _MOST_GRAM_VALUES

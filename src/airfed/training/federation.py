@@ -13,6 +13,7 @@ from airfed.kernels.devices import read, upload
 from airfed.training.choice import choose_trainer
 from airfed.training.models import Model
 from airfed.training.settings import Training
+from airfed.training.task import ModelFacts
 from airfed.training.trainer import Assignment, Scalar
 
 
@@ -24,6 +25,7 @@ class Federation:
         dataset: Dataset,
         shares: Shares,
         model: Model,
+        facts: ModelFacts,
         training: Training,
         streams: Streams,
         threads: int,
@@ -35,7 +37,7 @@ class Federation:
         self.streams = streams
         self.threads = threads
         self.trainer, self.trainer_reason = choose_trainer(
-            dataset, shares, model, training, streams, threads, torch.device(device)
+            dataset, shares, model, facts, training, streams, threads, torch.device(device)
         )
         self.initial_params = self.trainer.initial_params
         self.device = self.initial_params.device

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from pydantic import StrictBool
@@ -14,26 +14,26 @@ from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
 from airfed.data.dataset import Dataset
-from airfed.data.labels import refuse_labels_from_one
 from airfed.plugins.building import Draft, call
 from airfed.plugins.plugin import Plugin
 from airfed.training.layouts import arranged, can_arrange
+from airfed.training.task import ModelFacts
 
 if TYPE_CHECKING:
-    import torch
     from torch import nn
-
-    from airfed.training.trial import Trial
 
 _CLASSES = 10
 
+_tried: dict[object, ModelFacts] = {}
+"""The points of a sweep share the trial of their model."""
+
 
 class Model(Protocol):
-    def count_parameters(self, dataset: Dataset) -> int:
-        """Return the number of trained parameters, and refuse data that the model cannot take."""
+    def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
+        """Refuse data, or sizes of the devices' `batches`, on which the model cannot train."""
 
     def build(self, dataset: Dataset) -> nn.Module:
-        """Return a fresh network. PyTorch's generator is seeded for the call."""
+        """Return a fresh network in training mode. PyTorch's generator is seeded for the call."""
 
 
 class ImageNetwork(Component):
@@ -46,7 +46,7 @@ class ImageNetwork(Component):
     operations: ClassVar[int]
     """Of training on one sample, as `training.operations` counts them."""
 
-    def count_parameters(self, dataset: Dataset) -> int:
+    def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
         if not can_arrange(dataset.input_shape, self.input_shape):
             raise SettingError(
                 "model.kind",
@@ -54,12 +54,11 @@ class ImageNetwork(Component):
                 f"{dataset.input_shape}. {self._cure(dataset.input_shape)}",
             )
         if not 0 < dataset.classes <= _CLASSES:
-            refuse_labels_from_one(dataset, _CLASSES)
             raise SettingError(
                 "model.kind",
                 f'= "{self.kind}" tells up to {_CLASSES} classes apart. Write "linear", or your own.',
             )
-        return self.parameters
+        return ModelFacts(self.parameters, self.buffers)
 
     def _cure(self, shape: tuple[int, ...]) -> str:
         if math.prod(shape) == math.prod(self.input_shape):
@@ -139,11 +138,11 @@ class Linear(Component):
     intercept: StrictBool = True
     """Whether a constant is added to each output."""
 
-    def count_parameters(self, dataset: Dataset) -> int:
+    def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
         features = math.prod(dataset.input_shape)
         if self.intercept:
             features += 1
-        return features * max(1, dataset.classes)
+        return ModelFacts(features * max(1, dataset.classes))
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         import torch
@@ -158,68 +157,75 @@ class Linear(Component):
         return nn.Sequential(nn.Flatten(), layer)
 
 
+@dataclass(frozen=True, eq=False)
 class UserModel(Plugin):
     """Any `nn.Module`, or a class or function that makes one from the table's other keys."""
+
+    is_copied: bool = True
+    """Whether it gives the same tensors or modules again, so that each use needs a deep copy."""
+    command: str = ""
+    """The token of its command. A later one tries it anew, since not all that it uses is in its name."""
 
     @classmethod
     def make(cls, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> UserModel:
         from torch import nn
 
+        from airfed.training.copies import share_state
+
         draft = Draft(kind, settings, surroundings)
         given = draft.given
         if isinstance(given, nn.Module):
             draft.refuse_settings()
-            if any(weight._backward_hooks for weight in given.parameters()):
-                raise draft.refusal("has gradient hooks, which a copy loses. Give a function that builds it.")
-            return draft.finish(cls, given)
+            return replace(draft.finish(cls, given), command=surroundings.token)
         if not callable(given):
             raise draft.refusal("must be an nn.Module, or a function that makes one.")
+        network = draft.construct()
+        if not isinstance(network, nn.Module):
+            raise draft.refusal(f"must return an nn.Module, not a {type(network).__name__}.")
         # Its layers and weights may come from a file, so the network that it builds is named too.
-        return draft.finish(cls, given, draft.construct())
+        model = draft.finish(cls, given, network)
+        return replace(model, is_copied=share_state(network, draft.construct()), command=surroundings.token)
 
     def build(self, dataset: Dataset) -> nn.Module:
+        from airfed.training.copies import copy_of, give_buffers_own_memory
+
+        network = copy_of(self._given()) if self.is_copied else self._given()
+        # A network may freeze some of its layers in `train()`, and need not return itself from there.
+        network.cpu().train()
+        give_buffers_own_memory(network)
+        return network
+
+    def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
+        from airfed.training.trial import try_out
+
+        data = dataset.digest, dataset.classes, dataset.scaled_bytes
+        key = self.command, self.kind, self.naming.digest, data, 1 in batches
+        if key not in _tried:
+            if self.is_copied:
+                self._require_true_copies()
+            _tried[key] = try_out(self.kind, lambda: self.build(dataset), dataset, batches)
+        return _tried[key]
+
+    def _given(self) -> nn.Module:
         from torch import nn
 
         if isinstance(self.target, nn.Module):
-            network = copy.deepcopy(self.target)
-        else:
-            network = call(self.kind, self.target, self.settings, self.folder)
-        if not isinstance(network, nn.Module):
-            raise self._refusal(f"must return an nn.Module, not a {type(network).__name__}.")
-        self._trial(network, dataset).check_evaluation()
-        return network
+            return self.target
+        return call(self.kind, self.target, self.settings, self.folder)
 
-    def count_parameters(self, dataset: Dataset) -> int:
-        count, _ = self.try_out(dataset)
-        return count
+    def _require_true_copies(self) -> None:
+        from airfed.training.copies import lost_in_a_copy
+        from airfed.training.trial import refusal, refuse_ties
 
-    def try_out(self, dataset: Dataset, *, with_lone_samples: bool = False) -> tuple[int, list[str]]:
-        """Return the number of trained parameters and any notes, and refuse what would stop the training."""
         with seeded(0):
-            network = self.build(dataset)
-            count = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-            if not count:
-                raise self._refusal("has no parameters to train.")
-            return count, self._trial(network, dataset).check_training(with_lone_samples=with_lone_samples)
-
-    def _trial(self, network: nn.Module, dataset: Dataset) -> Trial:
-        from airfed.training.trial import Trial
-
-        return Trial(self.kind, network, dataset, input_type(network, dataset))
-
-    def _refusal(self, reason: str) -> SettingError:
-        return SettingError("model.kind", f'= "{self.kind}" {reason}')
-
-
-def input_type(network: nn.Module, dataset: Dataset) -> torch.dtype:
-    """Whole numbers stay whole for a network that looks them up. Other inputs take the weights' type."""
-    import torch
-    from torch import nn
-
-    looks_up = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in network.modules())
-    if looks_up and dataset.train.inputs.dtype.kind in "iu":
-        return torch.int64
-    return next((weight.dtype for weight in network.parameters()), torch.float32)
+            network = self._given()
+        refuse_ties(self.kind, network)
+        if loss := lost_in_a_copy(network):
+            raise refusal(
+                self.kind,
+                f"{loss}. Each run needs a copy, since the network or a part of it exists already. Give a "
+                "function that builds all of it anew, with a clone of any tensor from outside.",
+            )
 
 
 MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, Linear, plugin=UserModel.make)

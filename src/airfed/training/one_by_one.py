@@ -3,7 +3,7 @@
 import functools
 import queue
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -11,12 +11,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from airfed.core.streams import Streams, seeded
-from airfed.kernels.devices import generator_state, upload
+from airfed.core.streams import generator_state, seeded
+from airfed.kernels.devices import upload
 from airfed.kernels.graphs import Work, repeated
+from airfed.training.contents import tensors_of, untrained_names
 from airfed.training.grouped import LEG_STEPS
 from airfed.training.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
-from airfed.training.trainer import Assignment
+from airfed.training.trainer import Assignment, evaluation_seed
 
 _EVALUATION_BATCH = 250
 
@@ -26,29 +27,38 @@ Piece = Callable[[nn.Module, int], Result]
 
 
 class OneByOne:
-    """Holds a copy of the network for each thread, and the server's buffers, such as BatchNorm's."""
+    """Holds a copy of the network for each thread, and the server's buffers, such as BatchNorm's.
+
+    A frozen parameter counts as a buffer if it is among the `changing`. The others may be a large backbone,
+    which is too costly to average.
+    """
 
     name = "one-by-one"
 
-    def __init__(self, copies: list[nn.Module], feed: Feed, *, may_capture: bool) -> None:
+    def __init__(
+        self, copies: list[nn.Module], feed: Feed, changing: Collection[str], *, may_capture: bool
+    ) -> None:
         self.device = feed.train.inputs.device
         self.copies = [network.to(self.device) for network in copies]
-        for network in self.copies:
-            _give_buffers_own_memory(network)
         self._may_capture = may_capture
         self._run = uuid.uuid4()
         """Names the graph, which holds this run's data and settings. Runs may share a network."""
         self._memory = [tensor.detach() for tensor in _dense_tensors(copies[0])]
         self.feed = feed
         self.initial_params = as_vector(trained_parameters(copies[0]))
+        parameters = dict(copies[0].named_parameters())
+        self._trained = [name for name, weight in parameters.items() if weight.requires_grad]
         saved = copies[0].state_dict()
-        buffers = {name: value.clone() for name, value in copies[0].named_buffers()}
-        self.buffers = {name: value for name, value in buffers.items() if name in saved}
-        self._unsaved = {name: value for name, value in buffers.items() if name not in saved}
-        """Buffers that are not persistent. No checkpoint holds them, so each device starts from these."""
+        for network in copies[1:]:
+            network.load_state_dict(saved)
+        untrained = untrained_names(copies[0])
+        self._frozen = {
+            name: saved[name].clone() for name in untrained if name in parameters and name not in changing
+        }
+        self.buffers = {name: saved[name].clone() for name in untrained if name not in self._frozen}
         self._local_buffers: list[dict[str, Tensor]] = []
         self._draws: bool | None = None
-        """Whether the network uses PyTorch's global generator, as dropout does. None until it has run."""
+        """Whether the network uses a global generator, as dropout does. None until it has run."""
 
     def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
         batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
@@ -87,19 +97,21 @@ class OneByOne:
         *buffers: Tensor,
     ) -> list[Tensor]:
         """Return one device's update, its mean loss and its buffers."""
-        weights = self._load(network.train(), params, buffers)
+        weights = self._load(network, params, buffers)
         anchors = _pieces(params, weights)
         velocities: dict[int, Tensor] = {}
         total = params.new_zeros((), dtype=torch.float64)
         for batch in samples.split(list(sizes)):
             inputs, targets = self.feed.train.take(batch)
+            _clear_gradients(weights)
             with torch.enable_grad():
                 # A `squeeze()` in the model drops the axis of a batch of one.
                 outputs = network(inputs).reshape(len(batch), -1)
                 loss = self.feed.train.losses(outputs, targets).mean()
-                gradients = torch.autograd.grad(loss, weights, allow_unused=True)
+                # `autograd.grad` would skip the hooks on accumulated gradients, and reentrant checkpoints.
+                loss.backward()
             total += loss.detach()
-            for number, gradient in enumerate(gradients):
+            for number, gradient in enumerate(weight.grad for weight in weights):
                 if gradient is None:
                     continue
                 weight = weights[number].detach()
@@ -109,52 +121,63 @@ class OneByOne:
                 weight.addcmul_(direction, rate, value=-1)
                 if sgd.momentum:
                     velocities[number] = direction
-        held = _buffers_of(network)
-        own_buffers = (held[name].clone() for name in self.buffers)
+        _clear_gradients(weights)
+        held = tensors_of(network, remove_duplicate=False)
+        own_buffers = (held[name].detach().clone() for name in self.buffers)
         return [as_vector(weights) - params, total / len(sizes), *own_buffers]
 
     def merge_buffers(self, sizes: Callable[[], Tensor]) -> None:
         shares = sizes()
         shares = shares / shares.sum().clamp_min(1e-30)
         for name, old in self.buffers.items():
-            local = torch.stack([buffers[name] for buffers in self._local_buffers])
-            # As changes, so that a constant stays exact even if it is infinite or a large integer.
-            wide = torch.promote_types(old.dtype, torch.float64)
-            changes = torch.where(local == old, 0, local.to(wide) - old.to(wide))
-            change = torch.tensordot(shares.to(wide), changes, 1)
-            if not (old.is_floating_point() or old.is_complex()):
-                change = change.round().long()
-            self.buffers[name] = (old + change).to(old)
+            self.buffers[name] = _mean(old, torch.stack([own[name] for own in self._local_buffers]), shares)
 
     def evaluate(self, params: Tensor) -> dict[str, Tensor]:
         parts = self.feed.test.inputs.split(_EVALUATION_BATCH)
 
         @torch.no_grad()
         def predict_part(network: nn.Module, part: int) -> Tensor:
+            # For each part, since a pass may change the state and any copy may get the next part.
+            self._load(network, params, self.buffers.values())
+            network.eval()
             return network(parts[part].clone()).reshape(len(parts[part]), -1)
 
-        for network in self.copies:
-            self._load(network.eval(), params, self.buffers.values())
-        seeds = [int(Streams(0).generator(part, "model").integers(2**63)) for part in range(len(parts))]
+        seeds = list(map(evaluation_seed, range(len(parts))))
         return self.feed.scores(torch.cat(self._each(predict_part, seeds)))
 
     def state(self, params: Tensor) -> dict[str, Tensor]:
         self._load(self.copies[0], params, self.buffers.values())
+        for network in self.copies:
+            self._require_still_frozen(network)
         return {name: value.clone() for name, value in self.copies[0].state_dict().items()}
+
+    def _require_still_frozen(self, network: nn.Module) -> None:
+        """A model may wait longer than its trial lasts."""
+        held = tensors_of(network, remove_duplicate=False)
+        for name, values in self._frozen.items():
+            if held[name].grad is not None or not held[name].allclose(values, 0, 0, equal_nan=True):
+                raise ValueError(
+                    f'The model has changed or unfrozen its frozen parameter "{name}". Keep it in a buffer, '
+                    "or let it require a gradient from the start."
+                )
 
     def restore(self, state: Mapping[str, Tensor]) -> Tensor:
         for network in self.copies:
+            network.train()
             network.load_state_dict(state)
         self.buffers = {name: state[name] for name in self.buffers}
-        return as_vector(trained_parameters(self.copies[0]))
+        self._frozen = {name: state[name] for name in self._frozen}
+        return as_vector([state[name] for name in self._trained])
 
     @torch.no_grad()
-    def _load(self, network: nn.Module, params: Tensor, buffers: Iterable[Tensor]) -> list[nn.Parameter]:
-        weights = trained_parameters(network)
+    def _load(self, network: nn.Module, params: Tensor, buffers: Iterable[Tensor]) -> list[Tensor]:
+        """Return the trained weights. The mode comes first, since `eval()` may have folded them together."""
+        network.train()
+        held = tensors_of(network, remove_duplicate=False)
+        weights = [held[name] for name in self._trained]
         for weight, values in zip(weights, _pieces(params, weights), strict=True):
             weight.copy_(values)
-        held = _buffers_of(network)
-        for name, values in (dict(zip(self.buffers, buffers, strict=True)) | self._unsaved).items():
+        for name, values in zip(self.buffers, buffers, strict=True):
             held[name].copy_(values)
         return weights
 
@@ -199,20 +222,26 @@ class OneByOne:
         return side_by_side(with_free_copy, numbers, len(self.copies))
 
 
-def _buffers_of(network: nn.Module) -> dict[str, Tensor]:
-    """TorchScript has no `get_buffer`."""
-    return dict(network.named_buffers(remove_duplicate=False))
+def _mean(old: Tensor, local: Tensor, shares: Float[Tensor, " device"]) -> Tensor:
+    """Return the weighted mean of the devices' values of a buffer, or the `old` if none arrived."""
+    wide = torch.promote_types(old.dtype, torch.float64)
+    has_arrived = shares.view(-1, *[1] * old.ndim) > 0
+    # As changes, so that a constant stays exact even if it is a large integer. A minimum may begin infinite.
+    origin = old.masked_fill(old.isinf() & has_arrived.any(), 0)
+    changes = torch.where(has_arrived & (local != origin), local.to(wide) - origin.to(wide), 0)
+    change = torch.tensordot(shares.to(wide), changes, 1)
+    if not (old.is_floating_point() or old.is_complex()):
+        change = change.round().long()
+    return (origin + change).to(old)
+
+
+def _clear_gradients(weights: Iterable[Tensor]) -> None:
+    for weight in weights:
+        weight.grad = None
 
 
 def _dense_tensors(network: nn.Module) -> list[Tensor]:
     return [one for one in (*network.parameters(), *network.buffers()) if one.layout == torch.strided]
-
-
-def _give_buffers_own_memory(network: nn.Module) -> None:
-    """An expanded buffer, such as a transformer's positions, cannot be written to."""
-    for buffer in network.buffers():
-        if buffer.layout == torch.strided and 0 in buffer.stride():
-            buffer.data = buffer.data.contiguous()
 
 
 def _pieces(params: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:

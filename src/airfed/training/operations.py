@@ -12,39 +12,44 @@ import numpy as np
 from airfed.core.streams import seeded
 from airfed.data.dataset import Dataset
 from airfed.plugins.blame import blaming
-from airfed.training.models import Linear, Model, UserModel, input_type
+from airfed.training.models import Linear, Model, UserModel
+from airfed.training.task import ModelFacts
 
 _LARGEST_BATCH = 64
 
 
-def count_operations(model: Model, dataset: Dataset, batch: int) -> float:
+def count_operations(model: Model, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
     """Built-in models know their count, so that a design need not wait for PyTorch."""
     if isinstance(model, UserModel):
-        return _traced(model, dataset, min(batch, _LARGEST_BATCH))
+        return _traced(model, facts, dataset, min(batch, _LARGEST_BATCH))
     if isinstance(model, Linear):
         # One multiply-add for the output and one for the gradient, for each weight.
         return 4 * math.prod(dataset.input_shape) * max(1, dataset.classes)
     return model.operations  # type: ignore[attr-defined]
 
 
-def _traced(model: UserModel, dataset: Dataset, batch: int) -> float:
+def _traced(model: UserModel, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
+
+    from airfed.training.inputs import shape_lazy_layers
 
     counter = FlopCounterMode(
         display=False, custom_mapping={torch.ops.aten.convolution_backward: _convolution_backward}
     )
     with seeded(0):
         network = model.build(dataset)
-        inputs = torch.tensor(dataset.train.inputs[np.arange(batch)]).to(input_type(network, dataset))
-        trained = [weight for weight in network.parameters() if weight.requires_grad]
+        if facts.is_lazy:
+            shape_lazy_layers(network, dataset, facts.input_type)
+        network.eval()
+        inputs = torch.tensor(dataset.train.inputs[np.arange(batch)]).to(facts.input_type)
         # The counter does not see into the CPU's fused kernels for recurrent layers and attention.
         unfused_recurrence = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
         with unfused_recurrence, sdpa_kernel(SDPBackend.MATH), torch.enable_grad(), counter:
             with blaming(model.kind):
                 outputs = network(inputs)
-            torch.autograd.grad(outputs.sum(), trained, allow_unused=True)
+            outputs.sum().backward()
     return counter.get_total_flops() / batch
 
 

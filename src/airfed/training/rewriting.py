@@ -1,12 +1,7 @@
-"""Turning a traced stack into an equal one that our kernels can take, and holding that to the module."""
+"""Turning a traced stack into an equal one that our kernels can take."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-from torch import Tensor, nn
-
-from airfed.core.streams import seeded
 from airfed.training.layers import (
     HALVING,
     LOG_SOFTMAX,
@@ -19,12 +14,7 @@ from airfed.training.layers import (
     Reshape,
     Shape,
 )
-from airfed.training.recognising import Obstacle
-from airfed.training.stack import REFERENCE, Stack
-from airfed.training.steps import as_vector
-
-_TRIAL_SAMPLES = 3
-_TOLERANCE = 1e-9
+from airfed.training.stack import Stack
 
 
 def rewritten(stack: Stack, *, classifies: bool) -> Stack:
@@ -73,31 +63,3 @@ def _fused(layers: list[Layer]) -> list[Layer]:
             case _:
                 fused.append(layer)
     return fused
-
-
-def require_equal(stack: Stack, network: nn.Module, *, classifies: bool) -> None:
-    """Compare the outputs and the gradients in float64, in both modes. This changes the network."""
-
-    def signature(outputs: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-        outputs = outputs.log_softmax(-1) if classifies else outputs
-        gradients = torch.autograd.grad(outputs.sin().sum(), parameters)
-        return as_vector([outputs, *gradients])
-
-    with seeded(0), torch.enable_grad():
-        inputs = torch.randn(_TRIAL_SAMPLES, *stack.input_shape, dtype=torch.float64)
-        weights = list(network.double().parameters())
-        for weight in weights:
-            # Weights that begin at zero would hide a difference.
-            weight.detach().add_(torch.randn_like(weight), alpha=weight[0].numel() ** -0.5)
-        params = as_vector(weights)[None].requires_grad_()
-        drawn = stack.draw_masks(_TRIAL_SAMPLES, torch.default_generator.clone_state(), torch.float64)
-
-        for masks in ([mask[None] for mask in drawn], None):
-            found = signature(stack(params, inputs[None], REFERENCE, masks), [params])
-            try:
-                expected = signature(network.train(masks is not None)(inputs.clone()), weights)
-            except Exception as error:  # The user's code may fail in any way.
-                cause = str(error).partition("\n")[0]
-                raise Obstacle(f"cannot be checked against its trace ({cause})") from error
-            if found.shape != expected.shape or not (found - expected).norm() <= _TOLERANCE * expected.norm():
-                raise Obstacle("gives other numbers than its trace")

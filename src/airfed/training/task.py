@@ -1,11 +1,38 @@
 """What is known of a learning job before it starts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from airfed.theory.least_squares import LeastSquares
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a model is on some data. The built-in ones know it, and a trial finds it for the user's."""
+
+    parameters: int
+    """The trained values, which cross the link."""
+    buffer_values: int = 0
+    """The other values that training changes, such as BatchNorm's statistics."""
+    takes_indices: bool = False
+    """Whether the inputs are integers that it needs as such, or casts to such, as tokens are."""
+    input_type: torch.dtype | None = None
+    """If it is not given, that of the weights."""
+    is_lazy: bool = False
+    """Whether its first forward pass gives some tensors their shapes."""
+    changing: frozenset[str] = frozenset()
+    """The buffers and frozen parameters that it was seen to change."""
+    uses_autocast: bool = False
+    obstacle: str | None = None
+    """What is known to keep it off the fast path. It completes "The model ..."."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +59,11 @@ class Task:
     descent: Descent | None = None
     participation: float = 1.0
     notes: tuple[str, ...] = ()
-    """What the user should know of the data and the model."""
+    """What the user should know of the data."""
     count_operations: Callable[[], float] | None = None
     """Gives `operations`. It may run the model, so it waits until a link asks."""
+    buffer_values: int = 0
+    """What each device sends beside its update."""
 
     @property
     def operations(self) -> float:

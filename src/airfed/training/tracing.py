@@ -1,8 +1,6 @@
 """Reading a module as a plain chain of layers, by running it on stand-ins for tensors (torch.fx)."""
 
 import contextlib
-import pickle
-import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,8 +10,9 @@ from torch import fx, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from airfed.core.streams import seeded
+from airfed.core.streams import generator_state, seeded
 from airfed.plugins.naming import fingerprint
+from airfed.training.contents import has_gradient_hooks
 from airfed.training.layers import Dropout, Layer, Shape, Slot, Weighted
 from airfed.training.recognising import READERS, Obstacle
 from airfed.training.stack import Stack, shape_after
@@ -79,7 +78,7 @@ def _graph_of(network: nn.Module, tracer: fx.Tracer) -> fx.Graph:
 def _require_no_hooks(network: nn.Module) -> None:
     on_layers = any(getattr(part, hooks) for part in network.modules() for hooks in _HOOKS)
     on_all_modules = any(getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS)
-    if on_layers or on_all_modules or any(weight._backward_hooks for weight in network.parameters()):
+    if on_layers or on_all_modules or has_gradient_hooks(network):
         raise Obstacle("has hooks, of its own or from a tool such as `weight_norm`")
     if any("forward" in vars(part) for part in network.modules()):
         raise Obstacle("has a `forward` that was replaced or compiled")
@@ -121,17 +120,13 @@ class _ParameterGuard(TorchFunctionMode):
 @contextlib.contextmanager
 def _watched(network: nn.Module) -> Iterator[None]:
     """Trace in here. Whatever Python draws or remembers is an obstacle: a trace would freeze it."""
-
-    def generators() -> bytes:
-        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
-
     try:
         state = fingerprint(network.train())
         with seeded(0), torch.enable_grad():
-            undrawn = generators()
+            undrawn = generator_state()
             with _ParameterGuard():
                 yield
-            if generators() != undrawn:
+            if generator_state() != undrawn:
                 raise Obstacle("draws random numbers other than dropout's")
         if fingerprint(network.train()) != state:
             raise Obstacle("changes a value of its own while it runs")

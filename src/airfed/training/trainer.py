@@ -44,6 +44,11 @@ class Assignment:
         return int(self.streams.generator(device, "model").integers(2**63))
 
 
+def evaluation_seed(part: int) -> int:
+    """Return the seed of what a model draws for a part of the test set. It is the same in every round."""
+    return int(Streams(0).generator(part, "model").integers(2**63))
+
+
 class Trainer(Protocol):
     name: str
     """Recorded with the run."""

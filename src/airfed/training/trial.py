@@ -1,22 +1,43 @@
-"""Trying the user's network on a few samples, so that what would stop its run is refused before it starts."""
+"""Trying the user's network on a few samples, to learn its facts or to refuse it before its run starts."""
 
 import contextlib
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from airfed.core.errors import RunError, SettingError
-from airfed.data.dataset import Dataset
-from airfed.data.labels import refuse_labels_from_one
-from airfed.data.scaled_bytes import RefuseAsIndices
+from airfed.core.streams import Streams, seeded
+from airfed.data.dataset import Dataset, Samples
+from airfed.kernels.devices import full_precision
 from airfed.plugins.blame import blaming
+from airfed.training.buffers import count_changed
+from airfed.training.contents import attributes_of, shapes_of, untrained_names
+from airfed.training.copies import overlapping
+from airfed.training.grouped import Grouped
+from airfed.training.inputs import (
+    FEW_SAMPLES,
+    Build,
+    Listening,
+    input_type,
+    shape_lazy_layers,
+    takes_indices,
+)
 from airfed.training.layouts import with_channels_first
+from airfed.training.one_by_one import OneByOne
+from airfed.training.outputs import fault_of_outputs, has_form, perturb
+from airfed.training.recognising import Obstacle
+from airfed.training.reference import Reference
+from airfed.training.rewriting import rewritten
+from airfed.training.stack import REFERENCE
+from airfed.training.steps import as_vector, one_torch_thread, trained_parameters
+from airfed.training.task import ModelFacts
+from airfed.training.tracing import trace
 
-_SAMPLES = [0, -1, 0]
+_BATCH = 4
 _SAVED_TYPES = {
     *(torch.float16, torch.float32, torch.float64, torch.complex64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -24,64 +45,103 @@ _SAVED_TYPES = {
 """What the server can average, and a checkpoint can hold."""
 
 
-@dataclass(frozen=True)
-class Trial:
+def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int]) -> ModelFacts:
+    """Return the facts of a network that trains as in plain PyTorch. `batches` has the run's batch sizes."""
+
+    def build_seeded() -> nn.Module:
+        with seeded(0):
+            return build()
+
+    with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
+        spare = build_seeded()
+        dtype = input_type(spare, dataset)
+        were_integers = dataset.train.inputs.dtype.kind in "iu" or dataset.scaled_bytes
+        indexes = were_integers and takes_indices(spare, dataset.input_shape)
+        if indexes and dataset.scaled_bytes:
+            raise SettingError(
+                "data",
+                f'has uint8 inputs, which are divided by 255 as pixels, but the model "{kind}" takes them '
+                "for whole numbers or indices. Give them as int64, as with x.astype(numpy.int64). If they "
+                "are pixels, give them as floats from 0 to 1.",
+            )
+        facts = _Trial(kind, build_seeded, dataset, dtype).facts(batches)
+    return replace(facts, takes_indices=indexes)
+
+
+def refusal(kind: str, reason: str) -> SettingError:
+    return SettingError("model.kind", f'= "{kind}" {reason}')
+
+
+def refuse_ties(kind: str, network: nn.Module) -> None:
+    if names := overlapping(network):
+        raise refusal(
+            kind,
+            'keeps "{}" and "{}" in the same memory, but the link would deliver other values for each. Use '
+            "one parameter in both places, as in `second.weight = first.weight` or "
+            "`functional.linear(x, first.weight.t())`.".format(*names),
+        )
+
+
+@dataclass
+class _Trial:
     kind: str
-    network: nn.Module
+    build: Build
     dataset: Dataset
     input_type: torch.dtype
+    is_lazy: bool = False
 
-    def check_evaluation(self) -> None:
-        """The pass also gives lazy layers their shapes."""
-        self._check_types()
-        self.network.cpu().eval()
-        inputs = self._inputs()
-        watch = RefuseAsIndices(inputs, self.kind) if self.dataset.scaled_bytes else contextlib.nullcontext()
+    def facts(self, batches: Collection[int]) -> ModelFacts:
+        self._check_evaluation(self.build())
         try:
-            with blaming(self.kind), torch.no_grad(), watch:
-                outputs = self.network(inputs)
+            facts = self._check_training(_BATCH)
+        except RunError:
+            # It may need a whole batch.
+            facts = self._check_training(max(batches, default=_BATCH))
+        if 1 in batches:
+            self._check_lone_sample()
+        return facts
+
+    def _network(self) -> nn.Module:
+        """Return a new one, as a run gets it."""
+        network = self.build()
+        if self.is_lazy:
+            with seeded(0):
+                shape_lazy_layers(network, self.dataset, self.input_type)
+        return network
+
+    def _inputs(self, arranged: np.ndarray | None = None) -> Tensor:
+        samples = self.dataset.train.inputs[FEW_SAMPLES] if arranged is None else arranged
+        return torch.tensor(samples).to(self.input_type)
+
+    def _check_evaluation(self, network: nn.Module) -> None:
+        self._check_types(network)
+        shapes = shapes_of(network)
+        network.eval()
+        try:
+            with blaming(self.kind), torch.no_grad():
+                outputs = network(self._inputs())
         except RunError as error:
             if re.search("cuda|nvidia", str(error.__cause__), re.IGNORECASE):
                 raise self._refusal(
                     "names a GPU in its `forward`, but every model is first tried on the CPU. Make new "
                     f"tensors on the input's device, as in `.to(x.device)`. Its error was: {error.__cause__}"
                 ) from error
-            self._refuse_other_layout()
+            self._refuse_other_layout(network)
             raise
-        if not self._has_form(outputs):
-            self._refuse_other_layout()
-        self._check_outputs(outputs, "")
-        for name, value in self.network.state_dict().items():
+        if not has_form(outputs, len(FEW_SAMPLES), self.dataset.classes):
+            self._refuse_other_layout(network)
+        self.is_lazy = shapes_of(network) != shapes
+        for name, value in network.state_dict().items():
             if nn.parameter.is_lazy(value):
                 raise self._refusal(f'never uses its lazy layer "{name}", which so has no shape. Remove it.')
+        refuse_ties(self.kind, network)
+        self._check_outputs(network, self._inputs())
 
-    def check_training(self, *, with_lone_samples: bool = False) -> list[str]:
-        """Return notes on a network that trains, but not as it was meant to."""
-        shapes = self._buffer_shapes()
-        with self._training():
-            try:
-                with blaming(self.kind):
-                    outputs = self.network(self._inputs())
-            except RunError:
-                # It may need a whole batch. If not, its run fails and shows the traceback.
-                return []
-            scores = self._check_outputs(outputs, " in training mode")
-            self._require_same_buffers(shapes)
-            if not scores.requires_grad:
-                raise self._refusal("returns outputs without a gradient, as after detach() or argmax().")
-            if with_lone_samples:
-                self._check_lone_sample()
-        return self._notes_on_last_layer(scores)
-
-    def _inputs(self, arranged: np.ndarray | None = None) -> Tensor:
-        samples = self.dataset.train.inputs[_SAMPLES] if arranged is None else arranged
-        return torch.tensor(samples).to(self.input_type)
-
-    def _check_types(self) -> None:
-        types = {weight.dtype for weight in self.network.parameters()}
+    def _check_types(self, network: nn.Module) -> None:
+        types = {one.dtype for one in network.parameters() if one.is_floating_point() or one.is_complex()}
         if types - {torch.float32, torch.float64}:
             raise self._refusal("must have float32 or float64 parameters.")
-        for name, value in self.network.state_dict().items():
+        for name, value in network.state_dict().items():
             if not torch.is_tensor(value):
                 raise self._refusal("has extra state that is not a tensor. Keep it in a buffer.")
             if value.layout != torch.strided or value.dtype not in _SAVED_TYPES:
@@ -90,71 +150,116 @@ class Trial:
                     "averaged and stored. If it is constant, register it with persistent=False."
                 )
 
-    def _refuse_other_layout(self) -> None:
-        for code, inputs in with_channels_first(self.dataset.train.inputs[_SAMPLES]).items():
+    def _refuse_other_layout(self, network: nn.Module) -> None:
+        for code, inputs in with_channels_first(self.dataset.train.inputs[FEW_SAMPLES]).items():
             with contextlib.suppress(RunError):
                 with blaming(self.kind), torch.no_grad():
-                    outputs = self.network(self._inputs(inputs))
-                if self._has_form(outputs):
+                    outputs = network(self._inputs(inputs))
+                if has_form(outputs, len(inputs), self.dataset.classes):
                     raise self._refusal(
                         f"cannot take inputs of shape {self.dataset.input_shape}, but takes "
                         f"{inputs.shape[1:]}, with the channel axis first. Give the inputs as {code}."
                     )
 
-    def _has_form(self, outputs: object) -> bool:
-        if not (isinstance(outputs, Tensor) and outputs.shape[:1] == (len(_SAMPLES),)):
-            return False
-        return outputs.ndim == 2 if self.dataset.classes else outputs.shape[1:] in ((), (1,))
+    def _check_outputs(self, network: nn.Module, inputs: Tensor) -> None:
+        with blaming(self.kind):
+            fault = fault_of_outputs(network, inputs, self.dataset.classes)
+        if fault:
+            raise self._refusal(fault)
 
-    def _check_outputs(self, outputs: object, when: str) -> Tensor:
-        classes = self.dataset.classes
-        if isinstance(outputs, Tensor) and self._has_form(outputs):
-            if not outputs.is_floating_point():
-                raise self._refusal(f"must return real floats, but returns {outputs.dtype}{when}.")
-            if not classes or outputs.shape[1] >= classes:
-                return outputs
-            refuse_labels_from_one(self.dataset, outputs.shape[1])
-        wanted = "[batch] or [batch, 1], since the task is regression"
-        if classes:
-            wanted = f"[batch, {classes}], with a score for each class"
-        found = list(outputs.shape) if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-        reason = f"must return one tensor {wanted}. For {len(_SAMPLES)} samples it returns {found}{when}."
-        if classes and found in ([len(_SAMPLES)], [len(_SAMPLES), 1]):
-            reason += ' If the targets are no classes, write data.task = "regression".'
-        raise self._refusal(reason)
+    def _check_training(self, batch: int) -> ModelFacts:
+        reference = Reference.on(self._network, self.dataset, batch, self.input_type)
+        network = self._network()
+        parameters = sum(weight.numel() for weight in trained_parameters(network))
+        if not parameters:
+            raise self._refusal("has no parameters to train.")
+        autocasts: list[bool] = []
+        with Listening(lambda _: autocasts.append(torch.is_autocast_enabled("cpu"))):
+            self._check_outputs(network, reference.feed.train.inputs[:batch])
 
-    @contextlib.contextmanager
-    def _training(self) -> Iterator[None]:
-        """The user's function may give the same network again, so its statistics are put back."""
-        before = [
-            (module, name, buffer, buffer.clone())
-            for module in self.network.modules()
-            for name, buffer in module.named_buffers(recurse=False)
-        ]
-        self.network.train()
-        try:
-            with torch.enable_grad():
-                yield
-        finally:
-            self.network.eval()
-            for module, name, buffer, values in before:
-                buffer.data = values
-                setattr(module, name, buffer)
+        with blaming(self.kind):
+            buffer_values, changing = self._follow_state(reference)
+            obstacle = self._obstacle(batch)
+            if obstacle:
+                trainer = OneByOne([self._network()], reference.feed, changing, may_capture=False)
+                self._refuse_difference(reference.difference(trainer))
+        return ModelFacts(
+            parameters,
+            buffer_values,
+            input_type=self.input_type,
+            is_lazy=self.is_lazy,
+            changing=changing,
+            uses_autocast=any(autocasts),
+            obstacle=obstacle,
+        )
 
-    def _buffer_shapes(self) -> dict[str, torch.Size]:
-        return {name: buffer.shape for name, buffer in self.network.named_buffers()}
+    def _follow_state(self, reference: Reference) -> tuple[int, frozenset[str]]:
+        """Return `buffer_values` and `changing`, and refuse state that devices cannot share."""
+        used, fresh = self._network(), self._network()
+        shapes = shapes_of(used)
+        attributes = attributes_of(used)
+        start = {name: value.clone() for name, value in used.state_dict().items()}
+        untrained = {name: start[name] for name in untrained_names(used)}
+        reference.train(used, device=0)
+        if reshaped := {name for name, _ in shapes.items() ^ shapes_of(used).items()}:
+            raise self._refusal(
+                f'changes the shape or type of "{min(reshaped)}" in training, so devices cannot share it.'
+            )
+        buffer_values = count_changed(untrained, [used.state_dict()])
+        changing = _changed(untrained, used)
 
-    def _require_same_buffers(self, shapes: dict[str, torch.Size]) -> None:
-        for name, shape in self._buffer_shapes().items():
-            if name in shapes and shape != shapes[name]:
+        for network in (used, fresh):
+            network.load_state_dict(start)
+            reference.train(network, device=1)
+        # A cache, or the last pass's features, would be the same in both.
+        expected = attributes_of(fresh)
+        for name, value in attributes_of(used).items():
+            if value not in (attributes.get(name), expected.get(name)):
                 raise self._refusal(
-                    f'changes the shape of its buffer "{name}" in training, so devices cannot share it.'
+                    f'changes "{name}" as it trains, which is not in its state_dict and so would pass from '
+                    "one device to the next. Keep no state in attributes: use `register_buffer`, without "
+                    "persistent=False. Draw random numbers from a global generator, which airfed seeds."
                 )
+        used.eval()
+        with torch.no_grad():
+            used(self._inputs())
+        return buffer_values, changing | _changed(untrained, used)
+
+    def _obstacle(self, batch: int) -> str | None:
+        """Return what keeps the network off the fast path, or None if its trace trains as it does.
+
+        The trace adds in another order. Only float64 and random numbers keep that from flipping a ReLU.
+        """
+        network = self._network()
+        try:
+            traced = trace(network, self.dataset.input_shape, batch)
+        except Obstacle as obstacle:
+            return str(obstacle)
+        stack = rewritten(traced, classifies=bool(self.dataset.classes))
+        noise = _noise_like(self.dataset, 2 * batch)
+        reference = Reference.on(lambda: self._network().double(), noise, batch, torch.float64)
+        perturb(network.double(), 1)
+        params = as_vector(trained_parameters(network))
+        try:
+            difference = reference.difference(Grouped(stack, params, reference.feed, REFERENCE, threads=1))
+        except Exception as error:  # The user's code may fail in any way.
+            cause = str(error).partition("\n")[0]
+            return f"cannot be checked against its trace ({cause})"
+        return difference and f"gives other numbers than its trace, first in {difference}"
+
+    def _refuse_difference(self, difference: str | None) -> None:
+        if difference:
+            raise self._refusal(
+                f"would not train as in plain PyTorch: after a few steps, {difference} differs. A model must "
+                "keep all that changes in its parameters and buffers, train the same parameters in every "
+                "step, and draw only from the global generators of PyTorch, NumPy or Python."
+            )
 
     def _check_lone_sample(self) -> None:
+        network = self._network()
         try:
             with blaming(self.kind):
-                self.network(self._inputs()[:1])
+                network(self._inputs()[:1])
         except RunError as error:
             raise self._refusal(
                 "cannot train on a batch of one sample, but training.batch_size is 1, or the partition "
@@ -163,21 +268,18 @@ class Trial:
                 f"{error.__cause__}"
             ) from error
 
-    def _notes_on_last_layer(self, scores: Tensor) -> list[str]:
-        if not self.dataset.classes or scores.shape[1] < 2:
-            return []
-        values = scores.detach()
-        sums_to_one = torch.allclose(values.sum(dim=1).float(), torch.ones(len(values)))
-        if sums_to_one and (values >= 0).all():
-            ending = "a softmax"
-        elif scores.grad_fn and scores.grad_fn.name().startswith("Sigmoid"):
-            ending = "a sigmoid"
-        else:
-            return []
-        return [
-            f'The model "{self.kind}" ends in {ending}, but the loss applies a softmax of its own. So it '
-            "will learn slowly, or not at all. Remove its last layer."
-        ]
-
     def _refusal(self, reason: str) -> SettingError:
-        return SettingError("model.kind", f'= "{self.kind}" {reason}')
+        return refusal(self.kind, reason)
+
+
+def _changed(before: dict[str, Tensor], network: nn.Module) -> frozenset[str]:
+    state = network.state_dict()
+    return frozenset(name for name, value in before.items() if not value.equal(state[name]))
+
+
+def _noise_like(dataset: Dataset, count: int) -> Dataset:
+    generator = Streams(0).generator()
+    inputs = generator.normal(size=(count, *dataset.input_shape))
+    classes = dataset.classes
+    targets = generator.integers(classes, size=count) if classes else generator.normal(size=count)
+    return replace(dataset, train=Samples(inputs, targets))
