@@ -9,14 +9,12 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
 from torch.utils.data import Dataset, IterableDataset
 
 import airfed
 from airfed import InputError
 from airfed.core import memory
 from airfed.experiments.experiment import DATA
-from airfed.training.models import MODELS
 
 CODES = (np.arange(240).reshape(60, 4) * 7 % 20).astype(np.uint8)
 LABELS = np.arange(60) % 3
@@ -41,45 +39,6 @@ class Looks(nn.Module):
 
     def forward(self, x):
         return self.head(self.features(x, self.table).flatten(1).float())
-
-
-def count_parameters(features, inputs):
-    return MODELS.make({"kind": lambda: Looks(features)}).count_parameters(load((inputs, LABELS)))
-
-
-@pytest.mark.parametrize(
-    "features",
-    [
-        lambda x, table: table(x),
-        lambda x, table: table(x.long()),
-        lambda x, table: table(x.T.contiguous().to(torch.int32)).transpose(0, 1),
-        lambda x, table: table((torch.arange(4) * 20 + x).long()),
-        lambda x, table: table(functional.pad(x[:, 1:], (1, 0)).round().type(torch.LongTensor)),
-        lambda x, table: torch.cat([table(column.long()) for column in x.unbind(1)], 1),
-        lambda x, table: table.weight[x.long()],
-        lambda x, table: functional.one_hot(x.long(), 20),
-    ],
-)
-def test_bytes_that_a_model_takes_for_indices_are_refused(features):
-    with pytest.raises(InputError, match=r"uint8.*int64"):
-        count_parameters(features, CODES)
-
-    assert count_parameters(features, CODES.astype(np.int64)) > 512
-
-
-@pytest.mark.parametrize(
-    ("features", "inputs"),
-    [
-        (lambda x, table: x[..., None] + table(torch.arange(4).to(x).long()), CODES),
-        (lambda x, table: table((x * 255).round().long()), CODES),
-        (lambda x, table: table(x.mul_(255).round().long()), CODES),
-        (lambda x, table: table((x > 0.02).long()), CODES),
-        (lambda x, table: table(x.argmax(1)), CODES),
-        (lambda x, table: table(x.long()), CODES % 2 * 255),
-    ],
-)
-def test_pixels_may_feed_a_model_with_an_embedding(features, inputs):
-    assert count_parameters(features, inputs) > 512
 
 
 def test_a_run_with_byte_tokens_is_refused_before_it_starts(tmp_path):

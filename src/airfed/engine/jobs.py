@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from airfed.core.errors import InputError
 from airfed.core.files import portable
 from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
-from airfed.data.dataset import Dataset
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
 from airfed.experiments.experiment import Experiment
@@ -20,7 +21,6 @@ from airfed.links.whole_round import require_round_fits
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.store.records import DataSummary, Description, Request
-from airfed.training.buffers import count_buffers
 from airfed.training.task import Task
 
 
@@ -45,7 +45,7 @@ class Job:
     @property
     def notes(self) -> list[str]:
         """What the user is told before the run."""
-        notes = [*self.task.notes, *self.plan.notes]
+        notes = list(self.plan.notes)
         for plugin in plugins_in(self.point.experiment):
             if plugin.unseen:
                 notes.append(
@@ -78,14 +78,14 @@ def _replaced(setting: Any, texts: dict[str, str]) -> Any:
     return texts.get(setting, setting) if isinstance(setting, str) else setting
 
 
-def _check_round_time(experiment: Experiment, dataset: Dataset, task: Task) -> None:
+def _check_round_time(experiment: Experiment, task: Task) -> None:
     link = experiment.link
     if not (isinstance(link, RadioLink) and link.round_time):
         return
     streams = Streams(experiment.seed)
     devices = experiment.training.participants(len(task.samples), streams, 0)
     first = Round(0, streams.at("link", 0), devices)
-    require_round_fits(link, first, task.parameters, count_buffers(experiment.model, dataset))
+    require_round_fits(link, first, task.parameters, task.buffer_values)
 
 
 def prepare(point: Point) -> Job:
@@ -96,11 +96,13 @@ def prepare(point: Point) -> Job:
         with watching(any(plugins_in(experiment))) as opened:
             task = describe_task(experiment, dataset)
             plan = plan_for(experiment.link, task)
-        _check_round_time(experiment, dataset, task)
+        _check_round_time(experiment, task)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)
     memory = peak_bytes(experiment, dataset, task)
     evaluated = dataset.test or dataset.train
-    data = DataSummary(classes=dataset.classes, test_samples=len(dataset.test), test_digest=evaluated.digest)
+    # Chance accuracy follows from the classes that occur, and class numbers may have gaps.
+    classes = len(np.unique(evaluated.targets)) if dataset.classes else 0
+    data = DataSummary(classes=classes, test_samples=len(dataset.test), test_digest=evaluated.digest)
     return Job(point, dataset.digest, data, plan, identity, task, memory, opened)

@@ -73,13 +73,12 @@ class Probe:
             # All sizes are known, so the data need not be downloaded.
             task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
             plan = plan_for(experiment.link, task)
-            notes = list(plan.notes)
         else:
             job = prepare(point)
-            task, plan, notes = job.task, job.plan, [*job.plan.notes, *job.task.notes * self._is_real]
+            task, plan = job.task, job.plan
         if plan.refusal:
             raise InputError(f"{point.source}: {plan.refusal}")
-        self.notes = notes
+        self.notes = list(plan.notes)
         """What a run would tell the user. Measuring adds to them."""
         self._link = _repeatable(plan.link, len(task.samples), experiment.seed)
         self._devices = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
