@@ -282,9 +282,7 @@ def test_imperfect_knowledge_scales_with_a_recording_and_lowers_the_snr():
             "axes": ["snapshot", "subcarrier"],
             "normalise": False,
         }
-        link = radio_link(
-            "tight-scaling", channel=channel, knowledge=knowledge, threshold=0.3 * scale, **QUIET
-        )
+        link = radio_link("tight-scaling", channel=channel, knowledge=knowledge, **QUIET)
         return link.aggregate(updates, weights, make_round(3))
 
     torch.testing.assert_close(deliver(1e-6, 0.9).update, deliver(1, 0.9).update)

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import io, sparse
+from scipy import io, sparse, stats
+from support import RARE
 
 import airfed
 from airfed.core.streams import Streams
-from airfed.radio import gain_files, matlab, recording
+from airfed.radio import gain_files, recording
 from airfed.radio.channels import CHANNELS
 from airfed.radio.gains import Chunk
 
@@ -156,8 +157,8 @@ def test_a_file_that_matlab_itself_wrote_in_version_7_3_is_read_like_its_twin():
         "testdouble_6.1_SOL2",
         "testdouble_4.2c_SOL2",
     ):
-        stored = matlab.read_mat(folder / f"{name}.mat", None)
-        np.testing.assert_allclose(stored.array, [np.arange(9) * np.pi / 4])
+        array = gain_files.read_array(folder / f"{name}.mat", None)
+        np.testing.assert_allclose(array, [np.arange(9) * np.pi / 4])
 
 
 def test_a_scene_of_sionna_rt_is_one_snapshot_that_every_symbol_meets():
@@ -166,7 +167,8 @@ def test_a_scene_of_sionna_rt_is_one_snapshot_that_every_symbol_meets():
 
     drawn = channel.draw(Chunk(Streams(0).key(), range(7), np.array([2, 0]), 5))
 
-    np.testing.assert_array_equal(drawn, np.broadcast_to(H[0, [2, 0]], (7, 2, 4, 5)))
+    amplitudes = np.sqrt(channel.path_gains(np.array([2, 0])))[:, None, None]
+    np.testing.assert_allclose(drawn * amplitudes, np.broadcast_to(H[0, [2, 0]], (7, 2, 4, 5)), rtol=1e-5)
 
 
 def test_an_axis_is_cut_to_its_first_entry_or_pooled_with_the_snapshots():
@@ -222,7 +224,8 @@ def test_an_object_in_a_saved_workspace_does_not_hide_the_gains():
     path.write_bytes(saved[:128] + struct.pack("<II", 15, len(packed)) + packed + saved[128:])
 
     np.testing.assert_array_equal(gains_of(path, AXES, variable="H"), H)
-    assert "a MATLAB object" in refusal(path, AXES, variable="c")
+    path.write_bytes(saved[:128] + struct.pack("<II", 15, len(packed)) + packed)
+    assert "not inside an object" in refusal(path, AXES)
 
 
 @pytest.mark.parametrize("form", MATLAB)
@@ -232,11 +235,11 @@ def test_an_object_in_a_saved_workspace_does_not_hide_the_gains():
         ({"a": H, "b": H}, None, "Choose from: a, b."),
         ({"s": {"H": H, "f": H}}, None, "Choose from: s.H, s.f."),
         ({"s": {"gains": H, "f": H}}, "s.gain", 'Did you mean "s.gains"?'),
-        ({"s": {}}, None, "is empty"),
+        ({"s": {}}, None, "plain"),
         ({"H": H}, "H.real", 'goes past "H"'),
         ({"c": cells([H, H[:2]])}, None, "shapes (6, 3, 4, 5) and (2, 3, 4, 5)"),
-        ({"c": cells([H, H])}, None, "(2,) comes from stacking a cell array"),
-        ({"note": "indoors"}, None, "a MATLAB char"),
+        ({"c": cells([H, H])}, None, "(2, 6, 3, 4, 5), with the axes of any cells"),
+        ({"note": "indoors"}, None, "where complex gains belong"),
     ],
 )
 def test_a_matlab_file_that_is_not_clear_tells_what_it_holds(form, variables, variable, cause):
@@ -262,9 +265,16 @@ def test_a_matlab_file_that_is_not_clear_tells_what_it_holds(form, variables, va
         (H[:0], AXES, {}, "holds no gains"),
         (np.array(["1+2j"]), ["snapshot"], {}, "holds text"),
         (1e-60 * H.astype(complex), AXES, {"normalise": False}, "single precision"),
+        (H * np.array([1, 1e-20, 1])[:, None, None], AXES, {}, "index 1 a path gain of -39"),
+        (H * np.array([1, 0, 0])[:, None, None], AXES, {}, "only zeros for 2 of the devices"),
+        (H[0, 0], ["port", "subcarrier"], {}, "all devices would fade alike"),
+        (H[:1, 0], ["snapshot", "port", "subcarrier"], {}, "all devices would fade alike"),
+        (H, AXES, {"variable": "H"}, "holds one array"),
+        (H[:, :, 0], ["snapshot", "device", "subcarrier", "port"], {}, "Name all 3"),
         (H, AXES, {"normalise": 1}, 'must be true, false, "each-device"'),
         (H[:, 0], ["snapshot", "port", "subcarrier"], {"normalise": "each-device"}, 'needs "device"'),
         (H[:, 0, 0, 0], ["snapshot"], {"normalise": "each-snapshot"}, "no fading"),
+        (H[:, 0, :, 0], ["snapshot", "port"], {"normalise": "each-snapshot", "use_ports": 1}, "no fading"),
     ],
 )
 def test_an_array_that_does_not_fit_its_settings_names_the_cure(array, axes, more, cause):
@@ -317,71 +327,149 @@ def test_a_file_past_the_limit_is_refused_from_its_header():
 
 
 @pytest.mark.parametrize("form", ["v6", "v7"])
-def test_an_older_matlab_file_past_the_limit_is_not_loaded(form, monkeypatch):
-    path = write(form, plain=H, nested={"h": np.zeros(1_000, complex)})
+def test_an_older_matlab_file_past_a_limit_is_not_loaded(form, monkeypatch):
+    path = write(form, plain=H, nested={"h": H})
     monkeypatch.setattr(gain_files, "MAX_GAINS", H.size - 1)
-    monkeypatch.setattr(matlab, "MAX_BYTES", 16_000)
-    monkeypatch.setattr(io, "loadmat", None)
+    assert "360 gains, past the limit" in refusal(path, AXES, variable="nested")
 
+    monkeypatch.setattr(io.matlab, "loadmat", None)
     assert "360 gains, past the limit" in refusal(path, AXES, variable="plain")
-    assert 'bytes in "nested", past the limit' in refusal(path, AXES, variable="nested")
+
+    monkeypatch.setattr(gain_files, "MAX_BYTES", 1_000)
+    assert "past the limit of 1,000 bytes" in refusal(path, AXES, variable="nested")
 
 
-def test_each_device_or_snapshot_is_scaled_to_unit_power_and_one_with_no_path_stays_zero():
-    path = write("npy", h=H * np.array([1e-3, 0, 1e-6])[:, None, None])
-
-    by_device = gains_of(path, AXES, normalise="each-device")
-    by_snapshot = gains_of(path, AXES, normalise="each-snapshot")
-
-    np.testing.assert_allclose(np.mean(np.abs(by_device) ** 2, axis=(0, 2, 3)), [1, 0, 1], rtol=1e-5)
-    np.testing.assert_allclose(by_device[:, 2], H[:, 2] / np.sqrt(np.mean(np.abs(H[:, 2]) ** 2)), rtol=1e-5)
-    np.testing.assert_allclose(np.mean(np.abs(by_snapshot) ** 2, axis=(2, 3)), [[1, 0, 1]] * 6, rtol=1e-5)
+FADING = rayleigh(400, 4, 2, 16)
+FADING /= np.sqrt(np.mean(np.abs(FADING) ** 2, axis=(0, 2, 3), keepdims=True))
+LOSSES = np.array([1e-8, 1e-9, 1e-10, 1e-11])
+TRACED = FADING * np.sqrt(LOSSES)[:, None, None]
 
 
-FADING = rayleigh(400, 4, 1, 16)
-LOSSES = np.logspace(0, -2, 4)[:, None, None]
+def measured(gains, axes=AXES, link=None, **channel):
+    """Return what four devices with 16 subcarriers measure on these gains."""
+    channel |= {"kind": "file", "path": str(write("npy", h=gains)), "axes": axes}
+    link = {"kind": "broadband", "max_power": "20 dBm", "subcarriers": 16, "channel": channel} | (link or {})
+    experiment = {"data": {"kind": "mnist-5k", "devices": 4}, "link": link}
+    table = airfed.measure_link(experiment, symbols=1, updates="gaussian", threads=1, progress=False)
+    return table.iloc[0][["aggregation_error", "truncated_share"]].to_dict()
+
+
+def path_loss(gains):
+    return {"path_loss": {"gains": [f"{10 * np.log10(gain)} dB" for gain in gains]}}
 
 
 @pytest.mark.parametrize(
-    ("gains", "normalise", "cause", "cure"),
+    "link",
     [
-        (FADING * LOSSES, True, "devices differ by 40 dB", "each-device"),
-        (FADING * np.logspace(0, -3, 400)[:, None, None, None], True, "snapshots differ", "each-snapshot"),
-        (FADING * 1e-4, False, "mean power is -80 dB", True),
+        {"kind": "broadband"},
+        {"kind": "over-the-air", "knowledge": 0.9},
+        {"kind": "digital"},
+        {"kind": "optimal-power"},
+        {"scheduling": {"kind": "best", "count": 2}},
+        {"server": {"antennas": 2}, "coherence": "round", "sounding": {"every": 100, "pilot_snr": "10 dB"}},
     ],
 )
-def test_path_loss_inside_a_file_gets_a_note_whose_cure_leaves_only_the_fading(gains, normalise, cause, cure):
-    path = write("npy", h=gains)
-    channel, cured = (read(path, AXES, scaling) for scaling in (normalise, cure))
+def test_a_files_path_loss_acts_as_that_of_the_link_does(link):
+    link = link | {"noise_power": "-110 dBm"}
 
-    [note] = channel.notes(0.3)
+    expected = measured(FADING, link=link | path_loss(LOSSES))
 
-    below = np.mean(np.abs(channel._recording.gains) < 0.3)
-    assert cause in note and f"{below:.0%} of its gains" in note and str(cure).lower() in note
-    assert not cured.notes(0.3) and not channel.notes(1e-9)
-    assert np.mean(np.abs(cured._recording.gains) < 0.3) == pytest.approx(1 - np.exp(-0.09), abs=0.015)
+    assert measured(TRACED, link=link, normalise=False) == pytest.approx(expected, rel=1e-3, nan_ok=True)
 
 
-@pytest.mark.parametrize("threshold", [0.003, 0.3, 1, 3])
-def test_fading_alone_gets_no_note_at_any_threshold(threshold):
-    assert not read(write("npy", h=FADING), AXES, True).notes(threshold)
-    assert not read(write("npy", h=FADING.ravel()), ["snapshot"], True).notes(threshold)
+@pytest.mark.parametrize(
+    ("normalise", "given", "kept"),
+    [(True, [1e-9], 1e-9 * LOSSES / LOSSES.mean()), ("each-device", LOSSES[::-1], LOSSES[::-1])],
+)
+def test_what_normalise_keeps_of_the_path_loss_is_multiplied_by_that_of_the_link(normalise, given, kept):
+    noise = {"noise_power": "-110 dBm"}
+
+    expected = measured(FADING, link=noise | path_loss(kept))
+
+    found = measured(TRACED, link=noise | path_loss(given), normalise=normalise)
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
-def test_devices_with_no_path_and_devices_that_are_all_alike_get_a_note():
-    [blocked] = read(write("npy", h=FADING * (LOSSES < 1)), AXES, True).notes(0.003)
-    [alike] = read(write("npy", h=H[0, 0]), ["port", "subcarrier"], True).notes(0.003)
+@pytest.mark.parametrize("normalise", [True, False, "each-device"])
+def test_the_threshold_truncates_the_share_of_rayleighs_law_at_any_path_loss(normalise):
+    share = measured(TRACED, normalise=normalise, use_ports=1)["truncated_share"]
 
-    assert "25% of" in blocked and "no path" in blocked
-    assert "all devices meet the same gains" in alike
+    # Binomial over the file's 25,600 gains. Doubling the interval covers the draws among them.
+    rayleighs = 1 - np.exp(-(0.3**2))
+    assert share == pytest.approx(
+        rayleighs, abs=2 * (stats.binom.isf(RARE, 25_600, rayleighs) / 25_600 - rayleighs)
+    )
 
 
-def test_the_note_on_path_loss_reaches_the_user_and_is_kept_with_the_run(tiny):
-    channel = {"kind": "file", "path": str(write("npy", h=FADING * LOSSES)), "axes": AXES}
-    changes = {"link.channel": channel, "link.subcarriers": 16, "link.threshold": 0.3, "rounds": 1}
+@pytest.mark.parametrize("normalise", [True, False, "each-device", "each-snapshot"])
+@pytest.mark.parametrize("unused", [1e3, 0, np.nan])
+def test_devices_ports_and_subcarriers_that_are_not_used_have_no_effect(normalise, unused):
+    used = TRACED * 1e4
+    whole = np.full((400, 7, 3, 40), unused, complex)
+    whole[:, :4, ::2, :16] = used
 
-    with pytest.warns(airfed.AirfedWarning, match="devices differ by 40 dB"):
-        airfed.measure_link(tiny, changes, symbols=10, progress=False)
-    [run] = airfed.run(tiny, changes, workers=1, progress=False).runs
+    assert measured(whole, normalise=normalise, use_ports=2) == measured(used, normalise=normalise)
 
-    assert any("devices differ by 40 dB" in note for note in run.notes)
+
+def test_a_snapshot_with_no_path_is_an_outage_and_does_not_scale_the_others():
+    gains = np.array([[2, 0], [2j, 0], [-2, 1j], [2, 0]])
+    chunk = Chunk(Streams(0).key(), range(100), np.arange(2), 1)
+
+    channel = read(write("npy", h=gains), ["snapshot", "device"], normalise=True)
+
+    assert channel.path_gains(np.arange(2)) == pytest.approx([4 / 2.5, 1 / 2.5])
+    assert set(channel.draw(chunk)[:, 1].ravel().tolist()) == {0, 1j}
+
+
+def test_each_snapshot_is_scaled_by_itself():
+    gains = np.array([[3, 4j], [6e-5, 8e-5j], [0, 0]])
+    chunk = Chunk(Streams(0).key(), range(100), np.arange(1), 2)
+
+    drawn = read(write("npy", h=gains), ["snapshot", "subcarrier"], "each-snapshot").draw(chunk)[:, 0, 0]
+
+    np.testing.assert_allclose(drawn[drawn.any(axis=1)] / [0.6, 0.8j], np.sqrt(2), rtol=1e-6)
+    assert not drawn.all()
+
+
+IN_A_CELL = np.sqrt(np.linspace(0.001, 1, 400)) ** -1.5
+"""The amplitudes of users that fill a disc, at a path-loss exponent of 3."""
+
+
+@pytest.mark.parametrize(
+    ("gains", "axes"),
+    [
+        (FADING[:, 0] * IN_A_CELL[:, None, None], ["snapshot", "port", "subcarrier"]),
+        (FADING[:20, 0] * np.logspace(0, -2, 20)[:, None, None], ["snapshot", "port", "subcarrier"]),
+        (FADING * np.c_[np.ones((400, 3)), IN_A_CELL][..., None, None], AXES),
+    ],
+    ids=["users", "a short route", "one device moves"],
+)
+def test_snapshots_at_different_distances_are_refused_and_each_fix_works(gains, axes):
+    for normalise in (True, False):
+        with pytest.raises(airfed.InputError, match="path loss that changes between snapshots"):
+            measured(gains, axes, normalise=normalise)
+
+    assert measured(gains, axes, normalise="each-snapshot")["truncated_share"] < 0.1
+    assert measured(gains, axes, {"threshold": 0.01})["truncated_share"] < 0.1
+    assert measured(gains, axes, {"kind": "digital", "port_rule": "strongest"})["aggregation_error"] < 1
+
+
+@pytest.mark.parametrize("shape", [(2, 1_000), (3, 4), (10, 1_000), (50, 200), (5_000, 4)])
+@pytest.mark.parametrize("threshold", [0.3, 3])
+def test_flat_rayleigh_fading_is_not_taken_for_path_loss(shape, threshold):
+    channel = read(write("npy", h=rayleigh(*shape)), ["snapshot", "device"], normalise=True)
+
+    channel.check(shape[1], 64, threshold)
+
+
+def test_a_run_on_a_file_with_path_loss_is_that_on_its_fading_with_the_same_loss(tiny):
+    def rows(gains, changes, normalise):
+        path = write("npy", h=gains)
+        channel = {"kind": "file", "path": str(path), "axes": AXES, "normalise": normalise}
+        link = {"kind": "broadband", "max_power": "20 dBm", "subcarriers": 16, "channel": channel} | changes
+        [run] = airfed.run(tiny, {"link": link, "data.devices": 2, "rounds": 1}, progress=False).runs
+        return {name: run.rows[0][name] for name in ("aggregation_error", "energy_j")}
+
+    expected = rows(FADING, path_loss(1e-6 * np.array([20, 2]) / 11), "each-device")
+
+    assert rows(TRACED, path_loss([1e-6]), True) == pytest.approx(expected, rel=1e-3)

@@ -195,7 +195,7 @@ def test_a_recorded_channel_is_read_alike_from_npy_and_mat_in_any_order():
     npy, mat = (CHANNELS.make({"kind": "file"} | file).draw(chunk) for file in files)
 
     np.testing.assert_allclose(npy, mat, rtol=1e-6)
-    unit = recorded / np.sqrt(np.mean(np.abs(recorded) ** 2))
+    unit = recorded / np.sqrt(np.mean(np.abs(recorded) ** 2, axis=(0, 2, 3), keepdims=True))
     snapshots = np.abs(npy[:, 0, 0, 0, None] - unit[:, 2, 0, 0]).argmin(axis=1)
     np.testing.assert_allclose(npy, unit[snapshots][:, [2, 0]], rtol=1e-6)
     assert stats.chisquare(np.bincount(snapshots, minlength=200)).pvalue > RARE

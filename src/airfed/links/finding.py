@@ -25,6 +25,7 @@ from airfed.links.radio import (
     fading_lasts,
     observer_of,
     packed,
+    path_gains_of,
     require_room,
     symbol_width,
     timeline_of,
@@ -34,7 +35,6 @@ from airfed.links.scheduling import Counted
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
-from airfed.radio.measured import Measured
 from airfed.radio.port_rules import PORT_RULES, Budget, first_memory_of, total_power
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.synchronisation import Misalignment
@@ -139,16 +139,15 @@ def _for_one_antenna(
         # Two parameters on a subcarrier share its power.
         Budget(link.threshold, link.max_power / packed(link), link.noise_power, backend.number(peak)),
         Chunk(key, range(0), round_.devices, *band, backend=backend, run_key=_run_key(round_.streams.seed)),
-        _direct_gains(link, round_) if link.path_loss else None,
+        path_gains_of(link, round_.devices, round_.streams.seed),
         misalignment,
         memory,
     )
 
 
 def _direct_gains(link: RadioLink, round_: Round) -> Float[np.ndarray, " device"]:
-    if link.path_loss:
-        return link.path_loss.of(round_.devices, round_.streams.seed)
-    return np.ones(len(round_.devices))
+    gains = path_gains_of(link, round_.devices, round_.streams.seed)
+    return np.ones(len(round_.devices)) if gains is None else gains
 
 
 def airtime_of(link: RadioLink, slots: int, devices: int) -> float:
@@ -203,9 +202,7 @@ def mean_gains(link: RadioLink, round_: Round) -> Float[np.ndarray, " device"]:
     if arrays.has_array(link):
         hearing = arrays.hearing_of(link, _at_start(link, round_, slots=1), round_.streams.seed)
         gains = hearing.mean_gains * link.server.antennas
-    return (
-        gains * link.channel.amplitudes(round_.devices) ** 2 if isinstance(link.channel, Measured) else gains
-    )
+    return gains
 
 
 def prospect_at_start(link: RadioLink, round_: Round, slots: int) -> Prospect:

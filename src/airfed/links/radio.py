@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from airfed.beamforming.settings import Array, Surface
@@ -108,7 +109,7 @@ class RadioLink(LinkSettings):
     """
     path_loss: PathLoss | None = None
     """Each device's mean power gain to the server, given directly or by its distance or position. Without it,
-    all have a mean gain of one.
+    all have a mean gain of one. It multiplies the path gains of a channel file.
     """
     round_time: Annotated[Duration | None, OR_NONE] = None
     """The time from the start of one round to the start of the next, which the metric `time_s` then gives.
@@ -150,6 +151,12 @@ class RadioLink(LinkSettings):
         # A carrier that was refused is missing.
         carrier = info.data.get("carrier")
         return path_loss.at_carrier(carrier) if isinstance(path_loss, PathLoss) and carrier else path_loss
+
+    @field_validator("channel")
+    @classmethod
+    def _tell_subcarriers(cls, channel: Channel, info: ValidationInfo) -> Channel:
+        subcarriers = info.data.get("subcarriers")
+        return channel.cut(subcarriers) if isinstance(channel, Measured) and subcarriers else channel
 
     @model_validator(mode="after")
     def _default_to_thermal_noise(self) -> Self:
@@ -218,7 +225,8 @@ class RadioLink(LinkSettings):
         if self.path_loss:
             self.path_loss.check(devices)
         if isinstance(self.channel, Measured):
-            self.channel.check(devices, self.subcarriers)
+            threshold = 0 if isinstance(self, NoInversion) else self.threshold
+            self.channel.check(devices, self.subcarriers, threshold)
         if isinstance(self.channel, Waves):
             self.channel.check(devices, self.subcarriers)
         if self.sounding and not fading_lasts(self):
@@ -246,9 +254,10 @@ class RadioLink(LinkSettings):
             >>> Digital(max_power="0 dBm").plan(task).notes
             ()
         """
-        self.check(len(task.samples))
-        effort = arrays.notes_on_effort(self, len(task.samples), slots_in_a_round(self, task.parameters))
-        return Plan(self, notes=(*notes_on_settings(self), *effort))  # type: ignore[arg-type]
+        devices = len(task.samples)
+        self.check(devices)
+        notes = arrays.notes_on_effort(self, devices, slots_in_a_round(self, task.parameters))
+        return Plan(for_devices(self, devices), notes=notes)  # type: ignore[arg-type]
 
     def identity(self) -> dict[str, Any]:
         """Return the settings that can change a result. The carrier counts only where a path loss follows it.
@@ -377,11 +386,21 @@ def require_room(link: RadioLink, airtime: float, buffer_time: float = 0.0) -> N
         )
 
 
-def notes_on_settings(link: RadioLink) -> tuple[str, ...]:
-    """Tell of what a channel file holds that the user cannot see."""
+def for_devices(link: RadioLink, devices: int) -> RadioLink:
+    """Return the link whose channel file is scaled by so many devices, and not by all that it holds."""
     if not isinstance(link.channel, Measured):
-        return ()
-    return link.channel.notes(0 if isinstance(link, NoInversion) else link.threshold)
+        return link
+    return link.model_copy(update={"channel": link.channel.cut(link.subcarriers, devices)})
+
+
+def path_gains_of(
+    link: RadioLink, devices: Int[np.ndarray, " device"], seed: int
+) -> Float[np.ndarray, " device"] | None:
+    """Return the mean power gains of the direct paths, or None where nothing sets them."""
+    gains = link.path_loss.of(devices, seed) if link.path_loss else None
+    if isinstance(link.channel, Measured):
+        return link.channel.path_gains(devices) * (1 if gains is None else gains)
+    return gains
 
 
 def _check_scheduling(link: RadioLink, devices: int) -> None:
@@ -391,7 +410,8 @@ def _check_scheduling(link: RadioLink, devices: int) -> None:
             "link.scheduling.count", f"= {scheduling.count} is more than the {devices} devices."
         )
     if isinstance(scheduling, Best) and scheduling.needs_gains:
-        paths_differ = link.path_loss and np.ptp(link.path_loss.of(np.arange(devices), seed=0)) > 0
+        gains = path_gains_of(for_devices(link, devices), np.arange(devices), seed=0)
+        paths_differ = gains is not None and np.ptp(gains) > 0
         if not (paths_differ or fading_lasts(link)):
             raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
     if isinstance(scheduling, ByBeam) and not fading_lasts(link):

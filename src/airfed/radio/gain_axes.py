@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Complex
 
 from airfed.core.errors import SettingError
-from airfed.radio.gain_files import Stored, Unusable
+from airfed.radio.gain_files import Unusable
 
 Axis = Literal["snapshot", "device", "port", "subcarrier", "real-imag", "first"]
 
@@ -24,12 +24,12 @@ def check_names(axes: tuple[Axis, ...]) -> None:
 
 
 def arranged(
-    stored: Stored, axes: tuple[Axis, ...]
+    array: np.ndarray, axes: tuple[Axis, ...], *, is_matlab: bool
 ) -> Complex[np.ndarray, "snapshot device port subcarrier"]:
-    if not stored.array.size:
-        raise Unusable(f"holds no gains: its array has the shape {stored.array.shape}.")
-    _check_complex(stored.array, axes)
-    array = stored.array.reshape(_named_shape(stored, axes))
+    if not array.size:
+        raise Unusable(f"holds no gains: its array has the shape {array.shape}.")
+    _check_complex(array, axes)
+    array = array.reshape(_named_shape(array.shape, axes, is_matlab))
     array = array[tuple(0 if name == "first" else slice(None) for name in axes)]
     names = [name for name in axes if name != "first"]
     if "real-imag" in names:
@@ -56,21 +56,18 @@ def _check_complex(array: np.ndarray, axes: tuple[Axis, ...]) -> None:
     )
 
 
-def _named_shape(stored: Stored, axes: tuple[Axis, ...]) -> tuple[int, ...]:
+def _named_shape(shape: tuple[int, ...], axes: tuple[Axis, ...], is_matlab: bool) -> tuple[int, ...]:
     """Return the length of each named axis. The names are those of all axes, or of all longer than one."""
-    shape = stored.array.shape
     if len(axes) == len(shape):
         return shape
-    if len(axes) > len(shape) and stored.drops_last_ones:
+    if len(axes) > len(shape) and is_matlab:  # It drops the last axes if they have length one.
         return shape + (1,) * (len(axes) - len(shape))
     longer = tuple(length for length in shape if length > 1)
     if len(axes) == len(longer):
         return longer
     if not longer:
         return (1,) * len(axes)
-    cells = ""
-    if stored.cell_axes:
-        cells = f", where {shape[: stored.cell_axes]} comes from stacking a cell array or an array of structs"
+    cells = ", with the axes of any cells or structs in front" if is_matlab else ""
     or_longer = f", or only the {len(longer)} longer than one" if len(longer) < len(shape) else ""
     raise SettingError(
         "axes",

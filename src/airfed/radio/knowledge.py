@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex, Int
 
 from airfed.kernels.arrays import at_ports, on_host
 from airfed.plugins.plugin import unwrap
@@ -19,7 +19,6 @@ from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_chec
 from airfed.radio.estimation import PilotEstimator, as_gains, pilot_estimator
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.measured import Measured
 from airfed.radio.sionna import SionnaTdl
 from airfed.radio.timeline import Timeline
 from airfed.radio.waves import Waves
@@ -150,21 +149,15 @@ class Observer:
             sight = self._sight(self._first_moment(looks), ports)
         else:
             sight = self._sight(looks, ports, self.timeline.dwell * ports)
-        amplitudes = self._scattered_amplitudes(looks)
-        scattering = (heard.as_complex() - sight) / (amplitudes + (amplitudes == 0))
+        amplitude = math.sqrt(self._scattered_share)
+        scattering = (heard.as_complex() - sight) / amplitude
         noise = looks.at("pilot noise")
         if estimator := self._pilot_estimator(looks.subcarriers):
             estimate = estimator.estimate(scattering, noise)
         else:
             r = self._correlation
             estimate = r * (r * scattering + math.sqrt(1 - r**2) * self._fresh_scattering(noise))
-        return as_gains(sight + amplitudes * estimate)
-
-    def _scattered_amplitudes(self, chunk: Chunk) -> Float[np.ndarray, "#device 1 1"]:
-        amplitudes = np.sqrt([self._scattered_share])
-        if isinstance(self.channel, Measured):
-            amplitudes = self.channel.amplitudes(chunk.devices)
-        return chunk.backend.place(amplitudes.astype(np.float32)[:, None, None])
+        return as_gains(sight + amplitude * estimate)
 
     def _fresh_scattering(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
         """An error that were less correlated than the ports would flatter the port that is chosen."""

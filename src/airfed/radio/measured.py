@@ -12,9 +12,16 @@ from airfed.core.errors import SettingError
 from airfed.core.files import stamp
 from airfed.radio.fading import MAX_PORTS, PortCount
 from airfed.radio.gain_axes import AXES, Axis, check_names
-from airfed.radio.gains import Chunk, Gains
-from airfed.radio.recording import Recording, Scaling, load
-from airfed.radio.recording_notes import ALL_ALIKE, note_on_path_loss, note_on_zeros
+from airfed.radio.gains import Chunk
+from airfed.radio.recording import Recording, Scaling, UsedGains, load, used_gains
+
+_DEEP_FADE = 0.1
+"""Of the mean power. Under Rayleigh fading, at most this share of the snapshots is weaker."""
+_MOST_DEEP_FADES = 0.25
+"""The same share under the most severe Nakagami fading, m = 1/2."""
+_SIGNIFICANCE = 1e-3
+_MAX_DECIBELS = 300
+"""The schemes divide by a path gain in single precision."""
 
 
 def _known_scaling(value: Any) -> Any:
@@ -24,7 +31,7 @@ def _known_scaling(value: Any) -> Any:
 
 
 class Measured(Component):
-    """Your measured or ray-traced gains from a file. Each symbol meets a random snapshot of them."""
+    """Your measured or ray-traced gains from a file. Each symbol uses a random snapshot of them."""
 
     kind: Literal["file"] = "file"
     path: InputPath
@@ -37,10 +44,12 @@ class Measured(Component):
     use_ports: PortCount | None = None
     """Take only this many of the file's ports, evenly spread. Without it, all are used."""
     normalise: Annotated[Scaling, BeforeValidator(_known_scaling)] = True
-    """Scale the whole array to a mean power of one, which keeps the differences between devices.
-    "each-device" scales each device by itself, and "each-snapshot" each snapshot of each device."""
+    """How much of the file's path loss stays: the differences between devices (true), all of it (false), none
+    ("each-device"), or not even the differences between snapshots ("each-snapshot")."""
 
     _recording: Recording = PrivateAttr()
+    _devices: int | None = PrivateAttr(None)
+    _subcarriers: int | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _read(self) -> Self:
@@ -49,12 +58,8 @@ class Measured(Component):
             raise SettingError("normalise", '= "each-device" needs "device" in axes.')
         if not self.path.is_file():
             raise SettingError("path", f'= "{self.path}" is not a file.')
-        self._recording = load(self.path, stamp(self.path), self.variable, self.axes, self.normalise)
-        _, _, held, subcarriers = self._recording.gains.shape
-        if self.normalise == "each-snapshot" and held == subcarriers == 1:
-            raise SettingError(
-                "normalise", '= "each-snapshot" would leave no fading, since a snapshot is a single gain.'
-            )
+        self._recording = load(self.path, stamp(self.path), self.variable, self.axes)
+        held = self._recording.gains.shape[2]
         if self.ports > min(held, MAX_PORTS):
             raise SettingError(
                 "use_ports", f"must be at most {min(held, MAX_PORTS)}: the file has {held} ports."
@@ -79,39 +84,83 @@ class Measured(Component):
         del identity["path"]
         return identity | {"digest": self.digest}
 
-    def check(self, devices: int, subcarriers: int) -> None:
+    def cut(self, subcarriers: int, devices: int | None = None) -> Self:
+        """Return the channel of the first subcarriers and devices, which alone set its scale."""
+        cut = self.model_copy()
+        cut._subcarriers, cut._devices = subcarriers, devices
+        return cut
+
+    def draw(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
+        fading, per_device = self._used.fading, "device" in self.axes
+        # Devices that were recorded together stay together.
+        drawing = replace(chunk, devices=np.zeros(1, int)) if per_device else chunk
+        snapshots = (drawing.uniforms().astype(float) * len(fading)).astype(int)
+        picked = fading[snapshots, chunk.devices * per_device, :, : chunk.subcarriers]
+        return np.broadcast_to(picked, (*picked.shape[:3], chunk.subcarriers))
+
+    def path_gains(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
+        """Return each device's mean power gain, which `draw` leaves out."""
+        return self._used.path_gains[devices * ("device" in self.axes)]
+
+    @property
+    def _used(self) -> UsedGains:
+        return used_gains(self._recording, self._devices, self.ports, self._subcarriers, self.normalise)
+
+    def check(self, devices: int, subcarriers: int, threshold: float) -> None:
         for axis, needed in (("device", devices), ("subcarrier", subcarriers)):
             held = self._recording.gains.shape[AXES.index(axis)]
             if axis in self.axes and held < needed:
-                cure = f'name that axis "first", so that it serves all {axis}s' if held == 1 else "use fewer"
-                raise SettingError(
-                    "link.channel.path",
-                    f"holds {held} {axis}s, but the experiment has {needed}. Check axes, or {cure}.",
+                fix = f'name that axis "first", so that it serves all {axis}s' if held == 1 else "use fewer"
+                raise _refusal(
+                    f"holds {held} {axis}s, but the experiment has {needed}. Check axes, or {fix}."
                 )
+        used = self.cut(subcarriers, devices)._used
+        has_one_gain = used.fading[0, 0].size == 1
+        if self.normalise == "each-snapshot" and has_one_gain:
+            raise SettingError(
+                "link.channel.normalise",
+                '= "each-snapshot" would leave no fading, since a snapshot is a single gain.',
+            )
+        if devices > 1 and self.snapshots == 1 and "device" not in self.axes and not has_one_gain:
+            raise _refusal(
+                "holds one snapshot and no devices, so all devices would fade alike. If an axis runs over "
+                'users or places, name it "device" or "snapshot". Or repeat the gains along a "device" axis.'
+            )
+        _check_paths(used)
+        _check_snapshots(used.snapshot_powers, threshold)
 
-    def notes(self, threshold: float) -> tuple[str, ...]:
-        """Tell of what the file holds that the user may not expect, at this `link.threshold`."""
-        all_alike = self.snapshots == 1 and "device" not in self.axes
-        notes = (
-            ALL_ALIKE if all_alike else None,
-            note_on_zeros(self._recording),
-            note_on_path_loss(self._recording, threshold),
+
+def _check_paths(used: UsedGains) -> None:
+    [blocked] = np.nonzero(~used.snapshot_powers.any(axis=0))
+    if blocked.size:
+        raise _refusal(
+            f"holds only zeros for {blocked.size} of the devices in use, as where a ray tracer finds no "
+            f"path. They could never send. Remove them from the file; the first has the index {blocked[0]}."
         )
-        return tuple(note for note in notes if note)
+    for device, decibels in enumerate(10 * np.log10(used.path_gains)):
+        if abs(decibels) > _MAX_DECIBELS:
+            raise _refusal(
+                f"gives the device with the index {device} a path gain of {decibels:.0f} dB, past the limit "
+                f"of ±{_MAX_DECIBELS} dB. Scale its gains, or remove it from the file."
+            )
 
-    def draw(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
-        gains, per_device = self._recording.gains, "device" in self.axes
-        # Devices that were recorded together stay together.
-        drawing = replace(chunk, devices=np.zeros(1, int)) if per_device else chunk
-        snapshots = (drawing.uniforms().astype(float) * len(gains)).astype(int)[..., None]
-        ports = np.linspace(0, gains.shape[2] - 1, self.ports).round().astype(int)
-        picked = gains[snapshots, (chunk.devices * per_device)[:, None], ports, : chunk.subcarriers]
-        return np.broadcast_to(picked, (*picked.shape[:3], chunk.subcarriers))
 
-    def unknown(self, chunk: Chunk) -> Gains:
-        """Return Gaussians of each device's own mean power, for imperfect knowledge."""
-        return Gains.of(chunk.gaussians(1) * self.amplitudes(chunk.devices)[:, None, None])
+def _check_snapshots(powers: Float[np.ndarray, "snapshot device"], threshold: float) -> None:
+    """A device has one path gain. Refuse more snapshots below the threshold than fading or chance explain."""
+    from scipy.special import bdtrc
 
-    def amplitudes(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
-        """Return the root mean square of each device's gains."""
-        return self._recording.amplitudes[devices * ("device" in self.axes)]
+    reached = np.count_nonzero(powers, axis=0)
+    weak = np.count_nonzero((powers > 0) & (powers < min(_DEEP_FADE, threshold**2)), axis=0)
+    is_significant = bdtrc(weak - 1, reached, _DEEP_FADE) < _SIGNIFICANCE / len(weak)
+    share = np.max(is_significant * weak / reached)
+    if share > _MOST_DEEP_FADES:
+        raise _refusal(
+            f"holds a path loss that changes between snapshots: link.threshold would take {share:.0%} of a "
+            "device's snapshots for deep fades. If the snapshots are the places of devices, name their axis "
+            '"device", which keeps each loss. To remove the losses, set link.channel.normalise = '
+            '"each-snapshot". To make the devices invert them, lower link.threshold.'
+        )
+
+
+def _refusal(reason: str) -> SettingError:
+    return SettingError("link.channel.path", reason)

@@ -1,7 +1,7 @@
-"""The gains of a channel file: read once, checked and scaled."""
+"""The gains of a channel file, and the part in use as each device's path gain times its fading."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,70 +11,62 @@ from jaxtyping import Complex, Float
 from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError
 from airfed.radio.gain_axes import Axis, arranged
-from airfed.radio.gain_files import Stored, Unusable, read_npy, read_npz
-from airfed.radio.matlab import read_mat
+from airfed.radio.gain_files import Unusable, read_array
 
 Scaling = bool | Literal["each-device", "each-snapshot"]
 
-_READERS = {".npy": read_npy, ".npz": read_npz, ".mat": read_mat}
-_AVERAGED_AXES = {True: None, "each-device": (0, 2, 3), "each-snapshot": (2, 3)}
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Recording:
-    gains: Complex[np.ndarray, "snapshot device port subcarrier"]
+    gains: Complex[np.ndarray, "snapshot device port subcarrier"] = field(compare=False)
     digest: str
 
-    @functools.cached_property
-    def amplitudes(self) -> Float[np.ndarray, " device"]:
-        """Each device's root mean square."""
-        return np.sqrt(np.mean(_power(self.gains), axis=(0, 2, 3)))
 
-    @functools.cached_property
-    def powers(self) -> Float[np.ndarray, "snapshot device"]:
-        """The mean over ports and subcarriers."""
-        return np.mean(_power(self.gains), axis=(2, 3))
+@dataclass(frozen=True)
+class UsedGains:
+    fading: Complex[np.ndarray, "snapshot device port subcarrier"]
+    """Each device's has a mean power of one, over the snapshots in which it has a path."""
+    snapshot_powers: Float[np.ndarray, "snapshot device"]
+    """Of the fading."""
+    path_gains: Float[np.ndarray, " device"]
+    """The mean powers that were divided out, on the scale that `normalise` asks for."""
 
 
 @functools.lru_cache(maxsize=4)
-def load(
-    path: Path, _stamp: object, variable: str | None, axes: tuple[Axis, ...], normalise: Scaling
-) -> Recording:
+def load(path: Path, _stamp: object, variable: str | None, axes: tuple[Axis, ...]) -> Recording:
     try:
-        gains = _scaled(arranged(_read(path, variable), axes), normalise)
+        gains = arranged(read_array(path, variable), axes, is_matlab=path.suffix.lower() == ".mat")
     except Unusable as reason:
         raise SettingError("path", f'= "{path}" {reason}') from reason
+    with np.errstate(over="ignore"):
+        gains = np.ascontiguousarray(gains, np.complex64)
     return Recording(gains, digest_of(gains))
 
 
-def _read(path: Path, variable: str | None) -> Stored:
-    suffix = path.suffix.lower()
-    if suffix not in _READERS:
-        raise Unusable("must be a .npy, .npz or .mat file.")
-    try:
-        return _READERS[suffix](path, variable)
-    except (SettingError, Unusable):
-        raise
-    except Exception as error:  # The libraries have no one error for a damaged file.
-        writer = "save -v7 in MATLAB or Octave" if suffix == ".mat" else "numpy.save or numpy.savez"
-        raise Unusable(
-            f"cannot be read as a {suffix} file: {str(error).rstrip('.')}. Write it again, with {writer}."
-        ) from error
-
-
-def _scaled(gains: np.ndarray, normalise: Scaling) -> np.ndarray:
+@functools.lru_cache(maxsize=4)
+def used_gains(
+    recording: Recording, devices: int | None, ports: int, subcarriers: int | None, normalise: Scaling
+) -> UsedGains:
+    """Take the first devices and subcarriers, and ports that are evenly spread. The rest has no effect."""
+    spread = np.linspace(0, recording.gains.shape[2] - 1, ports).round().astype(int)
+    gains = recording.gains[:, :devices, :, :subcarriers].take(spread, axis=2)
     if not (np.isfinite(gains).all() and gains.any()):
-        raise Unusable("must hold finite gains that are not all zero.")
-    with np.errstate(over="ignore"):
-        if normalise:
-            scale = np.sqrt(np.mean(_power(gains), axis=_AVERAGED_AXES[normalise], keepdims=True))
-            # Where a ray tracer finds no path, the gains are zero and stay so.
-            gains = gains / np.where(scale > 0, scale, 1)
-        gains = np.array(gains, np.complex64, order="C")
-    if not (np.isfinite(gains).all() and gains.any()):
-        raise Unusable("holds gains too large or too small for single precision. Scale them.")
-    return gains
+        raise SettingError(
+            "link.channel.path",
+            "must hold gains that are finite and not all zero, in single precision, on the devices, ports "
+            "and subcarriers in use. Remove the snapshots with NaN, or check axes.",
+        )
+    powers = np.square(np.abs(gains), dtype=float).mean(axis=(2, 3))
+    # Where a ray tracer finds no path, the gains are zero. They stay so, and count in no mean.
+    means = _over(powers.sum(axis=0), np.count_nonzero(powers, axis=0))
+    scales = powers if normalise == "each-snapshot" else means[None]
+    fading = _over(gains, np.sqrt(scales).astype(np.float32)[..., None, None])
+    if isinstance(normalise, str):
+        path_gains = np.ones_like(means)
+    else:
+        path_gains = means / means.mean() if normalise else means
+    return UsedGains(fading, _over(powers, scales), path_gains)
 
 
-def _power(gains: np.ndarray) -> np.ndarray:
-    return np.abs(gains).astype(float) ** 2
+def _over(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return values / np.where(scales > 0, scales, 1)
