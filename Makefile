@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# pip would compile every module of every package. Python compiles and keeps only those that are imported.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
+REQUIREMENTS := pyproject.toml constraints.txt src/airfed/__init__.py
 # The demo needs airfed alone. The tests also need Ray, Flower, Sionna and the linters.
 BASE := .venv/.base
 DEV := .venv/.dev
@@ -28,20 +31,24 @@ reference: $(DOCS)
 	$(BIN)/python tools/write_reference.py
 
 bench: $(BASE)
-	$(INSTALL) ".[bench]"
+	$(INSTALL) --editable ".[bench]"
 	for name in gpu arrays fading_in_time frameworks models over_the_air scaling sweeps swarm; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 install: $(DEV)
 
-$(BASE): pyproject.toml constraints.txt src/airfed/__init__.py
+# The pip that comes with Python 3.11 is much slower to choose versions.
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(INSTALL) .
+	$(INSTALL) --upgrade pip
+
+$(BASE): $(REQUIREMENTS) | $(BIN)/pip
+	$(INSTALL) --editable .
 	touch $@
 
-$(DOCS): $(BASE)
-	$(INSTALL) ".[docs]"
-	touch $@
+$(DOCS): $(REQUIREMENTS) | $(BIN)/pip
+	$(INSTALL) --editable ".[docs]"
+	touch $@ $(BASE)
 
-$(DEV): $(BASE)
-	$(INSTALL) ".[dev]"
-	touch $@ $(DOCS)
+$(DEV): $(REQUIREMENTS) | $(BIN)/pip
+	$(INSTALL) --editable ".[dev]"
+	touch $@ $(BASE) $(DOCS)
