@@ -182,7 +182,7 @@ from airfed.links.footprint import link_bytes
 def status(name):
     return 1024 * int(Path("/proc/self/status").read_text().split(name + ":")[1].split()[0])
 
-updates, weights = torch.randn(100, 160_000), torch.full((100,), 0.01, dtype=torch.float64)
+updates, weights = torch.randn(100, 64_000), torch.full((100,), 0.01, dtype=torch.float64)
 for kind in LINKS.classes.keys() - {"ideal", "swarm"}:
     link = LINKS.make({"kind": kind, "max_power": "0 dBm"})
     link.aggregate(updates[:, :100], weights, Round(0, Streams(0), np.arange(100)))

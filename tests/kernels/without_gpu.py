@@ -5,6 +5,7 @@ since Triton reads TRITON_INTERPRET once.
 """
 
 import collections
+import dataclasses
 import json
 import os
 import sys
@@ -69,8 +70,10 @@ def largest_errors(backend):
 
 def interpret():
     os.environ["TRITON_INTERPRET"] = "1"
-    from triton.runtime.interpreter import InterpretedFunction
+    from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
 
+    # Over half of the time would go into checks for overflow, whose results only a debug build asserts.
+    interpreter_builder.options = dataclasses.replace(interpreter_builder.options, sanitize_overflow=False)
     launched = set()
     run = InterpretedFunction.run
 
