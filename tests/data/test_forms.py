@@ -251,6 +251,8 @@ def test_no_nesting_raises_a_librarys_own_error(junk):
     "given",
     [
         (X, Y, X, Y),
+        [X, Y, X, Y],
+        {"train": [X, Y], "test": [X, Y]},
         (X.tolist(), Y.tolist(), X.tolist(), Y.tolist()),
         {"train_images": X, "train_labels": Y, "test_images": X, "test_labels": Y},
         {"train": (X, Y), "validation": (-X, Y), "test": (X, Y)},
@@ -306,8 +308,9 @@ def test_a_loader_keeps_the_samples_that_its_sampler_chose():
     ("given", "cause"),
     [
         ((X[:15], X[15:], Y[:15], Y[15:]), "unlike train_test_split"),
-        ([X[:20], X[20:], Y[:20], Y[20:]], "Give a tuple"),
-        ([X, Y], "Give a tuple"),
+        ([X[:20], X[20:], Y[:20], Y[20:]], "unlike train_test_split"),
+        ([X.tolist(), Y.tolist()], "Give a tuple"),
+        ([[X, Y], [X, Y]], "Give a tuple"),
         ([(X, Y)] * 2, "list of 2 sets"),
         ([(X, Y)] * 3, "list of 3 sets"),
         (((X, Y),) * 3, "Give clients as a list"),

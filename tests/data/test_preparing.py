@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -201,13 +202,40 @@ def test_a_default_rate_that_must_diverge_is_refused_and_a_chosen_one_is_tried()
     assert run(train, training={"learning_rate": 0.1}).status == "diverged"
 
 
-@pytest.mark.parametrize("as_given", [np.ndarray.tolist, np.float32, np.int32])
-@pytest.mark.parametrize("model", ["linear", lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 3))])
+def perceptron():
+    return nn.Sequential(nn.Flatten(), nn.Linear(16, 3))
+
+
+@pytest.mark.parametrize(
+    ("as_given", "model"),
+    [
+        (np.ndarray.tolist, "linear"),
+        (np.float32, "linear"),
+        (np.ndarray.tolist, perceptron),
+        (np.int32, perceptron),
+    ],
+)
 def test_pixels_of_any_type_but_bytes_are_not_trained_on_unscaled(as_given, model):
     pixels = np.random.default_rng(0).integers(256, size=(60, 4, 4))
 
     with pytest.raises(InputError, match="divide them by 255"):
         run((as_given(pixels), Y), model)
+
+
+def test_the_users_model_is_trusted_with_its_own_floats_but_not_with_a_table():
+    def normalising():
+        return nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 3))
+
+    pd.DataFrame(RAW, columns=["age", "pay", "rank"]).assign(y=Y + 0.5).to_csv("raw.csv", index=False)
+    data = {"kind": "table", "path": "raw.csv", "target": "y", "devices": 2}
+
+    assert run((RAW, Y), normalising).status == "completed"
+    with pytest.raises(InputError, match='in the column "pay"'):
+        airfed.run({"data": data, "model": lambda: nn.Linear(3, 1), "link": "ideal"}, out="out")
+
+
+def test_chance_accuracy_counts_the_classes_that_occur():
+    assert run((X, Y * 4), task="classification")._data.classes == 3
 
 
 def test_tokens_have_no_scale():

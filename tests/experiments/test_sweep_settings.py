@@ -244,7 +244,7 @@ def test_code_that_changes_its_settings_changes_neither_other_points_nor_the_cal
     assert pretrain == {"widths": [4]}
 
 
-@pytest.mark.parametrize("train", [(X, Y), [X, Y], [[[0.5] * 600] * 20, Y.tolist()]])
+@pytest.mark.parametrize("train", [(X, Y), [X, Y], ([[0.5] * 600] * 20, Y.tolist())])
 def test_samples_are_not_copied_and_so_are_loaded_once(train):
     table = BASE | {"data": {"kind": "arrays", "train": train}, "sweep": {"seed": [0, 1]}}
 

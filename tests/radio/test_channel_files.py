@@ -411,6 +411,16 @@ def test_devices_ports_and_subcarriers_that_are_not_used_have_no_effect(normalis
     assert measured(whole, normalise=normalise, use_ports=2) == measured(used, normalise=normalise)
 
 
+def test_a_trace_is_not_scaled_by_devices_that_are_not_used():
+    np.save("h.npy", np.array([1, 1j, 30, 30])[None] * np.ones((5, 1)))
+    channel = {"kind": "file", "path": "h.npy", "axes": ["snapshot", "device"]}
+    link = {"kind": "broadband", "max_power": "0 dBm", "channel": channel}
+
+    trace = airfed.trace({"data": {"kind": "mnist-5k", "devices": 2}, "link": link}, symbols=1)
+
+    np.testing.assert_allclose(np.abs(trace.gains), 1, rtol=1e-6)
+
+
 def test_a_snapshot_with_no_path_is_an_outage_and_does_not_scale_the_others():
     gains = np.array([[2, 0], [2j, 0], [-2, 1j], [2, 0]])
     chunk = Chunk(Streams(0).key(), range(100), np.arange(2), 1)

@@ -63,6 +63,7 @@ def _train_and_test(given: Any) -> tuple[Any, Any]:
     """The test set is None if there is none."""
     if isinstance(given, Mapping):
         return _named_sets(given)
+    given = _as_tuple(given)
     if not isinstance(given, tuple):
         return given, None
     if len(given) == 2 and (given[1] is None or _is_set(given[1])):
@@ -138,6 +139,7 @@ def _clients_in(given: Any) -> Mapping[Any, Any] | None:
 
 
 def _part(given: Any, name: str) -> Part:
+    given = _as_tuple(given)
     if isinstance(given, Mapping) or (isinstance(given, tuple) and len(given) == 2):
         return Part(name, *inputs_and_targets(given))
     if _is_dataset(given) or (isinstance(given, list) and all(map(_is_item, given))):
@@ -150,6 +152,14 @@ def _part(given: Any, name: str) -> Part:
         f"has a {type(given).__name__} that cannot be read as {name}. Give a tuple (inputs, targets), a "
         "Dataset, a DataLoader, or a list of pairs (input, target). Give clients as a list of these.",
     )
+
+
+def _as_tuple(given: Any) -> Any:
+    """An array is neither an item nor a client, so a list of arrays can only stand for a tuple."""
+    are_arrays = isinstance(given, list) and all(
+        getattr(one, "shape", ()) and not _is_set(one) for one in given
+    )
+    return tuple(given) if are_arrays else given
 
 
 def _is_set(given: Any) -> bool:
@@ -187,8 +197,10 @@ def _is_scalar(given: Any) -> bool:
 
 def _is_dataset(given: Any) -> bool:
     """Any object that gives items by index is one, as in PyTorch."""
+    if is_instance(given, "torch.utils.data", "Dataset", "DataLoader"):
+        return True
     if isinstance(given, Sequence | Mapping) or type(given).__module__.startswith("pandas"):
         return False
     if hasattr(given, "shape"):
         return isinstance(getattr(given, "features", None), Mapping)
-    return hasattr(given, "__getitem__") or is_instance(given, "torch.utils.data", "DataLoader")
+    return hasattr(given, "__getitem__")

@@ -16,7 +16,7 @@ from airfed.experiments.experiment import Experiment
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, Round, plan_for
-from airfed.links.radio import RadioLink
+from airfed.links.radio import RadioLink, for_devices
 from airfed.links.whole_round import require_round_fits
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
@@ -85,7 +85,7 @@ def _check_round_time(experiment: Experiment, task: Task) -> None:
     streams = Streams(experiment.seed)
     devices = experiment.training.participants(len(task.samples), streams, 0)
     first = Round(0, streams.at("link", 0), devices)
-    require_round_fits(link, first, task.parameters, task.buffer_values)
+    require_round_fits(for_devices(link, len(task.samples)), first, task.parameters, task.buffer_values)
 
 
 def prepare(point: Point) -> Job:

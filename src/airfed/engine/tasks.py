@@ -9,6 +9,7 @@ import numpy as np
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset, Shares
+from airfed.data.tables import Table
 from airfed.experiments.experiment import Experiment
 from airfed.theory.least_squares import LeastSquares
 from airfed.training.models import Linear, Model
@@ -77,7 +78,7 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
     training = setup.training
     facts = setup.facts
     parameters = facts.parameters
-    if not facts.takes_indices:
+    if not _model_decides_scale(experiment, dataset, facts):
         _require_usual_scale(experiment.training, dataset, setup.least_squares)
     if len(samples) * parameters > MAX_UPDATE_VALUES:
         raise SettingError(
@@ -104,6 +105,14 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
         ),
         buffer_values=facts.buffer_values,
     )
+
+
+def _model_decides_scale(experiment: Experiment, dataset: Dataset, facts: ModelFacts) -> bool:
+    """The user's model may scale its inputs itself. That is trusted where it gets them in the user's type."""
+    if facts.input_type is None or isinstance(experiment.data, Table):
+        return facts.takes_indices
+    is_cast = dataset.train.inputs.dtype.kind == "i" and facts.input_type.is_floating_point
+    return facts.takes_indices or not is_cast
 
 
 def _require_usual_scale(training: Training, dataset: Dataset, problem: LeastSquares | None) -> None:

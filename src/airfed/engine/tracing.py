@@ -16,7 +16,7 @@ from airfed.links.base import Round
 from airfed.links.finding import airtime_of, find_ports, finder_of, most_senders, reads_the_clock, start_of
 from airfed.links.ledger import Ledger
 from airfed.links.over_the_air import OverTheAir
-from airfed.links.radio import InTurns, RadioLink, slots_in_a_round
+from airfed.links.radio import InTurns, RadioLink, for_devices, slots_in_a_round
 from airfed.links.scheduling import Everyone
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import unwrap
@@ -73,6 +73,7 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     streams = Streams(experiment.seed)
     count = experiment.data.devices or len(experiment.data.split(experiment.data.load(), streams))
     link.check(count)
+    link = for_devices(link, count)
     devices = experiment.training.participants(count, streams, index)
     gains = symbols * len(devices) * link.channel.ports * link.subcarriers
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")
