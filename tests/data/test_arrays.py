@@ -30,20 +30,9 @@ def little_memory(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 10**7)
 
 
-class Looks(nn.Module):
-    """Looks up whatever `features` makes of its inputs and its table."""
-
-    def __init__(self, features):
-        super().__init__()
-        self.features, self.table, self.head = features, nn.Embedding(256, 2), nn.LazyLinear(3)
-
-    def forward(self, x):
-        return self.head(self.features(x, self.table).flatten(1).float())
-
-
 def test_a_run_with_byte_tokens_is_refused_before_it_starts(tmp_path):
     np.savez("text.npz", x=CODES, y=LABELS)
-    model = {"kind": lambda: Looks(lambda x, table: table(x.long()))}
+    model = {"kind": lambda: nn.EmbeddingBag(20, 3)}
     experiment = {"data": {"kind": "npz", "path": "text.npz"}, "model": model, "link": "ideal"}
 
     with pytest.raises(InputError, match="uint8"):

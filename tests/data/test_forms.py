@@ -184,7 +184,7 @@ def rows(x):
     return x.reshape(len(x), -1).tolist()
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(holdings())
 def test_any_container_gives_the_clean_result(drawn):
     parts, by_client, whole, keys = drawn

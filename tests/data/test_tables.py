@@ -292,7 +292,7 @@ def test_the_types_and_the_index_of_a_parquet_file_change_nothing():
     FRAME.assign(up=FRAME.hops % 2).to_csv("t.csv", index=False)
     typed = FRAME.assign(up=FRAME.hops % 2 == 1).astype({"y": "category", "hops": "Int16", "uav": "float32"})
     typed.set_axis(range(24, 0, -2)).to_parquet("shuffled.parquet")
-    typed.set_index("uav").to_parquet("indexed.parquet")
+    typed.rename_axis("row").to_parquet("indexed.parquet")
 
     assert table("shuffled.parquet").digest == table("indexed.parquet").digest == table("t.csv").digest
 

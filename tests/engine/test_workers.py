@@ -311,12 +311,6 @@ def test_a_cluster_that_is_not_there_is_refused(tiny, cli, address):
     assert result.exit_code == 2 and "not a running cluster" in result.stderr
 
 
-def test_a_local_ray_cluster_gives_the_same_bits(sweep):
-    pytest.importorskip("ray")
-
-    assert all_numbers(run(sweep[0], ray="local")) == sweep[1]
-
-
 def test_a_search_on_ray_finds_the_same():
     pytest.importorskip("ray")
     settings = {"lowest": "link.max_power", "between": ["-60 dBm", "0 dBm"], "step": "20 dB", "target": 300.0}

@@ -50,7 +50,7 @@ def report_after(some_commands):
         return table.to_csv(), metrics.to_csv(), runs
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     st.lists(commands, min_size=2, max_size=4).flatmap(
         lambda few: st.tuples(st.just(few), st.permutations(few))

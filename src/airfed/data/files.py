@@ -10,6 +10,7 @@ from airfed.data.sources import Source
 
 class Files(Source):
     path: InputPath
+    """The file or folder, relative to the experiment file."""
     test_path: InputPath | None = None
     """The test set, in the same form as `path`, if that holds none."""
 

@@ -156,10 +156,9 @@ def _part(given: Any, name: str) -> Part:
 
 def _as_tuple(given: Any) -> Any:
     """An array is neither an item nor a client, so a list of arrays can only stand for a tuple."""
-    are_arrays = isinstance(given, list) and all(
-        getattr(one, "shape", ()) and not _is_set(one) for one in given
-    )
-    return tuple(given) if are_arrays else given
+    if isinstance(given, list) and all(getattr(one, "shape", ()) and not _is_set(one) for one in given):
+        return tuple(given)
+    return given
 
 
 def _is_set(given: Any) -> bool:

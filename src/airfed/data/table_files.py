@@ -32,7 +32,7 @@ _SEPARATORS = ",;\t|"
 _CELLS_IN_A_CHUNK = 2**20
 _BYTES_A_CELL = 32
 _BYTES_A_COLUMN = 2_000
-_AS_TEXT: dict[str, Any] = {"header": None, "na_filter": False, "skip_blank_lines": False}
+_AS_TEXT: dict[str, Any] = {"header": None, "na_filter": False, "skip_blank_lines": False, "dtype": object}
 _DAMAGE = (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _TEXT = "string[pyarrow]"
 _SUMMARY = r"((grand |sub)?totals?|sum|mean|average):?"
@@ -147,8 +147,7 @@ def _read_parquet(path: Path) -> Sheet:
 
     metadata = parquet.read_metadata(path)
     require_room((metadata.num_rows, metadata.num_columns), 8)
-    frame = pd.read_parquet(path)
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    frame = pd.read_parquet(path).reset_index(drop=True).rename(columns=str)
     frame.index += 1
     texts = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
     return Sheet(path, frame.astype(dict.fromkeys(texts, _TEXT)))
@@ -158,19 +157,25 @@ def _read_csv(path: Path, target: str) -> Sheet:
     import pandas as pd
 
     row, separator, names = _find_header(path, target)
-    # One column more takes a separator that ends each row. Only this engine tells a short row.
-    layout = {"sep": separator, "skiprows": row - 1, "names": range(len(names) + 1), "engine": "python"}
-    chunks = []
+    # One column more takes a separator that ends each row.
+    names.append("")
+    layout = {"sep": separator, "skiprows": row - 1, "names": range(len(names)), "skipinitialspace": True}
     rows_in_a_chunk = max(2, _CELLS_IN_A_CHUNK // len(names))
-    with pd.read_csv(
-        path, dtype=object, skipinitialspace=True, chunksize=rows_in_a_chunk, **layout, **_AS_TEXT
-    ) as file:
+    chunks = []
+    # Only this engine tells a short row from one that ends in empty cells.
+    with pd.read_csv(path, engine="python", chunksize=rows_in_a_chunk, **layout, **_AS_TEXT) as file:
         for chunk in file:
             require_room((chunk.index[-1] + 1, len(names)), _BYTES_A_CELL)
             chunks.append(chunk.astype(_TEXT))
     cells = pd.concat(chunks).iloc[1:].apply(lambda column: column.str.strip())
     cells.index += row
-    names = [*names, ""]
+    cells = _rows_of_data(path, cells, names)
+    _refuse_data_as_header(path, row, cells)
+    return Sheet(path, cells, separator)
+
+
+def _rows_of_data(path: Path, cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Name the columns, and leave out empty rows, empty columns without a name, and the header's repeats."""
     last_named = max(index for index, name in enumerate(names) if name)
     is_short = cells[last_named].isna()
     cells = cells.fillna("")
@@ -187,15 +192,14 @@ def _read_csv(path: Path, target: str) -> Sheet:
     kept = [index for index, name in enumerate(names) if name or is_filled[index].any()]
     cells = cells.loc[is_data, kept]
     cells.columns = [names[index] or f"{UNNAMED}{index + 1}" for index in kept]
-    _refuse_data_as_header(path, row, cells)
-    return Sheet(path, cells, separator)
+    return cells
 
 
 def _find_header(path: Path, target: str) -> tuple[int, str, list[str]]:
     """Return the number, the separator and the cells of the first line that names the target."""
     import pandas as pd
 
-    as_lines: dict[str, Any] = {"sep": "\x1f", "names": ["line"], "quoting": csv.QUOTE_NONE, "dtype": str}
+    as_lines: dict[str, Any] = {"sep": "\x1f", "names": ["line"], "quoting": csv.QUOTE_NONE}
     lines = pd.read_csv(path, nrows=_HEADER_WITHIN, **as_lines, **_AS_TEXT)["line"].tolist()
     widest: list[str] = []
     for row, line in enumerate(lines, 1):
