@@ -165,7 +165,7 @@ def _read_csv(path: Path, target: str) -> Sheet:
     # Only this engine tells a short row from one that ends in empty cells.
     with pd.read_csv(path, engine="python", chunksize=rows_in_a_chunk, **layout, **_AS_TEXT) as file:
         for chunk in file:
-            require_room((chunk.index[-1] + 1, len(names)), _BYTES_A_CELL)
+            require_room((chunk.index[-1] + 1, len(names) - 1), _BYTES_A_CELL)
             chunks.append(chunk.astype(_TEXT))
     cells = pd.concat(chunks).iloc[1:].apply(lambda column: column.str.strip())
     cells.index += row
