@@ -29,7 +29,7 @@ def plain(path, x, y):
 
 
 def pickled(path, x, y):
-    save(path, data={"x": np.asfortranarray(x.astype(">f4")), "y": y.tolist()})
+    save(path, data={"x": np.asfortranarray(x.astype(">f4")), "y": list(y)})
 
 
 def as_objects(path, x, y):
@@ -39,7 +39,7 @@ def as_objects(path, x, y):
 @pytest.mark.parametrize("write", [plain, pickled, as_objects])
 def test_each_file_of_a_folder_is_a_client_in_natural_order(write):
     for name, rows in {"10": slice(8, 12), "2": slice(3, 8), "1": slice(3)}.items():
-        write(f"sites/train/{name}.npz", X[rows], Y[rows])
+        write(f"sites/train/train_{name}.npz", X[rows], Y[rows])
         write(f"sites/test/{name}.npz", -X[rows], Y[rows])
     Path("sites/train/._1.npz").write_text("from macOS")
     Path("sites/train/notes.txt").write_text("")
@@ -88,8 +88,9 @@ class Runs:
     [
         ({"0": {"data": {"x": Runs()}}}, "pickled .*mkdir"),
         ({"0": {"arr_0": X, "arr_1": Y}}, 'client "0"|entries arr_0, arr_1'),
-        ({"0": {"x": X, "y": Y}, "test": {"x": X, "y": Y}}, 'holds "test"'),
-        ({"0_train": {"x": X, "y": Y}, "0_test": {"x": X, "y": Y}}, 'holds "0_test"'),
+        ({"0": {"x": X, "y": Y}, "test": {"x": X, "y": Y}}, "test or validation files"),
+        ({"0": {"x": X, "y": Y}, "server": {"x_test": X, "y_test": Y}}, "holds x_test, y_test"),
+        ({"0_train": {"x": X, "y": Y}, "0_test": {"x": X, "y": Y}}, "test or validation files"),
         ({"0": {"x": X, "y": Y}, "1": {"x": X[:, 0], "y": Y}}, 'client "1"'),
     ],
 )
@@ -103,11 +104,19 @@ def test_a_folder_that_could_be_misread_is_refused(files, words):
     assert not Path("ran").exists()
 
 
+def test_a_test_file_among_the_clients_is_not_trained_on():
+    for name in ("0", "1", "holdout"):
+        plain(f"sites/{name}.npz", X, Y)
+
+    with pytest.raises(InputError, match="inside the training set"):
+        load("npz", "sites", test_path="sites/holdout.npz")
+
+
 def test_a_second_test_set_is_refused():
     save("keras.npz", x_train=X, y_train=Y, x_test=-X, y_test=Y)
     plain("more.npz", X, Y)
 
-    with pytest.raises(InputError, match='holds "x_train"'):
+    with pytest.raises(InputError, match="another inside its training set"):
         load("npz", "keras.npz", test_path="more.npz")
 
 

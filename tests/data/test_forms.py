@@ -317,7 +317,7 @@ def test_a_loader_keeps_the_samples_that_its_sampler_chose():
         (list(torch_data.DataLoader(tensors(X, Y), 7)), "a DataLoader"),
         ({"train": (X, Y), "val": (X, Y)}, "takes only train and test"),
         ({"train": (X, Y), "test": (X, Y), "client 3": (X, Y)}, "takes only train and test"),
-        ({"x_train": X, "y_train": Y, "x_test": X}, 'holds "x", but needs'),
+        ({"x_train": X, "y_train": Y, "x_test": X}, "takes only train and test"),
         ({"train": [((X, Y), (X, Y))], "test": (X, Y)}, "its clients have test sets too"),
         ((pd.DataFrame(X)[::-1], pd.Series(Y)), "index differs"),
         ((pd.DataFrame(X)[5:], pd.Series(Y[5:])), "index differs"),

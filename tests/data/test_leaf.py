@@ -110,5 +110,5 @@ def test_test_users_in_one_folder_with_the_others_are_not_trained_on():
     write("femnist/train.json", {"a": user(0, 10)})
     write("femnist/test.json", {"b": user(0, 10)})
 
-    with pytest.raises(InputError, match="test files among others"):
+    with pytest.raises(InputError, match="files among others"):
         load()

@@ -149,12 +149,12 @@ def test_a_partition_of_the_users_sees_each_rows_label():
     assert [set(dataset.train.targets[share]) for share in dataset.shares] == [{0}, {1}, {2}]
 
 
-def test_a_stored_partition_sets_the_devices_and_names_the_run():
-    data = {"kind": "mnist-5k", "partition": {0: [1], 1: [2], 2: [3]}}
+def test_a_stored_partition_is_one_value_and_names_the_run():
+    data = {"kind": "mnist-5k", "devices": 3, "partition": {0: [1], 1: [2], 2: [3]}}
     cases = {
         "A": {},
-        "B": {"data.partition": {0: [5], 1: [6]}},
-        "C": {"data": {"partition": {0: [5], 1: [7]}}},
+        "B": {"data.devices": 2, "data.partition": {0: [5], 1: [6]}},
+        "C": {"data": {"devices": 2, "partition": {0: [5], 1: [7]}}},
     }
     experiment = {"rounds": 1, "model": "linear", "link": "ideal", "data": data, "cases": cases}
 
@@ -163,6 +163,26 @@ def test_a_stored_partition_sets_the_devices_and_names_the_run():
     shares = [np.concatenate(done.dataset().shares).tolist() for done in runs]
     assert shares == [[1, 2, 3], [5, 6], [5, 7]]
     assert len({done.folder for done in runs}) == 3
+    reopened = airfed.load_results("out").runs[0]
+    assert isinstance(reopened.model(), nn.Module)
+    with pytest.raises(InputError, match="is not stored"):
+        reopened.dataset()
+
+
+def test_a_split_into_sets_is_no_partition():
+    with pytest.raises(InputError, match="must name devices"):
+        run((X, Y), devices=2, partition={"train": range(40), "test": range(40, 60)})
+
+
+def test_a_test_set_may_have_more_classes_but_not_others():
+    assert arrays((X, Y % 2), test=(X, Y)).load().classes == 3
+    with pytest.raises(InputError, match='class "3" only in the training set, and "0" only in the test set'):
+        arrays((X, Y + 1), test=(X, Y)).load()
+
+
+def test_a_test_set_on_another_scale_is_refused():
+    with pytest.raises(InputError, match="Scale both alike"):
+        run((X, Y), test=(255 * X, Y))
 
 
 def test_a_device_whose_rows_are_all_held_out_is_named():

@@ -37,6 +37,8 @@ def load(tmp_path, content, **settings):
         "sep=;\nFlight 7;;;\n\n" + EUROPEAN + ";;;\n\n",
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("\n", ",\n").replace("y,", "y"),
+        CLEAN.replace("\n", ",,\n").replace("y,,", "y") + ",,,,,,,,\n",
+        CLEAN.replace("uav,a,", 'uav,"a\n(dB)" ,'),
         CLEAN.replace("uav,a,b,y", "UAV ,A,b,Y"),
         CLEAN.replace("\nuav2,3", "\n   \nuav,a,b,y\nuav2,+3."),
         '"' + EUROPEAN.replace(";", '","').replace("\n", '"\n"')[:-1],
@@ -59,10 +61,14 @@ def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, content):
         (CLEAN.replace("4e3", '"4,000"'), '"4,000" in the column "b"'),
         (EUROPEAN.replace("4e3", "4.000"), '"4.000" in the column "b"'),
         ("uav;a;y\n1;1,234;5\n", "data.decimal"),
-        (CLEAN.replace(".", ","), "line 2, saw 6"),
-        (CLEAN.replace("1.5", "1,5"), "row 2: it does not have the 4 cells"),
-        (CLEAN.replace("y\n", "y,note\n"), "row 2: it does not have the 5 cells"),
-        (CLEAN.replace("4e3", '"4e3'), "cannot be read as a table"),
+        (CLEAN.replace(".", ","), "row 2: there are 6 cells under a header of 4"),
+        (CLEAN.replace("1.5", "1,5"), "row 2: there are 5 cells"),
+        (CLEAN.replace("y\n", "y,note\n"), "row 2: there are 4 cells under a header of 5"),
+        (CLEAN.replace("4e3", '"4e3'), "row 3: there are 3 cells"),
+        (CLEAN.replace(",1\n", ',"1\n'), "row 3: a quotation mark is never closed"),
+        ("uav,a,y\n" + "1,0.5,sit\n1,0.5,walk\n" * 2 + "1,0.5,NaN\n", "missing name, 'NaN', in .*row 6"),
+        ("uav,a,y\n1,0.5,0.5\nNA,0.5,1\n", "missing name, 'NA', in .*row 3"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "first line that names its columns"),
         (CLEAN + "Total,4.625,4003,-6.25\n", "summary row"),
         (CLEAN + "Source: our flights\n", "row 5"),
         (CLEAN.replace("a,b", "a,a"), 'two columns named "a"'),
@@ -121,6 +127,7 @@ def decomposed(name):
         (["café", decomposed("café"), "cafe"], [1, 1, 0]),
         (["1 2", "12", ".-", ".-."], [0, 1, 2, 3]),
         (["1000", "1e03", "10e2"], [2, 0, 1]),
+        (["N/A", "Nan", "none"], [0, 1, 2]),
         (["9" * 5000, "8"], [1, 0]),
     ],
 )
@@ -250,7 +257,10 @@ def test_a_column_gives_no_more_devices_than_the_setting_may(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("uav,x,y\n" + "1,2,3\n" * 20_000, "60,003 values"), ("1," * 5000, "5,000 values")],
+    [
+        ("uav,x,y\n" + "1,2,3\n" * 20_000, "60,003 values"),
+        ("y,uav" + ",1" * 50_000 + "\n1,1" + ",1" * 50_000, "100,004 values"),
+    ],
     ids=["rows", "columns"],
 )
 def test_a_table_that_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch, content, words):
@@ -289,7 +299,7 @@ def test_every_format_gives_the_frames_own_bits(name):
 
 
 def test_the_types_and_the_index_of_a_parquet_file_change_nothing():
-    FRAME.assign(up=FRAME.hops % 2).to_csv("t.csv", index=False)
+    FRAME.assign(up=FRAME.hops % 2 == 1).to_csv("t.csv", index=False)
     typed = FRAME.assign(up=FRAME.hops % 2 == 1).astype({"y": "category", "hops": "Int16", "uav": "float32"})
     typed.set_axis(range(24, 0, -2)).to_parquet("shuffled.parquet")
     typed.rename_axis("row").to_parquet("indexed.parquet")
@@ -302,6 +312,7 @@ def test_the_types_and_the_index_of_a_parquet_file_change_nothing():
     [
         (pd.array([1, None] * 6), 'row 2: "<NA>" in the column "hops" is missing'),
         ([1, np.inf] * 6, 'row 2: "inf" in the column "hops"'),
+        ([b"\xff"] * 12, 'in the column "hops" is not a plain number'),
         ([[1, 2]] * 12, 'in the column "hops" is not a plain number'),
         (pd.date_range("2020", periods=12), 'in the column "hops" is not a plain number'),
         (pd.to_timedelta(range(12), "s"), 'in the column "hops" is not a plain number'),
@@ -342,6 +353,7 @@ def test_a_test_file_is_matched_by_its_columns_names_and_shares_the_classes():
 @pytest.mark.parametrize(
     ("test", "words"),
     [
+        (FRAME.assign(y=FRAME.hops % 2), 'class "sit" only in the training set, and "0" only in the test'),
         (FRAME.rename(columns={"hops": "jumps"}), 'test.csv has no column "hops"'),
         (FRAME.replace("sit", "sit."), r"'sit\.' in .*test.csv, row 3, and 'sit' in .*train.csv, row 3"),
     ],

@@ -421,6 +421,13 @@ def test_a_trace_is_not_scaled_by_devices_that_are_not_used():
     np.testing.assert_allclose(np.abs(trace.gains), 1, rtol=1e-6)
 
 
+def test_even_a_few_snapshots_at_different_distances_are_refused():
+    np.save("h.npy", rayleigh(4, 64) * np.array([1, 0.01, 0.01, 0.01])[:, None])
+
+    with pytest.raises(airfed.InputError, match="take 75% of a device's snapshots"):
+        CHANNELS.make({"kind": "file", "path": "h.npy", "axes": ["snapshot", "subcarrier"]}).check(2, 64, 0.3)
+
+
 def test_a_snapshot_with_no_path_is_an_outage_and_does_not_scale_the_others():
     gains = np.array([[2, 0], [2j, 0], [-2, 1j], [2, 0]])
     chunk = Chunk(Streams(0).key(), range(100), np.arange(2), 1)

@@ -1,11 +1,14 @@
 """Sources on disk: a file or a folder, with a test set inside it or beside it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from airfed.core.component import InputPath
-from airfed.core.errors import SettingError
+from airfed.core.errors import InputError, SettingError
 from airfed.data.sources import Source
+
+_NAMES_HELD_OUT = re.compile(r"test|(?<![a-z])val(id|idation)?(?![a-z])")
 
 
 class Files(Source):
@@ -14,8 +17,8 @@ class Files(Source):
     test_path: InputPath | None = None
     """The test set, in the same form as `path`, if that holds none."""
 
-    def read_set(self, path: Path) -> Any:
-        """Return the samples of a file, or of a folder that has no `train` in it."""
+    def read_set(self, path: Path, name: str) -> Any:
+        """Return the samples of a file or folder. `name` is "train" or "test" where there are two."""
         raise NotImplementedError
 
     def given(self) -> Any:
@@ -24,8 +27,12 @@ class Files(Source):
                 raise SettingError(key, f'= "{path}" does not exist.')
         sets = self.sets()
         if not sets:
-            return self.read_set(self.path)
-        return {name: self.read_set(path) for name, path in sets.items()}
+            return self.read_set(self.path, "")
+        if self.test_path and sets["train"] in self.test_path.parents:
+            raise SettingError(
+                "data.test_path", f"is inside the training set. Move it out of {sets['train']}."
+            )
+        return {name: self.read_set(path, name) for name, path in sets.items()}
 
     def sets(self) -> dict[str, Path]:
         """Return the paths of the training and the test set, or nothing if `path` is all there is."""
@@ -61,3 +68,11 @@ def files_in(path: Path, suffix: str) -> list[Path]:
             "data.path", f'leads to {path}, which holds no {suffix} file and no folder "train".'
         )
     return files
+
+
+def require_one_set(files: list[Path]) -> None:
+    if len({bool(_NAMES_HELD_OUT.search(file.stem.lower())) for file in files}) > 1:
+        raise InputError(
+            f'{files[0].parent} holds test or validation files among others. Put them in folders "train" '
+            'and "test".'
+        )

@@ -26,9 +26,10 @@ class ImageFolder(Files):
     """The height and width to which every image is resized. Needed if their sizes differ."""
 
     def subfolders(self) -> dict[str, Path]:
-        """Among many classes, "train" is a vehicle."""
+        """Among many classes, a folder "train" of images shows vehicles."""
         inside = super().subfolders()
-        return {} if "test" not in inside and len(inside) > 2 else inside
+        holds_classes = "train" in inside and any(entry.is_dir() for entry in visible(inside["train"]))
+        return inside if holds_classes or "test" in inside or len(inside) <= 2 else {}
 
     def read(self) -> Rows:
         given = self.given()
@@ -38,9 +39,9 @@ class ImageFolder(Files):
         sets = {name: (pixels[:, channels], labels) for name, (pixels, labels) in sets.items()}
         return rows_of(sets, self.task, self.alike_names)
 
-    def read_set(self, path: Path) -> Any:
+    def read_set(self, path: Path, name: str) -> Any:
         classes = {folder.name: _images_in(folder) for folder in visible(path) if folder.is_dir()}
-        if len(classes) < (1 if path == self.sets().get("test") else 2):
+        if len(classes) < (1 if name == "test" else 2):
             raise InputError(f"{path} needs a folder of images for each class.")
         files = [file for own in classes.values() for file in own]
         labels = [file.parent.name for file in files]

@@ -51,6 +51,19 @@ def is_classification(rows: Rows, task: str | None) -> bool:
     return True
 
 
+def require_common_classes(rows: Rows) -> None:
+    """A set may lack a class. But if each has a class of its own, they label the same things differently."""
+    train, test = np.split(rows.samples.targets.astype(np.int64), [-rows.tested])
+    own_classes = np.setdiff1d(train, test), np.setdiff1d(test, train)
+    if all(map(len, own_classes)):
+        trained, tested = (rows.name_of(own[0]) for own in own_classes)
+        raise SettingError(
+            "data",
+            f'has the class "{trained}" only in the training set, and "{tested}" only in the test set. Label '
+            "both sets alike, or leave out the test samples of classes that are not trained.",
+        )
+
+
 def draw_test_rows(rows: Rows, share: float) -> Bool[np.ndarray, " row"]:
     """Mark a share of each client's rows, rounded down so that none is left empty."""
     held = np.zeros(len(rows.samples), bool)
@@ -69,11 +82,10 @@ def with_every_class(rows: Rows, drawn: Bool[np.ndarray, " row"]) -> Bool[np.nda
             continue
         kept_by_owner = np.bincount(owners, weights=~held)[owners[members]]
         if len(members) == 1 or (kept_by_owner.max() == 1 and not held[members].any()):
-            name = rows.class_names[label][:40] if rows.class_names else label
             raise SettingError(
                 "data",
-                f'has too few samples of the class "{name}" to hold one out for testing. Give a test set, or '
-                "leave the class out.",
+                f'has too few samples of the class "{rows.name_of(label)}" to hold one out for testing. '
+                "Give a test set, or leave the class out.",
             )
         held[members[kept_by_owner.argmax()]] ^= True
     return held

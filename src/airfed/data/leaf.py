@@ -8,7 +8,7 @@ from airfed.core.component import InputPath
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.data.dataset import Devices
-from airfed.data.files import Files, files_in
+from airfed.data.files import Files, files_in, require_one_set
 from airfed.data.values import as_array
 
 _BYTES_A_CHARACTER = 12
@@ -31,10 +31,9 @@ class Leaf(Files):
             return self.model_copy(update={"path": below}).subfolders()
         return super().subfolders()
 
-    def read_set(self, path: Path) -> Any:
+    def read_set(self, path: Path, name: str) -> Any:
         files = files_in(path, ".json")
-        if len({"test" in file.name.lower() for file in files}) > 1:
-            raise InputError(f'{path} holds test files among others. Put them in folders "train" and "test".')
+        require_one_set(files)
         users = {}
         for file in files:
             for user, samples in _read_user_data(file).items():

@@ -17,7 +17,9 @@ MAX_NAMES = 100_000
 GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 """A number such as 1,234, whose mark may be a decimal mark or a thousands separator."""
 
-_MISSING = {"", "nan", "<na>", "n/a", "#n/a"}
+_MISSING = {"", "nan", "NaN", "<NA>", "#N/A"}
+_MISSING_NUMBER = {"na", "n/a", "null", "none", "?", "-"}
+"""Among names, each of these may be one."""
 _INVISIBLE = ("Cc", "Cf")
 """Unicode's categories of control and format characters."""
 _IDLE_SPACE_OR_STOP = re.compile(r"(?<!\d) | (?!\d)|(?<=\w)\.$")
@@ -48,9 +50,11 @@ def number_names(
     first_rows = column.drop_duplicates()
     if len(first_rows) > MAX_NAMES:
         raise SettingError("data", f"has over {MAX_NAMES:,} classes or clients, from {place(0)} on.")
+    marks_no_number = first_rows.str.lower().isin(_MISSING_NUMBER)
+    are_numbers = first_rows[~marks_no_number].str.fullmatch(_WHOLE_NAME_IS_A_NUMBER.pattern).all()
     first_like: dict[object, tuple[int, str]] = {}
     for row, name in first_rows.items():
-        if name.lower() in _MISSING:
+        if name in _MISSING or (are_numbers and name.lower() in _MISSING_NUMBER):
             raise SettingError("data", f"has a missing name, {name!r}, in {place(row)}. Leave it out.")
         earlier_row, earlier = first_like.setdefault(_looks(name), (row, name))
         if alike is None and _plain(earlier) != _plain(name):

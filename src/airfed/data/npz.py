@@ -11,7 +11,8 @@ from pydantic import model_validator
 from airfed.core.component import InputPath
 from airfed.core.errors import InputError
 from airfed.core.npy_headers import read_shape_and_type
-from airfed.data.files import Files, files_in
+from airfed.data.files import Files, files_in, require_one_set
+from airfed.data.parts import VALIDATION
 from airfed.data.pickles import unpickle
 from airfed.data.values import require_room
 
@@ -27,13 +28,17 @@ class Npz(Files):
     def _count_clients(self) -> Self:
         return self.with_a_device_for_each_client() if self.path.is_dir() else self
 
-    def read_set(self, path: Path) -> Any:
+    def read_set(self, path: Path, name: str) -> Any:
         if path.is_file():
-            return _read(path)
-        return {file.stem: _read(file) for file in files_in(path, ".npz")}
+            return _read(path, name)
+        files = files_in(path, ".npz")
+        if not name and {file.stem.lower() for file in files} <= {"train", "test", *VALIDATION}:
+            return {file.stem: _read(file, file.stem.lower()) for file in files}
+        require_one_set(files)
+        return {"clients": {file.stem: _read(file, name) for file in files}}
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, set_name: str) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
@@ -44,10 +49,8 @@ def _read(path: Path) -> Any:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read as a .npz file: {error}.") from error
-    for name in ("train", "test"):
-        # The name of the file or folder says which set this is.
-        if arrays.keys() == {f"x_{name}", f"y_{name}"}:
-            return arrays[f"x_{name}"], arrays[f"y_{name}"]
+    if arrays.keys() == {f"x_{set_name}", f"y_{set_name}"}:
+        return arrays[f"x_{set_name}"], arrays[f"y_{set_name}"]
     # Many benchmarks save one dictionary, as in savez(file, data={"x": ..., "y": ...}).
     only = next(iter(arrays.values())) if len(arrays) == 1 else None
     return only if isinstance(only, dict) else arrays

@@ -137,11 +137,10 @@ class Partitioned(Component):
 
     @model_validator(mode="before")
     @classmethod
-    def _count_stored_shares(cls, table: Any) -> Any:
-        stored = StoredPartition.wrap(table.get("partition")) if isinstance(table, Mapping) else None
-        if not isinstance(stored, StoredPartition):
+    def _wrap_stored_partition(cls, table: Any) -> Any:
+        if not (isinstance(table, Mapping) and "partition" in table):
             return table
-        return {"devices": len(stored.shares), **table, "partition": stored}
+        return {**table, "partition": StoredPartition.wrap(table["partition"])}
 
     def split(self, dataset: Dataset, streams: Streams) -> Shares:
         held_out = dataset.held_out
@@ -179,6 +178,8 @@ def deal(partition: Partition, labels: np.ndarray, devices: int, streams: Stream
         dealt = partition.split(labels.copy(), devices, streams.generator("partition"))
         given = in_natural_order(dealt).values() if isinstance(dealt, Mapping) else dealt
         shares = [np.asarray(sorted(share) if isinstance(share, set) else share) for share in given]
+    if isinstance(dealt, Mapping) and {"train", "test"} & set(dealt):
+        raise SettingError("data.partition", "must name devices, and not a training or a test set.")
     if len(shares) != devices:
         raise SettingError("data.partition", f"gave {len(shares)} shares, but data.devices is {devices}.")
     for device, share in enumerate(shares):

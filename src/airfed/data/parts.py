@@ -50,9 +50,11 @@ def parts_of(given: Any) -> Parts:
             'testing, give {"train": ..., "test": ...}.',
         )
     train, test = _train_and_test(given)
-    parts = _parts_in(train, "the training set")
     if test is None:
-        return parts
+        return _parts_in(train, "the training set")
+    if isinstance(train, Mapping) and _named_sets(train)[1] is not None:
+        raise SettingError("data", "has a test set, and another inside its training set. Remove one.")
+    parts = _parts_in(train, "the training set")
     tested = _parts_in(test, "the test set")
     if parts.test or tested.test:
         raise SettingError("data", "has a test set, and its clients have test sets too. Remove one.")
@@ -92,7 +94,8 @@ def _named_sets(given: Mapping[Any, Any]) -> tuple[Any, Any]:
             sets.setdefault(name, {})[match[0].replace(name, "").strip("_")] = arrays[match[0]]
     # Without a test set, the validation set may be meant as one.
     known = {"train", "test", *VALIDATION} if "test" in sets else {"train"}
-    if "train" not in sets or sets.keys() - known:
+    is_complete = not all(matches) or all(len(pair) == 2 for pair in sets.values())
+    if "train" not in sets or sets.keys() - known or not is_complete:
         raise SettingError(
             "data", f"holds {held}, but takes only train and test, or x_train, y_train, x_test and y_test."
         )

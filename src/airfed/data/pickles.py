@@ -9,6 +9,8 @@ _DAMAGE = (pickle.UnpicklingError, AttributeError, LookupError, TypeError, Overf
 _NAMES_IN_AN_ARRAY = {
     ("numpy.core.multiarray", "_reconstruct"),
     ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy.core.multiarray", "scalar"),
+    ("numpy._core.multiarray", "scalar"),
     ("numpy", "ndarray"),
     ("numpy", "dtype"),
 }
@@ -27,7 +29,7 @@ class _Inert:
 class _RestrictedUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type[_Inert]:
         if (module, name) not in _NAMES_IN_AN_ARRAY:
-            raise ValueError(f"it holds a pickled {module}.{name}, and loading that could run code")
+            raise ValueError(f"it holds a pickled {module}.{name}, which could run code. Save plain arrays")
         return _Inert
 
 
@@ -46,10 +48,16 @@ def _with_arrays(loaded: Any) -> Any:
         return type(loaded)(map(_with_arrays, loaded))
     if not isinstance(loaded, _Inert):
         return loaded
+    if not hasattr(loaded, "state"):
+        inert_type, content = loaded.arguments
+        return np.frombuffer(content, _dtype(inert_type))[0]
     _, shape, inert_type, is_by_column, content = loaded.state
     if isinstance(content, list):
         objects = np.fromiter(map(_with_arrays, content), object).reshape(shape)
         # NumPy saves a dictionary as an array without axes.
         return objects if objects.ndim else objects.item()
-    dtype = np.dtype(inert_type.arguments[0]).newbyteorder(inert_type.state[1])
-    return np.frombuffer(content, dtype).reshape(shape, order="F" if is_by_column else "C")
+    return np.frombuffer(content, _dtype(inert_type)).reshape(shape, order="F" if is_by_column else "C")
+
+
+def _dtype(inert: _Inert) -> np.dtype:
+    return np.dtype(inert.arguments[0]).newbyteorder(inert.state[1])

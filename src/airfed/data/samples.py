@@ -28,6 +28,9 @@ class Rows:
     """If the targets came as names."""
     feature_names: Sequence[Any] = ()
 
+    def name_of(self, label: int) -> str:
+        return self.class_names[label][:40] if self.class_names else str(label)
+
     @property
     def clients(self) -> Int[np.ndarray, " row"]:
         """As `owners`, where data that are not split count as one client."""

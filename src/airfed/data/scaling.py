@@ -37,18 +37,27 @@ def standardised(train: Samples, test: Samples) -> tuple[Samples, Samples]:
     return scaled(train), scaled(test)
 
 
-def scale_problem(inputs: np.ndarray, feature_names: Sequence[Any]) -> str:
+def scale_problem(train: Samples, test: Samples, feature_names: Sequence[Any]) -> str:
+    scales = _scales(train.inputs)
+    if scales.max() > _LARGEST_SCALE:
+        where = f' in the column "{feature_names[int(scales.argmax())]}"' if feature_names else ""
+        problem = (
+            f"has inputs of about {scales.max():,.0f}{where}. At that scale, training diverges or stalls "
+            "with a usual learning rate. Write data.standardise = true, or false to train on them as they are."
+        )
+        may_be_pixels = not feature_names and train.inputs.min() >= 0 and train.inputs.max() <= 255
+        return f"{problem} Give pixels as uint8, or divide them by 255." if may_be_pixels else problem
+    if test and (tested := _scales(test.inputs).max()) > _LARGEST_SCALE * max(1, scales.max()):
+        return (
+            f"has inputs of about {scales.max():.2g} in the training set, but {tested:,.0f} in the test set. "
+            "Scale both alike, or write data.standardise = false to use them as they are."
+        )
+    return ""
+
+
+def _scales(inputs: np.ndarray) -> np.ndarray:
+    """Return the root mean square of each feature in a vector, and else of all values."""
     flat = inputs.reshape(len(inputs), -1)
     # In this form, no copy of the inputs is made.
     powers = np.einsum("sf,sf->f", flat, flat, dtype=np.float64) / len(flat)
-    scale = np.sqrt(powers.max() if inputs.ndim == 2 else powers.mean())
-    if scale <= _LARGEST_SCALE:
-        return ""
-    where = f' in the column "{feature_names[powers.argmax()]}"' if feature_names else ""
-    are_pixels = not feature_names and flat.min() >= 0 and flat.max() <= 255
-    return (
-        f"has inputs of about {scale:,.0f}{where}. At that scale, training diverges or stalls with a usual "
-        "learning rate. Write data.standardise = true, or false to train on them as they are."
-        + " If they are pixels, give them as uint8 or divide them by 255."
-        * bool(are_pixels)
-    )
+    return np.sqrt(powers if inputs.ndim == 2 else powers.mean(keepdims=True))

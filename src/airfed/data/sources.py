@@ -14,7 +14,7 @@ from airfed.core.errors import InputError, RunError, SettingError
 from airfed.core.streams import Streams, seeded
 from airfed.core.text import counted
 from airfed.data.dataset import Dataset, Devices, Shares, rows_of_each
-from airfed.data.labels import draw_test_rows, is_classification, with_every_class
+from airfed.data.labels import draw_test_rows, is_classification, require_common_classes, with_every_class
 from airfed.data.names import AlikeNames
 from airfed.data.partitions import Iid, Partitioned
 from airfed.data.samples import Rows, rows_of
@@ -67,6 +67,8 @@ class Source(Partitioned):
             raise SettingError("data.test_share", "has no effect, since the data have a test set. Remove it.")
         if classify and self.test_share == 0:
             raise SettingError("data.test_share", "must be above 0 to measure an accuracy.")
+        if rows.tested and classify:
+            require_common_classes(rows)
         if rows.tested or not (classify or self.test_share):
             return None
         drawn = draw_test_rows(rows, self.test_share or DEFAULT_TEST_SHARE)
@@ -92,7 +94,7 @@ class Source(Partitioned):
             held_out=held_out,
             # Black and white become 0 and 1, which are still whole numbers.
             scaled_bytes=bool(raw.dtype == np.uint8 and (raw % 255).any()),
-            scale_problem=scale_problem(train.inputs, rows.feature_names) if self.standardise is None else "",
+            scale_problem=scale_problem(train, test, rows.feature_names) if self.standardise is None else "",
         )
 
     def split(self, dataset: Dataset, streams: Streams) -> Shares:

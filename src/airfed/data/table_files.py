@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import csv
-import lzma
 import re
-import zipfile
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,11 +26,17 @@ NUMBER = r"[+−-]?(\d+[.,]?\d*|[.,]\d+)([eE][+−-]?\d+)?"
 
 _HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
-_CELLS_IN_A_CHUNK = 2**20
+_LINES_IN_A_CHUNK = 1_000
+_CELLS_IN_A_CHUNK = 2**18
 _BYTES_A_CELL = 32
-_BYTES_A_COLUMN = 2_000
-_AS_TEXT: dict[str, Any] = {"header": None, "na_filter": False, "skip_blank_lines": False, "dtype": object}
-_DAMAGE = (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_AS_LINES: dict[str, Any] = {
+    "sep": "\x1f",
+    "names": ["line"],
+    "quoting": csv.QUOTE_NONE,
+    "dtype": object,
+    "na_filter": False,
+    "skip_blank_lines": False,
+}
 _TEXT = "string[pyarrow]"
 _SUMMARY = r"((grand |sub)?totals?|sum|mean|average):?"
 _ADD_HEADER = "Give the file a first line that names its columns, and set data.target to one of these names."
@@ -87,15 +90,15 @@ class Sheet:
         return values
 
     def _parsed(self, names: Sequence[str], decimal: str | None) -> np.ndarray:
-        texts = self.texts(*names)
+        texts = self.texts(*names).str.lower().replace({"true": "1", "false": "0"})
         decimal = decimal or self._decimal_mark(texts, names)
         # Beside a decimal comma, a point separates thousands, and so must not pass.
         self.refuse(
             ~texts.str.fullmatch(NUMBER.replace("[.,]", f"[{decimal}]")),
             names,
             f'is not a plain number with the decimal mark "{decimal}" and no thousands separator. Correct '
-            "it, or choose the columns with data.features. If it names a class, write "
-            'data.task = "classification".',
+            "it. A column of names must be encoded as numbers or left out of data.features, unless it is the "
+            'target and data.task = "classification".',
         )
         plain = texts.str.replace(",", ".").str.replace("−", "-")
         return plain.astype("float64[pyarrow]").to_numpy(float).reshape(len(names), -1).T
@@ -128,10 +131,8 @@ def read_sheet(path: Path, target: str) -> Sheet:
             f'{path} is not UTF-8 text. Save it as "CSV UTF-8". If it is compressed or a Parquet file, give '
             "it the usual suffix."
         ) from error
-    except _DAMAGE as error:
+    except Exception as error:  # The libraries have no one error for a damaged file.
         raise InputError(f"{path} cannot be read as a table: {str(error).strip()}.") from error
-    if not len(sheet.cells):
-        raise InputError(f"{path} has a header but no rows.")
     if not sheet.cells.columns.is_unique:
         twice = sheet.cells.columns[sheet.cells.columns.duplicated()][0]
         raise InputError(f'{path} has two columns named "{twice}". Rename one.')
@@ -146,81 +147,87 @@ def _read_parquet(path: Path) -> Sheet:
     from pyarrow import parquet
 
     metadata = parquet.read_metadata(path)
+    if not metadata.num_rows:
+        raise ValueError("it has no rows")
     require_room((metadata.num_rows, metadata.num_columns), 8)
     frame = pd.read_parquet(path).reset_index(drop=True).rename(columns=str)
     frame.index += 1
-    texts = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
-    return Sheet(path, frame.astype(dict.fromkeys(texts, _TEXT)))
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            frame[name] = frame[name].astype(object).map(str, na_action="ignore").astype(_TEXT)
+    return Sheet(path, frame)
 
 
 def _read_csv(path: Path, target: str) -> Sheet:
     import pandas as pd
 
-    row, separator, names = _find_header(path, target)
-    # One column more takes a separator that ends each row.
-    names.append("")
-    layout = {"sep": separator, "skiprows": row - 1, "names": range(len(names)), "skipinitialspace": True}
-    rows_in_a_chunk = max(2, _CELLS_IN_A_CHUNK // len(names))
+    header_row, separator, names = _find_header(path, target)
+    rows = _rows_below(header_row, path, separator, names)
     chunks = []
-    # Only this engine tells a short row from one that ends in empty cells.
-    with pd.read_csv(path, engine="python", chunksize=rows_in_a_chunk, **layout, **_AS_TEXT) as file:
-        for chunk in file:
-            require_room((chunk.index[-1] + 1, len(names) - 1), _BYTES_A_CELL)
-            chunks.append(chunk.astype(_TEXT))
-    cells = pd.concat(chunks).iloc[1:].apply(lambda column: column.str.strip())
-    cells.index += row
-    cells = _rows_of_data(path, cells, names)
-    _refuse_data_as_header(path, row, cells)
+    while chunk := dict(islice(rows, _CELLS_IN_A_CHUNK // len(names) + 1)):
+        require_room((max(chunk), len(names)), _BYTES_A_CELL)
+        chunks.append(pd.DataFrame(list(chunk.values()), list(chunk), dtype=_TEXT))
+    if not chunks:
+        raise InputError(f"{path} has a header but no rows.")
+    cells = pd.concat(chunks)
+    kept = [index for index, name in enumerate(names) if name or cells[index].ne("").any()]
+    cells = cells[kept].set_axis([names[index] or f"{UNNAMED}{index + 1}" for index in kept], axis=1)
+    _refuse_data_as_header(path, header_row, cells)
     return Sheet(path, cells, separator)
 
 
-def _rows_of_data(path: Path, cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Name the columns, and leave out empty rows, empty columns without a name, and the header's repeats."""
-    last_named = max(index for index, name in enumerate(names) if name)
-    is_short = cells[last_named].isna()
-    cells = cells.fillna("")
-    is_filled = cells.ne("").astype(bool)
+def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with its number. pandas only opens the file, since it would pad a short row."""
+    import pandas as pd
+
+    with pd.read_csv(path, chunksize=_LINES_IN_A_CHUNK, **_AS_LINES) as chunks:
+        lines = (f"{line}\n" for chunk in chunks for line in chunk["line"])
+        # The empty line at the end is lost if a quotation mark is never closed.
+        reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
+        for row, cells in enumerate(reader, 1):
+            yield row, list(map(str.strip, cells))
+
+
+def _rows_below(
+    header_row: int, path: Path, separator: str, names: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the rows of data. They may differ from the header's width only by empty cells at the end."""
     # Joined files repeat their header. But 0,1,2 is an ordinary row of data too.
-    is_header = cells.eq(names).astype(bool).all(axis=1) & (not all(map(_is_number, filter(None, names))))
-    is_data = is_filled.any(axis=1) & ~is_header
-    misfits = cells.index[is_data & (is_short | is_filled.iloc[:, -1])]
-    if len(misfits):
-        raise InputError(
-            f"{path}, row {misfits[0]}: it does not have the {len(names) - 1} cells of the header. Look for "
-            "a note below the table, a missing cell, or a decimal comma between commas."
-        )
-    kept = [index for index, name in enumerate(names) if name or is_filled[index].any()]
-    cells = cells.loc[is_data, kept]
-    cells.columns = [names[index] or f"{UNNAMED}{index + 1}" for index in kept]
-    return cells
+    repeated = None if all(map(_is_number, filter(None, names))) else names
+    for row, cells in islice(_rows(path, separator), header_row, None):
+        if not any(cells) or cells == repeated:
+            continue
+        if any(cells[len(names) :]) or any(names[len(cells) :]):
+            raise InputError(
+                f"{path}, row {row}: there are {len(cells)} cells under a header of {len(names)}. Look for a "
+                "note below the table, a missing cell, or a decimal comma between commas."
+            )
+        yield row, (cells + [""] * len(names))[: len(names)]
+    if any(cells):
+        raise InputError(f"{path}, row {row}: a quotation mark is never closed.")
 
 
 def _find_header(path: Path, target: str) -> tuple[int, str, list[str]]:
-    """Return the number, the separator and the cells of the first line that names the target."""
-    import pandas as pd
-
-    as_lines: dict[str, Any] = {"sep": "\x1f", "names": ["line"], "quoting": csv.QUOTE_NONE}
-    lines = pd.read_csv(path, nrows=_HEADER_WITHIN, **as_lines, **_AS_TEXT)["line"].tolist()
+    """Return the number, the separator and the cells of the first row that names the target."""
+    tops = {one: list(islice(_rows(path, one), _HEADER_WITHIN)) for one in _SEPARATORS}
+    candidates = [(row, separator, cells) for separator, top in tops.items() for row, cells in top]
     widest: list[str] = []
-    for row, line in enumerate(lines, 1):
-        require_room((1, max(map(line.count, _SEPARATORS))), _BYTES_A_COLUMN)
-        for separator in _SEPARATORS:
-            names = _cells(line, separator)
-            filled = list(filter(None, names))
-            widest = max(widest, filled, key=len)
-            if len(filled) < 2 or target.casefold() not in map(str.casefold, filled):
-                continue
-            # Title rows are narrower than the table, so a line that is as wide may be the table's own.
-            widths = [sum(map(bool, _cells(above, separator))) for above in lines[: row - 1]]
-            if any(map(_is_number, filled)) and max(widths, default=0) >= len(filled):
-                raise InputError(
-                    f"{path}, row {row}: this may be data and not the header. If it is the header, delete "
-                    f"the lines above it. If not: {_ADD_HEADER}"
-                )
-            return row, separator, names
+    for row, separator, cells in sorted(candidates, key=lambda candidate: candidate[0]):
+        filled = list(filter(None, cells))
+        widest = max(widest, filled, key=len)
+        if len(filled) < 2 or target.casefold() not in map(str.casefold, filled):
+            continue
+        # Title rows are narrower than the table, so a row that is as wide may be the table's own.
+        widths = [sum(map(bool, above)) for _, above in tops[separator][: row - 1]]
+        if any(map(_is_number, filled)) and max(widths, default=0) >= len(filled):
+            raise InputError(
+                f"{path}, row {row}: this may be data and not the header. If it is the header, delete the "
+                f"rows above it. If not: {_ADD_HEADER}"
+            )
+        return row, separator, cells
     if not widest:
         raise InputError(f"{path} is empty.")
-    advice = _ADD_HEADER if all(map(_is_number, widest)) else suggest(target, widest[:30])
+    advice = _ADD_HEADER if any(map(_is_number, widest)) else suggest(target, widest[:30])
     raise InputError(f'{path} has no header with the column "{target}" and one other. {advice}')
 
 
@@ -232,10 +239,6 @@ def _refuse_data_as_header(path: Path, row: int, cells: pd.DataFrame) -> None:
     words = [name for name in cells if not (_is_number(name) or name.startswith(UNNAMED))]
     if not words or any(cells[word].eq(word).to_numpy().any() for word in words):
         raise InputError(f"{path}, row {row}: this is data and not a header. {_ADD_HEADER}")
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
 def _is_number(cell: str) -> bool:

@@ -46,7 +46,7 @@ class Table(Files):
             )
         return self
 
-    def read_set(self, path: Path) -> Sheet:
+    def read_set(self, path: Path, name: str) -> Sheet:
         return read_sheet(path, self.target)
 
     def sets(self) -> dict[str, Path]:

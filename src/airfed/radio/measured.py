@@ -15,10 +15,10 @@ from airfed.radio.gain_axes import AXES, Axis, check_names
 from airfed.radio.gains import Chunk
 from airfed.radio.recording import Recording, Scaling, UsedGains, load, used_gains
 
-_DEEP_FADE = 0.1
+_DEEP_FADES = (0.1, 0.01, 0.001)
 """Of the mean power. Under Rayleigh fading, at most this share of the snapshots is weaker."""
 _MOST_DEEP_FADES = 0.25
-"""The same share under the most severe Nakagami fading, m = 1/2."""
+"""The share below the first of them, under the most severe Nakagami fading, m = 1/2."""
 _SIGNIFICANCE = 1e-3
 _MAX_DECIBELS = 300
 """The schemes divide by a path gain in single precision."""
@@ -95,12 +95,15 @@ class Measured(Component):
         # Devices that were recorded together stay together.
         drawing = replace(chunk, devices=np.zeros(1, int)) if per_device else chunk
         snapshots = (drawing.uniforms().astype(float) * len(fading)).astype(int)
-        picked = fading[snapshots, chunk.devices * per_device, :, : chunk.subcarriers]
+        picked = fading[snapshots, self._columns(chunk.devices), :, : chunk.subcarriers]
         return np.broadcast_to(picked, (*picked.shape[:3], chunk.subcarriers))
 
     def path_gains(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
         """Return each device's mean power gain, which `draw` leaves out."""
-        return self._used.path_gains[devices * ("device" in self.axes)]
+        return self._used.path_gains[self._columns(devices)]
+
+    def _columns(self, devices: Int[np.ndarray, " device"]) -> Int[np.ndarray, " device"]:
+        return devices if "device" in self.axes else np.zeros_like(devices)
 
     @property
     def _used(self) -> UsedGains:
@@ -150,9 +153,12 @@ def _check_snapshots(powers: Float[np.ndarray, "snapshot device"], threshold: fl
     from scipy.special import bdtrc
 
     reached = np.count_nonzero(powers, axis=0)
-    weak = np.count_nonzero((powers > 0) & (powers < min(_DEEP_FADE, threshold**2)), axis=0)
-    is_significant = bdtrc(weak - 1, reached, _DEEP_FADE) < _SIGNIFICANCE / len(weak)
-    share = np.max(is_significant * weak / reached)
+    share = 0.0
+    # A few snapshots are enough evidence if they are very weak.
+    for depth in _DEEP_FADES:
+        weak = np.count_nonzero((powers > 0) & (powers < min(depth, threshold**2)), axis=0)
+        is_significant = bdtrc(weak - 1, reached, depth) < _SIGNIFICANCE / len(weak)
+        share = max(share, np.max(is_significant * weak / reached))
     if share > _MOST_DEEP_FADES:
         raise _refusal(
             f"holds a path loss that changes between snapshots: link.threshold would take {share:.0%} of a "

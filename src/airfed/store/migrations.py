@@ -95,7 +95,8 @@ class _OldFolder(RunFolder):
             return data.load()
         rows = source.read()
         classify = source.task == "classification" if source.task else rows.samples.targets.dtype.kind != "f"
-        share = 0.2 * classify if source.test_share is None else source.test_share
+        default_share = 0.2 if classify else 0
+        share = default_share if source.test_share is None else source.test_share
         held_out = None if rows.tested else draw_test_rows(rows, share)
         dataset = replace(source.assemble(rows, held_out, classify=classify), held_out=None)
         if not isinstance(source, Table):

@@ -106,8 +106,10 @@ class Rebuilder:
         if self.origin.experiment:
             return self.origin.experiment.data
         table = dict(self.settings["data"])
-        if "partition" in table:
-            table["partition"] = self._component(PARTITIONS, table["partition"])
+        if stored := table.pop("partition", None):
+            # The model needs only the samples.
+            with contextlib.suppress(NotStored):
+                table["partition"] = self._component(PARTITIONS, stored)
         return self._component(DATA, table)
 
     @functools.cached_property
@@ -118,8 +120,12 @@ class Rebuilder:
         return dataset
 
     def _require_same_partition(self) -> None:
-        partition = getattr(self._data, "partition", None)
-        if changed := _change_of(partition, self.settings["data"].get("partition", {})):
+        stored = self.settings["data"].get("partition", {})
+        if stored and not self.origin.experiment:
+            partition = self._component(PARTITIONS, stored)
+        else:
+            partition = getattr(self._data, "partition", None)
+        if changed := _change_of(partition, stored):
             raise InputError(f"{changed} So its split is not known.")
 
     def _component(self, kinds: Kinds, stored: Mapping[str, Any]) -> Any:
