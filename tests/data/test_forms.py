@@ -252,6 +252,7 @@ def test_no_nesting_raises_a_librarys_own_error(junk):
     [
         (X, Y, X, Y),
         [X, Y, X, Y],
+        {"train_data": X, "train_labels": Y, "x_valid": -X, "y_valid": Y, "test_data": X, "test_labels": Y},
         {"train": [X, Y], "test": [X, Y]},
         (X.tolist(), Y.tolist(), X.tolist(), Y.tolist()),
         {"train_images": X, "train_labels": Y, "test_images": X, "test_labels": Y},

@@ -18,7 +18,9 @@ from airfed.data.values import TARGET_KEYS, as_array, inputs_and_targets, is_ins
 
 VALIDATION = {"val", "valid", "validation", "dev"}
 
-_ARRAY_OF_A_SET = re.compile(r"(?:x|y|images|labels)_(train|test|val)|(train|test|val)_(?:x|y|images|labels)")
+_SET = "(train|test|val|valid|validation)"
+_ARRAY = "(?:x|y|images|data|labels)"
+_ARRAY_OF_A_SET = re.compile(f"{_ARRAY}_{_SET}|{_SET}_{_ARRAY}")
 _NAME_OF_A_SET = re.compile(r"train|test|(?<![a-z])(e?val|valid|validation|dev)(set|data|loader)?(?![a-z])")
 _AS_CLIENTS = 'If they are clients, give {"clients": [...]}.'
 

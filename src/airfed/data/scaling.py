@@ -43,7 +43,7 @@ def scale_problem(train: Samples, test: Samples, feature_names: Sequence[Any]) -
         where = f' in the column "{feature_names[int(scales.argmax())]}"' if feature_names else ""
         problem = (
             f"has inputs of about {scales.max():,.0f}{where}. At that scale, training diverges or stalls "
-            "with a usual learning rate. Write data.standardise = true, or false to train on them as they are."
+            "with a usual learning rate. Write data.standardise = true, or false to use them as they are."
         )
         may_be_pixels = not feature_names and train.inputs.min() >= 0 and train.inputs.max() <= 255
         return f"{problem} Give pixels as uint8, or divide them by 255." if may_be_pixels else problem

@@ -227,7 +227,9 @@ def _find_header(path: Path, target: str) -> tuple[int, str, list[str]]:
         return row, separator, cells
     if not widest:
         raise InputError(f"{path} is empty.")
-    advice = _ADD_HEADER if any(map(_is_number, widest)) else suggest(target, widest[:30])
+    advice = (
+        _ADD_HEADER if any(map(_is_number, widest)) else suggest(target, [cell[:40] for cell in widest[:30]])
+    )
     raise InputError(f'{path} has no header with the column "{target}" and one other. {advice}')
 
 
