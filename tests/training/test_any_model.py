@@ -329,6 +329,21 @@ def caches_for_evaluation(m, x):
     return m.usual(x) if m.training else F.linear(x, m.folded)
 
 
+def masks_once(m, x):
+    if m.mask is None:
+        m.mask = m.first.weight.abs() > 0.25
+    return m.last(F.linear(x, m.first.weight * m.mask))
+
+
+def with_real_weights_aside(m, x):
+    """As BinaryNet does."""
+    weight = m.first.weight
+    if not hasattr(weight, "org"):
+        weight.org = weight.data.clone()
+    weight.data = weight.org.sign()
+    return m.usual(x)
+
+
 def ties_in_forward(m, x):
     m.second.weight.data = m.first.weight.data.t()
     return m.usual(m.second(x))
@@ -346,9 +361,11 @@ class Counter(nn.Module):
         return x
 
 
-COUNTER = Counter()
 REFUSED = {
-    "a shared counter": (lambda: nn.Sequential(COUNTER, nn.Linear(4, 3)), r'changes "0\.steps"'),
+    "a generator that seldom acts": (
+        lambda: Net(lambda m, x: m.usual(x * (m.rng.random() > 1e-6)), rng=random.Random(0)),
+        'changes "rng"',
+    ),
     "a late schedule": (lambda: Net(counting, steps=0), 'changes "steps"'),
     "a mean for evaluation": (lambda: Net(smoothing, mean=0.0), 'changes "mean"'),
     "a buffer that is not saved": (lambda: Net(drifting, unsaved=torch.zeros(())), 'changes "unsaved"'),
@@ -360,12 +377,14 @@ REFUSED = {
         lambda: Net(lambda m, x: m.usual(x * np.random.default_rng().random())),
         r'"first\.weight" differs',
     ),
-    "the last batch": (lambda: Net(with_last_batch, last_mean=0.0), r'"first\.weight" differs'),
+    "the last batch": (lambda: Net(with_last_batch, last_mean=0.0), 'changes "last_mean"'),
     "unfrozen in forward": (
         lambda: Net(unfreezing, first=nn.Linear(4, 4).requires_grad_(False)),
         r'"first\.weight" differs',
     ),
     "a stale cache": (lambda: Net(caches_for_evaluation, folded=None), "its test loss differs"),
+    "a mask from the first weights": (lambda: Net(masks_once, mask=None), 'changes "mask"'),
+    "state on a parameter": (lambda: Net(with_real_weights_aside), r'changes "first\.weight\.org"'),
     "tied by memory": (changed(tied), r'"first\.weight" and "last\.weight" in the same memory'),
     "tied in forward": (lambda: Net(ties_in_forward, second=nn.Linear(4, 4)), "same memory"),
     "built and tied": (changed(tied)(), "same memory"),
@@ -393,6 +412,36 @@ def test_a_model_that_would_train_in_another_way_is_refused_with_the_cause(name)
         runs(model)
 
     assert not Path("out").exists()
+
+
+def test_a_shared_counter_that_acts_on_nothing_trains_and_is_left_as_it_was():
+    counter = Counter()
+
+    run = assert_equals_plain_fedavg(lambda: nn.Sequential(Counter(), nn.Linear(4, 3)).double())
+    [shared] = runs(lambda: nn.Sequential(counter, nn.Linear(4, 3)), out="shared")
+
+    assert 'changes "0.steps"' in run.trainer_reason
+    assert shared.status == "completed" and counter.steps == 0
+
+
+def test_a_record_of_activations_passes_from_no_device_to_the_next(monkeypatch):
+    def recording(m, x):
+        m.seen.append(m.norm(x))
+        # Only the real rounds, with their larger batches, would see it grow.
+        assert len(x) < 10 or len(m.seen) <= STEPS
+        return m.usual(m.seen[-1])
+
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("airfed.engine.segments.goes_on", lambda outcome: False)
+
+    assert_equals_plain_fedavg(lambda: Net(recording, seen=[], norm=nn.BatchNorm1d(4)))
+
+
+def test_the_trial_builds_no_optimiser(monkeypatch):
+    # Building one loads PyTorch's compiler, which takes seconds.
+    monkeypatch.setattr(torch.optim.Optimizer, "__init__", None)
+
+    assert runs(Net)[0].status == "completed"
 
 
 def test_a_frozen_parameter_that_changes_only_after_the_trial_fails_its_run():

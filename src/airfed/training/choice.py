@@ -72,10 +72,13 @@ def choose_trainer(
         traced = trace(network, dataset.input_shape, training.batch(max(map(len, shares))))
     except Obstacle as obstacle:
         # All threads share autocast's rounded weights, and each drops them while the others need them.
-        copies = [build() for _ in range(1 if facts.uses_autocast else min(threads, len(shares)))]
+        on_one_thread = facts.uses_autocast or facts.keeps_records
+        copies = [build() for _ in range(1 if on_one_thread else min(threads, len(shares)))]
         feed = Feed.of(dataset, shares, facts.input_type or float_type(copies[0]), device)
-        may_capture = can_capture(device) and is_static(build())
-        return Pick(OneByOne(copies, feed, facts.changing, may_capture=may_capture), f"The model {obstacle}.")
+        renew = build if facts.keeps_records else None
+        may_capture = can_capture(device) and not renew and is_static(build())
+        trainer = OneByOne(copies, feed, facts.changing, renew, may_capture=may_capture)
+        return Pick(trainer, f"The model {obstacle}.")
 
     stack = rewritten(traced, classifies=classifies)
     feed = Feed.of(dataset, shares, float_type(network), device)

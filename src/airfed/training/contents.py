@@ -1,13 +1,20 @@
 """What a network holds: its tensors, and the values that are not in its state dictionary."""
 
+import functools
 import inspect
 import itertools
-from collections.abc import Iterator
+import random
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from airfed.plugins.hashing import CodeHasher
+
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
+_MANY_STEPS = 10**9
 
 
 def tensors_of(network: nn.Module, *, remove_duplicate: bool = True) -> dict[str, Tensor]:
@@ -40,13 +47,30 @@ def attributes_of(network: nn.Module) -> dict[str, Any]:
     return {name: CodeHasher(own_package="").outline(value) for name, value in _unsaved(network)}
 
 
+def is_generator(network: nn.Module, name: str) -> bool:
+    return isinstance(dict(_unsaved(network))[name], _GENERATORS)
+
+
+def wind_forward(network: nn.Module, names: Iterable[str]) -> None:
+    """Enlarge those of these attributes that are numbers, so that a late schedule acts now."""
+    for name in names:
+        *path, last = name.split(".")
+        part = functools.reduce(getattr, path, network)
+        value = getattr(part, last)
+        if isinstance(value, int | float | Tensor):
+            setattr(part, last, value + _MANY_STEPS)
+
+
 def _unsaved(network: nn.Module) -> Iterator[tuple[str, object]]:
     saved = network.state_dict()
     yield from ((name, buffer) for name, buffer in network.named_buffers() if name not in saved)
+    for path, weight in network.named_parameters():
+        yield from ((f"{path}.{name}", value) for name, value in vars(weight).items())
     inherited = vars(nn.Module())
     for path, part in network.named_modules():
         for name, value in vars(part).items():
             # `torch.compile` keeps books of its own on a network.
             is_code = inspect.isroutine(value) or type(value).__module__.startswith("torch._dynamo")
-            if name not in inherited and not is_code:
+            lists_weights = isinstance(part, nn.RNNBase) and name.startswith("_flat_weight")
+            if name not in inherited and not is_code and not lists_weights:
                 yield f"{path}.{name}".lstrip("."), value

@@ -16,6 +16,7 @@ from airfed.kernels.devices import upload
 from airfed.kernels.graphs import Work, repeated
 from airfed.training.contents import tensors_of, untrained_names
 from airfed.training.grouped import LEG_STEPS
+from airfed.training.inputs import Build
 from airfed.training.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
 from airfed.training.trainer import Assignment, evaluation_seed
 
@@ -30,16 +31,24 @@ class OneByOne:
     """Holds a copy of the network for each thread, and the server's buffers, such as BatchNorm's.
 
     A frozen parameter counts as a buffer if it is among the `changing`. The others may be a large backbone,
-    which is too costly to average.
+    which is too costly to average. `renew` builds a new network for each piece of work, so that no attribute
+    passes from one to the next.
     """
 
     name = "one-by-one"
 
     def __init__(
-        self, copies: list[nn.Module], feed: Feed, changing: Collection[str], *, may_capture: bool
+        self,
+        copies: list[nn.Module],
+        feed: Feed,
+        changing: Collection[str],
+        renew: Build | None,
+        *,
+        may_capture: bool,
     ) -> None:
         self.device = feed.train.inputs.device
         self.copies = [network.to(self.device) for network in copies]
+        self._renew = renew
         self._may_capture = may_capture
         self._run = uuid.uuid4()
         """Names the graph, which holds this run's data and settings. Runs may share a network."""
@@ -185,6 +194,8 @@ class OneByOne:
         """Work on all threads, unless the network draws from the one generator that they would share."""
 
         def with_own_seed(number: int) -> Result:
+            if self._renew:
+                self._replace_network(self._renew())
             with seeded(seeds[number], self.device):
                 before = generator_state(self.device)
                 result = piece(self.copies[0], number)
@@ -192,6 +203,9 @@ class OneByOne:
             return result
 
         numbers = range(len(seeds))
+        if self._renew:
+            # Building draws from that generator too.
+            return side_by_side(with_own_seed, numbers, threads=1)
         done: list[Result] = []
         if self._draws is None:
             # The first piece alone tells of dropout, so no work is thrown away.
@@ -206,6 +220,12 @@ class OneByOne:
             if not self._draws:
                 return done + results
         return done + side_by_side(with_own_seed, numbers, threads=1)
+
+    def _replace_network(self, new: nn.Module) -> None:
+        [old] = self.copies
+        self._require_still_frozen(old)
+        new.to(self.device).load_state_dict(old.state_dict())
+        self.copies = [new]
 
     def _on_threads(self, piece: Piece[Result], numbers: range) -> list[Result]:
         free: queue.SimpleQueue[nn.Module] = queue.SimpleQueue()

@@ -1,18 +1,21 @@
 """Plain PyTorch as the reference for a trainer: two small rounds must give the same numbers in both."""
 
+import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.sgd import sgd
 
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import read
 from airfed.training.inputs import Build
 from airfed.training.settings import Training
-from airfed.training.steps import Feed
+from airfed.training.steps import Feed, trained_parameters
 from airfed.training.trainer import Assignment, Trainer, evaluation_seed
 
 _TRAINING = Training(local_steps=2, batch_size="full", learning_rate=2**-10, momentum=0.5, weight_decay=0.25)
@@ -20,6 +23,8 @@ _TRAINING = Training(local_steps=2, batch_size="full", learning_rate=2**-10, mom
 rounding flips a ReLU, a pooling's winner or a quantiser."""
 _DEVICES = np.arange(2)
 _ROUNDS = 2
+
+_State = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,21 +46,33 @@ class Reference:
     def train(self, network: nn.Module, device: int, index: int = 0) -> None:
         """Take a device's steps of round `index`."""
         assignment = _assignment(index)
-        sgd = assignment.sgd
         network.train()
-        optimiser = torch.optim.SGD(
-            network.parameters(), assignment.rate, sgd.momentum, weight_decay=sgd.weight_decay
-        )
+        velocities: dict[Tensor, Tensor | None] = {}
         with seeded(assignment.model_seed(device)):
             for batch in assignment.batches(device, self.feed.shares):
                 inputs, targets = self.feed.train.take(torch.from_numpy(batch))
-                optimiser.zero_grad()
+                network.zero_grad()
                 outputs = network(inputs).reshape(len(batch), -1)
                 self.feed.train.losses(outputs, targets).mean().backward()
-                for weight in network.parameters():
-                    # PyTorch has no weight decay for a sparse gradient.
-                    weight.grad = None if weight.grad is None else weight.grad.to_dense()
-                optimiser.step()
+                _step(network, velocities)
+
+    def agree(self, used: nn.Module, fresh: nn.Module) -> bool:
+        """Tell whether both train and predict alike as the last device, from the same state."""
+        # Other weights than `used` has seen, so that what it derived from those is stale. Their range stays.
+        for weight in trained_parameters(fresh):
+            weight.detach().copy_(weight.detach().roll(1))
+        start = copy.deepcopy(fresh.state_dict())
+        used.train()
+        used.load_state_dict(start)
+        found, expected = map(self._outputs_after_training, (used, fresh))
+        is_alike = _is_close(found, expected, torch.zeros_like(expected))
+        return is_alike and not _first_difference(used.state_dict(), fresh.state_dict(), start)
+
+    def _outputs_after_training(self, network: nn.Module) -> Tensor:
+        self.train(network, _DEVICES[-1])
+        # As many as in training, since a hidden state may have kept that size.
+        inputs, _ = self.feed.train.take(torch.from_numpy(self.feed.shares[0]))
+        return _predict(network, inputs)
 
     def difference(self, trainer: Trainer) -> str | None:
         """Name the first result in which a trainer on `feed` differs.
@@ -74,9 +91,8 @@ class Reference:
             network = self.build()
             network.load_state_dict(start)
             self.train(network, _DEVICES[-1], index)
-            for name, expected in network.state_dict().items():
-                if not _is_close(found[name], expected, start[name]):
-                    return f'"{name}"'
+            if name := _first_difference(found, network.state_dict(), start):
+                return f'"{name}"'
 
             network.load_state_dict(found)
             scores = read(trainer.evaluate(params))
@@ -86,18 +102,47 @@ class Reference:
                 return "its test loss"
         return None
 
-    @torch.no_grad()
     def _test_loss(self, network: nn.Module) -> float:
-        inputs = self.feed.test.inputs
-        network.eval()
-        with seeded(evaluation_seed(0)):
-            outputs = network(inputs.clone()).reshape(len(inputs), -1)
+        outputs = _predict(network, self.feed.test.inputs.clone())
         return float(self.feed.scores(outputs)["test_loss"])
+
+
+@torch.no_grad()
+def _predict(network: nn.Module, inputs: Tensor) -> Tensor:
+    network.eval()
+    with seeded(evaluation_seed(0)):
+        return network(inputs).reshape(len(inputs), -1)
+
+
+@torch.no_grad()
+def _step(network: nn.Module, velocities: dict[Tensor, Tensor | None]) -> None:
+    """Call the function behind `torch.optim.SGD`. The class takes seconds to load PyTorch's compiler."""
+    # PyTorch has no weight decay for a sparse gradient.
+    gradients: dict[Tensor, Tensor] = {
+        weight: weight.grad.to_dense() for weight in network.parameters() if weight.grad is not None
+    }
+    buffers = [velocities.get(weight) for weight in gradients]
+    sgd(
+        list(gradients),
+        list(gradients.values()),
+        buffers,
+        lr=float(_TRAINING.learning_rate),
+        momentum=float(_TRAINING.momentum),
+        weight_decay=float(_TRAINING.weight_decay),
+        dampening=0,
+        nesterov=False,
+        maximize=False,
+    )
+    velocities.update(zip(gradients, buffers, strict=True))
 
 
 def _assignment(index: int) -> Assignment:
     weights = torch.full((len(_DEVICES),), 1 / len(_DEVICES), dtype=torch.float64)
     return Assignment(_DEVICES, weights, float(_TRAINING.learning_rate), Streams(0).at(index), _TRAINING)
+
+
+def _first_difference(found: _State, expected: _State, start: _State) -> str | None:
+    return next((name for name in expected if not _is_close(found[name], expected[name], start[name])), None)
 
 
 def _is_close(found: Tensor, expected: Tensor, start: Tensor) -> bool:

@@ -31,6 +31,8 @@ class ModelFacts:
     changing: frozenset[str] = frozenset()
     """The buffers and frozen parameters that it was seen to change."""
     uses_autocast: bool = False
+    keeps_records: bool = False
+    """Whether an attribute piles up as it runs, as a counter or a list of activations does."""
     obstacle: str | None = None
     """What is known to keep it off the fast path. It completes "The model ..."."""
 

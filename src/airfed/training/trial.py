@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import full_precision
 from airfed.plugins.blame import blaming
 from airfed.training.buffers import count_changed
-from airfed.training.contents import attributes_of, shapes_of, untrained_names
+from airfed.training.contents import attributes_of, is_generator, shapes_of, untrained_names, wind_forward
 from airfed.training.copies import overlapping
 from airfed.training.grouped import Grouped
 from airfed.training.inputs import (
@@ -38,6 +38,7 @@ from airfed.training.task import ModelFacts
 from airfed.training.tracing import trace
 
 _BATCH = 4
+_RENEWED = 'changes "{}" as it runs, so each device begins each round with a new network'
 _SAVED_TYPES = {
     *(torch.float16, torch.float32, torch.float64, torch.complex64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -178,10 +179,11 @@ class _Trial:
             self._check_outputs(network, reference.feed.train.inputs[:batch])
 
         with blaming(self.kind):
-            buffer_values, changing = self._follow_state(reference)
-            obstacle = self._obstacle(batch)
+            buffer_values, changing, records = self._follow_state(reference)
+            obstacle = _RENEWED.format(records[0]) if records else self._obstacle(batch)
             if obstacle:
-                trainer = OneByOne([self._network()], reference.feed, changing, may_capture=False)
+                renew = self._network if records else None
+                trainer = OneByOne([self._network()], reference.feed, changing, renew, may_capture=False)
                 self._refuse_difference(reference.difference(trainer))
         return ModelFacts(
             parameters,
@@ -190,40 +192,57 @@ class _Trial:
             is_lazy=self.is_lazy,
             changing=changing,
             uses_autocast=any(autocasts),
+            keeps_records=bool(records),
             obstacle=obstacle,
         )
 
-    def _follow_state(self, reference: Reference) -> tuple[int, frozenset[str]]:
-        """Return `buffer_values` and `changing`, and refuse state that devices cannot share."""
-        used, fresh = self._network(), self._network()
-        shapes = shapes_of(used)
-        attributes = attributes_of(used)
-        start = {name: value.clone() for name, value in used.state_dict().items()}
-        untrained = {name: start[name] for name in untrained_names(used)}
-        reference.train(used, device=0)
-        if reshaped := {name for name, _ in shapes.items() ^ shapes_of(used).items()}:
+    def _follow_state(self, reference: Reference) -> tuple[int, frozenset[str], list[str]]:
+        """Return `buffer_values`, `changing` and the records, and refuse state that devices cannot share."""
+        network = self._network()
+        shapes = shapes_of(network)
+        attributes = attributes_of(network)
+        start = network.state_dict()
+        untrained = {name: start[name].clone() for name in untrained_names(network)}
+        reference.train(network, device=0)
+        if reshaped := {name for name, _ in shapes.items() ^ shapes_of(network).items()}:
             raise self._refusal(
                 f'changes the shape or type of "{min(reshaped)}" in training, so devices cannot share it.'
             )
-        buffer_values = count_changed(untrained, [used.state_dict()])
-        changing = _changed(untrained, used)
-
-        for network in (used, fresh):
-            network.load_state_dict(start)
-            reference.train(network, device=1)
-        # A cache, or the last pass's features, would be the same in both.
-        expected = attributes_of(fresh)
-        for name, value in attributes_of(used).items():
-            if value not in (attributes.get(name), expected.get(name)):
-                raise self._refusal(
-                    f'changes "{name}" as it trains, which is not in its state_dict and so would pass from '
-                    "one device to the next. Keep no state in attributes: use `register_buffer`, without "
-                    "persistent=False. Draw random numbers from a global generator, which airfed seeds."
-                )
-        used.eval()
+        buffer_values = count_changed(untrained, [network.state_dict()])
+        changing = _changed(untrained, network)
+        records = self._records(reference, network, attributes)
+        network.eval()
         with torch.no_grad():
-            used(self._inputs())
-        return buffer_values, changing | _changed(untrained, used)
+            network(self._inputs())
+        return buffer_values, changing | _changed(untrained, network), records
+
+    def _records(self, reference: Reference, used: nn.Module, initial: Mapping[str, object]) -> list[str]:
+        """Return the attributes that pile up from device to device, and refuse those that act on the numbers.
+
+        `used` has served a device, and had the `initial` attributes before.
+        """
+        changed = _differing(attributes_of(used), initial)
+        if not changed:
+            return []
+        fresh = self._network()
+        acts = not reference.agree(used, fresh)
+        # A cache, or the last pass's features, would be the same in both.
+        records = _differing(attributes_of(used), initial, attributes_of(fresh))
+        if records and not acts:
+            try:
+                wind_forward(used, records)
+                acts = not reference.agree(used, self._network())
+            except Exception:  # A counter may be an index.
+                acts = True
+        if acts or any(is_generator(used, name) for name in records):
+            names = " and ".join(f'"{name}"' for name in (records or changed)[:3])
+            raise self._refusal(
+                f"changes {names} as it runs, outside its state_dict, so one device's results would depend "
+                "on those before it. Keep no state in attributes: use `register_buffer`, without "
+                "persistent=False, or reset it in each `forward`. Draw random numbers from a global "
+                "generator, which airfed seeds."
+            )
+        return records
 
     def _obstacle(self, batch: int) -> str | None:
         """Return what keeps the network off the fast path, or None if its trace trains as it does.
@@ -275,6 +294,10 @@ class _Trial:
 def _changed(before: dict[str, Tensor], network: nn.Module) -> frozenset[str]:
     state = network.state_dict()
     return frozenset(name for name, value in before.items() if not value.equal(state[name]))
+
+
+def _differing(attributes: Mapping[str, object], *others: Mapping[str, object]) -> list[str]:
+    return [name for name, value in attributes.items() if all(value != other.get(name) for other in others)]
 
 
 def _noise_like(dataset: Dataset, count: int) -> Dataset:
