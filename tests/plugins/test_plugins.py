@@ -191,7 +191,7 @@ def test_arrays_changed_in_place_are_other_data(tiny):
         ({"data.train": (X, Y[:5])}, "one target"),
         ({"data.train": (X, np.eye(2)[Y] / 2)}, "one-hot"),
         ({"data.train": (X, 1.0 * Y)}, "data.task"),
-        ({"data.train": (X, Y + 1)}, "numbered from 0"),
+        ({"data.train": (X, Y + 1)}, "Label both sets alike"),
         ({"data.train": (X * np.nan, Y)}, "not finite"),
         ({"data.devices": 91}, "91 is more than the 90"),
         ({"data": {"kind": "npz", "path": "tiny.toml"}}, "cannot be read as a .npz"),

@@ -73,7 +73,8 @@ def _train_and_test(given: Any) -> tuple[Any, Any]:
     if len(given) == 2 and (given[1] is None or _is_set(given[1])):
         return given
     if len(given) == 4 and not _is_set(given[1]):
-        if len(shape_of(given[1])) != len(shape_of(given[3])):
+        first, second, third = (shape_of(array)[1:] for array in given[:3])
+        if first == second != third:
             raise SettingError(
                 "data", "needs four arrays as (x_train, y_train, x_test, y_test), unlike train_test_split."
             )
