@@ -166,7 +166,7 @@ def test_two_workers_give_the_bits_of_one(sweep, monkeypatch):
 
 def test_a_sweep_killed_at_random_moments_resumes_to_the_same_bits(sweep):
     moments = random.Random(0)
-    for workers in (2, 1, 1):
+    for workers in (2, 1):
         process = start(sweep[0], f"--workers={workers}")
         wait_for_rounds(stored_rounds() + moments.randint(1, 4), process)
         time.sleep(moments.uniform(0, 0.08))

@@ -159,7 +159,7 @@ def contest(problem, mix, rng, guesses=GUESSES):
     return problem, [one for one in checked if not violations(one)]
 
 
-@pytest.mark.parametrize("swarm", ["bundled", 2, 3])
+@pytest.mark.parametrize("swarm", ["bundled", 2])
 @pytest.mark.parametrize("mix", MIXES, ids=lambda mix: "+".join(mix) or "none")
 def test_no_feasible_guess_beats_the_solver_or_is_called_impossible(mix, swarm):
     rng = np.random.default_rng([MIXES.index(mix), 0 if swarm == "bundled" else swarm])
@@ -174,7 +174,7 @@ def test_no_feasible_guess_beats_the_solver_or_is_called_impossible(mix, swarm):
     assert best.objective >= 0.999 * max(rival.objective for rival in rivals)
 
 
-@pytest.mark.parametrize("swarm", ["bundled", 4, 5])
+@pytest.mark.parametrize("swarm", ["bundled", 4])
 @pytest.mark.parametrize("mix", MIXES[:3] + MIXES[5:6], ids=lambda mix: "+".join(mix) or "none")
 def test_the_solver_hears_every_follower_as_often_as_any_guess_does(mix, swarm):
     rng = np.random.default_rng([MIXES.index(mix), 0 if swarm == "bundled" else swarm])

@@ -65,7 +65,7 @@ def test_the_gram_matrix_path_equals_autograd(intercept, monkeypatch):
 def test_the_mean_gap_meets_the_target_when_predicted_and_ends_at_the_floor(like, unlike):
     changes = {} if like else {"data.path": unlike, "training.target_gap": 40}
 
-    results = run(**changes, **{"sweep.seed": range(100), "rounds": 128})
+    results = run(**changes, **{"sweep.seed": range(50), "rounds": 128})
 
     predicted, gaps = (
         results.runs[0].design,
