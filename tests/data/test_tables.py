@@ -383,3 +383,17 @@ def test_labels_in_a_table_are_names_so_one_to_six_are_six_classes(tmp_path):
     rows = "".join(f"a,{row},{row % 6 + 1}\n" for row in range(30))
 
     assert load(tmp_path, "uav,x,y\n" + rows, task="classification").classes == 6
+
+
+def test_a_link_with_gaussian_updates_needs_no_model_that_fits_the_table():
+    FRAME.to_csv("t.csv", index=False)
+    data = {"kind": "table", "path": "t.csv", "target": "y", "devices": 3}
+    link = {"kind": "broadband", "max_power": "0 dBm"}
+
+    def error_with(data):
+        experiment = {"data": data, "link": link}
+        return airfed.measure_link(experiment, symbols=5, updates="gaussian", progress=False)[
+            "aggregation_error"
+        ][0]
+
+    assert error_with(data) == error_with({"kind": "mnist-5k", "devices": 3})

@@ -14,7 +14,8 @@ import pandas as pd
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
-from airfed.data.sources import Source
+from airfed.data.npz import Npz
+from airfed.data.sources import Arrays, UserData
 from airfed.engine.jobs import prepare
 from airfed.engine.tasks import set_up
 from airfed.experiments.sweep import Point
@@ -68,7 +69,7 @@ class Probe:
         self._is_real = updates == "real"
         self._round_type = BeamRound if with_beams else Round
         model, devices = experiment.model, experiment.data.devices
-        may_count_clients = isinstance(unwrap(experiment.data), Source)
+        may_count_clients = isinstance(experiment.data, Arrays | Npz | UserData)
         if not self._is_real and isinstance(model, ImageNetwork) and devices and not may_count_clients:
             # All sizes are known, so the data need not be downloaded.
             task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
