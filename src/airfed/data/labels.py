@@ -30,11 +30,13 @@ def is_classification(rows: Rows, task: str | None) -> bool:
         raise SettingError("data", f"has labels that are not whole numbers. {_OR_REGRESSION}")
     labels = np.unique(targets)
     least, most = int(labels[0]), int(labels[-1])
-    # Prices and counts have gaps, or hardly repeat.
-    in_doubt = is_float or (least, most) != (0, len(labels) - 1) or 2 * len(labels) > len(targets)
     is_one_based = (least, most) == (1, len(labels))
-    in_doubt |= any(re.fullmatch(r"[+-]?\d*[.,]\d+", name) for name in rows.class_names)
-    if task is None and in_doubt and (is_float or not is_one_based):
+    # Prices and counts have gaps, or hardly repeat.
+    has_gaps = (least, most) != (0, len(labels) - 1)
+    hardly_repeat = 2 * len(labels) > len(targets)
+    names_fractions = any(re.fullmatch(r"[+-]?\d*[.,]\d+", name) for name in rows.class_names)
+    in_doubt = is_float or (not is_one_based and (has_gaps or hardly_repeat or names_fractions))
+    if task is None and in_doubt:
         found = "text" if rows.class_names else f"whole numbers from {least:,} to {most:,}"
         raise SettingError(
             "data.task",

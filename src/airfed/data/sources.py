@@ -48,14 +48,14 @@ class Source(Partitioned):
         raise NotImplementedError
 
     def origin(self) -> Any:
-        """Return a key that is equal for equal samples."""
-        return self.model_dump_json(exclude={"devices", "partition"})
+        """Return a key for samples that the settings alone do not name."""
+        return None
 
     def read(self) -> Rows:
         return rows_of(self.given(), self.task, self.alike_names)
 
     def load(self) -> Dataset:
-        key = Source.origin(self), self.origin()
+        key = self.model_dump_json(exclude={"devices", "partition"}), self.origin()
         if key not in self._loaded:
             rows = self.read()
             classify = is_classification(rows, self.task)

@@ -59,9 +59,8 @@ class Table(Files):
             has_names = not sheets[0].texts(self.target).str.fullmatch(NUMBER).any()
         else:
             has_names = self.task == "classification"
-        values = np.concatenate(
-            [self._numbers(one, features + [self.target] * (not has_names)) for one in sheets]
-        )
+        columns = features if has_names else [*features, self.target]
+        values = np.concatenate([self._numbers(sheet, columns) for sheet in sheets])
         targets, class_names = self._numbered(sheets, self.target) if has_names else (values[:, -1], [])
         samples = Samples(values[:, : len(features)], targets)
         tested = len(samples) - len(sheets[0].cells)

@@ -50,7 +50,7 @@ class Copier:
         return self._plain(value, (key,))
 
     def _plain(self, value: Any, keys: tuple[str, ...], depth: int = 0) -> Any:
-        if ".".join(keys).endswith("data.partition"):
+        if isinstance(value, Mapping) and ".".join(keys).endswith("data.partition"):
             value = StoredPartition.wrap(value)
         if isinstance(value, np.ndarray | np.generic) and value.size <= MAX_POINTS:
             value = value.tolist()
