@@ -10,11 +10,11 @@ from job import Job, alone, in_turns, main, peak_megabytes
 from scipy import optimize
 
 from airfed import beamforming
-from airfed.beamforming.descent import FULL, quick_course, search
-from airfed.beamforming.paths import Paths
 from airfed.core.streams import Streams
 from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
+from airfed.radio.beamforming.descent import FULL, quick_course, search
+from airfed.radio.beamforming.paths import Paths
 
 DRAWS = 20
 MOST_RESTARTS = 200

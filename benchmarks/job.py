@@ -18,8 +18,8 @@ from airfed.core.threads import usable_cores
 from airfed.engine.loop import federate, train
 from airfed.engine.tasks import set_up
 from airfed.kernels.devices import working_on
+from airfed.models.steps import one_torch_thread
 from airfed.papers import bundled
-from airfed.training.steps import one_torch_thread
 
 THREADS = usable_cores()
 

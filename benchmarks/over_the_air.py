@@ -12,7 +12,7 @@ from job import THREADS, Job, alone, in_turns, main, peak_megabytes
 from airfed.core.streams import Streams
 from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
-from airfed.training.steps import one_torch_thread
+from airfed.models.steps import one_torch_thread
 
 RNG = np.random.default_rng(0)
 

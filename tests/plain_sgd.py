@@ -11,10 +11,10 @@ from torch.nn.utils import parameters_to_vector
 
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
-from airfed.training.federation import Federation
+from airfed.models.federation import Federation
+from airfed.models.trial import try_out
 from airfed.training.settings import Training
 from airfed.training.task import ModelFacts
-from airfed.training.trial import try_out
 
 
 class Built:

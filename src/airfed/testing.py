@@ -22,14 +22,14 @@ from airfed.links.base import Round, plan_for
 from airfed.links.catalogue import LINKS
 from airfed.links.contract import carry
 from airfed.links.radio import RadioLink, round_budget
+from airfed.models.catalogue import MODELS
+from airfed.models.federation import Federation
 from airfed.plugins.plugin import unwrap
 from airfed.plugins.sources import as_command
-from airfed.radio.channels import CHANNELS, draw_checked, follows_time
+from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, Choice, choose_in_order, first_memory_of
-from airfed.training.federation import Federation
-from airfed.training.models import MODELS
 from airfed.training.settings import Training
 from airfed.training.task import Task
 
@@ -58,7 +58,7 @@ def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> N
 
     def draw(**changes: Any) -> np.ndarray:
         with _contract():
-            return draw_checked(channel, replace(chunk, **changes)).as_complex()
+            return channel.draw(replace(chunk, **changes)).as_complex()
 
     whole = draw()
     _require(np.array_equal(whole, draw()), f"A channel {_REPEATS}. Draw from the chunk.")
@@ -68,7 +68,7 @@ def check_channel(channel: Any, *, devices: int = 3, subcarriers: int = 16) -> N
     )
     other = draw(key=Streams(1).key(), run_key=Streams(1).key("run"))
     _require(not np.array_equal(whole, other), "Another key must give other gains.")
-    if follows_time(channel, subcarriers):
+    if channel.follows_time(subcarriers):
         # It shows its mean only over many runs.
         runs = map(Streams, range(400))
         whole = np.array([draw(key=run.key(), run_key=run.key("run"), symbols=range(1)) for run in runs])

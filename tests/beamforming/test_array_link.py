@@ -21,12 +21,12 @@ from support import (
 
 import airfed
 from airfed import InputError, beamforming, testing
-from airfed.beamforming import finder as array_finder
-from airfed.beamforming.moving import best_stops
-from airfed.beamforming.paths import Paths
-from airfed.beamforming.settings import Array
 from airfed.links import arrays, finding
 from airfed.links.contract import carry
+from airfed.radio.beamforming import finder as array_finder
+from airfed.radio.beamforming.moving import best_stops
+from airfed.radio.beamforming.paths import Paths
+from airfed.radio.beamforming.settings import Array
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.selection import Span
 from airfed.report import array_map
@@ -49,7 +49,7 @@ def finder_of(link, devices, seed=0, weights=None):
 
 
 def fading_of(link, devices, seed=0, looks=1):
-    return finder_of(link, devices, seed).hearing.known(range(looks))
+    return finder_of(link, devices, seed).channel.known(range(looks))
 
 
 def equal(devices):
@@ -83,7 +83,7 @@ def test_the_link_equals_a_literal_transcription_with_complex_signals(spectrum):
     updates, rho = updates.double().numpy(), rho.numpy()
     view = finder._see(finder._empty(12), Span(range(3), 4, 0))
     known = np.take_along_axis(view.fading, view.ports[:, :, None, None, None], 2)[:, :, 0]
-    true = finder.hearing.met(range(3), known, view.ports)
+    true = finder.channel.met(range(3), known, view.ports)
     places = [[*position, 0] for position in CELL["positions"]]
     direct = [0.01 * math.dist(place, CELL["server"]) ** -3 for place in places]
     legs = [
@@ -120,7 +120,7 @@ def test_the_noise_follows_the_cost_that_the_public_solver_finds():
     link = radio_link("tight-scaling", server=FOUR, surface={"elements": 8}, path_loss=CELL, **HELD)
     sizes, rho = np.array([0.3, 0.1, 0.2]), np.array([0.2, 0.5, 0.3])
     updates = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], (3, 64_000)) * sizes[:, None])
-    paths = finder_of(link, 3).hearing.first_paths()
+    paths = finder_of(link, 3).channel.first_paths()
     beam = beamforming.solve(paths.direct[0, 0], rho * sizes, paths.to_surface[0, 0], paths.from_surface[0])
 
     delivery = link.aggregate(updates, torch.from_numpy(rho), make_round(3))
@@ -357,7 +357,7 @@ def test_the_first_antenna_is_the_lone_one_and_the_others_are_independent():
 def test_waves_and_lines_of_sight_are_correlated_along_the_array_by_j0(channel):
     finder = finder_of(radio_link("over-the-air", channel=channel, server=FOUR), 1_000)
 
-    gains = finder.hearing.first_paths().direct[0, 0]
+    gains = finder.channel.first_paths().direct[0, 0]
 
     # Normal: each product has a variance of at most two.
     correlations = (gains * gains[:, :1].conj()).mean(0)
@@ -367,7 +367,7 @@ def test_waves_and_lines_of_sight_are_correlated_along_the_array_by_j0(channel):
 def test_the_waves_from_a_surface_have_unit_power_and_that_correlation_at_both_ends():
     link = radio_link("over-the-air", channel=WAVES, server={"antennas": 2}, surface={"elements": 2})
 
-    gains = np.array([finder_of(link, 1, seed).hearing.from_surface(range(1))[0] for seed in range(600)])
+    gains = np.array([finder_of(link, 1, seed).channel.from_surface(range(1))[0] for seed in range(600)])
 
     # Normal, as above.
     ends = special.j0([0, np.pi])
@@ -396,7 +396,7 @@ def test_movable_antennas_keep_apart_and_gain_on_fixed_ones():
     for seed in range(12):
         fixed, moved = finder_of(link(), 20, seed), finder_of(link(aperture=4), 20, seed)
         gains.append(10 * math.log10(moved.select(1).power.min() / fixed.select(1).power.min()))
-        places = moved.hearing.places
+        places = moved.channel.places
         assert np.diff(places).min() > 0.499 and 0 <= places[0] <= places[-1] <= 4
 
     assert min(gains) > -0.05 and 1.5 < np.median(gains) < 4.5
@@ -510,8 +510,8 @@ def test_the_schedulers_choose_as_the_public_functions_do():
 
     def scheduled(scheduling):
         link = radio_link("tight-scaling", scheduling=scheduling, **cell)
-        prospect = finding.prospect_at_start(link, make_round(6), 64)
-        return prospect.paths.direct[0, 0], carry(link, updates, weights, make_round(6))
+        snapshot = finding.prospect_at_start(link, make_round(6), 64)
+        return snapshot.paths.direct[0, 0], carry(link, updates, weights, make_round(6))
 
     direct, by_gap = scheduled("least-gap")
     _, by_limit = scheduled({"kind": "error-limit", "limit": "-20 dB"})

@@ -12,7 +12,8 @@ from scipy import stats
 from support import CASES, RARE
 
 from airfed import InputError
-from airfed.beamforming import admit, bounds, select, solve
+from airfed.beamforming import admit, select, solve
+from airfed.radio.beamforming import bounds
 
 REFERENCES = json.loads((CASES / "arrays.json").read_text())
 """Synthetic draws. The bounds are a separate solver's, and the best known values those of a long search."""

@@ -11,7 +11,7 @@ from support import CASES, change_default
 import airfed
 from airfed.experiments.experiment import DATA
 from airfed.links.catalogue import LINKS
-from airfed.training.models import MODELS
+from airfed.models.catalogue import MODELS
 
 HERE = Path(__file__).parent
 FIXTURES = {"0.1.0": HERE / "release-0.1.0", "0.2.0": HERE / "format-2"}

@@ -10,7 +10,7 @@ from torch import nn
 
 import airfed
 from airfed.experiments.experiment import DATA
-from airfed.training.models import MODELS
+from airfed.models.catalogue import MODELS
 
 COSTS = ["channel_uses", "time_s", "energy_j"]
 SPACING = 15e3

@@ -20,7 +20,7 @@ from support import SMALL, TINY, numbers
 import airfed
 from airfed.engine import cluster, driver
 from airfed.engine.workers import _Worker
-from airfed.training.federation import Federation
+from airfed.models.federation import Federation
 
 PORTS = SMALL | {"link": SMALL["link"] | {"channel": {"ports": 2}}}
 SWEEP = {"sweep.seed": [0, 1, 2, 3], "link.port_rule": "rule:choose", "rounds": 6}

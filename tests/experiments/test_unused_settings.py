@@ -11,12 +11,12 @@ from support import ANALOG, CLASSES, in_rounds, random_updates
 
 import airfed
 from airfed import InputError, extend
-from airfed.beamforming.settings import Array, Surface
 from airfed.experiments.dotted import assign, covers
 from airfed.experiments.sweep import expand
 from airfed.links.catalogue import LINKS
 from airfed.links.radio import RadioLink
 from airfed.links.unused import require_used, unused_settings
+from airfed.radio.beamforming.settings import Array, Surface
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.path_loss import PathLoss

@@ -13,11 +13,11 @@ from airfed.engine.jobs import prepare
 from airfed.extend import OverTheAir
 from airfed.kernels import devices
 from airfed.kernels.choice import HOST, backend_for
+from airfed.models.catalogue import LeNet
 from airfed.papers import bundled
 from airfed.radio.channels import CHANNELS
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import PORT_RULES
-from airfed.training.models import LeNet
 
 HARSH = {
     "kind": "jakes",

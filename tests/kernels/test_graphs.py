@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import airfed
 from airfed.kernels import choice, graphs
-from airfed.training.reference import Reference
+from airfed.models.reference import Reference
 
 
 def capture_on_tape(work, inputs):

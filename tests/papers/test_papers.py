@@ -13,9 +13,9 @@ from torch import nn
 
 import airfed
 from airfed import bounds
+from airfed.models.catalogue import RisCnn
 from airfed.papers import bundled, fair_fl, fair_fl_bounds, ris_fl
 from airfed.papers.claims import Claim, Difference, Lab
-from airfed.training.models import RisCnn
 
 KNOWN = fair_fl_bounds.KNOWN
 

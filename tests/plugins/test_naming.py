@@ -20,8 +20,8 @@ from torch import nn
 
 import airfed
 from airfed.links.catalogue import LINKS
+from airfed.models.catalogue import MODELS
 from airfed.plugins import libraries
-from airfed.training.models import MODELS
 
 CALLABLES = {
     "tanh": np.tanh,

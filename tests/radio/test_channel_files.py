@@ -165,7 +165,7 @@ def test_a_scene_of_sionna_rt_is_one_snapshot_that_every_symbol_meets():
     response = H[0].reshape(1, 1, 3, 4, 1, 5)
     channel = read(write("npy", h=response), ["device", "port", "subcarrier"])
 
-    drawn = channel.draw(Chunk(Streams(0).key(), range(7), np.array([2, 0]), 5))
+    drawn = channel.draw(Chunk(Streams(0).key(), range(7), np.array([2, 0]), 5)).as_complex()
 
     amplitudes = np.sqrt(channel.path_gains(np.array([2, 0])))[:, None, None]
     np.testing.assert_allclose(drawn * amplitudes, np.broadcast_to(H[0, [2, 0]], (7, 2, 4, 5)), rtol=1e-5)
@@ -435,14 +435,18 @@ def test_a_snapshot_with_no_path_is_an_outage_and_does_not_scale_the_others():
     channel = read(write("npy", h=gains), ["snapshot", "device"], normalise=True)
 
     assert channel.path_gains(np.arange(2)) == pytest.approx([4 / 2.5, 1 / 2.5])
-    assert set(channel.draw(chunk)[:, 1].ravel().tolist()) == {0, 1j}
+    assert set(channel.draw(chunk).as_complex()[:, 1].ravel().tolist()) == {0, 1j}
 
 
 def test_each_snapshot_is_scaled_by_itself():
     gains = np.array([[3, 4j], [6e-5, 8e-5j], [0, 0]])
     chunk = Chunk(Streams(0).key(), range(100), np.arange(1), 2)
 
-    drawn = read(write("npy", h=gains), ["snapshot", "subcarrier"], "each-snapshot").draw(chunk)[:, 0, 0]
+    drawn = (
+        read(write("npy", h=gains), ["snapshot", "subcarrier"], "each-snapshot")
+        .draw(chunk)
+        .as_complex()[:, 0, 0]
+    )
 
     np.testing.assert_allclose(drawn[drawn.any(axis=1)] / [0.6, 0.8j], np.sqrt(2), rtol=1e-6)
     assert not drawn.all()

@@ -14,7 +14,7 @@ from airfed.core.streams import Streams
 from airfed.kernels.cpu.backend import Numba
 from airfed.links import steps
 from airfed.links.catalogue import LINKS
-from airfed.radio.channels import CHANNELS, draw_checked
+from airfed.radio.channels import CHANNELS
 from airfed.radio.gains import Chunk
 
 KINDS = ["reference-port", "jakes", "block", "independent"]
@@ -24,9 +24,7 @@ TAPS = {"kind": "taps", "delays": ["0 ns", "2 us", "5 us"], "powers": ["0 dB", "
 def draw(channel, symbols=10_000, subcarriers=1):
     """Return gains [draw, port, subcarrier] of four devices."""
     chunk = Chunk(Streams(0).key(), range(symbols), np.arange(4), subcarriers)
-    return np.concatenate(np.asarray(draw_checked(CHANNELS.make(channel), chunk).as_complex())).astype(
-        complex
-    )
+    return np.concatenate(np.asarray(CHANNELS.make(channel).draw(chunk).as_complex())).astype(complex)
 
 
 def covariance(gains):
@@ -192,7 +190,7 @@ def test_a_recorded_channel_is_read_alike_from_npy_and_mat_in_any_order():
     files = [{"path": "h.npy", "axes": axes}, {"path": "h.mat", "axes": axes[::-1], "variable": "H"}]
     chunk = Chunk(Streams(0).key(), range(3_000), np.array([2, 0]), 16)
 
-    npy, mat = (CHANNELS.make({"kind": "file"} | file).draw(chunk) for file in files)
+    npy, mat = (CHANNELS.make({"kind": "file"} | file).draw(chunk).as_complex() for file in files)
 
     np.testing.assert_allclose(npy, mat, rtol=1e-6)
     unit = recorded / np.sqrt(np.mean(np.abs(recorded) ** 2, axis=(0, 2, 3), keepdims=True))

@@ -135,7 +135,7 @@ class Clockwork:
 def test_each_antenna_is_known_as_it_was_at_its_own_pilot():
     link = radio_link("over-the-air", channel=Clockwork, sounding={"every": 4}, server={"antennas": 3})
 
-    known = finder_of(link, make_round(1), start=0, peak=1.0).hearing.known(range(2))
+    known = finder_of(link, make_round(1), start=0, peak=1.0).channel.known(range(2))
 
     np.testing.assert_allclose(known[:, 0, :, 0] - 1, [[[0, 1, 2], [3, 4, 5]], [[10, 11, 12], [13, 14, 15]]])
 

@@ -9,9 +9,9 @@ from support import run_classes, run_small
 from torch import nn
 
 import airfed
+from airfed.models.catalogue import CifarCnn, LeNet, RisCnn
 from airfed.store import checkpoint_files, migrations
 from airfed.store.state import Checkpoint
-from airfed.training.models import CifarCnn, LeNet, RisCnn
 
 
 class Backwards(nn.Module):

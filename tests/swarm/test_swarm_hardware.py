@@ -15,10 +15,10 @@ import airfed
 from airfed.engine.jobs import prepare
 from airfed.engine.tasks import describe_task
 from airfed.experiments.sweep import expand
+from airfed.models.catalogue import CifarCnn, LeNet, RisCnn
 from airfed.papers import bundled
 from airfed.swarm.airframe import Airframe
 from airfed.swarm.settings import Swarm
-from airfed.training.models import CifarCnn, LeNet, RisCnn
 
 PAIR = {
     "data": {"kind": "mnist-5k", "devices": 2},

@@ -9,8 +9,8 @@ from airfed.engine import driver
 from airfed.engine.loop import federate
 from airfed.engine.tasks import set_up
 from airfed.experiments.reading import read_toml
+from airfed.models import choice
 from airfed.papers import bundled
-from airfed.training import choice
 
 SWARM = CASES / "swarm.toml"
 WEAK = {"kind": "fixed", "powers": ["0.2 W"], "leader_power": "0.5 W", "uplink_share": 0.5, "speed": "20 m/s"}

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import airfed
 from airfed import InputError
 from airfed.engine import driver
-from airfed.training import one_by_one, steps, trial
+from airfed.models import one_by_one, steps, trial
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 4))

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from airfed import InputError
 from airfed.experiments.experiment import DATA
-from airfed.training.models import MODELS
+from airfed.models.catalogue import MODELS
 
 CODES = (np.arange(240).reshape(60, 4) * 7 % 20).astype(np.uint8)
 LABELS = np.arange(60) % 3

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import airfed
-from airfed.training import choice, layers, rewriting, tracing
+from airfed.models import choice, layers, rewriting, tracing
 
 IMAGE = (2, 8, 8)
 

@@ -13,8 +13,8 @@ from torch import nn
 
 from airfed.core.streams import Streams
 from airfed.core.threads import map_threads
-from airfed.training import grouped, steps
-from airfed.training.models import CifarCnn, LeNet
+from airfed.models import grouped, steps
+from airfed.models.catalogue import CifarCnn, LeNet
 from airfed.training.settings import Training
 
 NETWORKS = [(LeNet(), (1, 28, 28), 44_426), (CifarCnn(), (3, 32, 32), 541_094)]

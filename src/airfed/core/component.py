@@ -46,7 +46,7 @@ def off_as(kind: type) -> OffIf:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ValidationContext:
     """What the points of one sweep share while they are validated. It is pydantic's context."""
 
     folder: Path = field(default_factory=Path.cwd)
@@ -64,7 +64,7 @@ class Surroundings:
 
 
 def _beside_experiment(path: Path, info: ValidationInfo) -> Path:
-    return (Surroundings.of(info.context).folder / path.expanduser()).resolve()
+    return (ValidationContext.of(info.context).folder / path.expanduser()).resolve()
 
 
 InputPath = Annotated[Path, AfterValidator(_beside_experiment)]

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
-from airfed.core.component import Component, StandIn, Surroundings
+from airfed.core.component import Component, StandIn, ValidationContext
 from airfed.core.errors import InputError, SettingError, suggest
 from airfed.core.faults import faults
 from airfed.core.text import as_toml
 
-PluginMaker = Callable[[Any, Mapping[str, Any], Surroundings], StandIn]
+PluginMaker = Callable[[Any, Mapping[str, Any], ValidationContext], StandIn]
 """Makes a component of the user's `kind` and the other keys of its table."""
 BUILT_IN_CLASSES: set[str] = set()
 """The names of the components of all roles."""
@@ -40,7 +40,7 @@ class Kinds:
             return self.classes[kind].model_validate(table, context=info.context)
         if self.plugin and _names_a_plugin(kind):
             del table["kind"]
-            return self.plugin(kind, table, Surroundings.of(info.context))
+            return self.plugin(kind, table, ValidationContext.of(info.context))
         if not isinstance(typed, str | Mapping):
             raise ValueError(f"must be a name or a table with a `kind`. {suggest('', self.classes)}")
         reason = f"is not a known {self.role}. {suggest(str(kind), self.classes)}"
@@ -48,9 +48,9 @@ class Kinds:
             raise ValueError(reason)
         raise SettingError("kind", f"= {as_toml(kind)} {reason}")
 
-    def make(self, given: object, surroundings: Surroundings | None = None) -> Any:
+    def make(self, given: object, context: ValidationContext | None = None) -> Any:
         """Return the component that `given` would be in an experiment, by default in the working folder."""
-        context = surroundings or Surroundings()
+        context = context or ValidationContext()
         try:
             return TypeAdapter(Annotated[Any, self]).validate_python(given, context=context)
         except ValidationError as error:

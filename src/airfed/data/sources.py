@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PrivateAttr, StrictBool, model_validator
 
-from airfed.core.component import Component, NonNegative, OffIf, Surroundings
+from airfed.core.component import Component, NonNegative, OffIf, ValidationContext
 from airfed.core.digests import digest_of
 from airfed.core.errors import InputError, RunError, SettingError
 from airfed.core.streams import Streams, seeded
@@ -42,7 +42,7 @@ class Source(Partitioned):
     _loaded: dict[Any, Dataset] = PrivateAttr(default_factory=dict)
 
     def model_post_init(self, context: Any) -> None:
-        self._loaded = Surroundings.of(context).datasets
+        self._loaded = ValidationContext.of(context).datasets
 
     def given(self) -> Any:
         raise NotImplementedError
@@ -181,11 +181,11 @@ class UserData(Plugin):
     """The user's function or `Dataset`. Its samples count by their content, so its code names no run."""
 
     @classmethod
-    def make(cls, kind: Any, table: Mapping[str, Any], surroundings: Surroundings) -> "UserData":
+    def make(cls, kind: Any, table: Mapping[str, Any], context: ValidationContext) -> "UserData":
         """The function gets the keys about the split only if it asks for them."""
         shared = {key: value for key, value in table.items() if key in Source.model_fields}
-        draft = Draft(kind, {key: table[key] for key in table if key not in shared}, surroundings)
-        made = _Made.model_validate(shared, context=surroundings)
+        draft = Draft(kind, {key: table[key] for key in table if key not in shared}, context)
+        made = _Made.model_validate(shared, context=context)
         if callable(draft.given):
             asked = shared.keys() & inspect.signature(draft.given).parameters.keys()
             draft.settings |= {key: shared[key] for key in sorted(asked) if shared[key] is not None}

@@ -28,9 +28,9 @@ from airfed.links.footprint import link_bytes
 from airfed.links.ledger import links_own
 from airfed.links.radio import RadioLink, fading_lasts, symbol_width
 from airfed.links.sparsifiers import Dense
+from airfed.models.catalogue import ImageNetwork
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import Plugin, unwrap
-from airfed.training.models import ImageNetwork
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Probe:
 
     def measure(self, symbols: int | None, threads: int) -> dict[str, Any]:
         """Return the means over the rounds, with their margins and the seconds that they took."""
-        from airfed.training.steps import one_torch_thread
+        from airfed.models.steps import one_torch_thread
 
         seed = self._point.experiment.seed
         # The first is the run's own round.

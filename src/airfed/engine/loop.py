@@ -23,12 +23,12 @@ from airfed.links.contract import carry_unread
 from airfed.links.ledger import Ledger, links_own
 from airfed.links.radio import RadioLink
 from airfed.links.whole_round import with_whole_round
+from airfed.models.federation import Federation
+from airfed.models.steps import one_torch_thread
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in, unwrap
 from airfed.store.state import Checkpoint, Segment, Status
-from airfed.training.federation import Federation
 from airfed.training.server import Server, Sgd, step_checked
-from airfed.training.steps import one_torch_thread
 
 DIVERGENCE = 1e6
 """A run has diverged when a loss is this many times the training loss of its first round."""

@@ -11,9 +11,9 @@ from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset, Shares
 from airfed.data.tables import Table
 from airfed.experiments.experiment import Experiment
+from airfed.models.catalogue import Linear, Model
+from airfed.models.operations import count_operations
 from airfed.theory.least_squares import LeastSquares
-from airfed.training.models import Linear, Model
-from airfed.training.operations import count_operations
 from airfed.training.settings import Training
 from airfed.training.task import Descent, ModelFacts, Task
 

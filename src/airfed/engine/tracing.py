@@ -86,7 +86,7 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     if finder.path_gains is not None:
         amplitudes = np.sqrt(finder.path_gains).astype(np.float32)[:, None, None]
         known, true = known * amplitudes, true * amplitudes
-    return Trace(true, known, ports, finder.observer.timeline.data.times(range(symbols)), devices)
+    return Trace(true, known, ports, finder.estimator.timeline.data.times(range(symbols)), devices)
 
 
 def _dependence_on_training(link: RadioLink, index: int) -> str | None:

@@ -19,8 +19,8 @@ from airfed.links.radio import RadioLink
 from airfed.links.scheduling import Counted
 from airfed.links.settings import link_settings
 from airfed.links.unused import Unused, unused_settings
+from airfed.models.catalogue import MODELS, LeNet, Model
 from airfed.plugins.plugin import unwrap
-from airfed.training.models import MODELS, LeNet, Model
 from airfed.training.settings import Training
 
 DATA = Kinds(

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from airfed.core.component import Surroundings
+from airfed.core.component import ValidationContext
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import Fault, Mistake, faults
 from airfed.core.memory import require_memory
@@ -59,7 +59,7 @@ class Sweep:
     ) -> None:
         self.source = source
         self.folder = folder
-        self._surroundings = Surroundings(folder)
+        self._context = ValidationContext(folder)
         try:
             self._tables = with_overrides(Copier().table(table), Copier().table(overrides))
             self.axes = self._tables.axes
@@ -105,7 +105,7 @@ class Sweep:
             changes = _without(shared, unused) | own | _without(tried, unused)
             try:
                 merger = self._merge(changes, refused)
-                experiment = Experiment.model_validate(merger.settings, context=self._surroundings)
+                experiment = Experiment.model_validate(merger.settings, context=self._context)
                 break
             except ValidationError as error:
                 if unwanted := _unwanted(faults(error)) & merger.offered - refused:

@@ -12,7 +12,7 @@ from flwr.app import Array, ArrayRecord, Message, RecordDict
 from jaxtyping import Float
 
 from airfed.core.errors import InputError
-from airfed.training.buffers import count_changed
+from airfed.models.buffers import count_changed
 
 _BATCHNORM = ("*running_mean", "*running_var", "*num_batches_tracked")
 

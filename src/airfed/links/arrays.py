@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from airfed.beamforming.combiners import Blind, MaxMin
-from airfed.beamforming.hearing import Hearing
-from airfed.beamforming.instances import MAX_DEVICES
-from airfed.beamforming.settings import Array, Surface
 from airfed.core.errors import SettingError
 from airfed.core.units import to_decibels
 from airfed.kernels.arrays import on_host
 from airfed.links.beam_scheduling import ByBeam
 from airfed.plugins.plugin import unwrap
+from airfed.radio.beamforming.array_channel import ArrayChannel
+from airfed.radio.beamforming.combiners import Blind, MaxMin
+from airfed.radio.beamforming.instances import MAX_DEVICES
+from airfed.radio.beamforming.settings import Array, Surface
 from airfed.radio.channels import is_flat
 from airfed.radio.measured import Measured
 from airfed.radio.port_rules import power_floor
@@ -159,7 +159,7 @@ def gains_in_a_look(link: RadioLink, devices: int, *, moving: bool = True) -> in
     return devices * link.channel.ports * paths * _distinct_subcarriers(link)
 
 
-def hearing_of(link: RadioLink, finder: PortFinder, seed: int) -> Hearing:
+def array_channel_of(link: RadioLink, finder: PortFinder, seed: int) -> ArrayChannel:
     """Return the channel of the fixed array and the surface."""
     surface, devices = link.surface, finder.address.devices
     direct = np.ones(len(devices)) if finder.path_gains is None else finder.path_gains
@@ -167,7 +167,7 @@ def hearing_of(link: RadioLink, finder: PortFinder, seed: int) -> Hearing:
     if link.path_loss and link.path_loss.surface:
         reflected = link.path_loss.by_surface(devices, seed, surface.elements)
     address = replace(finder.address, subcarriers=_distinct_subcarriers(link))
-    return Hearing(finder.observer, address, link.server.fixed_places, surface, direct, reflected)
+    return ArrayChannel(finder.estimator, address, link.server.fixed_places, surface, direct, reflected)
 
 
 def usable_weights(sizes: Float[np.ndarray, " device"] | None, devices: int) -> Float[np.ndarray, " device"]:

@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from airfed.beamforming.paths import Beams, Paths
-from airfed.beamforming.selection import least_gap, most_within
 from airfed.core import units
 from airfed.core.component import Component
+from airfed.radio.beamforming.paths import Beams, Paths
+from airfed.radio.beamforming.selection import least_gap, most_within
 
 
-class Prospect(NamedTuple):
+class ChannelSnapshot(NamedTuple):
     """What the server knows of a flat channel."""
 
     paths: Paths
@@ -33,7 +33,7 @@ class Aim(NamedTuple):
 class ByBeam(Component):
     kind: str
 
-    def aim(self, prospect: Prospect, shares: Float[np.ndarray, " device"]) -> Aim:
+    def aim(self, snapshot: ChannelSnapshot, shares: Float[np.ndarray, " device"]) -> Aim:
         raise NotImplementedError
 
 
@@ -42,10 +42,10 @@ class LeastGap(ByBeam):
 
     kind: Literal["least-gap"] = "least-gap"
 
-    def aim(self, prospect: Prospect, shares: np.ndarray) -> Aim:
-        if np.isinf(prospect.paths.least_costs(shares)).all():
+    def aim(self, snapshot: ChannelSnapshot, shares: np.ndarray) -> Aim:
+        if np.isinf(snapshot.paths.least_costs(shares)).all():
             return Aim(np.zeros(len(shares), bool), shares, None, {})
-        pick = least_gap(prospect.paths, shares, prospect.noise, prospect.bits)
+        pick = least_gap(snapshot.paths, shares, snapshot.noise, snapshot.bits)
         return Aim(pick.chosen, shares, pick.beam, {"selection_gap": pick.objective})
 
 
@@ -58,8 +58,8 @@ class ErrorLimit(ByBeam):
     power evenly over a symbol.
     """
 
-    def aim(self, prospect: Prospect, shares: np.ndarray) -> Aim:
-        limit = self.limit / prospect.noise if prospect.noise else sys.float_info.max
+    def aim(self, snapshot: ChannelSnapshot, shares: np.ndarray) -> Aim:
+        limit = self.limit / snapshot.noise if snapshot.noise else sys.float_info.max
         weights = np.ones(len(shares))
-        pick = most_within(prospect.paths, weights, limit, prospect.bits)
+        pick = most_within(snapshot.paths, weights, limit, snapshot.bits)
         return Aim(pick.chosen, weights, pick.beam, {})

@@ -8,22 +8,19 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from airfed.beamforming.combiners import Blind
-from airfed.beamforming.finder import finder_for_array
-from airfed.beamforming.paths import Beams
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST
 from airfed.links import arrays
 from airfed.links.base import Round, step_streams
-from airfed.links.beam_scheduling import Prospect
+from airfed.links.beam_scheduling import ChannelSnapshot
 from airfed.links.ledger import Ledger
 from airfed.links.radio import (
     InTurns,
     RadioLink,
+    estimator_of,
     fading_lasts,
-    observer_of,
     packed,
     path_gains_of,
     require_room,
@@ -32,6 +29,9 @@ from airfed.links.radio import (
 )
 from airfed.links.readings import Scalar
 from airfed.links.scheduling import Counted
+from airfed.radio.beamforming.combiners import Blind
+from airfed.radio.beamforming.finder import finder_for_array
+from airfed.radio.beamforming.paths import Beams
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk
@@ -71,7 +71,7 @@ def find_ports(
     finder = finder_of(
         link, round_, start_of(link, round_, airtime), peak, backend, weights, aim.beam if aim else None
     )
-    _hold_the_band(link, round_, ledger, until=finder.observer.timeline.start + airtime)
+    _hold_the_band(link, round_, ledger, until=finder.estimator.timeline.start + airtime)
 
     found = finder.select(slots, round_.threads)
     if has_beam_metrics(link, round_) and not isinstance(link.server.combiner, Blind):
@@ -113,9 +113,9 @@ def finder_of(
     if not arrays.has_array(link):
         return _for_one_antenna(link, round_, start, peak, backend)
     finder = _for_one_antenna(link, round_, start, peak, HOST)
-    hearing = arrays.hearing_of(link, finder, round_.streams.seed)
+    channel = arrays.array_channel_of(link, finder, round_.streams.seed)
     weights = arrays.usable_weights(weights, len(round_.devices))
-    return finder_for_array(finder, link.server, hearing, weights, beam)
+    return finder_for_array(finder, link.server, channel, weights, beam)
 
 
 def _for_one_antenna(
@@ -134,7 +134,7 @@ def _for_one_antenna(
     key = step_streams(round_, "fading").key()
     band = link.subcarriers, link.subcarrier_spacing
     return PortFinder(
-        observer_of(link, start),
+        estimator_of(link, start),
         link.port_rule,
         # Two parameters on a subcarrier share its power.
         Budget(link.threshold, link.max_power / packed(link), link.noise_power, backend.number(peak)),
@@ -188,8 +188,8 @@ def gains_at_start(link: RadioLink, round_: Round, slots: int) -> Float[np.ndarr
     """Return what a scheduler can know of each device's power gain."""
     finder = _at_start(link, round_, slots)
     if arrays.has_array(link):
-        hearing = arrays.hearing_of(link, finder, round_.streams.seed)
-        return hearing.first_paths().mean_gains() if fading_lasts(link) else hearing.mean_gains
+        channel = arrays.array_channel_of(link, finder, round_.streams.seed)
+        return channel.first_paths().mean_gains() if fading_lasts(link) else channel.mean_gains
     gains = _direct_gains(link, round_)
     if not fading_lasts(link):
         return gains
@@ -200,16 +200,16 @@ def mean_gains(link: RadioLink, round_: Round) -> Float[np.ndarray, " device"]:
     """Return each device's mean power gain, summed over the antennas. A surface has random phases."""
     gains = _direct_gains(link, round_)
     if arrays.has_array(link):
-        hearing = arrays.hearing_of(link, _at_start(link, round_, slots=1), round_.streams.seed)
-        gains = hearing.mean_gains * link.server.antennas
+        channel = arrays.array_channel_of(link, _at_start(link, round_, slots=1), round_.streams.seed)
+        gains = channel.mean_gains * link.server.antennas
     return gains
 
 
-def prospect_at_start(link: RadioLink, round_: Round, slots: int) -> Prospect:
+def prospect_at_start(link: RadioLink, round_: Round, slots: int) -> ChannelSnapshot:
     """Movable antennas count as a fixed array here, which they can only better."""
-    hearing = arrays.hearing_of(link, _at_start(link, round_, slots), round_.streams.seed)
-    return Prospect(
-        hearing.first_paths(), hearing.surface.bits, link.noise_power * symbol_width(link) / link.max_power
+    channel = arrays.array_channel_of(link, _at_start(link, round_, slots), round_.streams.seed)
+    return ChannelSnapshot(
+        channel.first_paths(), channel.surface.bits, link.noise_power * symbol_width(link) / link.max_power
     )
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
-from airfed.beamforming.settings import Array, Surface
 from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, OR_NONE, Count, NonNegative, Number, OffIf
 from airfed.core.errors import SettingError
 from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, to_decibels, typed
@@ -19,9 +18,10 @@ from airfed.links.scheduling import SCHEDULERS, Best, Counted, Within
 from airfed.links.settings import LinkSettings
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP, RandomMask, TopK
 from airfed.plugins.blame import blaming
-from airfed.radio.channels import CHANNELS, Channel, follows_time
+from airfed.radio.beamforming.settings import Array, Surface
+from airfed.radio.channels import CHANNELS, Channel
 from airfed.radio.fading import MAX_PORTS, Jakes
-from airfed.radio.knowledge import Observer
+from airfed.radio.knowledge import ChannelEstimator
 from airfed.radio.measured import Measured
 from airfed.radio.path_loss import CARRIER, PathLoss
 from airfed.radio.port_rules import PORT_RULES, FewestTruncated, PortRule, Random, Strongest
@@ -232,7 +232,7 @@ class RadioLink(LinkSettings):
         if self.sounding and not fading_lasts(self):
             raise SettingError("link.sounding", f"cannot tell of later symbols, {_FADES_ANEW}")
         with blaming("link.channel"):
-            cannot_stay = self.coherence == "run" and follows_time(self.channel, self.subcarriers)
+            cannot_stay = self.coherence == "run" and self.channel.follows_time(self.subcarriers)
         if cannot_stay:
             raise SettingError(
                 "link.coherence",
@@ -348,9 +348,9 @@ def _uses_pilots(link: RadioLink) -> bool:
     return chooses_ports or (isinstance(scheduling, Best) and scheduling.needs_gains)
 
 
-def observer_of(link: RadioLink, start: float = 0.0) -> Observer:
+def estimator_of(link: RadioLink, start: float = 0.0) -> ChannelEstimator:
     """Return what the devices know in a transmission that begins at `start` seconds."""
-    return Observer(
+    return ChannelEstimator(
         link.channel,
         replace(timeline_of(link), start=start),
         link.subcarriers,
@@ -363,7 +363,7 @@ def observer_of(link: RadioLink, start: float = 0.0) -> Observer:
 def fading_lasts(link: RadioLink) -> bool:
     """Tell whether what a device learns of its channel can hold for more than one symbol."""
     with blaming("link.channel"):
-        return link.coherence != "symbol" or follows_time(link.channel, link.subcarriers)
+        return link.coherence != "symbol" or link.channel.follows_time(link.subcarriers)
 
 
 def slots_in_a_round(link: RadioLink, parameters: int) -> int:

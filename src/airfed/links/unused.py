@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from airfed.beamforming.combiners import Blind
 from airfed.core.component import Component
 from airfed.core.errors import InputError
 from airfed.links.catalogue import LINKS
@@ -18,6 +17,7 @@ from airfed.links.radio import NoInversion, RadioLink, timeline_of
 from airfed.links.regularised_inversion import RegularisedInversion
 from airfed.links.scheduling import SCHEDULERS, Best, Counted
 from airfed.links.settings import link_settings
+from airfed.radio.beamforming.combiners import Blind
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading, IndependentPorts
 from airfed.radio.measured import Measured

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from airfed.core.component import Component, Surroundings
+from airfed.core.component import Component, ValidationContext
 from airfed.core.errors import SettingError, UnknownSetting, suggest
 from airfed.core.streams import seeded
 from airfed.plugins.blame import blaming
@@ -36,9 +36,9 @@ def _own(value: Any) -> Any:
 class Draft:
     """A plug-in in the making."""
 
-    def __init__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> None:
-        self._found = find(kind, surroundings)
-        self._surroundings = surroundings
+    def __init__(self, kind: Any, settings: Mapping[str, Any], context: ValidationContext) -> None:
+        self._found = find(kind, context)
+        self._context = context
         self.kind = self._found.kind
         self.given = self._found.given
         self.settings = dict(settings)
@@ -69,15 +69,15 @@ class Draft:
         # What a constructor draws must be the same each time, or its runs would never be resumed.
         with seeded(0):
             if isinstance(self.given, type) and issubclass(self.given, Component):
-                return self.given.model_validate(self.settings, context=self._surroundings)
+                return self.given.model_validate(self.settings, context=self._context)
             self.check_settings()
-            return call(self.kind, self.given, self.settings, self._surroundings.folder)
+            return call(self.kind, self.given, self.settings, self._context.folder)
 
     def finish(self, cls: type[SomePlugin], target: object, built: object = None) -> SomePlugin:
         """Return the plug-in around `target`, named with all that was `built`."""
-        name = name_plugin(self._found, self.settings, built, self._surroundings)
+        name = name_plugin(self._found, self.settings, built, self._context)
         files = () if self._found.installed else self._found.files
-        return cls(self.kind, self.settings, target, self._surroundings.folder, files, name)
+        return cls(self.kind, self.settings, target, self._context.folder, files, name)
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,13 @@ class WithMethod:
     method: str
     arguments: int | None = None
     """If given, a function of so many arguments may stand for the method."""
+    adapter: type[Plugin] = Plugin
+    """It gives the object the whole interface of its role, and checks what the object returns."""
     beside: type[Component] | None = None
     """Settings that any such plug-in can have, unless it names such keys itself."""
 
-    def __call__(self, kind: Any, settings: Mapping[str, Any], surroundings: Surroundings) -> Plugin:
-        draft = Draft(kind, settings, surroundings)
+    def __call__(self, kind: Any, settings: Mapping[str, Any], context: ValidationContext) -> Plugin:
+        draft = Draft(kind, settings, context)
         offered = self.beside.model_fields if self.beside else {}
         ours = {
             key: draft.settings.pop(key) for key in settings if key in offered and not self._takes(draft, key)
@@ -105,7 +107,7 @@ class WithMethod:
                 )
         if not (self.beside and ours):
             return plugin
-        return replace(plugin, beside=self.beside.model_validate(ours, context=surroundings))
+        return replace(plugin, beside=self.beside.model_validate(ours, context=context))
 
     def _takes(self, draft: Draft, key: str) -> bool:
         given = draft.given
@@ -131,7 +133,7 @@ class WithMethod:
             target = built = draft.construct() if callable(given) else given
         if not self._is_ready(target):
             raise draft.refusal(f"must give an object with a method `{self.method}`.")
-        return draft.finish(Plugin, target, built)
+        return draft.finish(self.adapter, target, built)
 
     def _is_ready(self, candidate: object) -> bool:
         return not isinstance(candidate, type) and callable(getattr(candidate, self.method, None))

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from airfed.core.component import Surroundings
+from airfed.core.component import ValidationContext
 from airfed.core.errors import SettingError, suggest
 from airfed.core.streams import seeded
 from airfed.core.text import as_toml, name_of
@@ -37,7 +37,7 @@ class Found:
     installed: bool = False
 
 
-def find(kind: Any, surroundings: Surroundings) -> Found:
+def find(kind: Any, context: ValidationContext) -> Found:
     if not isinstance(kind, str):
         inner = kind.func if isinstance(kind, functools.partial) else kind
         return Found(name_of(kind), kind, getattr(inner, "__module__", None) or type(inner).__module__)
@@ -46,10 +46,10 @@ def find(kind: Any, surroundings: Surroundings) -> Found:
         reason = 'must read "module:attribute", with dots for folders and no ".py", as in "mine:Rule".'
         raise _refusal(kind, reason)
     name = match["module"]
-    with blaming(kind), contextlib.chdir(surroundings.folder):
-        if name not in surroundings.sources:
-            surroundings.sources[name] = _prepare_import(kind, name, surroundings.folder)
-        files, installed = surroundings.sources[name]
+    with blaming(kind), contextlib.chdir(context.folder):
+        if name not in context.sources:
+            context.sources[name] = _prepare_import(kind, name, context.folder)
+        files, installed = context.sources[name]
         with seeded(0):
             module = importlib.import_module(name)
     return Found(kind, _attribute(kind, module, match["attribute"]), name, files, installed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from airfed.core.component import Component, Surroundings
+from airfed.core.component import Component, ValidationContext
 from airfed.core.digests import digest_of_json
 from airfed.core.kinds import BUILT_IN_CLASSES
 from airfed.core.streams import seeded
@@ -25,7 +25,7 @@ class Naming:
 
 
 def name_plugin(
-    found: Found, settings: Mapping[str, Any], built: object, surroundings: Surroundings
+    found: Found, settings: Mapping[str, Any], built: object, context: ValidationContext
 ) -> Naming:
     """Name a plug-in by its source files, by what the user gave, and by what that has `built`."""
     from airfed.plugins.hashing import CodeHasher
@@ -47,7 +47,7 @@ def name_plugin(
         opaque = type(hasher.opaque[0]).__name__
         # The seeds of this command still form one series, and its unlike objects do not.
         given_objects += [id(found.given), *(id(value) for value in settings.values() if _is_object(value))]
-        parts += [surroundings.token, given_objects]
+        parts += [context.token, given_objects]
     own_modules = sorted(module for module in hasher.modules if not libraries.is_library(module))
     return Naming(digest_of_json(parts), tuple(own_modules), opaque)
 

@@ -1,14 +1,15 @@
 """What a channel is, and the built-in ones."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Complex
 
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
+from airfed.plugins.blame import blaming
 from airfed.plugins.building import WithMethod
-from airfed.plugins.plugin import unwrap
+from airfed.plugins.plugin import Plugin, unwrap
 from airfed.radio.fading import Blocks, Fading, IndependentPorts, Jakes, ReferencePort
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.measured import Measured
@@ -19,10 +20,20 @@ from airfed.radio.waves import Waves
 
 
 class Channel(Protocol):
+    """A `ChannelModel`, or the user's channel in its adapter."""
+
     @property
     def ports(self) -> int: ...
 
-    def draw(self, chunk: Chunk) -> Gains | np.ndarray:
+    @property
+    def reads_time(self) -> bool: ...
+
+    @property
+    def needs_numpy(self) -> bool: ...
+
+    def follows_time(self, subcarriers: int) -> bool: ...
+
+    def draw(self, chunk: Chunk) -> Gains:
         """Return the complex gains [symbol, device, port, subcarrier] that the devices know."""
 
 
@@ -41,6 +52,34 @@ class LineOfSight(Protocol):
     def line_of_sight(self) -> Complex[np.ndarray, " port"]: ...
 
 
+class UserChannel(Plugin):
+    reads_time = True
+    needs_numpy = True
+
+    def follows_time(self, subcarriers: int) -> bool:
+        """It is tried: several symbols at one moment must see the same gains."""
+        key, run_key = Streams(0).key(0), Streams(0).key(1)
+        stopped = Clock(start=0, step=0)
+        chunk = Chunk(key, range(16), np.arange(1), subcarriers, run_key=run_key, clock=stopped)
+        with blaming("link.channel"):
+            gains = self.draw(chunk).as_complex()
+        return bool(np.allclose(gains, gains[0], atol=1e-5))
+
+    def draw(self, chunk: Chunk) -> Gains:
+        """The kernels check no index, so the shape and the layout in memory are settled here."""
+        given = self.target.draw(chunk)
+        gains = Gains.of(given if isinstance(given, Gains) else np.asarray(given))
+        if not (np.isfinite(gains.real).all() and np.isfinite(gains.imag).all()):
+            raise ValueError("The channel returned gains that are not finite.")
+        wanted = (len(chunk.symbols), len(chunk.devices), self.ports, chunk.subcarriers)
+        if not gains.real.shape == gains.imag.shape == wanted:
+            raise ValueError(
+                f"A channel must return [symbol, device, port, subcarrier], here {wanted}, not "
+                f"{gains.real.shape}."
+            )
+        return gains
+
+
 CHANNELS = Kinds(
     "channel",
     ReferencePort,
@@ -50,7 +89,7 @@ CHANNELS = Kinds(
     Waves,
     Measured,
     SionnaTdl,
-    plugin=WithMethod("draw"),
+    plugin=WithMethod("draw", adapter=UserChannel),
 )
 
 
@@ -66,31 +105,3 @@ def is_flat(channel: Channel, subcarriers: int) -> bool:
         return subcarriers == 1 or "subcarrier" not in channel.axes
     inner = unwrap(channel)
     return subcarriers == 1 or (isinstance(inner, Fading) and isinstance(inner.spectrum, Flat))
-
-
-def follows_time(channel: Channel, subcarriers: int) -> bool:
-    """Tell whether the gains depend on the time, or else are drawn anew for each symbol."""
-    if CHANNELS.is_built_in(channel):
-        return isinstance(channel, Waves)
-    # The user's own is tried: several symbols at one moment must meet the same gains.
-    streams = Streams(0)
-    stopped = Clock(start=0, step=0)
-    chunk = Chunk(streams.key(0), range(16), np.arange(1), subcarriers, run_key=streams.key(1), clock=stopped)
-    gains = draw_checked(channel, chunk).as_complex()
-    return bool(np.allclose(gains, gains[0], atol=1e-5))
-
-
-def draw_checked(channel: Channel, chunk: Chunk) -> Gains:
-    """The kernels check no index, so the shape and the layout in memory are settled here."""
-    gains: Any = channel.draw(chunk)
-    if not isinstance(channel, Fading):
-        gains = Gains.of(gains if isinstance(gains, Gains) else np.asarray(gains))
-        if not (np.isfinite(gains.real).all() and np.isfinite(gains.imag).all()):
-            raise ValueError("The channel returned gains that are not finite.")
-    wanted = (len(chunk.symbols), len(chunk.devices), channel.ports, chunk.subcarriers)
-    if not tuple(gains.real.shape) == tuple(gains.imag.shape) == wanted:
-        raise ValueError(
-            f"A channel must return [symbol, device, port, subcarrier], here {wanted}, not "
-            f"{gains.real.shape}."
-        )
-    return gains

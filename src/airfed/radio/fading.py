@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -23,8 +23,22 @@ PortCount = Annotated[Count, Field(le=MAX_PORTS)]
 Aperture = Annotated[NonNegative, Field(le=1_000)]
 
 
-class Fading(Component):
+class ChannelModel(Component):
+    """What a channel declares, beside its `ports` and its `draw`."""
+
+    reads_time: ClassVar[bool] = False
+    needs_numpy: ClassVar[bool] = True
+    """If not, it draws on any backend."""
+
+    def follows_time(self, subcarriers: int) -> bool:
+        """Tell whether the gains depend on the time alone, or else are drawn anew for each symbol."""
+        return self.reads_time
+
+
+class Fading(ChannelModel):
     """What the models share. Each gives its own `mixing`, and may draw it in a quicker way."""
+
+    needs_numpy = False
 
     kind: str
     ports: PortCount = 1

@@ -32,6 +32,8 @@ class Chunk:
         ((3, 2, 4, 8), (3, 2), (1, 2, 4, 8))
         >>> np.array_equal(replace(chunk, symbols=range(2, 3)).gaussians(4), gains[2:])
         True
+        >>> np.array_equal(chunk.for_round().gaussians(4), gains[:1])
+        True
         >>> np.array_equal(chunk.planes(4).as_complex(), gains)
         True
         >>> np.array_equal(chunk.at("shadowing").gaussians(4), gains)
@@ -39,9 +41,9 @@ class Chunk:
     """
 
     key: np.ndarray
-    """Four 32-bit words from which the numbers are drawn. Each round has its own."""
+    """Four 32-bit words from which the numbers are drawn. Each transmission has its own."""
     symbols: range
-    """The numbers of the symbols within their round, counted from zero."""
+    """The numbers of the symbols within their transmission, counted from zero."""
     devices: Int[np.ndarray, " device"]
     """[device], the ids, which stay the same throughout the run."""
     subcarriers: int
@@ -57,6 +59,8 @@ class Chunk:
     """
     place: float = 0.0
     """For the channel `waves`: where they arrive along the server's array or the surface, in wavelengths."""
+    round_key: np.ndarray | None = None
+    """Like `key`, but the same in every transmission of a round. Without it, `key` is that."""
 
     @property
     def times(self) -> Float[np.ndarray, " symbol"]:
@@ -67,6 +71,10 @@ class Chunk:
         """Return a chunk of one symbol whose draws are the same throughout the run."""
         return replace(self, key=self.key if self.run_key is None else self.run_key, symbols=range(1))
 
+    def for_round(self) -> Chunk:
+        """Return a chunk of one symbol whose draws are the same throughout the round."""
+        return replace(self, key=self.key if self.round_key is None else self.round_key, symbols=range(1))
+
     def at(self, purpose: str) -> Chunk:
         """Return the same symbols and devices with randomness of their own.
 
@@ -74,7 +82,8 @@ class Chunk:
             purpose: Any word. Each gives numbers that are independent of those of every other.
         """
         run_key = None if self.run_key is None else _key_below(self.run_key, purpose)
-        return replace(self, key=_key_below(self.key, purpose), run_key=run_key)
+        round_key = None if self.round_key is None else _key_below(self.round_key, purpose)
+        return replace(self, key=_key_below(self.key, purpose), run_key=run_key, round_key=round_key)
 
     def gaussians(self, ports: int) -> Complex[np.ndarray, "symbol device port subcarrier"]:
         """Return independent complex Gaussians [symbol, device, port, subcarrier] of unit power.

@@ -9,13 +9,14 @@ bias. It has less power than h.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Int
 
 from airfed.kernels.arrays import at_ports, on_host
 from airfed.plugins.plugin import unwrap
-from airfed.radio.channels import Channel, LineOfSight, OwnScattering, draw_checked
+from airfed.radio.channels import Channel, LineOfSight, OwnScattering
 from airfed.radio.estimation import PilotEstimator, as_gains, pilot_estimator
 from airfed.radio.fading import Fading
 from airfed.radio.gains import Chunk, Gains
@@ -28,7 +29,7 @@ _LEAST_KNOWLEDGE = 1e-6
 
 
 @dataclass(frozen=True)
-class Observer:
+class ChannelEstimator:
     channel: Channel
     timeline: Timeline
     subcarriers: int
@@ -41,12 +42,17 @@ class Observer:
     """Whether that draw also lasts the whole run."""
 
     @property
+    def model(self) -> Any:
+        """The channel's own object, whose class tells the statistics that the devices know."""
+        return unwrap(self.channel)
+
+    @property
     def is_exact(self) -> bool:
         return self.knowledge == 1 and not self.timeline.sounding
 
     @property
     def has_sight(self) -> bool:
-        channel = unwrap(self.channel)
+        channel = self.model
         return channel.rician_factor > 0 if isinstance(channel, Fading) else isinstance(channel, LineOfSight)
 
     @property
@@ -66,7 +72,7 @@ class Observer:
         if self._draws_the_truth:
             heard = self._heard(looks)
             return self._estimated(heard, looks) if self._is_noisy else heard
-        gains = draw_checked(self.channel, looks.for_run() if self.frozen else looks)
+        gains = self.channel.draw(self._lasting(looks) if self.held else looks)
         if self.knowledge == 1:
             return gains
         sight = self._sight(looks, np.arange(self.channel.ports))
@@ -94,12 +100,12 @@ class Observer:
         Otherwise it gives ĥ, and h is that plus an error. Within one symbol both ways have the same law.
         But only the first keeps h correlated in time.
         """
-        outlasts_a_round = self.frozen or isinstance(unwrap(self.channel), Waves)
+        outlasts_a_round = self.frozen or isinstance(self.model, Waves)
         return bool(self.timeline.sounding) or (outlasts_a_round and self.knowledge < 1)
 
     @property
     def _scattered_share(self) -> float:
-        channel = unwrap(self.channel)
+        channel = self.model
         return 1 / (channel.rician_factor + 1) if isinstance(channel, Fading) else 1.0
 
     @property
@@ -121,13 +127,15 @@ class Observer:
         return pilot_estimator(self.channel, snr, drawn_subcarriers, timeline.spacing, dwell)
 
     def _first_moment(self, chunk: Chunk) -> Chunk:
-        first = replace(chunk, symbols=range(1), clock=self.timeline.looks)
-        return first.for_run() if self.frozen else first
+        return self._lasting(replace(chunk, clock=self.timeline.looks))
+
+    def _lasting(self, chunk: Chunk) -> Chunk:
+        return chunk.for_run() if self.frozen else chunk.for_round()
 
     def _heard(self, looks: Chunk) -> Gains:
         """Return each port as it was at its own pilot."""
         if self.held:
-            gains = draw_checked(self.channel, self._first_moment(looks))
+            gains = self.channel.draw(self._first_moment(looks))
             copies = looks.backend.place(np.zeros(len(looks.symbols), int))
             return Gains(gains.real[copies], gains.imag[copies])
         delays = self.timeline.dwell * np.arange(self.channel.ports)
@@ -137,7 +145,7 @@ class Observer:
         clock = looks.clock or self.timeline.looks
         for port, delay in enumerate(delays):
             later = replace(looks, clock=replace(clock, start=clock.start + delay))
-            gains = draw_checked(self.channel, later)
+            gains = self.channel.draw(later)
             heard.real[:, :, port] = gains.real[:, :, port]
             heard.imag[:, :, port] = gains.imag[:, :, port]
         return heard
@@ -161,24 +169,24 @@ class Observer:
 
     def _fresh_scattering(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
         """An error that were less correlated than the ports would flatter the port that is chosen."""
-        channel = unwrap(self.channel)
+        channel = self.model
         if isinstance(channel, Fading | SionnaTdl):
             return channel.scattering(chunk).as_complex()
         return chunk.gaussians(channel.ports)
 
     def _at_ports(self, chunk: Chunk, ports: Int[np.ndarray, "symbol device"]) -> Gains:
         if self.held:
-            gains = draw_checked(self.channel, chunk)
+            gains = self.channel.draw(chunk)
             rows = chunk.backend.place(np.arange(len(chunk.devices)))
             return Gains(gains.real[0, rows, ports], gains.imag[0, rows, ports])
         if isinstance(self.channel, Waves):
             gains = self.channel.visit(chunk, on_host(ports)[..., None], chunk.times[:, None])
             return Gains(gains.real[:, :, 0], gains.imag[:, :, 0])
-        return chosen(draw_checked(self.channel, chunk), ports)
+        return chosen(self.channel.draw(chunk), ports)
 
     def _unknown(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device subcarrier"]:
         """Return h - ĥ = √(1 - r²) n."""
-        channel = unwrap(self.channel)
+        channel = self.model
         fresh = chunk.at("unknown")
         unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
         return math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0]
@@ -186,7 +194,7 @@ class Observer:
     def _sight(
         self, chunk: Chunk, ports: Int[np.ndarray, "#symbol #device visit"], delays: np.ndarray | float = 0
     ) -> Complex[np.ndarray, "#symbol #device #visit 1"]:
-        channel = unwrap(self.channel)
+        channel = self.model
         if not self.has_sight:
             return chunk.backend.place(np.zeros((1, 1, 1, 1), np.complex64))
         if isinstance(channel, Waves):

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Float, Int
 from pydantic import BeforeValidator, PrivateAttr, computed_field, model_validator
 
-from airfed.core.component import Component, InputPath
+from airfed.core.component import InputPath
 from airfed.core.errors import SettingError
 from airfed.core.files import stamp
-from airfed.radio.fading import MAX_PORTS, PortCount
+from airfed.radio.fading import MAX_PORTS, ChannelModel, PortCount
 from airfed.radio.gain_axes import AXES, Axis, check_names
-from airfed.radio.gains import Chunk
+from airfed.radio.gains import Chunk, Gains
 from airfed.radio.recording import Recording, Scaling, UsedGains, load, used_gains
 
 _DEEP_FADES = (0.1, 0.01, 0.001)
@@ -30,7 +30,7 @@ def _known_scaling(value: Any) -> Any:
     return value
 
 
-class Measured(Component):
+class Measured(ChannelModel):
     """Your measured or ray-traced gains from a file. Each symbol uses a random snapshot of them."""
 
     kind: Literal["file"] = "file"
@@ -90,13 +90,13 @@ class Measured(Component):
         cut._subcarriers, cut._devices = subcarriers, devices
         return cut
 
-    def draw(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
+    def draw(self, chunk: Chunk) -> Gains:
         fading, per_device = self._used.fading, "device" in self.axes
         # Devices that were recorded together stay together.
         drawing = replace(chunk, devices=np.zeros(1, int)) if per_device else chunk
         snapshots = (drawing.uniforms().astype(float) * len(fading)).astype(int)
         picked = fading[snapshots, self._columns(chunk.devices), :, : chunk.subcarriers]
-        return np.broadcast_to(picked, (*picked.shape[:3], chunk.subcarriers))
+        return Gains.of(np.broadcast_to(picked, (*picked.shape[:3], chunk.subcarriers)))
 
     def path_gains(self, devices: Int[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
         """Return each device's mean power gain, which `draw` leaves out."""

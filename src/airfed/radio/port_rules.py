@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -15,7 +15,7 @@ from airfed.core.component import Component, Positive
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import at_ports, namespace
 from airfed.plugins.building import WithMethod
-from airfed.plugins.plugin import unwrap
+from airfed.plugins.plugin import Plugin
 from airfed.radio.gains import Chunk, Gains
 
 if TYPE_CHECKING:
@@ -142,18 +142,18 @@ class Choice:
 
 
 class PortRule(Protocol):
-    def choose(self, candidates: Candidates) -> Choice | Int[np.ndarray, "symbol device"]: ...
+    @property
+    def needs_plain_gains(self) -> bool:
+        """Whether it must get NumPy's arrays, with every subcarrier even of a flat channel."""
+
+    def choose(self, candidates: Candidates) -> Choice: ...
 
 
-@runtime_checkable
-class Remembering(Protocol):
-    """A rule with memory. It is asked for one symbol at a time, in their order."""
-
-    def first_memory(self, ports: int) -> np.ndarray | float:
-        """Return what one device remembers before its first choice. Its shape and type stay."""
+class _Rule(Component):
+    needs_plain_gains: ClassVar[bool] = False
 
 
-class FewestTruncated(Component):
+class FewestTruncated(_Rule):
     """Take the port that truncates the fewest subcarriers, and of those the cheapest to invert.
 
     The rule is ours. Unlike `Robust`, it gives a port no credit for the subcarriers on which it sends
@@ -177,7 +177,7 @@ class FewestTruncated(Component):
         return Choice(xp.where(keeps_most, candidates.cost, math.inf).argmin(axis=2))
 
 
-class Robust(Component):
+class Robust(_Rule):
     """Take the port that is cheapest to invert, for the least noise; FAir-FL, eq. (32).
 
     Example:
@@ -196,7 +196,7 @@ class Robust(Component):
         return Choice(candidates.cost.argmin(axis=2), robust=True)
 
 
-class Accuracy(Component):
+class Accuracy(_Rule):
     """Take the port that truncates the fewest subcarriers; FAir-FL, eq. (34).
 
     Example:
@@ -215,7 +215,7 @@ class Accuracy(Component):
         return Choice(candidates.kept.argmax(axis=2))
 
 
-class Hybrid(Component):
+class Hybrid(_Rule):
     """Follow the accuracy rule unless it would be too noisy, then the robust rule; FAir-FL, eq. (35).
 
     Example:
@@ -254,7 +254,7 @@ class Hybrid(Component):
         return variance if self.criterion == "variance" else (variance * budget.noise_power / 2) ** 0.5
 
 
-class Strongest(Component):
+class Strongest(_Rule):
     """Take the port with the most power over all subcarriers."""
 
     kind: Literal["strongest"] = "strongest"
@@ -263,7 +263,7 @@ class Strongest(Component):
         return Choice(total_power(candidates.gains).argmax(axis=2))
 
 
-class Sticky(Component):
+class Sticky(_Rule):
     """Stay on a port until the strongest has more power by a margin."""
 
     kind: Literal["sticky"] = "sticky"
@@ -295,7 +295,7 @@ def total_power(gains: Gains) -> Float[np.ndarray, "symbol device port"]:
     return dot("...f,...f", gains.real, gains.real) + dot("...f,...f", gains.imag, gains.imag)
 
 
-class Random(Component):
+class Random(_Rule):
     """Take any port, which gains nothing: a control."""
 
     kind: Literal["random"] = "random"
@@ -308,6 +308,25 @@ class Random(Component):
 _ROBUST, _ACCURACY = Robust(), Accuracy()
 
 
+class UserRule(Plugin):
+    needs_plain_gains = True
+
+    def choose(self, candidates: Candidates) -> Choice:
+        """The kernels check no index, so the ports are checked here."""
+        given = self.target.choose(candidates)
+        choice = given if isinstance(given, Choice) else Choice(given)
+        ports = np.asarray(choice.ports)
+        *shape, count = candidates.cost.shape
+        has_form = list(ports.shape) == shape and ports.dtype.kind in "iu"
+        if not has_form or ports.min() < 0 or ports.max() >= count:
+            raise ValueError(
+                f"A port rule must return whole numbers from 0 to {count - 1}, shaped [symbol, device], here "
+                f"{shape}. It returned {ports.dtype} of the shape {list(ports.shape)}."
+            )
+        memory = _checked_memory(choice, candidates)
+        return Choice(np.ascontiguousarray(ports, np.int64), choice.robust, memory)
+
+
 PORT_RULES = Kinds(
     "port rule",
     FewestTruncated,
@@ -317,24 +336,8 @@ PORT_RULES = Kinds(
     Strongest,
     Sticky,
     Random,
-    plugin=WithMethod("choose", 1),
+    plugin=WithMethod("choose", 1, UserRule),
 )
-
-
-def choose_checked(rule: PortRule, candidates: Candidates) -> Choice:
-    """The kernels check no index, so the ports of the user's own rule are checked here."""
-    given = rule.choose(candidates)
-    choice = given if isinstance(given, Choice) else Choice(given)
-    if PORT_RULES.is_built_in(rule):
-        return choice
-    ports = np.asarray(choice.ports)
-    *shape, count = candidates.cost.shape
-    if list(ports.shape) != shape or ports.dtype.kind not in "iu" or ports.min() < 0 or ports.max() >= count:
-        raise ValueError(
-            f"A port rule must return whole numbers from 0 to {count - 1}, shaped [symbol, device], here "
-            f"{shape}. It returned {ports.dtype} of the shape {list(ports.shape)}."
-        )
-    return Choice(np.ascontiguousarray(ports, np.int64), choice.robust, _checked_memory(choice, candidates))
 
 
 def _checked_memory(choice: Choice, candidates: Candidates) -> np.ndarray | None:
@@ -355,19 +358,19 @@ def _checked_memory(choice: Choice, candidates: Candidates) -> np.ndarray | None
 
 def first_memory_of(rule: PortRule, ports: int) -> np.ndarray | None:
     """Return one device's memory before its first choice, if the rule has any."""
-    inner = unwrap(rule)
-    if not issubclass(type(inner), Remembering):
+    first_memory = getattr(rule, "first_memory", None)
+    if not callable(first_memory):
         return None
-    memory = np.asarray(inner.first_memory(ports))
+    memory = np.asarray(first_memory(ports))
     if memory.dtype.kind not in "biuf":
         raise ValueError("A port rule's first_memory must return a real number, or an array of them.")
     return memory
 
 
 def choose_in_order(rule: PortRule, candidates: Candidates, memory: np.ndarray | None) -> Choice:
-    """As `choose_checked`, but a rule with a memory meets one symbol after another."""
+    """Return the rule's choice. A rule with a memory gets one symbol after another."""
     if memory is None:
-        return choose_checked(rule, candidates)
+        return rule.choose(candidates)
     gains, chunk = candidates.gains, candidates.chunk
     ports = np.empty(candidates.cost.shape[:2], np.int64)
     robust = np.empty(len(ports), bool)
@@ -378,7 +381,7 @@ def choose_in_order(rule: PortRule, candidates: Candidates, memory: np.ndarray |
         own = Candidates(
             Gains(gains.real[one], gains.imag[one]), *scores, candidates.budget, own_chunk, memory
         )
-        choice = choose_checked(rule, own)
+        choice = rule.choose(own)
         ports[one] = choice.ports
         robust[one] = choice.robust
         memory = choice.memory

@@ -13,7 +13,7 @@ from airfed.core.threads import map_threads
 from airfed.kernels.arrays import at_ports
 from airfed.radio.channels import draws_per_port
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.knowledge import Observer, chosen
+from airfed.radio.knowledge import ChannelEstimator, chosen
 from airfed.radio.port_rules import Budget, Candidates, Choice, PortRule, choose_in_order
 from airfed.radio.synchronisation import Misalignment
 from airfed.radio.waves import Waves
@@ -80,7 +80,7 @@ class Span:
 class PortFinder:
     """How the devices find their ports for one transmission."""
 
-    observer: Observer
+    estimator: ChannelEstimator
     rule: PortRule
     budget: Budget
     address: Chunk
@@ -92,10 +92,10 @@ class PortFinder:
 
     def select(self, slots: int, threads: int = 1) -> Selection:
         """Pick a port for each device and look. The result depends on neither chunk size nor threads."""
-        observer = self.observer
+        estimator = self.estimator
         threads = self.address.backend.threads(threads)
         selection = self._empty(slots)
-        lasts = observer.held or observer.timeline.sounding or isinstance(observer.channel, Waves)
+        lasts = estimator.held or estimator.timeline.sounding or isinstance(estimator.channel, Waves)
         if lasts:
             self._select_then_send(selection, slots, threads)
         else:
@@ -106,26 +106,26 @@ class PortFinder:
         """Return the known and the true gains of all ports before path loss, and the chosen ports."""
         selection = self._empty(symbols * self.address.subcarriers)
         gains = self._look(selection, range(len(selection.ports)), self.address.subcarriers)
-        looks = np.arange(symbols) // self.observer.symbols_in_a_look(symbols)
+        looks = np.arange(symbols) // self.estimator.symbols_in_a_look(symbols)
         known = gains.as_complex()[looks]
         ports = selection.ports[looks]
         chunk = self._data_chunk(range(symbols))
         true = np.empty_like(known)
         for port in range(known.shape[2]):
-            true[:, :, port] = self.observer.met(chunk, known[:, :, port], np.full_like(ports, port))
+            true[:, :, port] = self.estimator.met(chunk, known[:, :, port], np.full_like(ports, port))
         if self.misalignment:
             true *= self.misalignment.turns(chunk)[:, :, None]
         return known, true, ports
 
     def first_look(self) -> Gains:
         """Return what the devices know of their ports as the transmission begins."""
-        return self.observer.known(self._look_chunk(self.address, range(1)))
+        return self.estimator.known(self._look_chunk(self.address, range(1)))
 
     def _empty(self, slots: int) -> Selection:
         devices = len(self.address.devices)
         symbols = math.ceil(slots / self.address.subcarriers)
-        looks = math.ceil(symbols / self.observer.symbols_in_a_look(symbols))
-        is_matched = self.observer.is_exact and not self.misalignment
+        looks = math.ceil(symbols / self.estimator.symbols_in_a_look(symbols))
+        is_matched = self.estimator.is_exact and not self.misalignment
         empty = self.address.backend.empty
         return Selection(
             power=empty((devices, slots), "float32"),
@@ -147,14 +147,14 @@ class PortFinder:
             if out.mismatch is not None:
                 span.write(out.mismatch, self._mismatch(span, chosen(gains, ports).as_complex(), ports))
 
-        self._in_order_if_needed(fill, self._spans(slots, self.observer.channel.ports), threads)
+        self._in_order_if_needed(fill, self._spans(slots, self.estimator.channel.ports), threads)
 
     def _select_then_send(self, out: Selection, slots: int, threads: int) -> None:
         """Two passes, since a choice may last longer than any chunk."""
         address = self.address
-        channel = self.observer.channel
+        channel = self.estimator.channel
         width = min(address.subcarriers, slots)
-        every = self.observer.symbols_in_a_look(math.ceil(slots / address.subcarriers))
+        every = self.estimator.symbols_in_a_look(math.ceil(slots / address.subcarriers))
         known = address.backend.empty((*out.ports.shape, width), "complex64")
         power = address.backend.empty((*out.ports.shape, width), "float32")
 
@@ -172,7 +172,7 @@ class PortFinder:
 
         self._in_order_if_needed(look, self._spans(len(known) * address.subcarriers, channel.ports), threads)
         # Other channels draw all their ports to give one. Several arrays are at work for each of its gains.
-        at_once = 4 if isinstance(channel, Waves) or self.observer.held else max(4, channel.ports)
+        at_once = 4 if isinstance(channel, Waves) or self.estimator.held else max(4, channel.ports)
         map_threads(send, self._spans(slots, at_once), threads)
 
     def _in_order_if_needed(self, work: Callable[[Span], None], spans: list[Span], threads: int) -> None:
@@ -181,12 +181,12 @@ class PortFinder:
     def _spans(self, slots: int, ports: int) -> list[Span]:
         address = self.address
         width = address.subcarriers
-        gains_in_a_symbol = len(address.devices) * ports * draws_per_port(self.observer.channel, width)
+        gains_in_a_symbol = len(address.devices) * ports * draws_per_port(self.estimator.channel, width)
         return Span.covering(slots, width, max(1, address.backend.chunk_gains // gains_in_a_symbol))
 
     def _look(self, out: Selection, looks: range, width: int) -> Gains:
         """Note the rule's choices at some looks, and return the known gains of all ports."""
-        gains = self.observer.known(self._look_chunk(self.address, looks))
+        gains = self.estimator.known(self._look_chunk(self.address, looks))
         if width < self.address.subcarriers:
             # Idle subcarriers must not sway the choice.
             gains = gains.first_subcarriers(width)
@@ -199,7 +199,7 @@ class PortFinder:
 
     def _mismatch(self, span: Span, known: np.ndarray, ports: np.ndarray) -> np.ndarray:
         chunk = self._data_chunk(span.symbols)
-        true = self.observer.met(chunk, known, ports)
+        true = self.estimator.met(chunk, known, ports)
         # A gain of zero is truncated anyway.
         divisor = known + (known == 0)
         # Unlike h/ĥ, this is exactly one where h = ĥ.
@@ -213,7 +213,7 @@ class PortFinder:
         return self.address.at("port rule")
 
     def _look_chunk(self, address: Chunk, looks: range) -> Chunk:
-        return replace(address, symbols=looks, clock=self.observer.timeline.looks)
+        return replace(address, symbols=looks, clock=self.estimator.timeline.looks)
 
     def _data_chunk(self, symbols: range) -> Chunk:
-        return replace(self.address, symbols=symbols, clock=self.observer.timeline.data)
+        return replace(self.address, symbols=symbols, clock=self.estimator.timeline.data)

@@ -10,10 +10,9 @@ from jaxtyping import Complex, Float
 from pydantic import model_validator
 
 from airfed.core import units
-from airfed.core.component import Component
 from airfed.core.errors import SettingError
 from airfed.radio.correlation import jakes_factor
-from airfed.radio.fading import Aperture, PortCount, spread
+from airfed.radio.fading import Aperture, ChannelModel, PortCount, spread
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.spectra import Profile, responses
 
@@ -22,7 +21,7 @@ _BLOCK = 32
 _ONE_GENERATOR = threading.Lock()
 
 
-class SionnaTdl(Component):
+class SionnaTdl(ChannelModel):
     """A tapped delay line of 3GPP TR 38.901, drawn by Sionna, with Jakes correlation between the ports."""
 
     kind: Literal["sionna"] = "sionna"
@@ -44,7 +43,7 @@ class SionnaTdl(Component):
 
     def draw(self, chunk: Chunk) -> Gains:
         # Sionna correlates antennas by a Cholesky factor, which gives dense ports wrong powers.
-        return self._draw(chunk, jakes_factor(self.ports, self.aperture))
+        return Gains.of(self._draw(chunk, jakes_factor(self.ports, self.aperture)))
 
     def unknown(self, chunk: Chunk) -> Gains:
         return self._draw(chunk, np.ones((1, 1), np.float32))

@@ -25,7 +25,7 @@ class Misalignment:
     def turns(self, chunk: Chunk) -> Complex[np.ndarray, "#symbol device #subcarrier"]:
         """Return factors of magnitude one."""
         each_symbol = replace(chunk, subcarriers=1, backend=HOST)
-        once = replace(each_symbol, symbols=range(1))
+        once = each_symbol.for_round()
         drawn = (once if self.phase_is_held else each_symbol).at("phase error").planes(1)
         turns = np.exp(1j * (self.phase * math.sqrt(2)) * drawn.real[:, :, 0])
         if self.timing:

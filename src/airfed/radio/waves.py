@@ -31,6 +31,8 @@ class Waves(Fading):
     h(x, t) = Σ_i exp(j(θ_i + 2π x cos φ_i + 2π f_D t cos(φ_i - ψ))) / √L, for each device and tap.
     """
 
+    reads_time = True
+
     kind: Literal["waves"] = "waves"
     doppler: units.FrequencyOrZero = units.typed("16 Hz")
     """The largest Doppler shift f_D, which is the device's speed over the wavelength. The default is our

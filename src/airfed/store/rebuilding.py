@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from airfed.core.component import Surroundings
+from airfed.core.component import ValidationContext
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import locate
 from airfed.core.kinds import Kinds
@@ -21,9 +21,9 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Data, Dataset, Samples
 from airfed.data.partitions import PARTITIONS
 from airfed.experiments.experiment import DATA, Experiment
+from airfed.models.catalogue import MODELS, Model, UserModel, as_model_takes
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import Plugin
-from airfed.training.models import MODELS, Model, UserModel, as_model_takes
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,7 +58,7 @@ class Rebuilder:
     def dataset(self) -> Dataset:
         import torch
 
-        from airfed.training.inputs import float_type, input_type
+        from airfed.models.inputs import float_type, input_type
 
         self._require_same_partition()
         dataset = copy.deepcopy(self._dataset)
@@ -89,7 +89,7 @@ class Rebuilder:
         return live.model if live else self._component(MODELS, self.settings["model"])
 
     def _network(self) -> nn.Module:
-        from airfed.training.inputs import input_type, shape_lazy_layers
+        from airfed.models.inputs import input_type, shape_lazy_layers
 
         model = self._model
         if changed := _change_of(model, self.settings["model"]):
@@ -136,7 +136,7 @@ class Rebuilder:
                 "take the run from its result; nothing is trained twice."
             )
         table = {key: value for key, value in stored.items() if key != "source"}
-        return kinds.make(table, Surroundings(self._folder))
+        return kinds.make(table, ValidationContext(self._folder))
 
     @property
     def _folder(self) -> Path:

@@ -1,1 +1,1 @@
-"""Models, trainers and the settings of local training."""
+"""What the devices are asked to do, and what is known of that job before it starts."""

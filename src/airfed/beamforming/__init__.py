@@ -1,5 +1,0 @@
-"""Combiners for a server with several antennas, the phases of a reflecting surface, and who should send."""
-
-from airfed.beamforming.answers import Beam, admit, select, solve
-
-__all__ = ["Beam", "admit", "select", "solve"]

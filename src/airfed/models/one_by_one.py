@@ -1,0 +1,269 @@
+"""Local training of any `nn.Module`, device by device, as plain PyTorch would run it."""
+
+import functools
+import queue
+import uuid
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from airfed.core.streams import generator_state, seeded
+from airfed.kernels.devices import upload
+from airfed.kernels.graphs import Work, repeated
+from airfed.models.contents import tensors_of, untrained_names
+from airfed.models.grouped import LEG_STEPS
+from airfed.models.inputs import Build
+from airfed.models.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
+from airfed.models.trainer import Assignment, evaluation_seed
+
+_EVALUATION_BATCH = 250
+
+Result = TypeVar("Result")
+Piece = Callable[[nn.Module, int], Result]
+"""Does the piece of work of some number on a copy of the network."""
+
+
+class OneByOne:
+    """Holds a copy of the network for each thread, and the server's buffers, such as BatchNorm's.
+
+    A frozen parameter counts as a buffer if it is among the `changing`. The others may be a large backbone,
+    which is too costly to average. `renew` builds a new network for each piece of work, so that no attribute
+    passes from one to the next.
+    """
+
+    name = "one-by-one"
+
+    def __init__(
+        self,
+        copies: list[nn.Module],
+        feed: Feed,
+        changing: Collection[str],
+        renew: Build | None,
+        *,
+        may_capture: bool,
+    ) -> None:
+        self.device = feed.train.inputs.device
+        self.copies = [network.to(self.device) for network in copies]
+        self._renew = renew
+        self._may_capture = may_capture
+        self._run = uuid.uuid4()
+        """Names the graph, which holds this run's data and settings. Runs may share a network."""
+        self._memory = [tensor.detach() for tensor in _dense_tensors(copies[0])]
+        self.feed = feed
+        self.initial_params = as_vector(trained_parameters(copies[0]))
+        parameters = dict(copies[0].named_parameters())
+        self._trained = [name for name, weight in parameters.items() if weight.requires_grad]
+        saved = copies[0].state_dict()
+        for network in copies[1:]:
+            network.load_state_dict(saved)
+        untrained = untrained_names(copies[0])
+        self._frozen = {
+            name: saved[name].clone() for name in untrained if name in parameters and name not in changing
+        }
+        self.buffers = {name: saved[name].clone() for name in untrained if name not in self._frozen}
+        self._local_buffers: list[dict[str, Tensor]] = []
+        self._draws: bool | None = None
+        """Whether the network uses a global generator, as dropout does. None until it has run."""
+
+    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
+        batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
+        sizes = [tuple(map(len, own)) for own in batches]
+        # One graph must serve all devices.
+        suits_a_graph = self._may_capture and len(set(sizes)) == 1 and len(sizes[0]) <= LEG_STEPS
+        updates = params.new_empty(len(batches), len(params))
+        losses = params.new_empty(len(batches), dtype=torch.float64)
+        rate = params.new_full((), assignment.rate)
+
+        def train_device(network: nn.Module, row: int) -> dict[str, Tensor]:
+            work: Work = functools.partial(self._descend, network, assignment.sgd, sizes[row])
+            samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
+            # No graph can take a new seed. The first device of a run shows whether the network needs one.
+            if suits_a_graph and self._draws is False and self._keeps_its_memory():
+                work = functools.partial(repeated, (self._run, sizes[row]), work)
+            updates[row], losses[row], *buffers = work(params, rate, samples, *self.buffers.values())
+            return dict(zip(self.buffers, buffers, strict=True))
+
+        self._local_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
+        return updates, losses @ assignment.weights
+
+    def _keeps_its_memory(self) -> bool:
+        """A graph holds addresses, which a line such as `weight.data = ...` in `forward` makes stale."""
+        addresses = [tensor.data_ptr() for tensor in _dense_tensors(self.copies[0])]
+        return addresses == [tensor.data_ptr() for tensor in self._memory]
+
+    def _descend(
+        self,
+        network: nn.Module,
+        sgd: Sgd,
+        sizes: Sequence[int],
+        params: Tensor,
+        rate: Tensor,
+        samples: Tensor,
+        *buffers: Tensor,
+    ) -> list[Tensor]:
+        """Return one device's update, its mean loss and its buffers."""
+        weights = self._load(network, params, buffers)
+        anchors = _pieces(params, weights)
+        velocities: dict[int, Tensor] = {}
+        total = params.new_zeros((), dtype=torch.float64)
+        for batch in samples.split(list(sizes)):
+            inputs, targets = self.feed.train.take(batch)
+            _clear_gradients(weights)
+            with torch.enable_grad():
+                # A `squeeze()` in the model drops the axis of a batch of one.
+                outputs = network(inputs).reshape(len(batch), -1)
+                loss = self.feed.train.losses(outputs, targets).mean()
+                # `autograd.grad` would skip the hooks on accumulated gradients, and reentrant checkpoints.
+                loss.backward()
+            total += loss.detach()
+            for number, gradient in enumerate(weight.grad for weight in weights):
+                if gradient is None:
+                    continue
+                weight = weights[number].detach()
+                direction = sgd.direction(
+                    gradient.to_dense(), weight, anchors[number], velocities.get(number)
+                )
+                weight.addcmul_(direction, rate, value=-1)
+                if sgd.momentum:
+                    velocities[number] = direction
+        _clear_gradients(weights)
+        held = tensors_of(network, remove_duplicate=False)
+        own_buffers = (held[name].detach().clone() for name in self.buffers)
+        return [as_vector(weights) - params, total / len(sizes), *own_buffers]
+
+    def merge_buffers(self, sizes: Callable[[], Tensor]) -> None:
+        shares = sizes()
+        shares = shares / shares.sum().clamp_min(1e-30)
+        for name, old in self.buffers.items():
+            self.buffers[name] = _mean(old, torch.stack([own[name] for own in self._local_buffers]), shares)
+
+    def evaluate(self, params: Tensor) -> dict[str, Tensor]:
+        parts = self.feed.test.inputs.split(_EVALUATION_BATCH)
+
+        @torch.no_grad()
+        def predict_part(network: nn.Module, part: int) -> Tensor:
+            # For each part, since a pass may change the state and any copy may get the next part.
+            self._load(network, params, self.buffers.values())
+            network.eval()
+            return network(parts[part].clone()).reshape(len(parts[part]), -1)
+
+        seeds = list(map(evaluation_seed, range(len(parts))))
+        return self.feed.scores(torch.cat(self._each(predict_part, seeds)))
+
+    def state(self, params: Tensor) -> dict[str, Tensor]:
+        self._load(self.copies[0], params, self.buffers.values())
+        for network in self.copies:
+            self._require_still_frozen(network)
+        return {name: value.clone() for name, value in self.copies[0].state_dict().items()}
+
+    def _require_still_frozen(self, network: nn.Module) -> None:
+        """A model may wait longer than its trial lasts."""
+        held = tensors_of(network, remove_duplicate=False)
+        for name, values in self._frozen.items():
+            if held[name].grad is not None or not held[name].allclose(values, 0, 0, equal_nan=True):
+                raise ValueError(
+                    f'The model has changed or unfrozen its frozen parameter "{name}". Keep it in a buffer, '
+                    "or let it require a gradient from the start."
+                )
+
+    def restore(self, state: Mapping[str, Tensor]) -> Tensor:
+        for network in self.copies:
+            network.train()
+            network.load_state_dict(state)
+        self.buffers = {name: state[name] for name in self.buffers}
+        self._frozen = {name: state[name] for name in self._frozen}
+        return as_vector([state[name] for name in self._trained])
+
+    @torch.no_grad()
+    def _load(self, network: nn.Module, params: Tensor, buffers: Iterable[Tensor]) -> list[Tensor]:
+        """Return the trained weights. The mode comes first, since `eval()` may have folded them together."""
+        network.train()
+        held = tensors_of(network, remove_duplicate=False)
+        weights = [held[name] for name in self._trained]
+        for weight, values in zip(weights, _pieces(params, weights), strict=True):
+            weight.copy_(values)
+        for name, values in zip(self.buffers, buffers, strict=True):
+            held[name].copy_(values)
+        return weights
+
+    def _each(self, piece: Piece[Result], seeds: Sequence[int]) -> list[Result]:
+        """Work on all threads, unless the network draws from the one generator that they would share."""
+
+        def with_own_seed(number: int) -> Result:
+            if self._renew:
+                self._replace_network(self._renew())
+            with seeded(seeds[number], self.device):
+                before = generator_state(self.device)
+                result = piece(self.copies[0], number)
+                self._draws = self._draws or generator_state(self.device) != before
+            return result
+
+        numbers = range(len(seeds))
+        if self._renew:
+            # Building draws from that generator too.
+            return side_by_side(with_own_seed, numbers, threads=1)
+        done: list[Result] = []
+        if self._draws is None:
+            # The first piece alone tells of dropout, so no work is thrown away.
+            done = side_by_side(with_own_seed, numbers[:1], threads=1)
+            numbers = numbers[1:]
+        if not self._draws:
+            with seeded(0, self.device):
+                before = generator_state(self.device)
+                results = self._on_threads(piece, numbers)
+                # A network may draw for some inputs only.
+                self._draws = generator_state(self.device) != before
+            if not self._draws:
+                return done + results
+        return done + side_by_side(with_own_seed, numbers, threads=1)
+
+    def _replace_network(self, new: nn.Module) -> None:
+        [old] = self.copies
+        self._require_still_frozen(old)
+        new.to(self.device).load_state_dict(old.state_dict())
+        self.copies = [new]
+
+    def _on_threads(self, piece: Piece[Result], numbers: range) -> list[Result]:
+        free: queue.SimpleQueue[nn.Module] = queue.SimpleQueue()
+        for network in self.copies:
+            free.put(network)
+
+        def with_free_copy(number: int) -> Result:
+            network = free.get()
+            try:
+                return piece(network, number)
+            finally:
+                free.put(network)
+
+        return side_by_side(with_free_copy, numbers, len(self.copies))
+
+
+def _mean(old: Tensor, local: Tensor, shares: Float[Tensor, " device"]) -> Tensor:
+    """Return the weighted mean of the devices' values of a buffer, or the `old` if none arrived."""
+    wide = torch.promote_types(old.dtype, torch.float64)
+    has_arrived = shares.view(-1, *[1] * old.ndim) > 0
+    # As changes, so that a constant stays exact even if it is a large integer. A minimum may begin infinite.
+    origin = old.masked_fill(old.isinf() & has_arrived.any(), 0)
+    changes = torch.where(has_arrived & (local != origin), local.to(wide) - origin.to(wide), 0)
+    change = torch.tensordot(shares.to(wide), changes, 1)
+    if not (old.is_floating_point() or old.is_complex()):
+        change = change.round().long()
+    return (origin + change).to(old)
+
+
+def _clear_gradients(weights: Iterable[Tensor]) -> None:
+    for weight in weights:
+        weight.grad = None
+
+
+def _dense_tensors(network: nn.Module) -> list[Tensor]:
+    return [one for one in (*network.parameters(), *network.buffers()) if one.layout == torch.strided]
+
+
+def _pieces(params: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    pieces = params.split([weight.numel() for weight in weights])
+    return [piece.view(weight.shape) for piece, weight in zip(pieces, weights, strict=True)]

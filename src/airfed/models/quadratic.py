@@ -1,0 +1,64 @@
+"""Full-batch descent on least squares, from each device's Gram matrix.
+
+A round takes microseconds this way, where autograd's fixed costs would take a millisecond.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from airfed.data.dataset import Dataset, Samples, Shares
+from airfed.models.trainer import Assignment
+from airfed.training.settings import Training
+
+
+class Quadratic:
+    """Trains the linear model where all devices take plain steps. Any intercept follows the weights."""
+
+    name = "least-squares"
+
+    def __init__(self, dataset: Dataset, shares: Shares, intercept: bool, training: Training) -> None:
+        self._intercept = intercept
+        self._steps = training.local_steps
+        rows = self._rows(dataset.train)
+        # With v = (w, -1), a device's mean loss is v' A v, and its gradient the top of 2 A v.
+        self._moments = np.array([rows[share].T @ rows[share] / len(share) for share in shares])
+        self._scored = self._rows(dataset.test) if dataset.test else rows
+        self._score_name = "test_loss" if dataset.test else "loss"
+        self.initial_params = torch.zeros(rows.shape[1] - 1, dtype=torch.float64)
+
+    def _rows(self, samples: Samples) -> np.ndarray:
+        ones = np.ones((len(samples), int(self._intercept)))
+        return np.c_[samples.inputs.reshape(len(samples), -1), ones, samples.targets]
+
+    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], float]:
+        local = np.full(self._moments.shape[:2], -1.0)
+        local[:, :-1] = params.numpy()
+        weights = assignment.weights.numpy()
+        loss = 0.0
+        for _ in range(self._steps):
+            half_gradient = (self._moments @ local[..., None])[..., 0]
+            loss += weights @ (half_gradient * local).sum(axis=1)
+            local[:, :-1] -= 2 * assignment.rate * half_gradient[:, :-1]
+        updates = torch.from_numpy(local[:, :-1] - params.numpy())
+        # Rounding can take a loss of zero below it.
+        return updates, float(abs(loss)) / self._steps
+
+    def merge_buffers(self, sizes: object) -> None:
+        """The linear model has none."""
+
+    def evaluate(self, params: Tensor) -> dict[str, float]:
+        errors = self._scored[:, :-1] @ params.numpy() - self._scored[:, -1]
+        return {self._score_name: float(errors @ errors) / len(errors)}
+
+    def state(self, params: Tensor) -> dict[str, Tensor]:
+        if self._intercept:
+            return {"1.weight": params[None, :-1].clone(), "1.bias": params[-1:].clone()}
+        return {"1.weight": params[None].clone()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> Tensor:
+        weight = state["1.weight"].flatten()
+        return torch.cat([weight, state["1.bias"]]) if self._intercept else weight

@@ -1,0 +1,72 @@
+"""What every way of local training offers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from airfed.core.streams import Streams
+from airfed.data.dataset import Shares
+from airfed.models.steps import Sgd
+from airfed.training.settings import Training
+
+Scalar = float | Tensor
+"""One number. It may still lie on a GPU, which would wait if it were read."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What the devices are to do in one round."""
+
+    devices: Int[np.ndarray, " device"]
+    """Stable ids."""
+    weights: Float[Tensor, " device"]
+    """Each one's share of their data."""
+    rate: float
+    streams: Streams
+    """The round's. Each device has its own below them."""
+    training: Training
+
+    @property
+    def sgd(self) -> Sgd:
+        training = self.training
+        return Sgd(float(training.momentum), float(training.weight_decay), float(training.proximal))
+
+    def batches(self, device: int, shares: Shares) -> list[Int[np.ndarray, " sample"]]:
+        """Return a device's samples for each of its steps."""
+        return self.training.batches(shares[device], self.streams.at(device))
+
+    def model_seed(self, device: int) -> int:
+        """Return the seed of what a device's model draws, such as dropout's masks."""
+        return int(self.streams.generator(device, "model").integers(2**63))
+
+
+def evaluation_seed(part: int) -> int:
+    """Return the seed of what a model draws for a part of the test set. It is the same in every round."""
+    return int(Streams(0).generator(part, "model").integers(2**63))
+
+
+class Trainer(Protocol):
+    name: str
+    """Recorded with the run."""
+    initial_params: Float[Tensor, " param"]
+
+    def train(
+        self, params: Float[Tensor, " param"], assignment: Assignment
+    ) -> tuple[Float[Tensor, "device param"], Scalar]:
+        """Return the updates Δ_m, and the mean of the devices' losses."""
+
+    def merge_buffers(self, sizes: Callable[[], Float[Tensor, " device"]]) -> None:
+        """Average what is not trained, such as BatchNorm's statistics. A device that was lost has size 0."""
+
+    def evaluate(self, params: Float[Tensor, " param"]) -> Mapping[str, Scalar]:
+        """Return the accuracy and mean loss on the test set, or without one the training set's `loss`."""
+
+    def state(self, params: Float[Tensor, " param"]) -> dict[str, Tensor]:
+        """Return the network's state dictionary."""
+
+    def restore(self, state: Mapping[str, Tensor]) -> Float[Tensor, " param"]:
+        """Take up a state dictionary, and return its trained parameters."""
