@@ -24,7 +24,7 @@ from airfed import InputError, beamforming, testing
 from airfed.links import arrays, finding
 from airfed.links.contract import carry
 from airfed.radio.beamforming import finder as array_finder
-from airfed.radio.beamforming.moving import best_stops
+from airfed.radio.beamforming.aiming import best_stops
 from airfed.radio.beamforming.paths import Paths
 from airfed.radio.beamforming.settings import Array
 from airfed.radio.path_loss import PathLoss

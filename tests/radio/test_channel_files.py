@@ -15,9 +15,10 @@ from support import RARE
 
 import airfed
 from airfed.core.streams import Streams
-from airfed.radio import gain_files, recording
+from airfed.radio import gain_files
 from airfed.radio.channels import CHANNELS
 from airfed.radio.gains import Chunk
+from airfed.radio.measured import load_recording
 
 AXES = ["snapshot", "device", "port", "subcarrier"]
 FORMATS = ["npy", "npz", "v6", "v7", "v7.3"]
@@ -79,7 +80,7 @@ def add_hdf5(group, name, value):
 
 def write(form, **variables):
     # A file that is written twice within one tick of the clock could look unchanged.
-    recording.load.cache_clear()
+    load_recording.cache_clear()
     path = Path(f"h.{'mat' if form in MATLAB else form}")
     if form == "npy":
         np.save(path, *variables.values())

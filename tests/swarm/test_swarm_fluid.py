@@ -11,7 +11,7 @@ from airfed.core.streams import Streams
 from airfed.engine.jobs import prepare
 from airfed.links.base import Round
 from airfed.papers import bundled
-from airfed.swarm.fading import Rician
+from airfed.swarm.channel import Rician
 from airfed.swarm.fluid import Antenna, BestPort
 
 EVEN = {"link.allocation": "even-split"}

@@ -17,7 +17,7 @@ from airfed.engine.tasks import describe_task
 from airfed.experiments.sweep import expand
 from airfed.models.catalogue import CifarCnn, LeNet, RisCnn
 from airfed.papers import bundled
-from airfed.swarm.airframe import Airframe
+from airfed.swarm.hardware import Airframe
 from airfed.swarm.settings import Swarm
 
 PAIR = {

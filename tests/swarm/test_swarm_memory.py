@@ -9,7 +9,7 @@ import pytest
 import airfed
 from airfed.core import memory
 from airfed.core.errors import InputError
-from airfed.swarm import dual_solver, footprint, prediction
+from airfed.swarm import dual_solver, footprint, outcome
 from airfed.theory.least_squares import LeastSquares, WeightMoments, predict
 from airfed.training.task import Descent
 
@@ -88,7 +88,7 @@ def test_a_design_that_does_not_fit_is_refused_before_it_takes_much(settings, cu
 def test_an_estimate_covers_the_peak_without_refusing_far_too_much(settings, monkeypatch):
     airfed.design(swarm(1, jitter_variance=0, antenna={"ports": 2}))  # Imports and kernels do not count.
     estimates = []
-    for module in (footprint, prediction):
+    for module in (footprint, outcome):
         monkeypatch.setattr(module, "require_memory", lambda needed, *_: estimates.append(needed))
     monkeypatch.setattr(dual_solver, "_SUBGRADIENT_STEPS", 1)
     experiment = swarm(**settings)
@@ -113,6 +113,6 @@ def test_without_its_maps_the_predictor_says_what_it_would_with_them(target):
     descent = Descent(problem, list(np.arange(10)[:, None]), rate=0.1, steps=1)
     moments = WeightMoments(np.zeros(10), np.zeros((10, 10)))
 
-    without_maps = prediction.predict_learning(None, "renormalised", descent, target)
+    without_maps = outcome.predict_learning(None, "renormalised", descent, target)
 
     assert without_maps == predict(problem, np.zeros((10, 1_260, 1_260)), moments, target)

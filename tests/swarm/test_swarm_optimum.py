@@ -14,9 +14,9 @@ from airfed.engine.jobs import prepare
 from airfed.papers import bundled
 from airfed.swarm.allocations import Optimal
 from airfed.swarm.assessment import assess
-from airfed.swarm.knapsack import pack
 from airfed.swarm.problem import Allocation, Convergence, Problem
 from airfed.swarm.quadrature import ROUGH, FollowerLinks
+from airfed.swarm.search import pack
 from airfed.swarm.settings import Limits, Swarm
 from airfed.swarm.violations import violations
 

@@ -11,10 +11,9 @@ from scipy import stats
 from support import CASES, RARE
 
 import airfed
-from airfed.radio.patterns import Pattern
-from airfed.swarm.airframe import Airframe
-from airfed.swarm.control import ControlGains
-from airfed.swarm.fading import Rician
+from airfed.swarm.channel import Pattern, Rician
+from airfed.swarm.hardware import Airframe
+from airfed.swarm.members import ControlGains
 from airfed.theory.arrivals import Arrivals
 
 SWARM = CASES / "swarm.toml"

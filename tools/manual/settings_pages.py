@@ -8,8 +8,7 @@ from airfed.core.text import as_toml
 from airfed.links.radio import RadioLink
 from airfed.links.swarm import SwarmLink
 from airfed.reference import docstrings
-from airfed.reference.settings import Setting, settings_of
-from airfed.reference.tables import Place, Table, all_tables
+from airfed.reference.tables import Place, Setting, Table, all_tables, settings_of
 from airfed.reference.values import listed
 from manual import markup
 

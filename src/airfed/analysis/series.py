@@ -1,8 +1,8 @@
-"""Runs that differ only in their seed, pooled into one labelled series."""
+"""Runs picked by their settings, and pooled into a labelled series where only their seed differs."""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,14 @@ from airfed.analysis.conditions import CLEARLY_MORE_POWER
 from airfed.analysis.intervals import Reading, SampleMean, mean_of, student
 from airfed.analysis.labels import Trait, Traits, joined, label, own_traits, point_traits, qualified
 from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
+from airfed.core.errors import InputError, suggest
 from airfed.core.groups import grouped
+from airfed.core.scales import is_same
+from airfed.core.text import as_data, as_text, as_toml, leaves
 from airfed.core.units import to_decibels
 from airfed.experiments.axes import used_values
 from airfed.experiments.dotted import look_up
-from airfed.store.lineage import by_series
+from airfed.store.reading import by_series
 from airfed.store.run import EVALUATION, Run
 
 POOLED = ("completed", "exhausted")
@@ -207,3 +210,32 @@ def _pool_cases(runs: Sequence[Run]) -> list[Series]:
 
 def _without_seed(point: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in point.items() if key != "seed"}
+
+
+def pick(runs: Sequence[Run], conditions: Mapping[str, Any]) -> list[Run]:
+    """Return the runs that satisfy the conditions of `Results.where`."""
+    picked = list(runs)
+    for key, wanted in conditions.items():
+        if all(_value(run, key) is None for run in runs):
+            known = {"status", *(name for run in runs for name, _ in leaves(run.settings))}
+            advice = "They have no [cases]." if key == "case" else suggest(key, known)
+            raise InputError(f'These runs have no "{key}". {advice}')
+        wanted = wanted.tolist() if isinstance(wanted, np.ndarray | np.generic) else wanted
+        allowed = [wanted, *wanted] if isinstance(wanted, list | tuple | set | range) else [wanted]
+        present = dict.fromkeys(as_text(_value(run, key)) for run in picked)
+        for one in allowed[1:] or allowed:
+            # A misspelt entry of a list must not go unnoticed.
+            if not any(_matches(_value(run, key), (one, wanted)) for run in picked):
+                raise InputError(f"No run here has {key} = {as_toml(one)}. There are: {', '.join(present)}.")
+        picked = [run for run in picked if _matches(_value(run, key), allowed)]
+    return picked
+
+
+def _value(run: Run, key: str) -> Any:
+    return run.status if key == "status" else setting_of(run, key)
+
+
+def _matches(value: Any, allowed: Sequence[Any]) -> bool:
+    """A component also goes by its kind."""
+    kind = value.get("kind") if isinstance(value, Mapping) else value
+    return any(is_same(value, as_data(one)) or is_same(kind, as_data(one)) for one in allowed)

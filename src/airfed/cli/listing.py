@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from airfed.core.text import as_toml
 from airfed.reference import docstrings
 from airfed.reference.lookup import look_up
-from airfed.reference.settings import Setting
-from airfed.reference.tables import Place, Table
+from airfed.reference.tables import Place, Setting, Table
 
 _WIDEST = 100
 """Longer lines of prose are hard to follow."""

@@ -1,7 +1,8 @@
-"""The built-in image data sets."""
+"""The built-in image data sets, and their download into the user's cache."""
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -10,13 +11,15 @@ import numpy as np
 
 from airfed.core.component import InputPath
 from airfed.core.digests import digest_of
-from airfed.core.errors import SettingError
+from airfed.core.errors import InputError, SettingError
 from airfed.core.files import stamp
 from airfed.data import image_files
 from airfed.data.dataset import Dataset, Devices, Samples
-from airfed.data.downloads import download
-from airfed.data.image_files import Images
+from airfed.data.image_files import OFFLINE_HINT, Images
 from airfed.data.partitions import Partitioned
+
+_RETRIES = 2
+_CHUNK_BYTES = 2**16
 
 
 class _ImageFiles(Partitioned):
@@ -28,12 +31,12 @@ class _ImageFiles(Partitioned):
 
     def _folder(self) -> Path:
         if self.path is None:
-            return download(self.kind, self.url, self.checksums)
+            return _download(self.kind, self.url, self.checksums)
         if not self.path.is_dir():
             raise SettingError(
                 "data.path",
                 f'= "{self.path}" is not a folder. Name the folder that holds {", ".join(self.checksums)}, '
-                f"or remove the key to download. {image_files.OFFLINE_HINT}",
+                f"or remove the key to download. {OFFLINE_HINT}",
             )
         return self.path
 
@@ -146,3 +149,23 @@ def _standardised_levels(pixels: np.ndarray) -> np.ndarray:
     centred = levels - np.average(levels, weights=counts)
     deviation = np.sqrt(np.average(centred**2, weights=counts))
     return (centred / (deviation or 1)).astype(np.float32)
+
+
+def _download(name: str, base_url: str, checksums: Mapping[str, str]) -> Path:
+    """Return the cache folder of a data set, after fetching whatever is missing or damaged."""
+    import pooch
+
+    folder = Path(os.environ.get("AIRFED_CACHE") or pooch.os_cache("airfed")) / name
+    registry = {file: f"md5:{md5}" for file, md5 in checksums.items()}
+    cache = pooch.Pooch(folder, base_url, registry, retry_if_failed=_RETRIES)
+    with_progress = pooch.HTTPDownloader(progressbar=True, chunk_size=_CHUNK_BYTES)
+    try:
+        for file in checksums:
+            cache.fetch(file, downloader=with_progress)
+    except (OSError, ValueError) as error:
+        cause = "it is truncated or altered" if type(error) is ValueError else type(error).__name__
+        raise InputError(
+            f"The download of {base_url}{file} failed ({cause}). Put {', '.join(checksums)} into {folder}, "
+            f"or set data.path to a folder that holds the data. {OFFLINE_HINT}"
+        ) from error
+    return folder

@@ -1,19 +1,22 @@
 """Measured or ray-traced gains from a file."""
 
-from dataclasses import replace
+import functools
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Complex, Float, Int
 from pydantic import BeforeValidator, PrivateAttr, computed_field, model_validator
 
 from airfed.core.component import InputPath
+from airfed.core.digests import digest_of
 from airfed.core.errors import SettingError
 from airfed.core.files import stamp
 from airfed.radio.fading import MAX_PORTS, ChannelModel, PortCount
-from airfed.radio.gain_axes import AXES, Axis, check_names
+from airfed.radio.gain_axes import AXES, Axis, arranged, check_names
+from airfed.radio.gain_files import Unusable, read_array
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.recording import Recording, Scaling, UsedGains, load, used_gains
 
 _DEEP_FADES = (0.1, 0.01, 0.001)
 """Of the mean power. Under Rayleigh fading, at most this share of the snapshots is weaker."""
@@ -22,6 +25,64 @@ _MOST_DEEP_FADES = 0.25
 _SIGNIFICANCE = 1e-3
 _MAX_DECIBELS = 300
 """The schemes divide by a path gain in single precision."""
+
+Scaling = bool | Literal["each-device", "each-snapshot"]
+
+
+@dataclass(frozen=True)
+class Recording:
+    gains: Complex[np.ndarray, "snapshot device port subcarrier"] = field(compare=False)
+    digest: str
+
+
+@dataclass(frozen=True)
+class UsedGains:
+    fading: Complex[np.ndarray, "snapshot device port subcarrier"]
+    """Each device's has a mean power of one, over the snapshots in which it has a path."""
+    snapshot_powers: Float[np.ndarray, "snapshot device"]
+    """Of the fading."""
+    path_gains: Float[np.ndarray, " device"]
+    """The mean powers that were divided out, on the scale that `normalise` asks for."""
+
+
+@functools.lru_cache(maxsize=4)
+def load_recording(path: Path, _stamp: object, variable: str | None, axes: tuple[Axis, ...]) -> Recording:
+    try:
+        gains = arranged(read_array(path, variable), axes, is_matlab=path.suffix.lower() == ".mat")
+    except Unusable as reason:
+        raise SettingError("path", f'= "{path}" {reason}') from reason
+    with np.errstate(over="ignore"):
+        gains = np.ascontiguousarray(gains, np.complex64)
+    return Recording(gains, digest_of(gains))
+
+
+@functools.lru_cache(maxsize=4)
+def used_gains(
+    recording: Recording, devices: int | None, ports: int, subcarriers: int | None, normalise: Scaling
+) -> UsedGains:
+    """Take the first devices and subcarriers, and ports that are evenly spread. The rest has no effect."""
+    spread = np.linspace(0, recording.gains.shape[2] - 1, ports).round().astype(int)
+    gains = recording.gains[:, :devices, :, :subcarriers].take(spread, axis=2)
+    if not (np.isfinite(gains).all() and gains.any()):
+        raise SettingError(
+            "link.channel.path",
+            "must hold gains that are finite and not all zero, in single precision, on the devices, ports "
+            "and subcarriers in use. Remove the snapshots with NaN, or check axes.",
+        )
+    powers = np.square(np.abs(gains), dtype=float).mean(axis=(2, 3))
+    # Where a ray tracer finds no path, the gains are zero. They stay so, and count in no mean.
+    means = _over(powers.sum(axis=0), np.count_nonzero(powers, axis=0))
+    scales = powers if normalise == "each-snapshot" else means[None]
+    fading = _over(gains, np.sqrt(scales).astype(np.float32)[..., None, None])
+    if isinstance(normalise, str):
+        path_gains = np.ones_like(means)
+    else:
+        path_gains = means / means.mean() if normalise else means
+    return UsedGains(fading, _over(powers, scales), path_gains)
+
+
+def _over(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return values / np.where(scales > 0, scales, 1)
 
 
 def _known_scaling(value: Any) -> Any:
@@ -58,7 +119,7 @@ class Measured(ChannelModel):
             raise SettingError("normalise", '= "each-device" needs "device" in axes.')
         if not self.path.is_file():
             raise SettingError("path", f'= "{self.path}" is not a file.')
-        self._recording = load(self.path, stamp(self.path), self.variable, self.axes)
+        self._recording = load_recording(self.path, stamp(self.path), self.variable, self.axes)
         held = self._recording.gains.shape[2]
         if self.ports > min(held, MAX_PORTS):
             raise SettingError(

@@ -8,8 +8,7 @@ from airfed.core.text import as_toml
 from airfed.papers import bundled, reproductions
 from airfed.reference import docstrings
 from airfed.reference.lookup import look_up
-from airfed.reference.settings import Setting
-from airfed.reference.tables import Table, all_tables
+from airfed.reference.tables import Setting, Table, all_tables
 from airfed.reference.values import Values
 
 

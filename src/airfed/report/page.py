@@ -18,7 +18,6 @@ from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
 from airfed.report import array_map, gallery, html, latex, tables, verdicts
 from airfed.report.designs import Design, overview
-from airfed.report.report_files import making_room
 from airfed.report.scope import Scope
 from airfed.store.layout import Layout
 from airfed.store.run import Run
@@ -37,7 +36,7 @@ def write(
     """`others` are the stored series that are not compared."""
     series = [standing.series for standing in comparison.standings]
     name = scope.report_name(series)
-    with making_room(out / "report.html", name, None if scope.picked else scope.layout) as page:
+    with html.making_room(out / "report.html", name, None if scope.picked else scope.layout) as page:
         replace_file(page.with_name("metrics.csv"), tables.as_csv(metrics))
         return _write(page, name, scope.layout, comparison, goal, others)
 

@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from airfed.analysis.columns import with_plain_columns
 from airfed.analysis.comparison import Comparison, compare
 from airfed.analysis.finals import require_metric
 from airfed.analysis.outcomes import Goal, outcomes
-from airfed.analysis.picking import pick
-from airfed.analysis.series import Series, metrics_frame, pool, used_point
+from airfed.analysis.series import Series, metrics_frame, pick, pool, used_point
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import validated
 from airfed.core.text import counted
 from airfed.experiments.figures import PlotSettings
 from airfed.report import latex, tables, verdicts
 from airfed.report.scope import Scope
+from airfed.report.tables import with_plain_columns
 from airfed.store.reading import read_runs
 from airfed.store.run import Run
 

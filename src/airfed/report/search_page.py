@@ -10,12 +10,11 @@ from airfed.core.files import replace_file
 from airfed.core.groups import grouped
 from airfed.core.text import leaves
 from airfed.report import html, latex, search_words, tables
-from airfed.report.report_files import making_room
 from airfed.report.search_figures import plot_attempts, plot_minima
 
 
 def write(out: Path, results: Sequence[CaseResult]) -> Path:
-    with making_room(out / "search.html", results[0].record.name, results[0].record) as page:
+    with html.making_room(out / "search.html", results[0].record.name, results[0].record) as page:
         _write(page, results)
         # Until `run` has written its report into the folder, this one is the report.
         if not page.with_name("metrics.csv").exists():

@@ -1,4 +1,4 @@
-"""The tables of outcomes, costs and settings as text, and the CSV file."""
+"""The tables of outcomes, costs and settings as text, numeric columns for swept values, and the CSV file."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from airfed.analysis.labels import value_labels
 from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
 from airfed.analysis.series import Series, distinct
 from airfed.core.groups import grouped
+from airfed.core.scales import quantities
 from airfed.core.text import as_text, leaves
 from airfed.report.words import interval, metric_title, number, peak
 
@@ -98,3 +100,33 @@ def _inert(value: Any) -> Any:
     text = as_text(value)
     dangerous = text.lstrip().startswith(("=", "+", "-", "@")) and not _QUANTITY.fullmatch(text)
     return f"'{text}" if dangerous else text
+
+
+def with_plain_columns(frame: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """Add numbers for a swept quantity, as `KEY_dbm` and `KEY_w`, and a text `KEY_label` for a table."""
+    added = {}
+    for key in keys:
+        typed = frame[key].dropna()
+        for suffix, values in _plain(typed.tolist()).items():
+            added[f"{key}_{suffix}"] = pd.Series(values, typed.index)
+    return frame.assign(**{name: column for name, column in added.items() if name not in frame})
+
+
+def _plain(values: list[Any]) -> dict[str, list[Any]]:
+    if any(isinstance(value, Mapping | list) for value in values):
+        return {"label": value_labels(values)}
+    unique = list(dict.fromkeys(values))
+    parsed = quantities(unique)
+    if parsed is None:
+        return {}
+    by_text = dict(zip(unique, parsed, strict=True))
+    units = parsed[0].units
+    si_unit = [unit for unit, size in units.linear.items() if size == 1][:1]
+    return {
+        _as_suffix(unit): [by_text[value].number_in(unit) for value in values]
+        for unit in [*list(units.decibel)[:1], *si_unit]
+    }
+
+
+def _as_suffix(unit: str) -> str:
+    return unit.lower().replace("/", "_per_").replace("^", "")

@@ -1,13 +1,16 @@
-"""The radio paths of a swarm. Training samples them, and design integrates them."""
+"""The radio paths of a swarm, with their antenna gains and fading.
 
+Training samples them, and design integrates them.
+"""
+
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
-from airfed.radio.patterns import Pattern
-from airfed.swarm.fading import Rician
 from airfed.swarm.fluid import BestPort
 from airfed.swarm.members import Interferer
 from airfed.swarm.settings import Swarm
@@ -15,6 +18,72 @@ from airfed.swarm.settings import Swarm
 EVERYONE = slice(None)
 Values = float | np.ndarray
 """One number, or many."""
+
+
+def wrap(angle: np.ndarray) -> np.ndarray:
+    return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The gain of a directional antenna; Zeng et al., eqs. (2) and (3)."""
+
+    side_lobe: float
+    steps: int | None = None
+    """M of the staircase (3), or None for the smooth lobe (2)."""
+
+    def gain(self, offset: np.ndarray) -> np.ndarray:
+        """Return the gain at an angle [rad] from the boresight."""
+        x = np.abs(wrap(offset))
+        level = x if self.steps is None else np.minimum(np.floor(x * self.steps), self.steps - 1) / self.steps
+        return np.where(x <= 1, np.cos(np.pi / 2 * level) ** 2, self.side_lobe)
+
+    @property
+    def edges(self) -> np.ndarray:
+        """The offsets at which the gain jumps."""
+        return np.array([-1.0, 1.0]) if self.steps is None else np.linspace(-1, 1, 2 * self.steps + 1)
+
+
+@dataclass(frozen=True)
+class Rician:
+    """Unit-mean Rician power, independent for each link, direction and round."""
+
+    factor: float
+    error: float = 1e-13
+    """The most by which `exceeds` may fall short. It does so only where the chance is small."""
+
+    def draw(
+        self,
+        interferers: Float[np.ndarray, "*link interferer"],
+        noise: np.ndarray | float,
+        generator: np.random.Generator,
+    ) -> Float[np.ndarray, "*link"]:
+        """Return the SINR per watt of mean wanted power, given the interferers' mean powers."""
+        shape = (*interferers.shape[:-1], 1 + interferers.shape[-1])
+        powers = generator.noncentral_chisquare(2, 2 * self.factor, shape) / (2 * self.factor + 2)
+        return powers[..., 0] / ((powers[..., 1:] * interferers).sum(axis=-1) + noise)
+
+    def exceeds(
+        self,
+        level: Float[np.ndarray, "row column"],
+        interferers: Float[np.ndarray, "row interferer"],
+        noise: float,
+    ) -> Float[np.ndarray, "row column"]:
+        """Return the chance that `draw` gives at least `level`."""
+        from airfed.kernels.cpu import rician
+
+        level = np.ascontiguousarray(level)
+        interferers = np.ascontiguousarray(interferers)
+        tail = _poisson_tail(self.factor, self.error)
+        return rician.beats(level, interferers, float(noise), float(self.factor), tail)
+
+
+@functools.lru_cache(maxsize=32)
+def _poisson_tail(mean: float, error: float) -> np.ndarray:
+    from scipy.special import pdtrc
+
+    tail = np.append(1.0, pdtrc(np.arange(math.ceil(mean + 10 * math.sqrt(mean) + 20)), mean))
+    return tail[tail > error]
 
 
 def transmission_delay(sinr: np.ndarray, *, payload: float, bandwidth: Values) -> np.ndarray:

@@ -7,8 +7,7 @@ from airfed.swarm.allocations import Allocator, Answer, Optimal
 from airfed.swarm.assessment import assess
 from airfed.swarm.goals.brief import Brief
 from airfed.swarm.goals.solver import Solution, solve
-from airfed.swarm.outcome import BatteryRule, Learning, Outcome, foresee
-from airfed.swarm.prediction import require_predictor
+from airfed.swarm.outcome import BatteryRule, Learning, Outcome, foresee, require_predictor
 from airfed.swarm.problem import Problem
 from airfed.swarm.settings import Swarm
 from airfed.swarm.violations import Violation, energy_violations

@@ -1,19 +1,51 @@
-"""The UAVs: where they are, where they point, and shorthands for many of them."""
+"""The UAVs: their positions, boresights and control gains, and shorthands for many of them."""
 
 import math
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from airfed.core import units
-from airfed.core.component import Component, Count, NonNegative
+from airfed.core.component import Component, Count, NonNegative, Number
 from airfed.core.errors import SettingError
 from airfed.core.units import typed
 from airfed.radio.positions import Coordinate
-from airfed.swarm.control import ControlGains
 
 MAX_FOLLOWERS = 200
 MAX_INTERFERERS = 50
+_RAZUMIKHIN_FACTOR = 1.01
+
+Gain = Annotated[Number, Field(ge=1e-4, le=1e4)]
+
+
+class ControlGains(Component):
+    """The gains with which a follower keeps its distance, from which its control delay follows.
+
+    The error e in its distance obeys ë = -a e - b ė(t - τ), where τ is the delay of the leader's broadcast.
+    This law is our assumption, since the paper states none.
+    """
+
+    position_gain: Gain
+    """How hard the follower accelerates against an error in its distance: the a of the law, in 1/s²."""
+    velocity_gain: Gain
+    """How hard the follower accelerates against an error in its speed, of which it learns late: the b of the
+    law, in 1/s."""
+
+    def razumikhin_delay(self) -> float:
+        """Return the delay [s] below which Lyapunov-Razumikhin proves stability, even if it varies."""
+        from scipy.linalg import solve_continuous_lyapunov
+
+        prompt = np.array([[0, 1], [-self.position_gain, 0]])
+        delayed = np.array([[0, 0], [0, -self.velocity_gain]])
+        p = solve_continuous_lyapunov((prompt + delayed).T, -np.eye(2))
+        terms = [p @ delayed @ part for part in (prompt, delayed)]
+        bound = 2 * _RAZUMIKHIN_FACTOR * p + sum(term @ np.linalg.solve(p, term.T) for term in terms)
+        return float(1 / np.linalg.eigvalsh(bound)[-1])
+
+    def exact_margin(self) -> float:
+        """Return the constant delay [s] at which the loop turns unstable."""
+        return math.pi / (self.velocity_gain + math.sqrt(self.velocity_gain**2 + 4 * self.position_gain))
 
 
 def _pair(value: Any) -> Any:

@@ -8,19 +8,21 @@ from typing import Literal, Self
 
 import numpy as np
 
-from airfed.swarm.aggregation import Aggregation
+from airfed.core.memory import require_memory
+from airfed.swarm.aggregation import Aggregation, weight_moments
 from airfed.swarm.assessment import Assessment
-from airfed.swarm.prediction import can_follow_a_round, predict_learning
 from airfed.swarm.problem import Convergence, Problem
 from airfed.swarm.quadrature import ROUGH, FollowerLinks
 from airfed.swarm.violations import Constraint, Violation, violations
-from airfed.theory.least_squares import Prediction
+from airfed.theory.least_squares import MAX_OPERATIONS, Prediction, predict
 from airfed.training.task import Descent, Task
 
 BatteryRounds = Literal["theorem", "exact"]
 """The rounds that a battery must last: the paper's φ, or those that the run needs."""
 BatteryRule = BatteryRounds | Literal["target"]
 """A goal that is counted to the target needs all rounds until then, even if the experiment has fewer."""
+
+_COPIES_OF_THE_MAPS = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Learning:
 
     @property
     def has_predictor(self) -> bool:
-        return self.descent is not None and can_follow_a_round(self.descent)
+        return self.descent is not None and _can_follow_a_round(self.descent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,3 +153,39 @@ def mean_airtime(problem: Problem, who: int, power: float, bandwidth: float, slo
     # `full_output` keeps it from warning about the kinks in a fluid antenna's tables.
     share, *_ = quad(still_sending, 0, 1, epsabs=1e-6, epsrel=1e-3, full_output=True)
     return slot * min(share, 1.0)
+
+
+def require_predictor(descent: Descent) -> None:
+    if _can_follow_a_round(descent):
+        followers = len(descent.shares)
+        states = _states(descent)
+        require_memory(
+            8 * (_COPIES_OF_THE_MAPS * followers + 8) * states**2,
+            f"The exact predictor for {followers} followers and {states - 1:,} parameters",
+            "Use fewer features or followers. With mini-batches, the predictor is left out.",
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def predict_learning(
+    checked: Assessment, aggregation: Aggregation, descent: Descent, target: float | None
+) -> Prediction:
+    """Return the exact prediction of the rounds to converge, under one allocation."""
+    if not _can_follow_a_round(descent):
+        return _before_any_round(descent, target)
+    maps = descent.problem.update_maps(descent.shares, descent.rate, descent.steps)
+    return predict(descent.problem, maps, weight_moments(aggregation, checked), target)
+
+
+def _states(descent: Descent) -> int:
+    return descent.problem.inputs.shape[1] + 1
+
+
+def _can_follow_a_round(descent: Descent) -> bool:
+    return len(descent.shares) * _states(descent) ** 3 <= MAX_OPERATIONS
+
+
+def _before_any_round(descent: Descent, target: float | None) -> Prediction:
+    gap = descent.problem.gap(np.zeros_like(descent.problem.solution))
+    is_met = target is not None and gap <= target
+    return Prediction(rounds=0 if is_met else None, floor=None if gap else 0.0, followed=0)

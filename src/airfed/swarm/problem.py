@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from airfed.core.errors import SettingError
 from airfed.swarm.channel import SwarmChannel, Values, required_sinr
-from airfed.swarm.processor import BITS_IN_A_NUMBER
+from airfed.swarm.hardware import BITS_IN_A_NUMBER
 from airfed.swarm.quadrature import FollowerLinks, Grid
 from airfed.swarm.settings import Swarm
 from airfed.theory.least_squares import theorem_rounds

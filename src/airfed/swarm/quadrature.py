@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from airfed.radio.patterns import wrap
-from airfed.swarm.channel import SwarmChannel
+from airfed.swarm.channel import SwarmChannel, wrap
 
 _REACH = 6.0
 """Standard deviations that are integrated. Two parts in a billion lie beyond."""

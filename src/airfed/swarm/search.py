@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.special import expit, logit
 
 from airfed.swarm.budgets import LEAST, Budgets
 from airfed.swarm.channel import Values
-from airfed.swarm.knapsack import pack
 from airfed.swarm.problem import Allocation
 from airfed.swarm.tables import ChanceTable
 
@@ -241,3 +240,36 @@ class _Search:
             bandwidths=tuple(candidate.bands.tolist()),
         )
         return Start(self.budgets.enforce(allocation), served)
+
+
+def pack(
+    values: Float[np.ndarray, "item option"], costs: Int[np.ndarray, " option"], capacity: int
+) -> Int[np.ndarray, " item"]:
+    """Return the option of each item that gives the most value within `capacity`.
+
+    This is the multiple-choice knapsack problem, solved by dynamic programming. The first option must cost
+    nothing. Of options that are equally good, the earlier one is taken.
+
+    Example:
+        >>> import numpy as np
+        >>> from airfed.swarm.search import pack
+        >>> pack(np.array([[0, 1, 5], [0, 3, 4]]), np.array([0, 1, 2]), 3).tolist()
+        [2, 1]
+    """
+    rooms = np.arange(capacity + 1)
+    # Where an option does not fit, this points past the rooms, at minus infinity.
+    room_left = np.where(rooms[:, None] >= costs, rooms[:, None] - costs, capacity + 1)
+    best = np.append(np.zeros(len(rooms)), -np.inf)
+    best_options = []
+    for item_values in values:
+        totals = best[room_left] + item_values
+        options = totals.argmax(axis=1)
+        best[:-1] = totals[rooms, options]
+        best_options.append(options)
+
+    chosen = np.zeros(len(values), int)
+    room = capacity
+    for item in reversed(range(len(values))):
+        chosen[item] = best_options[item][room]
+        room -= costs[chosen[item]]
+    return chosen

@@ -14,10 +14,9 @@ from airfed.core.component import OFF_AT_ZERO, OR_NONE, Component, Count, NonNeg
 from airfed.core.errors import SettingError
 from airfed.core.units import typed
 from airfed.radio.path_loss import free_space_gain
-from airfed.swarm.airframe import Airframe
 from airfed.swarm.fluid import Antenna
+from airfed.swarm.hardware import Airframe, Processor
 from airfed.swarm.members import MAX_FOLLOWERS, Follower, Formation, Interferers, Leader, Variance
-from airfed.swarm.processor import Processor
 
 Confidence = Annotated[Number, Field(gt=0, lt=1)]
 _CLOSEST = 0.01

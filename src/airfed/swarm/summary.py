@@ -1,9 +1,9 @@
-"""From an assessed allocation to its design."""
+"""From an assessed allocation to its design, and to the overrides that fix it."""
 
 import functools
 import math
-from collections.abc import Iterable
-from typing import Literal, get_args
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, get_args
 
 from airfed.swarm.assessment import Assessment
 from airfed.swarm.choice import Choice
@@ -23,14 +23,14 @@ from airfed.swarm.design import (
     PlacedInterferer,
     SwarmDesign,
 )
-from airfed.swarm.fixing import fixing_settings
 from airfed.swarm.goals.brief import Free
 from airfed.swarm.goals.solver import Solution
 from airfed.swarm.goals.verdict import Verdict
-from airfed.swarm.members import Interferer
+from airfed.swarm.members import Follower, Formation, Interferer, Leader
 from airfed.swarm.notes import explanations_of, warnings_on
 from airfed.swarm.outcome import Outcome
 from airfed.swarm.problem import Allocation, Problem
+from airfed.swarm.settings import Swarm
 from airfed.swarm.violations import kinds_of
 from airfed.training.task import Task
 
@@ -44,7 +44,7 @@ def summarise(choice: Choice, task: Task) -> SwarmDesign:
         **figures(outcome),
         "target_gap": task.target_gap,
         "goal": _goal(choice.solution) if choice.solution else None,
-        "settings": fixing_settings(choice),
+        "settings": _fixing_settings(choice),
         "notes": [*warnings_on(choice, task), *explanations_of(choice, task)],
         "solver_seconds": choice.answer.seconds,
     }
@@ -163,3 +163,53 @@ def _placed(link: Literal["uplink", "downlink"], sources: Iterable[Interferer]) 
         PlacedInterferer(link=link, position_m=list(source.position), boresight_rad=float(source.boresight))
         for source in distinct
     ]
+
+
+def _fixing_settings(choice: Choice) -> dict[str, Any]:
+    """Return the overrides that fix the design. They are numbers, text and lists, so their JSON is TOML."""
+    allocation = choice.answer.allocation
+    chosen = choice.outcome.checked.problem.swarm
+    # The kind comes first, and drops the written keys that a fixed allocation does not have.
+    settings: dict[str, Any] = {
+        "link.allocation": "fixed",
+        "link.allocation.powers": [_typed(power, "W") for power in allocation.powers],
+        "link.allocation.leader_power": _typed(allocation.leader_power, "W"),
+        "link.allocation.uplink_share": float(allocation.uplink_share),
+        "link.allocation.speed": _typed(allocation.speed, "m/s"),
+    }
+    if allocation.bandwidths != choice.outcome.checked.problem.even_bandwidths:
+        settings["link.allocation.bandwidths"] = [_typed(band, "Hz") for band in allocation.bandwidths]
+    settings["link.allocation.battery_rounds"] = "theorem" if choice.battery_rule == "theorem" else "exact"
+    settings["link.round_time"] = _typed(choice.outcome.round_time, "s")
+    return settings | dict(_layout_changes(choice.given, chosen))
+
+
+def _layout_changes(given: Swarm, chosen: Swarm) -> Iterator[tuple[str, Any]]:
+    yield from _changes("link.leader", given.leader, chosen.leader)
+    for index, (before, after) in enumerate(zip(given.followers, chosen.followers, strict=True)):
+        yield from _changes(f"link.followers.{index}", before, after)
+    if given.formation and chosen.formation and chosen.formation != given.formation:
+        yield from _formation_changes(given.formation, chosen.formation)
+
+
+def _formation_changes(given: Formation, chosen: Formation) -> Iterator[tuple[str, Any]]:
+    # The experiment does not hold the pattern of a default formation.
+    yield "link.formation.shape", given.shape
+    yield "link.formation.count", given.count
+    yield "link.formation.spacing", _typed(given.spacing, "m")
+    if chosen.positions and chosen.positions != given.positions:
+        yield "link.formation.positions", [list(position) for position in chosen.positions]
+    if chosen.boresights and chosen.boresights != given.boresights:
+        yield "link.formation.boresights", [_typed(aim, "rad") for aim in chosen.boresights]
+
+
+def _changes(key: str, before: Leader | Follower, after: Leader | Follower) -> Iterator[tuple[str, Any]]:
+    if after.position != before.position:
+        yield f"{key}.position", list(after.position)
+    if after.boresight is not None and after.boresight != before.boresight:
+        yield f"{key}.boresight", _typed(after.boresight, "rad")
+
+
+def _typed(value: float, unit: str) -> str:
+    """Fourteen digits are all that a quantity keeps."""
+    return f"{value:.14g} {unit}"

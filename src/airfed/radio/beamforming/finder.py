@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import Complex, Float, Int
 
 from airfed.kernels.arrays import at_ports
-from airfed.radio.beamforming.aiming import Aimer
+from airfed.radio.beamforming.aiming import Aimer, best_stops
 from airfed.radio.beamforming.array_channel import ArrayChannel
 from airfed.radio.beamforming.combiners import Blind
-from airfed.radio.beamforming.moving import best_stops
 from airfed.radio.beamforming.paths import Beams
 from airfed.radio.beamforming.settings import Array
 from airfed.radio.gains import Gains

@@ -13,9 +13,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from airfed.core.memory import require_memory
-from airfed.radio.patterns import wrap
-from airfed.swarm.channel import Interference
-from airfed.swarm.fading import Rician
+from airfed.swarm.channel import Interference, Rician, wrap
 from airfed.swarm.goals.draft import Draft
 from airfed.swarm.members import Interferer
 from airfed.swarm.problem import Problem

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from airfed.radio.patterns import wrap
+from airfed.swarm.channel import wrap
 from airfed.swarm.goals.brief import Brief
 from airfed.swarm.goals.chances import Chances, Knobs, QuickChannel
 from airfed.swarm.goals.draft import Draft
