@@ -13,7 +13,7 @@ from airfed import beamforming
 from airfed.core.streams import Streams
 from airfed.links.base import Round
 from airfed.links.catalogue import LINKS
-from airfed.radio.beamforming.descent import FULL, quick_course, search
+from airfed.radio.beamforming.descent import FULL, quick_schedule, search
 from airfed.radio.beamforming.paths import Paths
 
 DRAWS = 20
@@ -125,8 +125,8 @@ def as_in_a_link():
         direct, weights = rayleigh(generator, 100, 1, devices, antennas), np.ones((1, devices))
         paths = Paths.without_surface(direct)
         best = [ours(case[0], weights[0]) for case in direct]
-        for name, course in {"a beam a round": FULL, "a beam a symbol": quick_course(paths)}.items():
-            excess = 10 * np.log10(paths.costs(search(paths, weights, course), weights).max(1) / best)
+        for name, schedule in {"a beam a round": FULL, "a beam a symbol": quick_schedule(paths)}.items():
+            excess = 10 * np.log10(paths.costs(search(paths, weights, schedule), weights).max(1) / best)
             print(f"  {devices} devices, {antennas} antennas, {name}: {excess.mean():.2f} dB in the mean")
 
 

@@ -45,14 +45,14 @@ def test_the_bounds_equal_the_printed_formulas(true_pass):
 
 
 def test_the_bounds_hold_on_a_problem_with_known_constants():
-    course = fair_fl_bounds.simulate(KNOWN, seeds=1)
+    trajectory = fair_fl_bounds.simulate(KNOWN, seeds=1)
 
     # Without noise, the gradient shrinks by 1 - λκE times the chance to pass, in each round.
-    decay = np.log(course.squared_gradients[300] / course.squared_gradients[0]) / (-2 * 300 * 2e-3)
-    assert course.squared_gradients[0] == pytest.approx(100) and math.exp(-0.25) < decay < 1
-    for bound in fair_fl_bounds.theorems(KNOWN, course).values():
-        assert bound.applies and bound.value > course.squared_gradients.mean()
-    assert all(bounds.lemma_1(KNOWN, g).value > x for g, x in zip(*vars(course).values(), strict=True))
+    decay = np.log(trajectory.squared_gradients[300] / trajectory.squared_gradients[0]) / (-2 * 300 * 2e-3)
+    assert trajectory.squared_gradients[0] == pytest.approx(100) and math.exp(-0.25) < decay < 1
+    for bound in fair_fl_bounds.theorems(KNOWN, trajectory).values():
+        assert bound.applies and bound.value > trajectory.squared_gradients.mean()
+    assert all(bounds.lemma_1(KNOWN, g).value > x for g, x in zip(*vars(trajectory).values(), strict=True))
 
 
 def test_constants_that_mean_nothing_are_refused():

@@ -10,7 +10,7 @@ import pytest
 from airfed.swarm.assessment import assess
 from airfed.swarm.goals.brief import Brief
 from airfed.swarm.goals.chances import Knobs, QuickChannel
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 from airfed.swarm.goals.solver import solve
 from airfed.swarm.outcome import Learning, foresee, mean_airtime
 from airfed.swarm.problem import Allocation, Problem
@@ -119,7 +119,7 @@ def guess(table, free, rng):
 
 
 def draft_of(brief, swarm, allocation):
-    return Draft.of(replace(brief.problem, swarm=swarm), allocation)
+    return SwarmDraft.of(replace(brief.problem, swarm=swarm), allocation)
 
 
 def between(one, other, closeness, free):
@@ -128,7 +128,9 @@ def between(one, other, closeness, free):
         for name in ("radio_time", "uplink_share", "powers", "bandwidths", "places")
     }
     turns = np.angle(np.exp(1j * (other.aims - one.aims)))
-    return Draft(**mixed, boresights=one.aims + closeness * turns if "boresights" in free else one.boresights)
+    return SwarmDraft(
+        **mixed, boresights=one.aims + closeness * turns if "boresights" in free else one.boresights
+    )
 
 
 def cost(goal, outcome):
@@ -201,7 +203,7 @@ def test_the_quick_chances_are_near_the_exact_ones(seed):
     swarm, allocation = guess(table | extra, ("round_time", "boresights"), rng)
     problem = replace(brief.problem, swarm=swarm)
     channel = QuickChannel(problem, counts_airtime=True, counts_rare_losses=True)
-    joint, control, airtime = channel.chances(Knobs.of(Draft.of(problem, allocation)))
+    joint, control, airtime = channel.chances(Knobs.of(SwarmDraft.of(problem, allocation)))
 
     exact = assess(problem, allocation).success
     assert channel.likelihood @ joint[0] == pytest.approx(exact.joint, abs=0.01)

@@ -8,7 +8,7 @@ from airfed.core.text import as_toml
 from airfed.links.radio import RadioLink
 from airfed.links.swarm import SwarmLink
 from airfed.reference import docstrings
-from airfed.reference.tables import Place, Setting, Table, all_tables, settings_of
+from airfed.reference.tables import Setting, SettingsTable, TablePlace, all_tables, settings_of
 from airfed.reference.values import listed
 from manual import markup
 
@@ -73,16 +73,16 @@ def address_of(cls: type) -> str | None:
     return table and f"{_page(table)}#{markup.anchor(_heading(table))}"
 
 
-def _first_with(cls: type) -> Table | None:
+def _first_with(cls: type) -> SettingsTable | None:
     """A class that serves at several places stands at the first."""
     return next((table for table in all_tables() if table.cls is cls), None)
 
 
-def _siblings(place: Place) -> list[Table]:
+def _siblings(place: TablePlace) -> list[SettingsTable]:
     return [table for table in all_tables() if table.place == place]
 
 
-def _page(table: Table) -> str:
+def _page(table: SettingsTable) -> str:
     top, _, rest = table.place.key.partition(".")
     below_link = rest.partition(".")[0]
     if top != "link":
@@ -92,13 +92,13 @@ def _page(table: Table) -> str:
     return "channels.md" if below_link in _ON_THE_CHANNEL else "links.md"
 
 
-def _heading(table: Table) -> str:
+def _heading(table: SettingsTable) -> str:
     if table.place.kinds:
         return f"{table.place.kinds.role.capitalize()} `{table.kind}`"
     return f"`{table.place.header}`" if table.place.key else "The top level"
 
 
-def _role(place: Place) -> Iterator[str]:
+def _role(place: TablePlace) -> Iterator[str]:
     assert place.kinds
     yield f"## `{place.header}`"
     own = "It may also name [your own](../extend.md)." if place.kinds.plugin else ""
@@ -117,13 +117,13 @@ def _role(place: Place) -> Iterator[str]:
         yield markup.table(_COLUMNS, (_row(setting, _meaning(setting, place)) for setting in settings))
 
 
-def _shared_heading(place: Place) -> str:
+def _shared_heading(place: TablePlace) -> str:
     assert place.kinds
     return RADIO_HEADING if place.key == "link" else f"Settings of several {place.kinds.role}s"
 
 
 @functools.cache
-def _shared(place: Place) -> dict[tuple[str, ...], list[Setting]]:
+def _shared(place: TablePlace) -> dict[tuple[str, ...], list[Setting]]:
     """Return the settings that many kinds inherit, as their base classes have them, by those kinds."""
     heirs = collections.defaultdict(list)
     for table in _siblings(place):
@@ -136,7 +136,7 @@ def _shared(place: Place) -> dict[tuple[str, ...], list[Setting]]:
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def _section(table: Table) -> Iterator[str]:
+def _section(table: SettingsTable) -> Iterator[str]:
     stands_under_its_role = table.kind and _page(table) == _page(_siblings(table.place)[0])
     yield f"{'###' if stands_under_its_role else '##'} {_heading(table)}"
     yield from markup.prose(docstrings.description(table.cls))
@@ -153,7 +153,7 @@ def _section(table: Table) -> Iterator[str]:
         yield markup.table(_COLUMNS, (_row(setting, _own_meaning(setting, table)) for setting in own))
 
 
-def _inheritance(table: Table, inherited: list[Setting], *, has_own: bool) -> str:
+def _inheritance(table: SettingsTable, inherited: list[Setting], *, has_own: bool) -> str:
     heading = _shared_heading(table.place)
     words = heading.lower() if heading == RADIO_HEADING else "the shared settings"
     if len(inherited) <= 2:
@@ -162,7 +162,7 @@ def _inheritance(table: Table, inherited: list[Setting], *, has_own: bool) -> st
     return f"It takes [{words}](#{markup.anchor(heading)}){rest}"
 
 
-def _other_places(table: Table) -> str:
+def _other_places(table: SettingsTable) -> str:
     headers = [f"`{other.place.header}`" for other in all_tables() if other.cls is table.cls]
     return f"The same settings serve in {listed(headers[1:], 'and')}." if headers[1:] else ""
 
@@ -171,7 +171,7 @@ def _row(setting: Setting, meaning: str) -> tuple[str, str, str]:
     return f"`{setting.name}`", _default(setting), meaning
 
 
-def _own_meaning(setting: Setting, table: Table) -> str:
+def _own_meaning(setting: Setting, table: SettingsTable) -> str:
     """Where several kinds change a shared setting in one way, the first of them explains it."""
     shared = [one.name for settings in _shared(table.place).values() for one in settings]
     first = next(sibling for sibling in _siblings(table.place) if setting in sibling.settings)
@@ -186,7 +186,7 @@ def _default(setting: Setting) -> str:
     return "" if setting.default in (None, {}) else f"`{as_toml(setting.default)}`"
 
 
-def _meaning(setting: Setting, place: Place) -> str:
+def _meaning(setting: Setting, place: TablePlace) -> str:
     meaning = markup.escaped(setting.meaning)
     takes = markup.escaped(setting.values.one)
     if setting.values.holds:

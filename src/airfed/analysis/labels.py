@@ -29,11 +29,11 @@ class Trait:
     phrase: str
 
 
-Traits = dict[str, Trait]
+SeriesTraits = dict[str, Trait]
 """By dotted key, or under "case"."""
 
 
-def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[Traits, list[Run]]]:
+def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[SeriesTraits, list[Run]]]:
     """Return each group with the settings that tell it from the others, in their order."""
     tables = [_settings(group[0]) for group in groups]
     keys = _telling_keys(tables, swept)
@@ -50,7 +50,7 @@ def label(groups: Sequence[list[Run]], swept: Sequence[str]) -> list[tuple[Trait
     return labelled
 
 
-def point_traits(points: Sequence[Mapping[str, Any]]) -> list[Traits]:
+def point_traits(points: Sequence[Mapping[str, Any]]) -> list[SeriesTraits]:
     """Return the traits of swept points: the keys that vary among them, but for the seed.
 
     None stands for a setting that a case lacks, and has no phrase.
@@ -66,7 +66,7 @@ def point_traits(points: Sequence[Mapping[str, Any]]) -> list[Traits]:
     return [in_words({key: trait(key, number) for key in names}) for number in range(len(points))]
 
 
-def own_traits(point: Mapping[str, Any], settings: Mapping[str, Any]) -> Traits:
+def own_traits(point: Mapping[str, Any], settings: Mapping[str, Any]) -> SeriesTraits:
     """Return the swept settings that a case overrides or lacks, as it really has them."""
 
     def phrase(key: str, used: Any) -> str:
@@ -76,12 +76,12 @@ def own_traits(point: Mapping[str, Any], settings: Mapping[str, Any]) -> Traits:
     return {key: Trait(value, phrase(key, value)) for key, value in used.items() if value != point[key]}
 
 
-def qualified(case: str, own: Traits) -> str:
+def qualified(case: str, own: SeriesTraits) -> str:
     """Return a case's name as it must stand beside a swept point."""
     return f"{case} ({joined(own)})" if joined(own) else case
 
 
-def setting_trait(key: str, value: Any) -> Traits:
+def setting_trait(key: str, value: Any) -> SeriesTraits:
     [text] = value_labels([value])
     return in_words({key: Trait(value, _phrase(key.rpartition(".")[2], text))})
 
@@ -93,7 +93,7 @@ def spoken(key: str) -> str:
     return _SPOKEN.get(key, name.replace("_", " "))
 
 
-def in_words(traits: Traits) -> Traits:
+def in_words(traits: SeriesTraits) -> SeriesTraits:
     """Use spoken names, but keep a whole key that stands where the last part would be unclear."""
 
     def phrase(key: str, text: str) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from airfed.analysis.conditions import CLEARLY_MORE_POWER
 from airfed.analysis.intervals import Reading, SampleMean, mean_of, student
-from airfed.analysis.labels import Trait, Traits, joined, label, own_traits, point_traits, qualified
+from airfed.analysis.labels import SeriesTraits, Trait, joined, label, own_traits, point_traits, qualified
 from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
 from airfed.core.errors import InputError, suggest
 from airfed.core.groups import grouped
@@ -40,14 +40,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class Series:
-    traits: Traits
+    traits: SeriesTraits
     runs: list[Run]
 
     @property
     def label(self) -> str:
         return self.label_from(self.traits)
 
-    def label_from(self, traits: Traits) -> str:
+    def label_from(self, traits: SeriesTraits) -> str:
         """Return a label of some of the traits."""
         text = joined(traits | self.own) or self.runs[0].case or self.runs[0].settings["link"]["kind"]
         return f"{text} (airfed {self.runs[0].release})" if self.runs[0].older else text
@@ -63,7 +63,7 @@ class Series:
         return _without_seed(self.runs[0].point) if self.runs[0].case else {}
 
     @functools.cached_property
-    def own(self) -> Traits:
+    def own(self) -> SeriesTraits:
         """Where its case departs from that point."""
         return own_traits(self.point, self.runs[0].settings)
 

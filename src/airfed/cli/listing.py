@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from airfed.core.text import as_toml
 from airfed.reference import docstrings
 from airfed.reference.lookup import look_up
-from airfed.reference.tables import Place, Setting, Table
+from airfed.reference.tables import Setting, SettingsTable, TablePlace
 
 _WIDEST = 100
 """Longer lines of prose are hard to follow."""
@@ -21,7 +21,7 @@ def listing(name: str) -> str:
     return "\n\n\n".join("\n\n".join(paragraphs) for paragraphs in parts)
 
 
-def _kinds(place: Place, tables: list[Table]) -> Iterator[str]:
+def _kinds(place: TablePlace, tables: list[SettingsTable]) -> Iterator[str]:
     assert place.kinds
     yield _title(f"Kinds of {place.kinds.role}")
     yield from _where(place, "KIND")
@@ -30,7 +30,7 @@ def _kinds(place: Place, tables: list[Table]) -> Iterator[str]:
     yield _wrapped(f"`airfed list KIND` shows the settings of each.{own}")
 
 
-def _settings(table: Table) -> Iterator[str]:
+def _settings(table: SettingsTable) -> Iterator[str]:
     kinds = table.place.kinds
     yield _title(f"{table.name} ({kinds.role})" if kinds else table.name)
     for paragraph in docstrings.description(table.cls).split("\n\n"):
@@ -42,7 +42,7 @@ def _settings(table: Table) -> Iterator[str]:
         yield "\n".join(_setting(setting, table.place))
 
 
-def _where(place: Place, kind: str | None) -> Iterator[str]:
+def _where(place: TablePlace, kind: str | None) -> Iterator[str]:
     if not place.key:
         yield _wrapped(
             "This is the top level of an experiment file. Write its numbers above the first table."
@@ -53,7 +53,7 @@ def _where(place: Place, kind: str | None) -> Iterator[str]:
     yield textwrap.indent("\n".join(lines), _STEP)
 
 
-def _setting(setting: Setting, place: Place) -> Iterator[str]:
+def _setting(setting: Setting, place: TablePlace) -> Iterator[str]:
     if setting.default in (None, {}):
         state = "required" if setting.is_required else "optional"
         yield f"{setting.name} ({state})"

@@ -37,14 +37,14 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Parts:
+class DataParts:
     train: list[Part]
     """One part, or one for each client."""
     test: list[Part]
     by_client: bool
 
 
-def parts_of(given: Any) -> Parts:
+def parts_of(given: Any) -> DataParts:
     if isinstance(given, list) and len(given) in (2, 3) and all(map(_is_set, given)):
         raise SettingError(
             "data",
@@ -60,7 +60,7 @@ def parts_of(given: Any) -> Parts:
     tested = _parts_in(test, "the test set")
     if parts.test or tested.test:
         raise SettingError("data", "has a test set, and its clients have test sets too. Remove one.")
-    return Parts(parts.train, tested.train, parts.by_client)
+    return DataParts(parts.train, tested.train, parts.by_client)
 
 
 def _train_and_test(given: Any) -> tuple[Any, Any]:
@@ -105,13 +105,13 @@ def _named_sets(given: Mapping[Any, Any]) -> tuple[Any, Any]:
     return sets["train"], sets.get("test")
 
 
-def _parts_in(given: Any, name: str) -> Parts:
+def _parts_in(given: Any, name: str) -> DataParts:
     clients = _clients_in(given)
     if clients is None:
-        return Parts([_part(given, name)], [], by_client=False)
+        return DataParts([_part(given, name)], [], by_client=False)
     if not 0 < len(clients) <= MAX_DEVICES:
         raise SettingError("data", f"has {len(clients):,} clients, but the limits are 1 and {MAX_DEVICES:,}.")
-    parts = Parts([], [], by_client=True)
+    parts = DataParts([], [], by_client=True)
     for key, client in in_natural_order(clients).items():
         train, test = _train_and_test(client)
         parts.train.append(_part(train, f'client "{key}" of {name}'))

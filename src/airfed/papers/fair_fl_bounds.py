@@ -28,7 +28,7 @@ KNOWN = Constants(
 
 
 @dataclass(frozen=True)
-class Course:
+class Trajectory:
     """Means over seeds, by round."""
 
     squared_gradients: np.ndarray
@@ -36,7 +36,7 @@ class Course:
     """γ^-2, averaged over the round's symbols."""
 
 
-def simulate(c: Constants, seeds: int) -> Course:
+def simulate(c: Constants, seeds: int) -> Trajectory:
     """Learn L_m(θ) = κ‖θ - c_m‖²/2 over the real link, with Gaussian noise on the gradients."""
     import torch
 
@@ -48,7 +48,7 @@ def simulate(c: Constants, seeds: int) -> Course:
     centres = Streams(0).generator("centres").standard_normal((c.devices, c.parameters))
     centres -= centres.mean(axis=0)
     centres *= np.sqrt(c.heterogeneity * c.devices / np.sum(centres**2)) / c.smoothness
-    weights, course = torch.full((c.devices,), 1 / c.devices), np.zeros((2, seeds, c.rounds))
+    weights, trajectory = torch.full((c.devices,), 1 / c.devices), np.zeros((2, seeds, c.rounds))
     for seed in range(seeds):
         theta = np.full(c.parameters, np.sqrt(2 * c.initial_gap / (c.smoothness * c.parameters)))
         generator = Streams(seed).generator("gradients")
@@ -60,14 +60,14 @@ def simulate(c: Constants, seeds: int) -> Course:
             round_ = Round(index, Streams(seed).at("link", index), np.arange(c.devices))
             delivery = link.aggregate(torch.from_numpy(local - theta), weights, round_)
             inverse_gain = 2 * np.asarray(delivery.metrics["noise_variance"]) / c.noise_power
-            course[:, seed, index] = c.smoothness**2 * theta @ theta, inverse_gain
+            trajectory[:, seed, index] = c.smoothness**2 * theta @ theta, inverse_gain
             theta = theta + delivery.update.numpy()
-    return Course(*course.mean(axis=1))
+    return Trajectory(*trajectory.mean(axis=1))
 
 
-def theorems(c: Constants, course: Course) -> dict[str, Bound]:
+def theorems(c: Constants, trajectory: Trajectory) -> dict[str, Bound]:
     """Return the bounds on the mean squared gradient over the first `c.rounds` rounds."""
-    inverse_gains = course.inverse_gains[: c.rounds].mean() * -(-c.parameters // c.subcarriers)
+    inverse_gains = trajectory.inverse_gains[: c.rounds].mean() * -(-c.parameters // c.subcarriers)
     return {
         "Theorem 1 as printed": theorem_1(c, inverse_gains),
         "Theorem 1 with the true pass chance": theorem_1(c, inverse_gains, true_pass=True),
@@ -80,22 +80,22 @@ def check(lab: Lab) -> Findings:
     from airfed.report import style
 
     c, seeds = KNOWN, 10
-    course = simulate(c, seeds)
-    measured = course.squared_gradients.mean()
-    claims = [_holds(name, bound, bound.value / measured) for name, bound in theorems(c, course).items()]
-    lemmas = [lemma_1(c, gradient) for gradient in course.squared_gradients]
-    claims.append(_holds("Lemma 1", lemmas[0], min([one.value for one in lemmas] / course.inverse_gains)))
+    trajectory = simulate(c, seeds)
+    measured = trajectory.squared_gradients.mean()
+    claims = [_holds(name, bound, bound.value / measured) for name, bound in theorems(c, trajectory).items()]
+    lemmas = [lemma_1(c, gradient) for gradient in trajectory.squared_gradients]
+    claims.append(_holds("Lemma 1", lemmas[0], min([one.value for one in lemmas] / trajectory.inverse_gains)))
     paper = Constants(
         smoothness=1, gradient_variance=0, heterogeneity=0, initial_gap=0, max_power=0.01, ports=5
     )
     own = {"Theorem 1": theorem_1(paper, 0), "Lemma 1": lemma_1(paper, 0), "Theorem 2": theorem_2(paper)}
     claims += [_own_step(name, bound, paper) for name, bound in own.items()]
     horizons = np.geomspace(1, c.rounds, 13).astype(int)
-    curves = [theorems(replace(c, rounds=int(rounds)), course) for rounds in horizons]
+    curves = [theorems(replace(c, rounds=int(rounds)), trajectory) for rounds in horizons]
     with style.panels(height=3.2) as (figure, [ax]):
         for index, name in enumerate(curves[0]):
             ax.loglog(horizons, [curve[name].value for curve in curves], label=name, **style.line(index))
-        means = np.cumsum(course.squared_gradients)[horizons - 1] / horizons
+        means = np.cumsum(trajectory.squared_gradients)[horizons - 1] / horizons
         ax.loglog(horizons, means, label="Simulated", **style.line(4))
         ax.set(xlabel="Rounds T", ylabel="Mean squared gradient")
         figure.legend(loc="outside lower center")

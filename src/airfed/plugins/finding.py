@@ -25,7 +25,7 @@ _first_seen: dict[str, SourceFiles] = {}
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundPlugin:
     """What the user gave as a `kind`."""
 
     kind: str
@@ -37,10 +37,10 @@ class Found:
     installed: bool = False
 
 
-def find(kind: Any, context: ValidationContext) -> Found:
+def find(kind: Any, context: ValidationContext) -> FoundPlugin:
     if not isinstance(kind, str):
         inner = kind.func if isinstance(kind, functools.partial) else kind
-        return Found(name_of(kind), kind, getattr(inner, "__module__", None) or type(inner).__module__)
+        return FoundPlugin(name_of(kind), kind, getattr(inner, "__module__", None) or type(inner).__module__)
     match = _REFERENCE.fullmatch(kind)
     if not match or match["module"].endswith(".py"):
         reason = 'must read "module:attribute", with dots for folders and no ".py", as in "mine:Rule".'
@@ -52,7 +52,7 @@ def find(kind: Any, context: ValidationContext) -> Found:
         files, installed = context.sources[name]
         with seeded(0):
             module = importlib.import_module(name)
-    return Found(kind, _attribute(kind, module, match["attribute"]), name, files, installed)
+    return FoundPlugin(kind, _attribute(kind, module, match["attribute"]), name, files, installed)
 
 
 def _prepare_import(kind: str, name: str, folder: Path) -> tuple[SourceFiles, bool]:

@@ -12,7 +12,7 @@ from airfed.core.kinds import BUILT_IN_CLASSES
 from airfed.core.streams import seeded
 from airfed.plugins import libraries
 from airfed.plugins.code import bare_source
-from airfed.plugins.finding import Found
+from airfed.plugins.finding import FoundPlugin
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Naming:
 
 
 def name_plugin(
-    found: Found, settings: Mapping[str, Any], built: object, context: ValidationContext
+    found: FoundPlugin, settings: Mapping[str, Any], built: object, context: ValidationContext
 ) -> Naming:
     """Name a plug-in by its source files, by what the user gave, and by what that has `built`."""
     from airfed.plugins.hashing import CodeHasher

@@ -8,7 +8,7 @@ from airfed.core.text import as_toml
 from airfed.papers import bundled, reproductions
 from airfed.reference import docstrings
 from airfed.reference.lookup import look_up
-from airfed.reference.tables import Setting, Table, all_tables
+from airfed.reference.tables import Setting, SettingsTable, all_tables
 from airfed.reference.values import Values
 
 
@@ -58,12 +58,12 @@ def _everything() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["role", "name", "description"])
 
 
-def _kind_of(table: Table) -> Setting:
+def _kind_of(table: SettingsTable) -> Setting:
     name = as_toml(table.kind)
     return Setting("kind", Values(name, name), docstrings.summary(table.cls), is_required=True)
 
 
-def _row(table: Table, setting: Setting) -> dict[str, Any]:
+def _row(table: SettingsTable, setting: Setting) -> dict[str, Any]:
     return {
         "role": table.place.kinds.role if table.place.kinds else "table",
         "name": table.name,

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 from airfed.core.errors import InputError, suggest
 from airfed.papers import bundled, reproductions
-from airfed.reference.tables import Place, Table, all_tables
+from airfed.reference.tables import SettingsTable, TablePlace, all_tables
 
 
 @dataclass(frozen=True)
-class Found:
-    roles: dict[Place, list[Table]]
+class Matches:
+    roles: dict[TablePlace, list[SettingsTable]]
     """The places whose kinds are asked for."""
-    tables: list[Table]
+    tables: list[SettingsTable]
     """Those whose settings are asked for."""
 
 
-def look_up(name: str) -> Found:
+def look_up(name: str) -> Matches:
     """Return all that has this name: kinds, roles, and tables that have no kind."""
     if not isinstance(name, str):
         raise InputError(f'kind = {name!r} must be a name, such as "jakes", "channel" or "training".')
     wanted = _plain(name)
-    found = Found({}, [])
+    found = Matches({}, [])
     for table in all_tables():
         names_the_place = wanted in map(_plain, _names_of(table.place))
         if table.kind and names_the_place:
@@ -38,7 +38,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[ _]", "-", name.strip("[] ").lower())
 
 
-def _names_of(place: Place) -> list[str]:
+def _names_of(place: TablePlace) -> list[str]:
     """Return its key, the last parts of its key, and its role."""
     parts = place.name.split(".")
     names = [".".join(parts[start:]) for start in range(len(parts))]

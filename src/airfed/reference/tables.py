@@ -79,7 +79,7 @@ def _as_typed(default: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Place:
+class TablePlace:
     """Where a table stands in an experiment file."""
 
     key: str
@@ -105,10 +105,10 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Table:
+class SettingsTable:
     """A settings class at one place."""
 
-    place: Place
+    place: TablePlace
     cls: type[Component]
     kind: str | None = None
 
@@ -122,14 +122,14 @@ class Table:
 
 
 @functools.cache
-def all_tables() -> tuple[Table, ...]:
-    return tuple(_with_those_below([Table(Place(""), Experiment)]))
+def all_tables() -> tuple[SettingsTable, ...]:
+    return tuple(_with_those_below([SettingsTable(TablePlace(""), Experiment)]))
 
 
-def _with_those_below(siblings: list[Table]) -> Iterator[Table]:
+def _with_those_below(siblings: list[SettingsTable]) -> Iterator[SettingsTable]:
     """Yield the tables that may fill one place, and then all that they can hold."""
     yield from siblings
-    holders: dict[tuple[str, Values], list[Table]] = {}
+    holders: dict[tuple[str, Values], list[SettingsTable]] = {}
     for table in siblings:
         for setting in table.settings:
             holders.setdefault((setting.name, setting.values), []).append(table)
@@ -137,14 +137,16 @@ def _with_those_below(siblings: list[Table]) -> Iterator[Table]:
         key = owners[0].place.key_of(name)
         condition = _condition(owners, siblings)
         if isinstance(values.holds, Kinds):
-            place = Place(key, values.holds, values.is_list, condition)
+            place = TablePlace(key, values.holds, values.is_list, condition)
             kinds = values.holds.classes
-            yield from _with_those_below([Table(place, cls, kind) for kind, cls in kinds.items()])
+            yield from _with_those_below([SettingsTable(place, cls, kind) for kind, cls in kinds.items()])
         elif values.holds:
-            yield from _with_those_below([Table(Place(key, None, values.is_list, condition), values.holds)])
+            yield from _with_those_below(
+                [SettingsTable(TablePlace(key, None, values.is_list, condition), values.holds)]
+            )
 
 
-def _condition(owners: list[Table], siblings: list[Table]) -> str:
+def _condition(owners: list[SettingsTable], siblings: list[SettingsTable]) -> str:
     others = [table for table in siblings if table not in owners]
     if not others:
         return ""
@@ -154,5 +156,5 @@ def _condition(owners: list[Table], siblings: list[Table]) -> str:
     return f"This table belongs to the `{kind_key}` {_names(owners)}."
 
 
-def _names(tables: list[Table]) -> str:
+def _names(tables: list[SettingsTable]) -> str:
     return listed((f"`{table.name}`" for table in tables), "and")

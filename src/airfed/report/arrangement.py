@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airfed.analysis.labels import Traits, in_words, joined, setting_trait
+from airfed.analysis.labels import SeriesTraits, in_words, joined, setting_trait
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.core.scales import is_same
@@ -49,7 +49,7 @@ def arrange(series: Sequence[Series], settings: PlotSettings, *, one_panel: bool
     groups: dict[str, dict[str, list[Series]]] = collections.defaultdict(
         lambda: collections.defaultdict(list)
     )
-    line_traits: dict[str, Traits] = {}
+    line_traits: dict[str, SeriesTraits] = {}
     is_crowded = len({joined(_beside_x(one, settings)) for one in series}) > style.LINES_IN_A_PANEL
     for one in series:
         traits = _beside_x(one, settings)
@@ -80,7 +80,7 @@ def _role(key: str, settings: PlotSettings) -> str | None:
     return max(holders, key=lambda name: len(holders[name]), default=None)
 
 
-def _beside_x(series: Series, settings: PlotSettings) -> Traits:
+def _beside_x(series: Series, settings: PlotSettings) -> SeriesTraits:
     traits = dict(series.traits)
     for key in filter(None, [settings.lines, settings.panels]):
         if series.runs[0].case and not _is_trait(key, series) and (value := series.setting(key)) is not None:
@@ -93,7 +93,7 @@ def _is_trait(key: str, series: Series) -> bool:
     return any(covers(key, own) for own in series.traits)
 
 
-def _panel_keys(series: Series, traits: Traits, settings: PlotSettings, is_crowded: bool) -> list[str]:
+def _panel_keys(series: Series, traits: SeriesTraits, settings: PlotSettings, is_crowded: bool) -> list[str]:
     if settings.panels:
         return [key for key in traits if _role(key, settings) == "panels"]
     if settings.lines:
@@ -105,13 +105,13 @@ def _panel_keys(series: Series, traits: Traits, settings: PlotSettings, is_crowd
     return list(traits)[:-1] if is_crowded else []
 
 
-def _is_named(label: str, traits: Traits, name: Any) -> bool:
+def _is_named(label: str, traits: SeriesTraits, name: Any) -> bool:
     """A line goes by its label, by its case, or by the value of one of its settings."""
     values = [trait.value for trait in traits.values()]
     return name == label or any(is_same(name, value) or name == as_text(value) for value in values)
 
 
-def _named(lines: dict[str, Traits], name: Any, argument: str) -> list[str]:
+def _named(lines: dict[str, SeriesTraits], name: Any, argument: str) -> list[str]:
     found = [label for label, traits in lines.items() if _is_named(label, traits, name)]
     if not found:
         raise InputError(
@@ -120,7 +120,7 @@ def _named(lines: dict[str, Traits], name: Any, argument: str) -> list[str]:
     return found
 
 
-def _ordered(lines: dict[str, Traits], order: Sequence[Any] | None) -> list[str]:
+def _ordered(lines: dict[str, SeriesTraits], order: Sequence[Any] | None) -> list[str]:
     if order is None:
         return list(lines)
     named = [label for name in order for label in _named(lines, name, "order")]
@@ -130,7 +130,7 @@ def _ordered(lines: dict[str, Traits], order: Sequence[Any] | None) -> list[str]
 
 
 def _looks(
-    lines: dict[str, Traits], series: Sequence[Series], settings: PlotSettings
+    lines: dict[str, SeriesTraits], series: Sequence[Series], settings: PlotSettings
 ) -> dict[str, dict[str, Any]]:
     """A case has the colour of its place in the experiment, whichever others are drawn."""
     numbers = {one.runs[0].case: one.runs[0]._case_number for one in series}

@@ -18,7 +18,7 @@ _INTERFERENCE = "#D55E00"
 
 
 @dataclass(frozen=True)
-class _View:
+class _Viewport:
     """The part of the plane that is shown. A place is x + jy."""
 
     low: complex
@@ -47,7 +47,7 @@ class _View:
 
 def plot(designs: Sequence[Mapping[str, Any]], titles: Sequence[str] = ()) -> Figure:
     """Return the designs of one swarm side by side, on the same axes."""
-    view = _View.around([design["layout"] for design in designs])
+    view = _Viewport.around([design["layout"] for design in designs])
     size = view.high - view.low
     height = (1.8 if titles else 1.5) + 2.8 * min(1.2, size.imag / size.real)
     colours = ScalarMappable(mpl.colors.Normalize(0, 1), "cividis_r")
@@ -75,7 +75,7 @@ def _places(layout: Mapping[str, Any]) -> np.ndarray:
     return np.array(layout["positions_m"], float) @ [1, 1j]
 
 
-def _draw_swarm(ax: Axes, design: Mapping[str, Any], view: _View, colours: ScalarMappable) -> None:
+def _draw_swarm(ax: Axes, design: Mapping[str, Any], view: _Viewport, colours: ScalarMappable) -> None:
     layout = design["layout"]
     chances = design["success"]["joint"]
     leader, *followers = _places(layout)
@@ -108,7 +108,7 @@ def _draw_swarm(ax: Axes, design: Mapping[str, Any], view: _View, colours: Scala
     )
 
 
-def _draw_interferers(ax: Axes, sources: list[Mapping[str, Any]], marker: str, view: _View) -> None:
+def _draw_interferers(ax: Axes, sources: list[Mapping[str, Any]], marker: str, view: _Viewport) -> None:
     for number, source in enumerate(sources):
         place = complex(*source["position_m"])
         shown = view.clip(place)

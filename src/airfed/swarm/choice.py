@@ -15,7 +15,7 @@ from airfed.training.task import Task
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenDesign:
     given: Swarm
     """As the user described it. The outcome's own swarm has the round and the layout that were chosen."""
     answer: Answer
@@ -26,7 +26,7 @@ class Choice:
     """Of the search for a goal."""
 
 
-def choose(swarm: Swarm, allocator: Allocator, aggregation: Aggregation, task: Task) -> Choice:
+def choose(swarm: Swarm, allocator: Allocator, aggregation: Aggregation, task: Task) -> ChosenDesign:
     problem = Problem.of(swarm, task)
     learning = Learning.of(task, aggregation)
     if task.descent:
@@ -36,7 +36,7 @@ def choose(swarm: Swarm, allocator: Allocator, aggregation: Aggregation, task: T
     answer, outcome = _allocate(problem, allocator, learning, task.seed)
     if isinstance(allocator, Optimal) and allocator.goes_beyond_the_paper:
         return _for_a_goal(outcome, allocator)
-    return Choice(swarm, answer, outcome, list(outcome.violations()), allocator.battery_rounds)
+    return ChosenDesign(swarm, answer, outcome, list(outcome.violations()), allocator.battery_rounds)
 
 
 def _allocate(
@@ -59,7 +59,7 @@ def _allocate(
         problem = replace(problem, rounds=int(checked.rounds))
 
 
-def _for_a_goal(papers: Outcome, optimal: Optimal) -> Choice:
+def _for_a_goal(papers: Outcome, optimal: Optimal) -> ChosenDesign:
     problem = papers.checked.problem
     if papers.checked.predicted_rounds:
         problem = replace(problem, rounds=int(papers.checked.predicted_rounds))
@@ -70,4 +70,6 @@ def _for_a_goal(papers: Outcome, optimal: Optimal) -> Choice:
     # The search starts from the paper's design, and then feels the batteries at every step.
     energy_bound = paper.energy_bound or brief.has_fixed_rounds
     answer = Answer(outcome.checked.allocation, solution.seconds, energy_bound)
-    return Choice(problem.swarm, answer, outcome, solution.verdict.violations, brief.battery_rule, solution)
+    return ChosenDesign(
+        problem.swarm, answer, outcome, solution.verdict.violations, brief.battery_rule, solution
+    )

@@ -69,7 +69,7 @@ class Airframe(Component):
         return float(min((self.max_speed, 0.0, inner), key=self.flight_power))
 
 
-class Processor(Component):
+class OnboardProcessor(Component):
     """The computer on every UAV. It does one floating-point operation a cycle, which is our assumption."""
 
     energy_coefficient: Positive = 1e-28

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from airfed.swarm.assessment import Assessment
-from airfed.swarm.choice import Choice
+from airfed.swarm.choice import ChosenDesign
 from airfed.swarm.goals.solver import Solution
 from airfed.swarm.violations import Constraint
 from airfed.training.task import Task
 
 
-def warnings_on(choice: Choice, task: Task) -> Iterator[str]:
+def warnings_on(choice: ChosenDesign, task: Task) -> Iterator[str]:
     """Yield what concerns a run too."""
     if any(violation.constraint is Constraint.COMPUTING for violation in choice.violations):
         return
@@ -20,7 +20,7 @@ def warnings_on(choice: Choice, task: Task) -> Iterator[str]:
     yield from _learning_notes(choice, task)
 
 
-def explanations_of(choice: Choice, task: Task) -> Iterator[str]:
+def explanations_of(choice: ChosenDesign, task: Task) -> Iterator[str]:
     """Yield why a design lacks a prediction, which does not concern a run."""
     brief = choice.solution.verdict.brief if choice.solution else None
     if brief and brief.goal in ("time", "energy") and not brief.is_predicted:
@@ -60,7 +60,7 @@ def _link_notes(checked: Assessment) -> Iterator[str]:
         )
 
 
-def _learning_notes(choice: Choice, task: Task) -> Iterator[str]:
+def _learning_notes(choice: ChosenDesign, task: Task) -> Iterator[str]:
     outcome = choice.outcome
     checked = outcome.checked
     prediction = outcome.prediction

@@ -13,7 +13,7 @@ from airfed.swarm.budgets import LEAST, Budgets
 from airfed.swarm.channel import transmission_delay
 from airfed.swarm.problem import Allocation
 from airfed.swarm.quadrature import SEARCH, FollowerLinks
-from airfed.swarm.search import Start
+from airfed.swarm.search import StartingPoint
 from airfed.swarm.tables import ChanceTable
 
 _STEP = 1e-6
@@ -33,7 +33,7 @@ class Refined:
     """The share of the samples that the served followers bring, less the penalty."""
 
 
-def refine(start: Start, budgets: Budgets, tables: Sequence[ChanceTable]) -> Refined:
+def refine(start: StartingPoint, budgets: Budgets, tables: Sequence[ChanceTable]) -> Refined:
     """Return the local optimum near `start`. It keeps the budgets, and is no worse than the start."""
     local = _LocalProblem(start, budgets, tables)
     start_value = local.value(start.allocation)
@@ -62,7 +62,7 @@ class _LocalProblem:
     Powers and bands are in units of the start's, since they may differ by decades.
     """
 
-    def __init__(self, start: Start, budgets: Budgets, tables: Sequence[ChanceTable]) -> None:
+    def __init__(self, start: StartingPoint, budgets: Budgets, tables: Sequence[ChanceTable]) -> None:
         self.start = start.allocation
         self.budgets = budgets
         self.problem = budgets.problem

@@ -39,7 +39,7 @@ _BONUS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class StartingPoint:
     """Where a refinement begins."""
 
     allocation: Allocation
@@ -66,7 +66,7 @@ class _Candidate:
     value: float
 
 
-def find_starts(budgets: Budgets, tables: Sequence[ChanceTable]) -> list[Start]:
+def find_starts(budgets: Budgets, tables: Sequence[ChanceTable]) -> list[StartingPoint]:
     """Return the best points of the scan, no two of which lie in one basin."""
     search = _Search(budgets, tables)
     candidates = []
@@ -229,7 +229,7 @@ class _Search:
         """Points at which different followers arrive lie in different basins."""
         return (candidate.chances > 0.1 * candidate.chances.max()).tobytes()
 
-    def start(self, candidate: _Candidate) -> Start:
+    def start(self, candidate: _Candidate) -> StartingPoint:
         served = candidate.powers > 0
         next_to_nothing = LEAST * candidate.powers[served].min()
         allocation = Allocation(
@@ -239,7 +239,7 @@ class _Search:
             speed=self.budgets.speed,
             bandwidths=tuple(candidate.bands.tolist()),
         )
-        return Start(self.budgets.enforce(allocation), served)
+        return StartingPoint(self.budgets.enforce(allocation), served)
 
 
 def pack(

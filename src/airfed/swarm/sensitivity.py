@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from airfed.swarm.assessment import Assessment, assess
-from airfed.swarm.choice import Choice
+from airfed.swarm.choice import ChosenDesign
 from airfed.swarm.design import DesignChange
 from airfed.swarm.members import Interferer
 from airfed.swarm.outcome import foresee
@@ -20,7 +20,7 @@ _JITTER_FROM_NONE = (0.01, 0.02, 0.05)
 _INTERFERENCE_DB = (-3, 3, 6)
 
 
-def sensitivity(choice: Choice) -> list[DesignChange]:
+def sensitivity(choice: ChosenDesign) -> list[DesignChange]:
     """Return the design's figures as it is, and after each change. It is not solved anew."""
     deadline = choice.solution.verdict.brief.deadline if choice.solution else None
     rows: list[DesignChange] = []

@@ -15,7 +15,7 @@ from airfed.core.errors import SettingError
 from airfed.core.units import typed
 from airfed.radio.path_loss import free_space_gain
 from airfed.swarm.fluid import Antenna
-from airfed.swarm.hardware import Airframe, Processor
+from airfed.swarm.hardware import Airframe, OnboardProcessor
 from airfed.swarm.members import MAX_FOLLOWERS, Follower, Formation, Interferers, Leader, Variance
 
 Confidence = Annotated[Number, Field(gt=0, lt=1)]
@@ -99,7 +99,7 @@ class Swarm(Component):
     """The transmitters outside the swarm that disturb the leader's broadcast at every follower."""
     airframe: Airframe = Airframe()
     """The multirotor that every UAV is, which sets the power of flight."""
-    processor: Processor = Processor()
+    processor: OnboardProcessor = OnboardProcessor()
     """The computer on every UAV, which sets the time and the energy of computing."""
     limits: Limits = Limits()
     """The batteries, and the other limits that the design must keep."""

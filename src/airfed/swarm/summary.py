@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, get_args
 
 from airfed.swarm.assessment import Assessment
-from airfed.swarm.choice import Choice
+from airfed.swarm.choice import ChosenDesign
 from airfed.swarm.design import (
     ComputeEnergy,
     DesignAllocation,
@@ -35,7 +35,7 @@ from airfed.swarm.violations import kinds_of
 from airfed.training.task import Task
 
 
-def summarise(choice: Choice, task: Task) -> SwarmDesign:
+def summarise(choice: ChosenDesign, task: Task) -> SwarmDesign:
     outcome = choice.outcome
     return {
         "feasible": not choice.violations,
@@ -165,7 +165,7 @@ def _placed(link: Literal["uplink", "downlink"], sources: Iterable[Interferer]) 
     ]
 
 
-def _fixing_settings(choice: Choice) -> dict[str, Any]:
+def _fixing_settings(choice: ChosenDesign) -> dict[str, Any]:
     """Return the overrides that fix the design. They are numbers, text and lists, so their JSON is TOML."""
     allocation = choice.answer.allocation
     chosen = choice.outcome.checked.problem.swarm

@@ -103,10 +103,10 @@ class Numba:
         return Inversion(*map(torch.from_numpy, fading.invert(power.numpy(), floor, *arrays, subcarriers)))
 
     def pooled_convolution(self, images: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> Tensor:
-        from airfed.kernels.cpu.pooled_convolution import PooledConvolution
+        from airfed.kernels.cpu.pooled_convolution import CpuPooledConvolution
 
         bias = weight.new_zeros(weight.shape[:2]) if bias is None else bias
-        return PooledConvolution.apply(images, weight, bias, padding)
+        return CpuPooledConvolution.apply(images, weight, bias, padding)
 
 
 def _place_of(address: Address) -> tuple[np.ndarray, int, np.ndarray]:

@@ -30,7 +30,7 @@ _NEGLIGIBLE = f32(1e-12)
 """Smaller shares count as zero, since their squares would be slow subnormal numbers."""
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """Arrays [..., lane], or [..., real and imaginary part, lane]."""
 
     combiners: np.ndarray
@@ -64,7 +64,7 @@ def _put(array: np.ndarray, index: int, real: Any, imag: Any) -> None:
 
 
 @bare_inline
-def _zeros(work: Work) -> Any:
+def _zeros(work: Workspace) -> Any:
     return like(load(work.costs, 0, STARTS), 0)
 
 
@@ -85,9 +85,9 @@ def _dot(
 
 
 @inline
-def _room(subcarriers: int, devices: int, antennas: int, elements: int) -> Work:
+def _room(subcarriers: int, devices: int, antennas: int, elements: int) -> Workspace:
     pairs, paths = 2 * STARTS, antennas + elements
-    return Work(
+    return Workspace(
         combiners=np.zeros(subcarriers * antennas * pairs, f32),
         phases=np.zeros(elements * pairs, f32),
         combiner_speeds=np.zeros(subcarriers * antennas * pairs, f32),
@@ -103,7 +103,7 @@ def _room(subcarriers: int, devices: int, antennas: int, elements: int) -> Work:
 
 
 @bare_part
-def _begin(work: Work, combiners: np.ndarray, phases: np.ndarray) -> None:
+def _begin(work: Workspace, combiners: np.ndarray, phases: np.ndarray) -> None:
     """Stand still at these points."""
     for at in range(0, combiners.size, STARTS):
         store(work.combiners, at, load(combiners, at, STARTS))
@@ -115,7 +115,7 @@ def _begin(work: Work, combiners: np.ndarray, phases: np.ndarray) -> None:
 
 
 @bare_inline
-def _largest_cost(work: Work) -> Any:
+def _largest_cost(work: Workspace) -> Any:
     largest = _zeros(work) + _TINY
     for device in range(len(work.costs)):
         cost = load(work.costs, device * STARTS, STARTS)
@@ -124,7 +124,7 @@ def _largest_cost(work: Work) -> Any:
 
 
 @bare_part
-def _find_costs(gains: np.ndarray, from_surface: np.ndarray, needs: np.ndarray, work: Work) -> None:
+def _find_costs(gains: np.ndarray, from_surface: np.ndarray, needs: np.ndarray, work: Workspace) -> None:
     subcarriers, devices, paths = gains.shape
     antennas, elements = from_surface.shape
     zero = _zeros(work)
@@ -147,7 +147,7 @@ def _find_costs(gains: np.ndarray, from_surface: np.ndarray, needs: np.ndarray, 
 
 
 @bare_part
-def _find_pulls(work: Work, largest: Any, squarings: int) -> None:
+def _find_pulls(work: Workspace, largest: Any, squarings: int) -> None:
     """Each is (cost/largest)^(2^squarings) over the cost."""
     for device in range(len(work.costs)):
         cost = load(work.costs, device * STARTS, STARTS) + _TINY
@@ -160,7 +160,7 @@ def _find_pulls(work: Work, largest: Any, squarings: int) -> None:
 
 @bare_part
 def _step_combiner(
-    gains: np.ndarray, from_surface: np.ndarray, needs: np.ndarray, work: Work, k: int, step: f32
+    gains: np.ndarray, from_surface: np.ndarray, needs: np.ndarray, work: Workspace, k: int, step: f32
 ) -> None:
     """Move the combiner of subcarrier k, and add that subcarrier's part to the slopes of the phases."""
     _, devices, paths = gains.shape
@@ -212,7 +212,7 @@ def _step_combiner(
 
 
 @bare_part
-def _step_phases(work: Work, free: np.ndarray, step: f32) -> None:
+def _step_phases(work: Workspace, free: np.ndarray, step: f32) -> None:
     """Turn the free phases by `step` in the root mean square, and clear the slopes."""
     zero = _zeros(work)
     square, count = zero + _TINY, zero

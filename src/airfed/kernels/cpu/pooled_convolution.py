@@ -46,7 +46,7 @@ def _rows(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().flatten(1).numpy()
 
 
-class PooledConvolution(torch.autograd.Function):
+class CpuPooledConvolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
         devices, count, *image = images.shape

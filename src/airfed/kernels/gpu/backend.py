@@ -97,10 +97,10 @@ class Triton(Plain):
         precision = self._precision()
 
         def convolve(images: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
-            from airfed.kernels.gpu.pooled_convolution import PooledConvolution
+            from airfed.kernels.gpu.pooled_convolution import GpuPooledConvolution
 
             channels_last = images.movedim(2, -1)
-            return PooledConvolution.apply(channels_last, weight, bias, padding, precision).movedim(-1, 2)
+            return GpuPooledConvolution.apply(channels_last, weight, bias, padding, precision).movedim(-1, 2)
 
         def check() -> None:
             shapes = (2, _TRIAL_SAMPLES, *images.shape[2:]), (2, *weight.shape[1:]), (2, weight.shape[1])

@@ -29,7 +29,7 @@ def _tile_width(channels: int) -> int:
     return 16 if channels <= 16 else 32
 
 
-class PooledConvolution(torch.autograd.Function):
+class GpuPooledConvolution(torch.autograd.Function):
     """For square kernels in float32. `precision` is that of `tl.dot`."""
 
     @staticmethod

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Complex, Float, Int
 
 from airfed.radio.beamforming.combiners import Combiner, MaxMin
-from airfed.radio.beamforming.descent import FULL, quick_course, search
+from airfed.radio.beamforming.descent import FULL, quick_schedule, search
 from airfed.radio.beamforming.paths import Beams, Paths
 from airfed.radio.beamforming.settings import SPACING, Array
 
@@ -21,7 +21,7 @@ class Aimer:
     """Stable ids."""
     bits: int | None
     is_thorough: bool
-    """Whether beams are so few that each can take the full course."""
+    """Whether beams are so few that each can take the full schedule."""
 
     def aim(
         self, paths: Paths, phases: Complex[np.ndarray, "case element"] | None, start: Beams | None = None
@@ -37,10 +37,12 @@ class Aimer:
         return Beams(self.combiner.combine(gains, self.weights), phases)
 
     def _max_min(self, paths: Paths, start: Beams | None) -> Beams:
-        course = FULL if self.is_thorough else quick_course(paths)
+        schedule = FULL if self.is_thorough else quick_schedule(paths)
         # The descent amplifies rounding, so the order of the rows must not reach it.
         order = self.devices.argsort()
-        return search(paths.of_devices(order), self.weights[None, order], course, bits=self.bits, start=start)
+        return search(
+            paths.of_devices(order), self.weights[None, order], schedule, bits=self.bits, start=start
+        )
 
 
 def best_stops(
@@ -68,7 +70,7 @@ def best_stops(
             free = np.flatnonzero((np.abs(stops[:, None] - others) > SPACING - 1e-9).all(1))
             tried = np.where(np.arange(server.antennas) == antenna, free[:, None], taken)
             paths = Paths.without_surface(np.moveaxis(gains[..., tried], 2, 0))
-            costs = paths.costs(search(paths, weights, quick_course(paths)), weights).max(1)
+            costs = paths.costs(search(paths, weights, quick_schedule(paths)), weights).max(1)
             if costs.min() < least:
                 taken, least = tried[costs.argmin()], costs.min()
         if least == before:

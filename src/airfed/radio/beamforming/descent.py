@@ -10,7 +10,7 @@ from jaxtyping import Complex, Float
 from airfed.radio.beamforming.paths import Beams, Paths
 
 
-class Course(NamedTuple):
+class StepSchedule(NamedTuple):
     """A descent whose step shrinks, and whose soft maximum sharpens, geometrically."""
 
     length: int
@@ -20,20 +20,20 @@ class Course(NamedTuple):
     """Likewise, as powers of two."""
 
 
-FULL = Course(200, (0.3, 0.004), (0, 7))
-REFINING = Course(1_000, (0.02, 0.0002), (5, 10))
-_AFTER_ALL_ROUNDING = Course(80, (0.4, 0.005), (0, 7))
-_SUMMED = Course(16, (0.4, 0.05), (0, 0))
-_BALANCING = Course(16, (0.05, 0.005), (3, 7))
-_AFTER_ROUNDING = Course(40, (0.2, 0.01), (1, 5))
+FULL = StepSchedule(200, (0.3, 0.004), (0, 7))
+REFINING = StepSchedule(1_000, (0.02, 0.0002), (5, 10))
+_AFTER_ALL_ROUNDING = StepSchedule(80, (0.4, 0.005), (0, 7))
+_SUMMED = StepSchedule(16, (0.4, 0.05), (0, 0))
+_BALANCING = StepSchedule(16, (0.05, 0.005), (3, 7))
+_AFTER_ROUNDING = StepSchedule(40, (0.2, 0.01), (1, 5))
 _ROUNDINGS = 12
 _TURNINGS = 2
 
 
-def quick_course(paths: Paths) -> Course:
-    """Return a course for many cases, which ends a few percent above the full one."""
+def quick_schedule(paths: Paths) -> StepSchedule:
+    """Return a schedule for many cases, which ends a few percent above the full one."""
     unknowns = paths.direct.shape[3] + paths.elements
-    return Course(min(FULL.length // 2, 8 + 4 * unknowns), (0.4, 0.015), (0, 5))
+    return StepSchedule(min(FULL.length // 2, 8 + 4 * unknowns), (0.4, 0.015), (0, 5))
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _Lanes:
 def search(
     paths: Paths,
     weights: Float[np.ndarray, "#case device"],
-    course: Course,
+    schedule: StepSchedule,
     *,
     bits: int | None = None,
     start: Beams | None = None,
@@ -59,29 +59,34 @@ def search(
     else one for each.
     """
     if paths.direct.shape[1] == 1:
-        return _from_starts(paths, weights, course, bits, start, draws)
+        return _from_starts(paths, weights, schedule, bits, start, draws)
     phases = np.empty((len(paths.direct), 0), complex)
     if paths.elements:
-        phases = _from_starts(paths, weights, course, bits, start, draws).phases
+        phases = _from_starts(paths, weights, schedule, bits, start, draws).phases
     return Beams(_across_band(paths.through(phases), weights), phases)
 
 
-def refine(paths: Paths, weights: np.ndarray, course: Course, start: Beams) -> Beams:
+def refine(paths: Paths, weights: np.ndarray, schedule: StepSchedule, start: Beams) -> Beams:
     """Go on from one point."""
-    descent = _Descent(paths, weights)
+    descent = _BeamDescent(paths, weights)
     lanes = descent.fresh_lanes(1)
     _begin_at(lanes, start, slice(None))
-    return _best(lanes, descent.follow(lanes, course))
+    return _best(lanes, descent.follow(lanes, schedule))
 
 
 def _from_starts(
-    paths: Paths, weights: np.ndarray, course: Course, bits: int | None, start: Beams | None, draws: int
+    paths: Paths,
+    weights: np.ndarray,
+    schedule: StepSchedule,
+    bits: int | None,
+    start: Beams | None,
+    draws: int,
 ) -> Beams:
-    descent = _Descent(paths, weights)
+    descent = _BeamDescent(paths, weights)
     lanes = descent.fresh_lanes(draws)
     if start:
         _begin_at(lanes, start, slice(1))
-    costs = descent.follow(lanes, course)
+    costs = descent.follow(lanes, schedule)
     if not (bits and paths.elements):
         return _best(lanes, costs)
     free = _round_by_stages(descent, lanes, bits, draws)
@@ -104,7 +109,7 @@ def _across_band(paths: Paths, weights: np.ndarray) -> Complex[np.ndarray, "case
     return refine(paths, weights, _BALANCING, start).combiners
 
 
-def _round_by_stages(descent: "_Descent", lanes: _Lanes, bits: int, draws: int) -> np.ndarray:
+def _round_by_stages(descent: "_BeamDescent", lanes: _Lanes, bits: int, draws: int) -> np.ndarray:
     """Fix the phases nearest to the grid first, and let the others and the combiner make up for them."""
     elements = lanes.phases.shape[1]
     free = np.ones_like(lanes.phases[:, :, 0])
@@ -131,7 +136,7 @@ def on_grid(phases: Complex[np.ndarray, "..."], bits: int) -> Complex[np.ndarray
     return np.exp(1j * step * np.round(np.angle(phases).astype(float) / step))
 
 
-class _Descent:
+class _BeamDescent:
     """Gains in the kernel's form: rows of unit norm, with all scale in the needs."""
 
     def __init__(self, paths: Paths, weights: np.ndarray) -> None:
@@ -156,7 +161,7 @@ class _Descent:
         return _Lanes(combiners[:, None].repeat(subcarriers, 1).repeat(copies, 0), phases.repeat(copies, 0))
 
     def follow(
-        self, lanes: _Lanes, course: Course, free: np.ndarray | None = None
+        self, lanes: _Lanes, schedule: StepSchedule, free: np.ndarray | None = None
     ) -> Float[np.ndarray, "case lane"]:
         """Move the lanes, and return their costs up to a factor."""
         from airfed.kernels.cpu import beams
@@ -165,7 +170,7 @@ class _Descent:
             free = np.ones(lanes.phases[:, :, 0].shape, np.float32)
         costs = np.empty((len(self.needs), beams.STARTS), np.float32)
         problem = self.gains, self.from_surface, self.needs, free
-        beams.descend(*problem, *_schedule(course), lanes.combiners, lanes.phases, costs)
+        beams.descend(*problem, *_by_step(schedule), lanes.combiners, lanes.phases, costs)
         return costs
 
     def turn_elements(self, lanes: _Lanes, bits: int) -> None:
@@ -177,9 +182,9 @@ class _Descent:
 
 
 @functools.cache
-def _schedule(course: Course) -> tuple[np.ndarray, np.ndarray]:
-    squarings = np.linspace(*course.sharpness, course.length).round().astype(np.int64)
-    return squarings, np.geomspace(*course.steps, course.length).astype(np.float32)
+def _by_step(schedule: StepSchedule) -> tuple[np.ndarray, np.ndarray]:
+    squarings = np.linspace(*schedule.sharpness, schedule.length).round().astype(np.int64)
+    return squarings, np.geomspace(*schedule.steps, schedule.length).astype(np.float32)
 
 
 @functools.lru_cache(maxsize=32)

@@ -27,11 +27,11 @@ def best_beam(
     weights = weights[None, counted]
     gains = paths.direct.size + paths.to_surface.size
     draws = min(_MOST_DRAWS, max(1, _GAINS_IN_ALL_DRAWS // gains))
-    course = FULL
+    schedule = FULL
     if not paths.elements:
         # The finish is exact, so the descent need only find the right valley.
-        course = FULL._replace(length=min(FULL.length, _STEPS_AN_ANTENNA * paths.direct.shape[3]))
-    found = search(paths, weights.repeat(draws, 0), course, bits=bits, start=start, draws=draws)
+        schedule = FULL._replace(length=min(FULL.length, _STEPS_AN_ANTENNA * paths.direct.shape[3]))
+    found = search(paths, weights.repeat(draws, 0), schedule, bits=bits, start=start, draws=draws)
     beam = found.cases([int(paths.costs(found, weights).max(1).argmin())])
     is_large = paths.direct.size > _MOST_GAINS_TO_FINISH
     needs_refining = not bits if paths.elements else is_large

@@ -14,7 +14,7 @@ from jaxtyping import Complex, Float
 
 from airfed.core.memory import require_memory
 from airfed.swarm.channel import Interference, Rician, wrap
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 from airfed.swarm.members import Interferer
 from airfed.swarm.problem import Problem
 
@@ -49,7 +49,7 @@ class Knobs(NamedTuple):
     log_downlink_slot: Column
 
     @classmethod
-    def of(cls, draft: Draft) -> Self:
+    def of(cls, draft: SwarmDraft) -> Self:
         places = draft.places
         aims = draft.aims
         log_powers = np.log(np.maximum(draft.powers, 1e-40))

@@ -10,9 +10,9 @@ import numpy as np
 
 from airfed.swarm.goals import terms
 from airfed.swarm.goals.brief import Brief
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 from airfed.swarm.goals.estimate import Estimate
-from airfed.swarm.goals.landscape import Found, Landscape, best_of, merit
+from airfed.swarm.goals.landscape import Landscape, ScoredDraft, best_of, merit
 from airfed.swarm.goals.terms import Figures, Scalar
 from airfed.swarm.goals.variables import Variables
 
@@ -30,13 +30,13 @@ _PULL = 5
 """Towards whole rounds. It is far above what the goal could gain by staying short of them."""
 
 
-def descend(landscape: Landscape, start: Found, iterations: int) -> Found:
+def descend(landscape: Landscape, start: ScoredDraft, iterations: int) -> ScoredDraft:
     """Return a local optimum, with the rounds as a fraction."""
     if math.isinf(start.rounds):
         start = landscape.score(_with_least_floor(landscape, start.draft, iterations))
     if math.isinf(start.rounds):
         return start
-    descent = _Descent(landscape, start, _rounds_bounds(landscape.brief, start.rounds))
+    descent = _DraftDescent(landscape, start, _rounds_bounds(landscape.brief, start.rounds))
     best = descent.run(iterations, _little_change(landscape.brief))
     return best_of([best, landscape.score(descent.last)])[0]
 
@@ -57,20 +57,20 @@ def _rounds_bounds(brief: Brief, rounds: float) -> tuple[float, float]:
 
 
 def descend_to_whole(
-    landscape: Landscape, start: Found, rounds: int, offsets: np.ndarray, iterations: int
-) -> Found:
+    landscape: Landscape, start: ScoredDraft, rounds: int, offsets: np.ndarray, iterations: int
+) -> ScoredDraft:
     """Return a local optimum with `rounds` rounds, or as near them as the constraints allow.
 
     `offsets` are added to the margins.
     """
     pull = _PULL if rounds < start.rounds else -_PULL
     bounds = (min(rounds, start.rounds), max(rounds, start.rounds))
-    return _Descent(landscape, start, bounds, offsets, pull).run(
+    return _DraftDescent(landscape, start, bounds, offsets, pull).run(
         iterations, _little_change(landscape.brief) / 5
     )
 
 
-def _with_least_floor(landscape: Landscape, start: Draft, iterations: int) -> Draft:
+def _with_least_floor(landscape: Landscape, start: SwarmDraft, iterations: int) -> SwarmDraft:
     """Return a draft from which the target may be within reach. Its batteries need to last one round."""
     brief = landscape.brief
     problem = replace(brief.problem, convergence=None, rounds=1)
@@ -83,13 +83,13 @@ class _Stalled(Exception):
     pass
 
 
-class _Descent:
+class _DraftDescent:
     """SLSQP on (variables, ln rounds, bound). It lowers a bound on the cost at every jitter."""
 
     def __init__(
         self,
         landscape: Landscape,
-        start: Found,
+        start: ScoredDraft,
         rounds_bounds: tuple[float, float],
         offsets: np.ndarray | float = 0,
         pull: float = 0,
@@ -109,7 +109,7 @@ class _Descent:
         _, self._start_values = self._evaluate(self._start.tobytes())
         self._is_cost = np.arange(len(self._start_values)) < len(landscape.channels)
 
-    def run(self, iterations: int, little_change: float) -> Found:
+    def run(self, iterations: int, little_change: float) -> ScoredDraft:
         """Return the best point on the way, which need not be SLSQP's last."""
         from scipy.optimize import Bounds, minimize
 
@@ -138,11 +138,11 @@ class _Descent:
         return replace(self._best, draft=self._within_radii(self._best.draft))
 
     @property
-    def last(self) -> Draft:
+    def last(self) -> SwarmDraft:
         """Where SLSQP last stood. It nears an optimum from outside the constraints."""
         return self._within_radii(self._variables.draft(self._last[:-1]))
 
-    def _within_radii(self, draft: Draft) -> Draft:
+    def _within_radii(self, draft: SwarmDraft) -> SwarmDraft:
         room = self._landscape.room
         # A descent on the radio alone keeps the layout that it was given.
         return replace(draft, places=room.within_radii(draft.places)) if len(room.movers) else draft
@@ -162,7 +162,7 @@ class _Descent:
         rounds = np.exp(point[-1:])
         estimates = self._landscape.estimates(draft)
         values = self._values(draft, rounds, [estimate.figures(rounds.item()) for estimate in estimates])
-        found = Found(draft, rounds.item(), self._merit(values))
+        found = ScoredDraft(draft, rounds.item(), self._merit(values))
         self._without_gain = 0 if found.merit < self._best.merit - _TOLERANCE else self._without_gain + 1
         if found.merit < self._best.merit:
             self._best = found
@@ -182,7 +182,7 @@ class _Descent:
         slopes = (self._values(drafts, their_rounds, figures) - values) / _STEP
         return np.c_[slopes.T, self._is_cost]
 
-    def _values(self, draft: Draft, rounds: Scalar, figures: list[Figures]) -> np.ndarray:
+    def _values(self, draft: SwarmDraft, rounds: Scalar, figures: list[Figures]) -> np.ndarray:
         """Return the negated cost at each jitter, and then all margins."""
         pull = self._pull * np.log(rounds)
         parts = [-terms.cost(self._brief, draft, rounds, one) - pull - self._fence(one) for one in figures]

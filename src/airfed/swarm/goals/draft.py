@@ -19,7 +19,7 @@ _ANGLE: TypeAdapter[float] = TypeAdapter(units.Angle)
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class SwarmDraft:
     """In SI units, with the leader first. Leading axes hold many drafts, and broadcast."""
 
     radio_time: Float[np.ndarray, "*draft 1"]

@@ -8,7 +8,7 @@ import numpy as np
 from airfed.swarm.channel import wrap
 from airfed.swarm.goals.brief import Brief
 from airfed.swarm.goals.chances import Chances, Knobs, QuickChannel
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 from airfed.swarm.goals.terms import Figures, Scalar
 from airfed.theory.arrivals import Arrivals
 from airfed.theory.slopes import Course, FixedWeights, RenormalisedWeights, Weights
@@ -19,7 +19,7 @@ _KNOB_STEP = 1e-6
 class Estimate:
     """One draft at one jitter."""
 
-    def __init__(self, brief: Brief, channel: QuickChannel, draft: Draft) -> None:
+    def __init__(self, brief: Brief, channel: QuickChannel, draft: SwarmDraft) -> None:
         self._brief = brief
         self._channel = channel
         self._knobs = np.array(Knobs.of(draft))
@@ -60,7 +60,7 @@ class Estimate:
         log_gap, log_last_gap = self._course(rounds).log_gap(np.array([[rounds], [math.inf]]))
         return figures._replace(log_gap=log_gap, log_floor=log_last_gap if self._seeks_the_floor else None)
 
-    def figures_nearby(self, rounds: float, drafts: Draft, their_rounds: Scalar) -> Figures:
+    def figures_nearby(self, rounds: float, drafts: SwarmDraft, their_rounds: Scalar) -> Figures:
         """Return the figures of drafts and rounds that are a tiny step away from this one and `rounds`."""
         change = self._change_of_chances(drafts)
         near = Chances(*(value + step for value, step in zip(self._chances, change, strict=True)))
@@ -85,7 +85,7 @@ class Estimate:
             self._courses[last] = self._follow(last)
         return self._courses[last]
 
-    def _change_of_chances(self, drafts: Draft) -> Chances:
+    def _change_of_chances(self, drafts: SwarmDraft) -> Chances:
         """Turn each knob for all followers at once, since none of them feels the knobs of another."""
         # A bearing may have passed through ±π.
         moves = wrap(np.array(Knobs.of(drafts)) - self._knobs)

@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 from airfed.swarm.allocations import Optimal
 from airfed.swarm.goals.brief import Brief, Free
 from airfed.swarm.goals.descent import descend, descend_to_whole
-from airfed.swarm.goals.draft import Draft
-from airfed.swarm.goals.landscape import Found, Landscape, best_of
+from airfed.swarm.goals.draft import SwarmDraft
+from airfed.swarm.goals.landscape import Landscape, ScoredDraft, best_of
 from airfed.swarm.goals.room import Room
 from airfed.swarm.goals.starts import (
     LayoutScan,
@@ -130,13 +130,13 @@ def _with_one_port(problem: Problem) -> Problem:
     return replace(problem, swarm=problem.swarm.model_copy(update={"antenna": antenna}))
 
 
-def _best_radio(landscape: Landscape, start: Draft, effort: Effort) -> Found:
+def _best_radio(landscape: Landscape, start: SwarmDraft, effort: Effort) -> ScoredDraft:
     scanned = scan_radio(landscape, _with_everyone(landscape, start))
     alone = lone_followers(landscape, scanned.draft, effort.switched)
     return _best_from(landscape, [landscape.score(start), scanned, *alone], effort)
 
 
-def _best_layout(landscape: Landscape, known: list[Draft], effort: Effort) -> Found:
+def _best_layout(landscape: Landscape, known: list[SwarmDraft], effort: Effort) -> ScoredDraft:
     parted = [replace(draft, places=landscape.room.parted(draft.places)) for draft in known]
     # A layout that was found for a fixed round may suit a free one best.
     crossed = [replace(parted[0], places=draft.places, boresights=draft.boresights) for draft in parted[1:]]
@@ -149,12 +149,12 @@ def _best_layout(landscape: Landscape, known: list[Draft], effort: Effort) -> Fo
     return _best_from(landscape, starts, effort)
 
 
-def _with_everyone(landscape: Landscape, draft: Draft) -> Draft:
+def _with_everyone(landscape: Landscape, draft: SwarmDraft) -> SwarmDraft:
     problem = landscape.brief.problem
     return with_speakers(problem, draft, np.ones(problem.count, bool))
 
 
-def _best_from(landscape: Landscape, starts: list[Found], effort: Effort) -> Found:
+def _best_from(landscape: Landscape, starts: list[ScoredDraft], effort: Effort) -> ScoredDraft:
     first, *others = _after_first_steps(landscape, starts, effort.finalists)
     best = _challenged(landscape, descend(landscape, first, effort.iterations), others, effort)
     variants = switched_followers(landscape, best.draft, effort.switched)
@@ -162,19 +162,21 @@ def _best_from(landscape: Landscape, starts: list[Found], effort: Effort) -> Fou
     return _challenged(landscape, best, _after_first_steps(landscape, variants, 1), effort)
 
 
-def _after_first_steps(landscape: Landscape, starts: list[Found], count: int) -> list[Found]:
+def _after_first_steps(landscape: Landscape, starts: list[ScoredDraft], count: int) -> list[ScoredDraft]:
     distinct = {start.merit: start for start in starts}.values()
     return best_of((_tried(landscape, start) for start in distinct), count)
 
 
-def _tried(landscape: Landscape, start: Found) -> Found:
+def _tried(landscape: Landscape, start: ScoredDraft) -> ScoredDraft:
     """SLSQP may spend all its first steps outside the constraints, so a start without gain gets more."""
     found = descend(landscape, start, _FIRST_STEPS)
     has_gained = found.merit < start.merit - _SAME_OPTIMUM
     return found if has_gained else descend(landscape, start, _MORE_STEPS)
 
 
-def _challenged(landscape: Landscape, best: Found, challengers: list[Found], effort: Effort) -> Found:
+def _challenged(
+    landscape: Landscape, best: ScoredDraft, challengers: list[ScoredDraft], effort: Effort
+) -> ScoredDraft:
     """Follow each challenger to its end, unless it is far behind or stands where the best does."""
     for start in challengers:
         if start.merit < best.merit + _WITHIN_REACH and abs(start.merit - best.merit) > _SAME_OPTIMUM:
@@ -182,7 +184,7 @@ def _challenged(landscape: Landscape, best: Found, challengers: list[Found], eff
     return best
 
 
-def _in_whole_rounds(landscape: Landscape, found: Found, iterations: int) -> Iterator[Verdict]:
+def _in_whole_rounds(landscape: Landscape, found: ScoredDraft, iterations: int) -> Iterator[Verdict]:
     """Yield exact verdicts on the optimum, and on its neighbours for the whole rounds on either side.
 
     The quick chances err a little. Each descent therefore shifts their margins to agree with the exact ones

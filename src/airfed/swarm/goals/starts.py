@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from airfed.swarm.goals.chances import Knobs
-from airfed.swarm.goals.draft import Draft
-from airfed.swarm.goals.landscape import Found, Landscape, best_of
+from airfed.swarm.goals.draft import SwarmDraft
+from airfed.swarm.goals.landscape import Landscape, ScoredDraft, best_of
 from airfed.swarm.goals.terms import arrival_margins, control_margins
 from airfed.swarm.problem import Problem
 
@@ -34,7 +34,7 @@ _PENALTY_WEIGHT = 0.1
 _LINKS_AT_ONCE = 120
 
 
-def scan_radio(landscape: Landscape, start: Draft) -> Found:
+def scan_radio(landscape: Landscape, start: SwarmDraft) -> ScoredDraft:
     """Return the best of some round lengths and splits."""
     times = [start.radio_time.item()]
     if "round_time" in landscape.free:
@@ -45,18 +45,18 @@ def scan_radio(landscape: Landscape, start: Draft) -> Found:
     return best_of(map(landscape.score, drafts))[0]
 
 
-def _with_best_split(landscape: Landscape, draft: Draft) -> Draft:
+def _with_best_split(landscape: Landscape, draft: SwarmDraft) -> SwarmDraft:
     """By the samples that arrive, since a score takes long for a model with many parameters."""
     drafts = [replace(draft, uplink_share=np.array([share])) for share in _SHARES]
     return max(drafts, key=lambda one: landscape.estimates(one)[-1].arriving().item())
 
 
-def lone_followers(landscape: Landscape, start: Draft, count: int) -> list[Found]:
+def lone_followers(landscape: Landscape, start: SwarmDraft, count: int) -> list[ScoredDraft]:
     """Return the best drafts in which one follower speaks alone."""
     return _best_casts(landscape, start, np.eye(landscape.brief.problem.count, dtype=bool), count)
 
 
-def switched_followers(landscape: Landscape, start: Draft, count: int) -> list[Found]:
+def switched_followers(landscape: Landscape, start: SwarmDraft, count: int) -> list[ScoredDraft]:
     """Return the best drafts in which one follower more, or one fewer, speaks."""
     speaking = landscape.estimates(start)[0].joint() > _HEARD
     casts = speaking ^ np.eye(len(speaking), dtype=bool)
@@ -64,8 +64,8 @@ def switched_followers(landscape: Landscape, start: Draft, count: int) -> list[F
 
 
 def _best_casts(
-    landscape: Landscape, start: Draft, casts: Bool[np.ndarray, "cast follower"], count: int
-) -> list[Found]:
+    landscape: Landscape, start: SwarmDraft, casts: Bool[np.ndarray, "cast follower"], count: int
+) -> list[ScoredDraft]:
     """A silent follower has no slope, so no descent wakes it.
 
     Silence pays under a total cap, where the goal counts the radio's energy, and where some
@@ -80,7 +80,7 @@ def _best_casts(
     return best_of((landscape.score(with_speakers(brief.problem, start, cast)) for cast in casts), count)
 
 
-def with_speakers(problem: Problem, start: Draft, speaks: Bool[np.ndarray, " follower"]) -> Draft:
+def with_speakers(problem: Problem, start: SwarmDraft, speaks: Bool[np.ndarray, " follower"]) -> SwarmDraft:
     """Return the draft with all power and band shared evenly among those that speak."""
     limits = problem.swarm.limits
     shares = np.where(speaks, 1, _HUSHED)
@@ -102,7 +102,7 @@ class _Values(NamedTuple):
         return self.arriving + self.penalty
 
 
-def turned_leader(landscape: Landscape, start: Draft, count: int) -> list[Found]:
+def turned_leader(landscape: Landscape, start: SwarmDraft, count: int) -> list[ScoredDraft]:
     """Return the best drafts in which the leader points elsewhere, since a descent stops at a lobe's edge."""
     if not count or "boresights" not in landscape.free:
         return []
@@ -122,14 +122,14 @@ class LayoutScan:
         self._channel = landscape.channels[-1]
         self._room = landscape.room
 
-    def best(self, start: Draft, count: int) -> list[Found]:
+    def best(self, start: SwarmDraft, count: int) -> list[ScoredDraft]:
         """Return the best layouts with the leader in different places, or else aimed differently."""
         if not count:
             return []
         leaders = self._leaders(start)
         values = self._values(leaders).total.sum(axis=1)
         values[~self._room.holds(leaders.places)] = -np.inf
-        shortlist: list[Draft] = []
+        shortlist: list[SwarmDraft] = []
         for index in np.argsort(-values, kind="stable"):
             draft = replace(start, places=leaders.places[index], boresights=leaders.boresights[index])
             if not any(self._are_alike(draft, other) for other in shortlist):
@@ -140,7 +140,7 @@ class LayoutScan:
             (self._landscape.score(self._with_best_followers(draft)) for draft in shortlist), count
         )
 
-    def beside_followers(self, start: Draft, count: int) -> list[Found]:
+    def beside_followers(self, start: SwarmDraft, count: int) -> list[ScoredDraft]:
         """Return the best drafts with the leader close to one follower, whose link outdoes all others."""
         if not (count and self._room.radii[0]):
             return []
@@ -158,7 +158,7 @@ class LayoutScan:
             scored.append(beside)
         return best_of(scored, count)
 
-    def _best_as_a_pair(self, start: Draft, who: int, distance: float) -> Draft:
+    def _best_as_a_pair(self, start: SwarmDraft, who: int, distance: float) -> SwarmDraft:
         """Move a follower through its disc with the leader at its side, to where their link is best."""
         uav = 1 + who
         if not self._room.radii[uav]:
@@ -172,7 +172,7 @@ class LayoutScan:
         arriving, penalty = self._values(pairs)
         return replace(start, places=pairs.places[np.argmax(arriving[:, who] + penalty.sum(axis=1))])
 
-    def _best_on_a_ring(self, start: Draft, who: int, distance: float) -> Draft:
+    def _best_on_a_ring(self, start: SwarmDraft, who: int, distance: float) -> SwarmDraft:
         """The leader must still control the other followers from there."""
         places = np.tile(start.places, (len(_AIMS), 1))
         places[:, 0] = start.places[1 + who] + distance * np.exp(1j * _AIMS)
@@ -183,12 +183,12 @@ class LayoutScan:
         best = np.argmax(arriving[:, who] + penalty.sum(axis=1))
         return replace(ring, places=self._room.parted(ring.places[best]))
 
-    def _facing_the_leader(self, start: Draft) -> np.ndarray:
+    def _facing_the_leader(self, start: SwarmDraft) -> np.ndarray:
         if "boresights" not in self._free:
             return start.boresights
         return np.append(start.aims[0], np.full(len(start.places) - 1, np.nan))
 
-    def _with_best_round(self, draft: Draft) -> Found:
+    def _with_best_round(self, draft: SwarmDraft) -> ScoredDraft:
         times = [draft.radio_time]
         if "round_time" in self._free:
             shortest, _ = self._brief.radio_time_bounds
@@ -196,11 +196,11 @@ class LayoutScan:
         drafts = (replace(draft, radio_time=time, uplink_share=np.array([0.55])) for time in times)
         return best_of(map(self._landscape.score, drafts))[0]
 
-    def _are_alike(self, one: Draft, other: Draft) -> bool:
+    def _are_alike(self, one: SwarmDraft, other: SwarmDraft) -> bool:
         is_near = abs(one.places[0] - other.places[0]) < self._room.scale / 4
         return bool(is_near and np.cos(one.aims[0] - other.aims[0]) > np.cos(0.8))
 
-    def _leaders(self, start: Draft) -> Draft:
+    def _leaders(self, start: SwarmDraft) -> SwarmDraft:
         aims = np.append(start.aims[0], _AIMS) if "boresights" in self._free else start.boresights[:1]
         spots = self._leader_spots(start, side=int(np.sqrt(_LEADERS / len(aims))))
         places = np.tile(start.places, (len(spots) * len(aims), 1))
@@ -211,7 +211,7 @@ class LayoutScan:
             boresights[:, 1:] = np.nan
         return replace(start, places=self._room.within_radii(places), boresights=boresights)
 
-    def _leader_spots(self, start: Draft, side: int) -> np.ndarray:
+    def _leader_spots(self, start: SwarmDraft, side: int) -> np.ndarray:
         """Return its own spot, the followers' centre, and a grid over what it can reach of the swarm."""
         room = self._room
         if not room.radii[0]:
@@ -226,7 +226,7 @@ class LayoutScan:
         ys = across(start.places.imag, room.homes[0].imag)
         return np.concatenate([[start.places[0], start.places[1:].mean()], (xs[:, None] + 1j * ys).ravel()])
 
-    def _with_best_followers(self, draft: Draft) -> Draft:
+    def _with_best_followers(self, draft: SwarmDraft) -> SwarmDraft:
         if "followers.position" in self._free:
             spots = self._room.homes + self._room.radii * _DISC[:, None]
             places = self._best_options(spots, draft.places, lambda tried: replace(draft, places=tried))
@@ -239,7 +239,7 @@ class LayoutScan:
         return draft
 
     def _best_options(
-        self, options: np.ndarray, current: np.ndarray, drafts: Callable[[np.ndarray], Draft]
+        self, options: np.ndarray, current: np.ndarray, drafts: Callable[[np.ndarray], SwarmDraft]
     ) -> np.ndarray:
         """Return each follower's best option [option, uav]. The leader keeps its own."""
         options = np.vstack([current, options])
@@ -247,7 +247,7 @@ class LayoutScan:
         best = np.append(0, self._values(drafts(options)).total.argmax(axis=0))
         return options[best, np.arange(len(current))]
 
-    def _values(self, drafts: Draft) -> _Values:
+    def _values(self, drafts: SwarmDraft) -> _Values:
         knobs = np.array(Knobs.of(drafts))
         _, count, followers = knobs.shape
         parts = np.array_split(knobs, min(count, 1 + count * followers // _LINKS_AT_ONCE), axis=1)

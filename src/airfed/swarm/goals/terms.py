@@ -8,7 +8,7 @@ from jaxtyping import Float
 from scipy.special import logit
 
 from airfed.swarm.goals.brief import Brief
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 
 Scalar = Float[np.ndarray, "*draft 1"]
 
@@ -30,7 +30,7 @@ class Figures(NamedTuple):
     """The share that it keeps within, with the confidence of the energy limit. Else the whole slot counts."""
 
 
-def cost(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Scalar:
+def cost(brief: Brief, draft: SwarmDraft, rounds: Scalar, figures: Figures) -> Scalar:
     """Return the logarithm of what the goal makes least."""
     if brief.goal == "error-floor":
         assert figures.log_floor is not None
@@ -59,7 +59,9 @@ def arrival_margins(brief: Brief, joint: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(joint, 1e-12) / needed) if needed else joint[..., :0]
 
 
-def margins(brief: Brief, draft: Draft, rounds: Scalar, figures: Figures) -> Float[np.ndarray, "*draft term"]:
+def margins(
+    brief: Brief, draft: SwarmDraft, rounds: Scalar, figures: Figures
+) -> Float[np.ndarray, "*draft term"]:
     """Return a number for each constraint that depends on the channel, which is negative where it fails."""
     problem = brief.problem
     sure_airtime = np.ones(problem.count) if figures.sure_airtime is None else figures.sure_airtime
@@ -87,7 +89,7 @@ def theorem_rounds(brief: Brief, arriving: Scalar) -> Scalar:
     return np.maximum(math.log(convergence.reduction) / np.log1p(-rate), 1e-3)
 
 
-def cap_margins(brief: Brief, draft: Draft) -> Float[np.ndarray, "*draft cap"]:
+def cap_margins(brief: Brief, draft: SwarmDraft) -> Float[np.ndarray, "*draft cap"]:
     limits = brief.problem.swarm.limits
     parts = [draft.powers[..., :0]]
     for amounts, cap in (
@@ -99,12 +101,12 @@ def cap_margins(brief: Brief, draft: Draft) -> Float[np.ndarray, "*draft cap"]:
     return np.concatenate(parts, axis=-1)
 
 
-def _round_time(brief: Brief, draft: Draft) -> Scalar:
+def _round_time(brief: Brief, draft: SwarmDraft) -> Scalar:
     return brief.problem.compute_time + draft.radio_time
 
 
 def _round_energy(
-    brief: Brief, draft: Draft, airtime: np.ndarray, working: np.ndarray | float = 1.0
+    brief: Brief, draft: SwarmDraft, airtime: np.ndarray, working: np.ndarray | float = 1.0
 ) -> Float[np.ndarray, "*draft uav"]:
     """Return `Problem.round_energy` for many drafts, if each UAV computes and sends with that chance."""
     on_the_air = np.concatenate([1 - draft.uplink_share, draft.uplink_share * airtime], axis=-1)

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from airfed.swarm.budgets import LEAST
 from airfed.swarm.channel import Values
 from airfed.swarm.goals.brief import Brief, Free
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 from airfed.swarm.goals.room import Room
 
 
@@ -20,7 +20,7 @@ class Variables:
     a leader among its followers and one that flies right beside one of them.
     """
 
-    def __init__(self, brief: Brief, free: frozenset[Free], room: Room, start: Draft) -> None:
+    def __init__(self, brief: Brief, free: frozenset[Free], room: Room, start: SwarmDraft) -> None:
         swarm = brief.problem.swarm
         self._room = room
         self._start = start
@@ -60,7 +60,7 @@ class Variables:
         self._slices[name] = slice(first, first + len(values))
         self._rows.append(np.array(np.broadcast_arrays(values, lower, upper)))
 
-    def draft(self, point: Float[np.ndarray, "*draft variable"]) -> Draft:
+    def draft(self, point: Float[np.ndarray, "*draft variable"]) -> SwarmDraft:
         parts = {name: point[..., where] for name, where in self._slices.items()}
         changes = {
             name: np.exp(parts[name]) for name in parts.keys() & {"powers", "bandwidths", "radio_time"}
@@ -76,7 +76,7 @@ class Variables:
             draft = replace(draft, boresights=self._bearings(draft) + parts["turns"])
         return draft
 
-    def _bearings(self, draft: Draft) -> np.ndarray:
+    def _bearings(self, draft: SwarmDraft) -> np.ndarray:
         """Return what each free boresight is counted from, so that it turns with its link."""
         bearings = draft.default_aims
         bearings[..., 0] = bearings[..., self._anchor] + np.pi

@@ -12,7 +12,7 @@ from airfed.swarm.aggregation import weight_moments
 from airfed.swarm.assessment import assess
 from airfed.swarm.goals import terms
 from airfed.swarm.goals.brief import Brief, with_jitter
-from airfed.swarm.goals.draft import Draft
+from airfed.swarm.goals.draft import SwarmDraft
 from airfed.swarm.outcome import Outcome, foresee
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.violations import Constraint, Violation
@@ -38,7 +38,7 @@ class Rank(NamedTuple):
 class Verdict:
     def __init__(self, brief: Brief, problem: Problem, allocation: Allocation) -> None:
         self.brief = brief
-        self.draft = Draft.of(problem, allocation)
+        self.draft = SwarmDraft.of(problem, allocation)
         variances = dict.fromkeys([problem.swarm.jitter_variance, *brief.variances(_CHECKED_VARIANCES)])
         self.outcomes = [
             foresee(assess(with_jitter(problem, variance), allocation), brief.learning, brief.battery_rule)
@@ -47,7 +47,7 @@ class Verdict:
         """The first is at the swarm's own jitter."""
 
     @classmethod
-    def of(cls, brief: Brief, draft: Draft) -> "Verdict":
+    def of(cls, brief: Brief, draft: SwarmDraft) -> "Verdict":
         return cls(brief, draft.applied_to(brief.problem), draft.allocation(brief.problem.swarm))
 
     @functools.cached_property
