@@ -19,7 +19,7 @@ from airfed.swarm.aggregation import Aggregation, boosts
 from airfed.swarm.allocations import ALLOCATIONS, Allocator, Optimal
 from airfed.swarm.assessment import Assessment
 from airfed.swarm.channel import transmission_delay
-from airfed.swarm.choice import Choice, choose
+from airfed.swarm.choice import ChosenDesign, choose
 from airfed.swarm.notes import warnings_on
 from airfed.swarm.problem import Allocation, Problem
 from airfed.swarm.settings import Swarm
@@ -129,7 +129,7 @@ class SwarmLink(Swarm):
         return isinstance(self.allocation, Optimal) and self.allocation.solver == "quadrature"
 
 
-def choice_of(link: SwarmLink, task: Task) -> Choice:
+def choice_of(link: SwarmLink, task: Task) -> ChosenDesign:
     swarm = Swarm.model_construct(**{name: getattr(link, name) for name in Swarm.model_fields})
     return choose(swarm.with_followers_for(len(task.samples)), link.allocation, link.aggregation, task)
 
