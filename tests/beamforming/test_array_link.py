@@ -83,7 +83,7 @@ def test_the_link_equals_a_literal_transcription_with_complex_signals(spectrum):
     updates, rho = updates.double().numpy(), rho.numpy()
     view = finder._see(finder._empty(12), Span(range(3), 4, 0))
     known = np.take_along_axis(view.fading, view.ports[:, :, None, None, None], 2)[:, :, 0]
-    true = finder.channel.met(range(3), known, view.ports)
+    true = finder.channel.true_gains(range(3), known, view.ports)
     places = [[*position, 0] for position in CELL["positions"]]
     direct = [0.01 * math.dist(place, CELL["server"]) ** -3 for place in places]
     legs = [

@@ -1,4 +1,4 @@
-"""The fewest words that tell series apart."""
+"""The fewest words that distinguish series."""
 
 import collections
 import math
@@ -135,7 +135,7 @@ def _comes_with_scheme(key: str, own: Settings, tables: list[Settings]) -> bool:
 
 
 def _telling_keys(tables: list[Settings], swept: Sequence[str]) -> list[str]:
-    """Return keys that together tell all series apart: swept ones first, and none that adds nothing."""
+    """Return keys that together distinguish all series: swept ones first, and none that adds nothing."""
     axes = list(dict.fromkeys(swept))
 
     def priority(key: str) -> tuple[int, bool, int]:

@@ -190,7 +190,7 @@ def distinct(series: Sequence[Series]) -> list[Series]:
 def pool(runs: Sequence[Run]) -> list[Series]:
     """Group runs that differ only in their seed.
 
-    Cases come first and keep their order. Other series follow in the order of what tells them apart.
+    Cases come first and keep their order. Other series follow in the order of what distinguishes them.
     """
     plain = [run for run in runs if run.case is None]
     swept = [key for run in plain for key in run.point]

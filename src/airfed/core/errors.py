@@ -1,11 +1,11 @@
-"""The errors and warnings that users meet."""
+"""The errors and warnings that users see."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A file, setting or folder is wrong. The message names the cause and the cure.
+    """A file, setting or folder is wrong. The message names the cause and the fix.
 
     Example:
         >>> import airfed

@@ -39,10 +39,10 @@ def _installed_bytes() -> int:
     return min(limits)
 
 
-def require_memory(needed: float, work: str, cure: str) -> None:
+def require_memory(needed: float, work: str, fix: str) -> None:
     """Refuse `work` if its estimated peak of `needed` bytes does not fit."""
     if needed > _NEVER_REFUSED and needed > (free := free_bytes()):
         raise InputError(
             f"{work} would take about {needed / 1e9:.3g} GB of memory, but only {max(free, 0) / 1e9:.3g} GB "
-            f"can be had here. {cure}"
+            f"can be had here. {fix}"
         )

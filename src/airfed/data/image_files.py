@@ -159,8 +159,8 @@ def _cifar_records(content: bytes, name: str, path: Path) -> np.ndarray:
 
 
 def _require_room(pixels: int, path: Path) -> None:
-    cure = f"If the file is damaged, fetch it again. {OFFLINE_HINT}"
-    require_memory(pixels * _BYTES_A_PIXEL, f"Reading {path}", cure)
+    fix = f"If the file is damaged, fetch it again. {OFFLINE_HINT}"
+    require_memory(pixels * _BYTES_A_PIXEL, f"Reading {path}", fix)
 
 
 def _check_labels(labels: np.ndarray, images: int, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The forms in which samples are given, told apart by type and key.
+"""The forms in which samples are given, distinguished by type and key.
 
 A tuple is a pair: (inputs, targets) or (train, test). A list holds items or clients. A dictionary says by its
 keys what it holds. Whatever fits two forms is refused.

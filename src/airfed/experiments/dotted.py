@@ -15,7 +15,7 @@ def is_inside(key: str, table: str) -> bool:
 
 
 def covers(outer: str, key: str) -> bool:
-    """Tell whether `key` is `outer`, or lies inside it."""
+    """Tell whether `key` is `outer`, or is nested in it."""
     return key == outer or is_inside(key, outer)
 
 

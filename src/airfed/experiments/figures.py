@@ -63,7 +63,7 @@ class PlotSettings(Component):
     a line and each swept point a panel."""
     panels: StrictStr | None = None
     """What sets the panels apart: "case", or a setting's dotted key. Whatever else differs goes to the one
-    of `lines` and `panels` that is left out, so unlike runs are never averaged."""
+    of `lines` and `panels` that is left out, so differing runs are never averaged."""
     order: Annotated[tuple[Any, ...], Field(min_length=1)] | None = None
     """The lines to draw, by name or by value. Without it, all are drawn in the order of the cases."""
     colours: dict[Any, Annotated[Any, AfterValidator(_check_colour)]] = Field(default_factory=dict)

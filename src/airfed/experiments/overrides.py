@@ -23,7 +23,7 @@ class Tables:
     early: dict[str, Any] = field(default_factory=dict)
     """The overrides of settings, except the late ones."""
     late: dict[str, Any] = field(default_factory=dict)
-    """The overrides that lie inside a swept table, and so must wait for it."""
+    """The overrides that are nested in a swept table, and so must wait for it."""
     added: set[str] = field(default_factory=set)
     """The keys that the overrides write, also in a case or an axis."""
     dropped: set[str] = field(default_factory=set)

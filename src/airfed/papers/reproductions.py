@@ -60,7 +60,7 @@ class Reproduction:
     claims: pd.DataFrame = field(repr=False)
     """One row a `claim`, with what was `measured` and the `verdict`: "holds", "fails" or "inconclusive"."""
     path: Path
-    """The figure as PNG. The PDF, and the claims as CSV, lie beside it."""
+    """The figure as PNG. The PDF, and the claims as CSV, are stored beside it."""
 
 
 def find(name: str, overrides: Mapping[str, Any]) -> Study:

@@ -48,7 +48,7 @@ _BOOKKEEPING = (
 
 
 class CodeHasher:
-    """Outlines objects for a digest, and keeps what it meets on the way."""
+    """Outlines objects for a digest, and keeps what it finds on the way."""
 
     def __init__(self, own_package: str) -> None:
         """Code of `own_package` is read even where it is installed. Other installed code counts whole."""
@@ -63,7 +63,7 @@ class CodeHasher:
         self._roots: list[object] = []
 
     def outline(self, value: Any) -> list[Any]:
-        """Return the outline of a value, followed by those of its parts that lie too deep for recursion."""
+        """Return the outline of a value, followed by those of its parts that are too deep for recursion."""
         self._roots = [value]
         return [self._outline(root, depth=0) for root in self._roots]
 
@@ -255,7 +255,7 @@ def _network_attributes(network: torch.nn.Module) -> dict[str, Any]:
 
 
 def _content(setting: object) -> object:
-    """A setting that names a file counts by what the file holds, wherever it lies."""
+    """A setting that names a file counts by what the file holds, wherever it is stored."""
     if not (isinstance(setting, Path) and setting.is_file()):
         return setting
     with setting.open("rb") as file:

@@ -60,7 +60,7 @@ def _installed_in(folder: str) -> set[str]:
 
 @functools.cache
 def _library_folders() -> list[str]:
-    # Where Python is reached through a link, its own files need not lie where it says.
+    # Where Python is reached through a link, its own files need not be where it says.
     pythons = [sysconfig.get_path("stdlib"), str(Path(functools.__file__).parent)]
     return [*pythons, *site.getsitepackages(), site.getusersitepackages()]
 

@@ -45,7 +45,7 @@ def name_plugin(
     opaque = None
     if hasher.opaque:
         opaque = type(hasher.opaque[0]).__name__
-        # The seeds of this command still form one series, and its unlike objects do not.
+        # The seeds of this command still form one series, and its differing objects do not.
         given_objects += [id(found.given), *(id(value) for value in settings.values() if _is_object(value))]
         parts += [context.token, given_objects]
     own_modules = sorted(module for module in hasher.modules if not libraries.is_library(module))

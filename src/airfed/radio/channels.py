@@ -39,7 +39,7 @@ class Channel(Protocol):
 
 @runtime_checkable
 class OwnScattering(Protocol):
-    """A channel of which imperfect knowledge misses something other than independent Gaussians."""
+    """A channel of which imperfect CSI misses something other than independent Gaussians."""
 
     def unknown(self, chunk: Chunk) -> Gains:
         """Return fresh scattering on one port."""

@@ -101,7 +101,7 @@ class Fading(ChannelModel):
         return _line_of_sight(self)
 
     def unknown(self, chunk: Chunk) -> Gains:
-        """Return fresh scattering on one port, of which imperfect knowledge misses a part."""
+        """Return fresh scattering on one port, of which imperfect CSI misses a part."""
         gains = IndependentPorts(spectrum=self.spectrum).draw(chunk)
         return Gains(self._scattered * gains.real, self._scattered * gains.imag)
 

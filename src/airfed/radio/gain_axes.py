@@ -47,11 +47,11 @@ def _check_complex(array: np.ndarray, axes: tuple[Axis, ...]) -> None:
     if is_complex or "real-imag" in axes:
         return
     if 2 in array.shape:
-        cure = 'If an axis of length 2 holds the real and imaginary parts, name it "real-imag" in axes.'
+        fix = 'If an axis of length 2 holds the real and imaginary parts, name it "real-imag" in axes.'
     else:
-        cure = "If the real and imaginary parts are stored apart, save real + 1j * imag."
+        fix = "If the real and imaginary parts are stored apart, save real + 1j * imag."
     raise Unusable(
-        f"must hold complex gains, not {array.dtype} of the shape {array.shape}. {cure} Only if the gains "
+        f"must hold complex gains, not {array.dtype} of the shape {array.shape}. {fix} Only if the gains "
         "have no phase, save h + 0j in NumPy or complex(h) in MATLAB."
     )
 

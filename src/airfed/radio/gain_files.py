@@ -141,7 +141,7 @@ def _from_scipy(entry: Any, copies: int) -> Mapping[str, Any] | np.ndarray:
 
 
 def _from_h5py(entry: Any, copies: int) -> Mapping[str, Any] | np.ndarray:
-    """Return the same as `_from_scipy`, but read nothing that lies deeper."""
+    """Return the same as `_from_scipy`, but read nothing that is nested deeper."""
     kind = np.asarray(entry.attrs.get("MATLAB_class", "double")).astype(str).item()
     if "MATLAB_sparse" in entry.attrs:
         raise _not_an_array("sparse matrix")

@@ -51,7 +51,7 @@ class Chunk:
     spacing: float = 15e3
     """The distance between subcarriers, in hertz."""
     backend: Backend = HOST
-    """What draws and holds the gains. The user's own channel or rule always meets NumPy's arrays."""
+    """What draws and holds the gains. The user's own channel or rule always gets NumPy's arrays."""
     run_key: np.ndarray | None = None
     """Like `key`, but the same in every round of a run."""
     clock: Clock | None = None

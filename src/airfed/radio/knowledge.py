@@ -1,6 +1,6 @@
-"""What the devices know of their channel, and what their signals then meet.
+"""The devices' channel state information (CSI), and the true channel that their signals then see.
 
-A *look* is one occasion on which a device learns its ports and picks one: a sounding or, where knowledge
+A *look* is one occasion on which a device learns its ports and picks one: a sounding or, where CSI
 is free, each symbol or round. The symbols of a look's chunk count the looks.
 
 The estimate ĥ is the mean of h given what the device knows, so a value that is divided by ĥ arrives without
@@ -78,7 +78,7 @@ class ChannelEstimator:
         sight = self._sight(looks, np.arange(self.channel.ports))
         return as_gains(sight + self._correlation * (gains.as_complex() - sight))
 
-    def met(
+    def true_gains(
         self,
         chunk: Chunk,
         known: Complex[np.ndarray, "symbol device subcarrier"],

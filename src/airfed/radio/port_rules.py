@@ -125,7 +125,7 @@ class Choice:
         ...     def first_memory(self, ports):
         ...         return 0
         ...
-        ...     def choose(self, candidates):  # With a memory, it meets one symbol at a time.
+        ...     def choose(self, candidates):  # With a memory, it sees one symbol at a time.
         ...         ports = (candidates.memory + 1) % candidates.cost.shape[2]
         ...         return Choice(ports[None], memory=ports)
         >>> testing.check_port_rule(InTurn)

@@ -112,7 +112,7 @@ class PortFinder:
         chunk = self._data_chunk(range(symbols))
         true = np.empty_like(known)
         for port in range(known.shape[2]):
-            true[:, :, port] = self.estimator.met(chunk, known[:, :, port], np.full_like(ports, port))
+            true[:, :, port] = self.estimator.true_gains(chunk, known[:, :, port], np.full_like(ports, port))
         if self.misalignment:
             true *= self.misalignment.turns(chunk)[:, :, None]
         return known, true, ports
@@ -199,7 +199,7 @@ class PortFinder:
 
     def _mismatch(self, span: Span, known: np.ndarray, ports: np.ndarray) -> np.ndarray:
         chunk = self._data_chunk(span.symbols)
-        true = self.estimator.met(chunk, known, ports)
+        true = self.estimator.true_gains(chunk, known, ports)
         # A gain of zero is truncated anyway.
         divisor = known + (known == 0)
         # Unlike h/ĥ, this is exactly one where h = ĥ.

@@ -36,7 +36,7 @@ class Waves(Fading):
     kind: Literal["waves"] = "waves"
     doppler: units.FrequencyOrZero = units.typed("16 Hz")
     """The largest Doppler shift f_D, which is the device's speed over the wavelength. The default is our
-    assumption: a walk of 5 km/h, at 3.5 GHz. At zero, a device meets the same gains for the whole run.
+    assumption: a walk of 5 km/h, at 3.5 GHz. At zero, a device sees the same gains for the whole run.
     """
     paths: Annotated[Count, Field(le=4_096)] = 64
     """The number L of plane waves that reach each device, for each tap. More come closer to Rayleigh fading;
@@ -114,7 +114,7 @@ class Waves(Fading):
 
 @functools.lru_cache(maxsize=2)
 def _draw_scene(channel: Waves, key: tuple[int, ...], devices: tuple[int, ...], taps: int) -> _Scene:
-    """The waves do not depend on the ports, so antennas of all sizes meet the same surroundings."""
+    """The waves do not depend on the ports, so antennas of all sizes see the same scatterers."""
     headings = np.empty(len(devices))
     phases, angles = np.empty((2, len(devices), taps, channel.paths))
     for row, device in enumerate(devices):

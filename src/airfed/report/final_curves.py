@@ -45,7 +45,7 @@ class OverSetting:
 
     def draw(self, ax: Axes, line: Line, index: int) -> None:
         if self.x == "case" and len(self._labels) == 1:
-            # With nothing else to tell apart, each case keeps its own colour.
+            # With nothing else to distinguish, each case keeps its own colour.
             for series in line.series:
                 self._draw(ax, replace(line, series=[series], look=style.line(series.runs[0]._case_number)))
         else:

@@ -11,7 +11,7 @@ from airfed.analysis.series import Curve
 from airfed.report.arrangement import Line
 
 _TOGETHER = 0.025
-"""Ends that are closer than this share of the height cannot be told apart."""
+"""Ends that are closer than this share of the height cannot be distinguished."""
 _NEAR = 0.08
 _LEAST_ZOOM = 3
 _LAST_PART = 0.3

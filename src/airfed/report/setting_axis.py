@@ -16,7 +16,7 @@ _LOGARITHMIC_FROM = 16
 
 
 class SettingAxis:
-    """Numbers and quantities lie where they belong. Names follow one another, in the order given."""
+    """Numbers and quantities are placed by value. Names follow one another, in the order given."""
 
     def __init__(self, key: str, values: Sequence[Any]) -> None:
         distinct = list({repr(value): value for value in values}.values())

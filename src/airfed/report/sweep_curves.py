@@ -134,7 +134,7 @@ def plot_trade_off(designs: Sequence[Mapping[str, Any]], x: str | None) -> Figur
 
 
 def _label_points(ax: Axes, lines: _Lines, time: str, energy: str) -> None:
-    """Points that lie on one another share a label."""
+    """Points that coincide share a label."""
     ax.autoscale_view()
     to_axes = (ax.transScale + ax.transLimits).transform
     labels: dict[tuple[float, float], list[str]] = {}

@@ -1,4 +1,4 @@
-"""A stored run, as users meet it."""
+"""A stored run, as users see it."""
 
 import statistics
 from dataclasses import dataclass, field

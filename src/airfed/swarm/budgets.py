@@ -28,7 +28,7 @@ class Budgets:
     max_power: float
     """Of any one UAV."""
     leader_floor: float
-    """The least power that meets (15), or `max_power` if none does."""
+    """The minimum power that meets (15), or `max_power` if none does."""
     total_power: float
     """Infinite without a cap."""
     total_band: float | None

@@ -168,7 +168,7 @@ class SwarmChannel:
                 offset[row, column] = np.angle(-path) - receiver.boresight
         if self._antenna.ports == 1:
             return Interference(strength, offset, [self.fading] * len(receivers))
-        # A follower that sends does not meet the interferers, so their bearings do not matter.
+        # A follower that sends is not affected by the interferers, so their bearings do not matter.
         offset_at_follower = offset if receives else np.zeros(shape)
         bearings = np.c_[self.own_offset, offset_at_follower] + self.boresights[1:, None]
         fading = [

@@ -26,7 +26,7 @@ def sure_uplink(problem: Problem, who: int, bandwidth: float) -> float:
 
 @functools.lru_cache(maxsize=16)
 def control_floor(problem: Problem) -> float:
-    """Return the least power of the leader that meets (15) for every follower."""
+    """Return the minimum power of the leader that meets (15) for every follower."""
     floor = 0.0
     # The farthest follower usually sets the floor, and then one evaluation clears each of the others.
     for who in np.argsort(problem.channel.path_gain).tolist():

@@ -2,7 +2,7 @@
 
 A follower's chance is an S-shaped function of its power and its band, so an even split of too little serves
 nobody, and a local method cannot leave it. Once the split β and the leader's power are given, the followers
-meet only in the total caps. So the search scans those two, and solves a knapsack problem for the rest.
+interact only in the total caps. So the search scans those two, and solves a knapsack problem for the rest.
 """
 
 from collections.abc import Iterator, Sequence

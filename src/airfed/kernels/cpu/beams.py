@@ -1,4 +1,4 @@
-"""Descent on the cost of the neediest device, from many starts at once: one in each lane of a vector.
+"""Descent on the largest cost of any device, from many starts at once: one in each lane of a vector.
 
 A device's cost is Σ_k need_k/|z_k|² over its subcarriers k, with z = f^H (d + G diag(θ) r). The descent is on
 a soft maximum of the costs' logarithms. Its sharpness is a power of two, so it needs no exponential.

@@ -62,7 +62,7 @@ def frame(layer: Any, block: np.ndarray, framed: np.ndarray) -> None:
 
 @bare_part
 def find_tap_offsets(layer: Any, offsets: np.ndarray) -> int:
-    """Note where in the frame each value of a filter meets the image, and return how many there are."""
+    """Note the offset in the frame of the pixel under each value of a filter, and return their number."""
     taps = 0
     for channel in range(layer.channels):
         for i in range(layer.tall):

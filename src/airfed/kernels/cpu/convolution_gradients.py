@@ -52,7 +52,7 @@ def _row_pitch(layer: Any) -> int:
 
 @bare_part
 def _find_patch_offsets(rows: int, values: int, pitch: int, strip: int, offsets: np.ndarray) -> int:
-    """Note where each vector of a patch lies, and return their number, rounded up to whole strips."""
+    """Note the offset of each vector of a patch, and return their number, rounded up to whole strips."""
     run = whole_vectors(values)
     vectors = (rows * run + strip - 1) // strip * strip
     for v in range(vectors):

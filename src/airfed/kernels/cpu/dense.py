@@ -1,7 +1,7 @@
 """Linear layers with ReLU, for small batches.
 
-At these sizes a general matrix product spends much of its time on packing. Here the weights are read where
-they lie.
+At these sizes a general matrix product spends much of its time on packing. Here the weights are read in
+place.
 """
 
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ _DEPTH = 128
 
 
 class _Matrix(NamedTuple):
-    """Where a matrix lies in a flat array."""
+    """Where a matrix is stored in a flat array."""
 
     start: int
     down: int
@@ -63,7 +63,7 @@ def _add_terms(
 def _add_product(
     weights: Any, weight: Any, blocks: Any, source: Any, target: Any, shape: Any, spare: Any
 ) -> None:
-    """Add weight × source to target. Both lie in `blocks`, and their columns are vectors."""
+    """Add weight × source to target. Both are stored in `blocks`, and their columns are vectors."""
     rows, depth, columns = shape
     for first in range(0, depth, _DEPTH):
         terms = min(_DEPTH, depth - first)

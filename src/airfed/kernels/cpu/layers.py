@@ -34,7 +34,7 @@ class Layer(NamedTuple):
     """Where the inputs begin in a block."""
     target: int
     weight: int = 0
-    """Where it begins among the parameters, which lie as in PyTorch."""
+    """Where it begins among the parameters, which are ordered as in PyTorch."""
     bias: int = NO_BIAS
     rectifies: int = 0
     channels: int = 0
@@ -68,7 +68,7 @@ class Scratch(NamedTuple):
     rows: np.ndarray
     """A row for each sample."""
     places: np.ndarray
-    """Where the patch of each pooling window's winner lies."""
+    """The offset of the patch of each pooling window's winner."""
     scales: np.ndarray
     """Its gradient."""
     patches: np.ndarray

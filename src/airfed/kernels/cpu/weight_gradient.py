@@ -78,8 +78,8 @@ def _add_band(layer: Any, filters: range, rows: range, columns: int, scratch: Sc
         at = 0
         for row in rows:
             for column in range(columns):
-                met = vectors_at(scratch.framed, row * down + column * right, offsets)
-                tile = add_outer(tile, met, vectors_at(scratch.scales, at, packed))
+                pixels = vectors_at(scratch.framed, row * down + column * right, offsets)
+                tile = add_outer(tile, pixels, vectors_at(scratch.scales, at, packed))
                 at += len(_FILTERS) * LANES
         store_tile(scratch.spare, 0, times(_TAPS, len(_FILTERS) * LANES), packed, tile)
         for number in filters:

@@ -25,7 +25,7 @@ def _patches(
     K: tl.constexpr,
     PAD: tl.constexpr,
 ) -> tl.tensor:
-    """Return what each tap meets at one corner of each pooling window."""
+    """Return the pixel under each tap at one corner of each pooling window."""
     rows: tl.constexpr = (H + 2 * PAD - K + 1) // 2
     columns: tl.constexpr = (W + 2 * PAD - K + 1) // 2
     sample = pixel // (rows * columns)
@@ -126,7 +126,7 @@ def to_weights(
         inside = (pixel < pixels) & (output < F)
         g, winner = tl.load(gradient + at, inside, 0.0), tl.load(winners + at, inside, -1)
         for corner in tl.static_range(4):
-            # One more tap, which always meets a one, stands for the bias.
+            # One more tap, whose input is always one, stands for the bias.
             x = tl.where(tap == taps, 1.0, _patches(images, across, tap, corner, pixels, H, W, C, K, PAD))
             total = tl.dot(x, tl.where(winner == corner, g, 0.0), total, PRECISION)
     place = tl.where(tap < taps, (output * C + tap % C) * (K * K) + tap // C, F * taps + output)

@@ -1,7 +1,7 @@
 """The link's channel, once for each of the server's antennas and the surface's elements.
 
 A *path* is a device's gain to one antenna or one element. Each path is a channel as a single antenna has it,
-so ports, spectra, Doppler, pilots and imperfect knowledge apply as they are.
+so ports, spectra, Doppler, pilots and imperfect CSI apply as they are.
 """
 
 import functools
@@ -23,7 +23,7 @@ from airfed.radio.waves import Waves
 class ArrayChannel:
     estimator: ChannelEstimator
     address: Chunk
-    """Of the first antenna, which meets what a lone one would. On a flat channel it has one subcarrier."""
+    """Of the first antenna, which sees what a lone one would. On a flat channel it has one subcarrier."""
     places: Float[np.ndarray, " antenna"]
     """In wavelengths."""
     surface: Surface
@@ -49,7 +49,7 @@ class ArrayChannel:
         )
         return np.stack([self.estimator.known(chunk).as_complex() for chunk in chunks], axis=-1)
 
-    def met(
+    def true_gains(
         self,
         symbols: range,
         known: Complex[np.ndarray, "symbol device subcarrier path"],
@@ -58,8 +58,10 @@ class ArrayChannel:
         """Return the true fading at one port of each device."""
         clock = self.estimator.timeline.data
         chunks = (replace(address, symbols=symbols, clock=clock) for address in self._addresses)
-        met = [self.estimator.met(chunk, known[..., path], ports) for path, chunk in enumerate(chunks)]
-        return np.stack(met, axis=-1)
+        gains = [
+            self.estimator.true_gains(chunk, known[..., path], ports) for path, chunk in enumerate(chunks)
+        ]
+        return np.stack(gains, axis=-1)
 
     def as_paths(
         self, fading: Complex[np.ndarray, "case device subcarrier path"], from_surface: np.ndarray

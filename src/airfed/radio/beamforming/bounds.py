@@ -128,7 +128,8 @@ def least_gap_of_any_set(
 ) -> float:
     """Return a lower bound on D, by branch and bound. `reached` is a D that some set and beam have.
 
-    A branch has decided on the neediest devices. Those that it takes bound J, and those it leaves bound W.
+    A branch has decided on the devices that need the most power. Those that it takes bound J, and those it
+    leaves bound W.
     """
     needs = paths.least_costs(weights)
     usable = np.flatnonzero(np.isfinite(needs) & (weights > 0))

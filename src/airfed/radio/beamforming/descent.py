@@ -53,7 +53,7 @@ def search(
     start: Beams | None = None,
     draws: int = 1,
 ) -> Beams:
-    """Return the beam with the least cost of the neediest device, of those that the starts lead to.
+    """Return the beam whose largest cost of any device is least, of those that the starts lead to.
 
     On one subcarrier, the result is no worse than `start`. There is one draw of starts for all cases, or
     else one for each.
@@ -113,7 +113,7 @@ def _round_by_stages(descent: "_BeamDescent", lanes: _Lanes, bits: int, draws: i
     """Fix the phases nearest to the grid first, and let the others and the combiner make up for them."""
     elements = lanes.phases.shape[1]
     free = np.ones_like(lanes.phases[:, :, 0])
-    # The starts may all have met at one point. So half of them round loosely, to part again.
+    # The starts may all have converged to one point. So half of them round loosely, to part again.
     looseness = np.linspace(-1, 1, free.shape[2]).clip(0) * np.pi / 2**bits
     dither = np.exp(1j * looseness * np.random.default_rng(0).uniform(-1, 1, (draws, *free.shape[1:])))
     left = np.unique(np.round(elements * np.linspace(0, 1, _ROUNDINGS, endpoint=False) ** 1.5))

@@ -149,14 +149,14 @@ class ArrayFinder(PortFinder):
     def _met(
         self, view: _View, span: Span, rows: np.ndarray
     ) -> Complex[np.ndarray, "symbol device #subcarrier"]:
-        """Return what the signals meet in some symbols, which follow these rows of the view."""
+        """Return the gains that the signals see in some symbols, which follow these rows of the view."""
         known = at_ports(view.fading, view.ports)[rows]
-        fading = self.channel.met(span.symbols, known, view.ports[rows])
+        fading = self.channel.true_gains(span.symbols, known, view.ports[rows])
         own = view._replace(from_surface=view.from_surface[rows], beams=view.beams.cases(rows))
-        met = self._arriving(fading[:, :, None], own)[:, :, 0, : span.width]
+        gains = self._arriving(fading[:, :, None], own)[:, :, 0, : span.width]
         if self.misalignment:
-            return met * self.misalignment.turns(self._data_chunk(span.symbols))[..., : span.width]
-        return met
+            return gains * self.misalignment.turns(self._data_chunk(span.symbols))[..., : span.width]
+        return gains
 
     def _arriving(
         self, fading: PortFading, view: _View

@@ -1,4 +1,4 @@
-"""The gains that a server's antennas and a surface's elements meet, and what a beam makes of them.
+"""The gains that a server's antennas and a surface's elements see, and what a beam makes of them.
 
 A *case* is one problem of a batch, such as one moment of a round. An axis of one case serves all cases.
 """

@@ -1,4 +1,4 @@
-"""Which devices should send, given that the neediest of them sets the noise for all."""
+"""Which devices should send, given that the one that needs the most power sets the noise for all."""
 
 from typing import NamedTuple
 

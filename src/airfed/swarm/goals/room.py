@@ -36,7 +36,7 @@ class Room:
         self._pairs = np.nonzero(np.triu(can_change & (closest < 1.01 * self.separation), 1))
 
     def margins(self, places: Places) -> Float[np.ndarray, "*draft constraint"]:
-        """Return a number for each radius and each pair that could meet, which is negative where it fails."""
+        """Return a number for each radius and pair that could collide, which is negative where it fails."""
         moved = np.abs(places - self.homes)[..., self.movers] / self.radii[self.movers]
         return np.concatenate([(1 - moved**2) / 2, self._clearances(places)], axis=-1)
 
