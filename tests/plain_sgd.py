@@ -81,6 +81,12 @@ def make_federation(model, shape, sizes, threads=2, device="cpu", **training):
     )
 
 
+def train_from_start(federation, index=0, devices=None):
+    """Train these devices, or all, from the initial model."""
+    devices = np.arange(len(federation.shares)) if devices is None else devices
+    return federation.train(federation.initial_params.expand(len(devices), -1), index, devices)
+
+
 def plain_network(federation, model):
     network = model.build(federation.dataset)
     named = federation.state(federation.initial_params)
@@ -120,7 +126,7 @@ def assert_trains_as_torch(model, shape, sizes, reason=None, **training):
     try:
         federation = make_federation(model, shape, sizes, **training)
         scores = federation.evaluate(federation.initial_params)
-        updates, loss = federation.local_updates(federation.initial_params, 1, np.arange(len(sizes)))
+        updates, loss, _ = train_from_start(federation, 1)
         expected, expected_loss = device_by_device(federation, model, 1)
         test = federation.dataset.test
         outputs = plain_network(federation, model).eval()(torch.tensor(test.inputs))

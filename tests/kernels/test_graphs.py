@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from plain_sgd import Built, Dropping, Given, make_federation
+from plain_sgd import Built, Dropping, Given, make_federation, train_from_start
 from support import Awkward, needs_gpu, numbers, run_classes
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -142,7 +142,7 @@ def test_runs_that_share_a_network_do_not_share_its_graph(device):
 
     def updates(momentum):
         federation = make_federation(Built(build), (6,), [9] * 4, 1, device, momentum=momentum)
-        return federation.local_updates(federation.initial_params, 0, np.arange(4))
+        return train_from_start(federation)
 
     expected = [updates(0.0), updates(0.9)]
     counts = count_graphs(device)
@@ -189,10 +189,28 @@ def test_devices_with_unequal_steps_share_a_graph():
     def updates():
         federation = make_federation(model, (6,), [9, 2, 5], 1, local_epochs=1, batch_size=4)
         orders = [np.array(order) for order in ([0, 1, 2], [2, 0, 1], [1, 2, 0])]
-        return [federation.local_updates(federation.initial_params, 0, order) for order in orders]
+        return [train_from_start(federation, 0, order) for order in orders]
 
     expected = updates()
     counts = count_graphs()
 
     torch.testing.assert_close(updates(), expected, rtol=0, atol=0)
     assert counts == {"captures": 1, "replays": 2}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("last", [nn.Tanh(), nn.BatchNorm1d(10)], ids=["grouped", "one-by-one"])
+def test_a_graph_takes_new_starts_and_offsets_in_each_round(last, device):
+    model = Given(nn.Linear(6, 10), last)
+
+    def rounds():
+        federation = make_federation(model, (6,), [5] * 3, 1, device, local_steps=2, proximal=0.5)
+        shape = 3, 2, 3, len(federation.initial_params)
+        drawn = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device)
+        return [federation.train(starts, 0, np.arange(3), offsets=offsets) for starts, offsets in drawn]
+
+    expected = rounds()
+    counts = count_graphs(device)
+
+    torch.testing.assert_close(rounds(), expected, rtol=0, atol=0)
+    assert counts["captures"] == 1 and counts["replays"] >= 2

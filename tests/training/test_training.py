@@ -8,6 +8,7 @@ from plain_sgd import (
     device_by_device,
     make_federation,
     plain_network,
+    train_from_start,
 )
 from torch import nn
 
@@ -36,7 +37,7 @@ def rounding(request):
 def test_the_papers_networks_equal_a_loop_of_torch_sgd(model, shape, count, sizes, batch_size, rounding):
     federation = make_federation(model, shape, sizes, batch_size=batch_size)
 
-    updates, loss = federation.local_updates(federation.initial_params, 7, np.arange(len(federation.shares)))
+    updates, loss, _ = train_from_start(federation, 7)
 
     expected, expected_loss = device_by_device(federation, model, 7)
     assert updates.shape == (len(sizes), count)
@@ -53,7 +54,7 @@ def test_a_large_batch_and_a_long_round_give_the_same_update_in_parts(monkeypatc
     monkeypatch.setattr(grouped, "LEG_STEPS", 2)
     federation = make_federation(LeNet(), (1, 28, 28), [141, 6], batch_size="full", momentum=0.5)
 
-    updates, _ = federation.local_updates(federation.initial_params, 0, np.arange(len(federation.shares)))
+    updates = train_from_start(federation).updates
 
     expected, _ = device_by_device(federation, LeNet(), 0)
     assert federation.trainer.name == ("grouped" if backend else "fused")
@@ -87,7 +88,7 @@ def test_training_leaves_pytorchs_generator_and_threads_as_they_were():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
 
     federation = make_federation(LeNet(), (1, 28, 28), [4, 4])
-    federation.local_updates(federation.initial_params, 0, np.arange(len(federation.shares)))
+    train_from_start(federation)
 
     assert torch.equal(state, torch.get_rng_state())
     assert threads == torch.get_num_threads()
@@ -164,7 +165,7 @@ def test_a_fused_round_has_a_piece_for_each_device_and_the_same_bits_on_any_thre
     def outcome(threads):
         federation = make_federation(model, (1, 28, 28), [70] * 20, threads, local_steps=1)
         pieces.clear()
-        updates, loss = federation.local_updates(federation.initial_params, 0, np.arange(20))
+        updates, loss, _ = train_from_start(federation)
         return updates.numpy().tobytes(), float(loss), federation.evaluate(federation.initial_params)
 
     monkeypatch.setattr(steps, "map_threads", counting)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from airfed.core.streams import Streams
@@ -12,7 +12,7 @@ from airfed.data.dataset import Dataset, Shares
 from airfed.kernels.devices import read, upload
 from airfed.models.catalogue import Model
 from airfed.models.choice import choose_trainer
-from airfed.models.trainer import Assignment, Scalar
+from airfed.models.trainer import Assignment, Trained
 from airfed.training.settings import Training
 from airfed.training.task import ModelFacts
 
@@ -42,31 +42,44 @@ class Federation:
         self.initial_params = self.trainer.initial_params
         self.device = self.initial_params.device
         """Least squares stays on the CPU, whatever was asked for."""
-        self._sizes = np.array([len(share) for share in shares])
+        self.sizes = np.array([len(share) for share in shares])
+        """The samples on each of all devices."""
+        self._parameters = len(self.initial_params)
 
     def weights(self, devices: Int[np.ndarray, " device"]) -> Float[Tensor, " device"]:
         """Return each one's share ρ_m of the data of `devices`."""
-        sizes = self._sizes[devices]
+        sizes = self.sizes[devices]
         return upload(sizes / sizes.sum(), self.device)
 
-    def local_updates(
+    def train(
         self,
-        params: Float[Tensor, " param"],
+        starts: Float[Tensor, "device param"],
         index: int,
         devices: Int[np.ndarray, " device"],
         scale: float = 1,
-    ) -> tuple[Float[Tensor, "device param"], Scalar]:
-        """Return the updates Δ_m of round `index`, and their mean loss. `scale` is the schedule's."""
+        offsets: Float[Tensor, "device param"] | None = None,
+    ) -> Trained:
+        """Take the local steps of round `index` on any `devices`, in any order. `scale` is the schedule's.
+
+        A device begins at its row of `starts`, which is also FedProx's anchor. Its row of `offsets` is added
+        to each gradient, before the proximal term, weight decay and momentum. Both may be any view, such as
+        an expanded one, and are only read. The server's buffers change only in `merge_buffers`.
+        """
+        # The kernels check no index.
+        shape = len(devices), self._parameters
+        if starts.shape != shape or (offsets is not None and offsets.shape != shape):
+            raise ValueError(f"The starts and the offsets must be [device, param], here {list(shape)}.")
+        if offsets is not None:
+            offsets = offsets.to(starts)
         rate = scale * float(self.training.learning_rate)
         streams = self.streams.at("batches", index)
-        return self.trainer.train(
-            params, Assignment(devices, self.weights(devices), rate, streams, self.training)
-        )
+        assignment = Assignment(devices, self.weights(devices), rate, streams, self.training)
+        return self.trainer.train(starts, assignment, offsets)
 
-    def merge_buffers(
-        self, devices: Int[np.ndarray, " device"], arrived: Bool[np.ndarray | Tensor, " device"]
-    ) -> None:
-        self.trainer.merge_buffers(lambda: self.weights(devices) * upload(arrived, self.device))
+    def merge_buffers(self, buffers: list[dict[str, Tensor]], sizes: Int[np.ndarray, " device"]) -> None:
+        """Average the devices' buffers by their numbers of samples. A device that was lost has size 0."""
+        weights = sizes / (sizes.sum() or 1)
+        self.trainer.merge_buffers(buffers, upload(weights, self.device))
 
     def evaluate(self, params: Float[Tensor, " param"]) -> dict[str, float]:
         return read(self.trainer.evaluate(params))

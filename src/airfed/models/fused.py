@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from airfed.kernels.cpu import classifier
@@ -15,7 +14,7 @@ from airfed.kernels.cpu import layers as plans
 from airfed.models.layers import Block, Convolution, Dense, Dropout, Layer, Reshape, Shape
 from airfed.models.stack import Stack
 from airfed.models.steps import Feed, side_by_side
-from airfed.models.trainer import Assignment
+from airfed.models.trainer import Assignment, Trained
 
 _EVALUATION_PIECE = 4 * classifier.PASS
 
@@ -40,16 +39,19 @@ class Fused:
         self._records = plans.as_records(self._plan)
         self._workspaces: dict[int, _Workspace] = {}
 
-    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
-        anchor = params.contiguous().numpy()
+    def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
+        start_rows = starts.numpy()
+        offset_rows = start_rows[:, :0] if offsets is None else offsets.numpy()
         inputs = self.feed.train.inputs.flatten(1).numpy()
         labels = self.feed.train.targets.long().numpy()
         rule = classifier.Rule(assignment.rate, *assignment.sgd)
-        updates = np.empty((len(assignment.devices), len(anchor)), anchor.dtype)
+        updates = np.empty(start_rows.shape, start_rows.dtype)
 
         def train_device(row: int) -> float:
             device = assignment.devices[row]
             batches = assignment.batches(device, self.feed.shares)
+            anchor = np.ascontiguousarray(start_rows[row])
+            offset = np.ascontiguousarray(offset_rows[row])
             space = self._workspace(anchor)
             if rule.momentum:
                 space.state.velocity.fill(0)
@@ -58,7 +60,7 @@ class Fused:
                 samples = np.concatenate(steps, dtype=np.intp)
                 sizes = np.array(list(map(len, steps)), np.intp)
                 given = classifier.Steps(samples, sizes, masks)
-                return classifier.train(self._records, inputs, labels, given, rule, anchor, *space)
+                return classifier.train(self._records, inputs, labels, given, rule, anchor, offset, *space)
 
             if self.stack.dropouts:
                 generator = torch.Generator().manual_seed(assignment.model_seed(device))
@@ -69,7 +71,8 @@ class Fused:
             return loss / len(batches)
 
         losses = side_by_side(train_device, range(len(updates)), self.threads)
-        return torch.from_numpy(updates), torch.tensor(losses, dtype=torch.float64) @ assignment.weights
+        mean_loss = torch.tensor(losses, dtype=torch.float64) @ assignment.weights
+        return Trained(torch.from_numpy(updates), mean_loss, [])
 
     def _masks(self, samples: int, generator: torch.Generator) -> np.ndarray:
         masks = self.stack.draw_masks(samples, generator, self.initial_params.dtype)
@@ -90,7 +93,7 @@ class Fused:
         space.state.weights[: len(params)] = params
         return space
 
-    def merge_buffers(self, sizes: object) -> None:
+    def merge_buffers(self, buffers: object, weights: object) -> None:
         """A stack has none."""
 
     def evaluate(self, params: Tensor) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from airfed.kernels.devices import upload
 from airfed.kernels.graphs import repeated
 from airfed.models.stack import Stack
 from airfed.models.steps import Feed, Sgd, Table, side_by_side
-from airfed.models.trainer import Assignment
+from airfed.models.trainer import Assignment, Trained
 
 GROUP_VALUES = 1_200_000
 """In a group's widest layer, or in its weights: enough to fill the vector lanes, few enough for the cache."""
@@ -40,20 +40,24 @@ class Grouped:
         self.backend = backend
         self.threads = threads
 
-    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
+    def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
         devices = assignment.devices
         batches = [assignment.batches(device, self.feed.shares) for device in devices]
         size = self._group_size(len(devices), largest_batch=max(len(own[0]) for own in batches))
-        updates = params.new_empty(len(devices), len(params))
+        updates = starts.new_empty(starts.shape)
+        # A graph takes only tensors, so one without columns stands for no offsets.
+        offset_rows = starts[:, :0] if offsets is None else offsets
 
-        def train_group(start: int) -> Tensor:
-            group = slice(start, start + size)
-            weights, losses = self._train_group(params, assignment, devices[group], batches[group])
-            torch.sub(weights, params, out=updates[group])
+        def train_group(first: int) -> Tensor:
+            group = slice(first, first + size)
+            weights, losses = self._train_group(
+                starts[group], offset_rows[group], assignment, devices[group], batches[group]
+            )
+            torch.sub(weights, starts[group], out=updates[group])
             return losses
 
         losses = side_by_side(train_group, range(0, len(devices), size), self.threads)
-        return updates, torch.cat(losses) @ assignment.weights
+        return Trained(updates, torch.cat(losses) @ assignment.weights, [])
 
     def _group_size(self, devices: int, largest_batch: int) -> int:
         values = max(largest_batch * self.stack.widest, len(self.initial_params))
@@ -62,7 +66,12 @@ class Grouped:
         return math.ceil(devices / groups)
 
     def _train_group(
-        self, params: Tensor, assignment: Assignment, devices: np.ndarray, batches: Sequence[Batches]
+        self,
+        starts: Tensor,
+        offsets: Tensor,
+        assignment: Assignment,
+        devices: np.ndarray,
+        batches: Sequence[Batches],
     ) -> tuple[Float[Tensor, "device param"], Float[Tensor, " device"]]:
         """Return each device's weights, and its mean loss."""
         room = self.backend.room * PASS_ACTIVATIONS // len(devices)
@@ -73,18 +82,19 @@ class Grouped:
         length = min(LEG_STEPS, max(1, room // (mask_values or 1)))
         steps = np.array([len(own) for own in batches])
 
-        send = functools.partial(upload, device=params.device)
-        rate = params.new_full((), assignment.rate)
+        send = functools.partial(upload, device=starts.device)
+        rate = starts.new_full((), assignment.rate)
         # A copy, as a graph holds one: the layout in memory decides the order of some sums.
-        weights = params.repeat(len(devices), 1)
-        velocity = torch.zeros_like(weights) if assignment.sgd.momentum else params.new_zeros(())
-        total = params.new_zeros(len(devices), dtype=torch.float64)
+        weights = starts.clone(memory_format=torch.contiguous_format)
+        constants = _unexpanded(starts), _unexpanded(offsets)
+        velocity = torch.zeros_like(weights) if assignment.sgd.momentum else starts.new_zeros(())
+        total = starts.new_zeros(len(devices), dtype=torch.float64)
         for first in range(0, steps.max(), length):
             part = [own[first : first + length] for own in batches]
             samples, shares = _padded(part)
-            masks = self._masks(part, samples.shape, generators, params.dtype)
+            masks = self._masks(part, samples.shape, generators, starts.dtype)
             given = map(send, [torch.from_numpy(samples), torch.from_numpy(shares), *masks])
-            weights, velocity, losses = repeated(leg, leg, params, weights, velocity, rate, *given)
+            weights, velocity, losses = repeated(leg, leg, *constants, weights, velocity, rate, *given)
             total += losses
         return weights, total / send(steps)
 
@@ -104,7 +114,7 @@ class Grouped:
                     mask[step, device, : len(batch)] = drawn
         return masks
 
-    def merge_buffers(self, sizes: object) -> None:
+    def merge_buffers(self, buffers: object, weights: object) -> None:
         """A stack has none."""
 
     def evaluate(self, params: Tensor) -> dict[str, Tensor]:
@@ -137,7 +147,8 @@ class _Leg:
 
     def __call__(
         self,
-        anchor: Float[Tensor, " param"],
+        anchors: Float[Tensor, "#device param"],
+        offsets: Tensor,
         weights: Float[Tensor, "device param"],
         velocity: Tensor,
         rate: Float[Tensor, ""],
@@ -160,7 +171,9 @@ class _Leg:
                 gradient = more if gradient is None else gradient.add_(more)
                 total += losses
             assert gradient is not None
-            direction = self.sgd.direction(gradient, weights, anchor, velocity)
+            if offsets.numel():
+                gradient.add_(offsets)
+            direction = self.sgd.direction(gradient, weights, anchors, velocity)
             velocity = direction if self.sgd.momentum else velocity
             weights = weights.addcmul(direction, rates[step], value=-1)
         return weights, velocity, total
@@ -176,6 +189,11 @@ class _Leg:
         losses = (self.table.losses(outputs, targets) * shares).sum(dim=1)
         (gradient,) = torch.autograd.grad(losses.sum(), weights)
         return losses.detach(), gradient
+
+
+def _unexpanded(rows: Float[Tensor, "device param"]) -> Float[Tensor, "#device param"]:
+    """Return an expanded view as its one row, since a graph copies its inputs whole."""
+    return rows[:1] if rows.stride(0) == 0 else rows
 
 
 def _padded(batches: Sequence[Batches]) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ from airfed.models.contents import tensors_of, untrained_names
 from airfed.models.grouped import LEG_STEPS
 from airfed.models.inputs import Build
 from airfed.models.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
-from airfed.models.trainer import Assignment, evaluation_seed
+from airfed.models.trainer import Assignment, Trained, evaluation_seed
 
 _EVALUATION_BATCH = 250
 
@@ -65,18 +65,19 @@ class OneByOne:
             name: saved[name].clone() for name in untrained if name in parameters and name not in changing
         }
         self.buffers = {name: saved[name].clone() for name in untrained if name not in self._frozen}
-        self._local_buffers: list[dict[str, Tensor]] = []
         self._draws: bool | None = None
         """Whether the network uses a global generator, as dropout does. None until it has run."""
 
-    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], Tensor]:
+    def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
         batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
         sizes = [tuple(map(len, own)) for own in batches]
         # One graph must serve all devices.
         suits_a_graph = self._may_capture and len(set(sizes)) == 1 and len(sizes[0]) <= LEG_STEPS
-        updates = params.new_empty(len(batches), len(params))
-        losses = params.new_empty(len(batches), dtype=torch.float64)
-        rate = params.new_full((), assignment.rate)
+        updates = starts.new_empty(starts.shape)
+        losses = starts.new_empty(len(batches), dtype=torch.float64)
+        rate = starts.new_full((), assignment.rate)
+        # A graph takes only tensors, so one without columns stands for no offsets.
+        offset_rows = starts[:, :0] if offsets is None else offsets
 
         def train_device(network: nn.Module, row: int) -> dict[str, Tensor]:
             work: Work = functools.partial(self._descend, network, assignment.sgd, sizes[row])
@@ -84,11 +85,12 @@ class OneByOne:
             # No graph can take a new seed. The first device of a run shows whether the network needs one.
             if suits_a_graph and self._draws is False and self._keeps_its_memory():
                 work = functools.partial(repeated, (self._run, sizes[row]), work)
-            updates[row], losses[row], *buffers = work(params, rate, samples, *self.buffers.values())
+            given = starts[row], offset_rows[row], rate, samples, *self.buffers.values()
+            updates[row], losses[row], *buffers = work(*given)
             return dict(zip(self.buffers, buffers, strict=True))
 
-        self._local_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
-        return updates, losses @ assignment.weights
+        own_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
+        return Trained(updates, losses @ assignment.weights, own_buffers if self.buffers else [])
 
     def _keeps_its_memory(self) -> bool:
         """A graph holds addresses, which a line such as `weight.data = ...` in `forward` makes stale."""
@@ -100,16 +102,18 @@ class OneByOne:
         network: nn.Module,
         sgd: Sgd,
         sizes: Sequence[int],
-        params: Tensor,
+        start: Tensor,
+        offset: Tensor,
         rate: Tensor,
         samples: Tensor,
         *buffers: Tensor,
     ) -> list[Tensor]:
         """Return one device's update, its mean loss and its buffers."""
-        weights = self._load(network, params, buffers)
-        anchors = _pieces(params, weights)
+        weights = self._load(network, start, buffers)
+        anchors = _pieces(start, weights)
+        offsets = _pieces(offset, weights) if offset.numel() else [None] * len(weights)
         velocities: dict[int, Tensor] = {}
-        total = params.new_zeros((), dtype=torch.float64)
+        total = start.new_zeros((), dtype=torch.float64)
         for batch in samples.split(list(sizes)):
             inputs, targets = self.feed.train.take(batch)
             _clear_gradients(weights)
@@ -120,26 +124,23 @@ class OneByOne:
                 # `autograd.grad` would skip the hooks on accumulated gradients, and reentrant checkpoints.
                 loss.backward()
             total += loss.detach()
-            for number, gradient in enumerate(weight.grad for weight in weights):
+            for number, gradient in enumerate(map(_gradient, weights, offsets)):
                 if gradient is None:
                     continue
                 weight = weights[number].detach()
-                direction = sgd.direction(
-                    gradient.to_dense(), weight, anchors[number], velocities.get(number)
-                )
+                direction = sgd.direction(gradient, weight, anchors[number], velocities.get(number))
                 weight.addcmul_(direction, rate, value=-1)
                 if sgd.momentum:
                     velocities[number] = direction
         _clear_gradients(weights)
         held = tensors_of(network, remove_duplicate=False)
         own_buffers = (held[name].detach().clone() for name in self.buffers)
-        return [as_vector(weights) - params, total / len(sizes), *own_buffers]
+        return [as_vector(weights) - start, total / len(sizes), *own_buffers]
 
-    def merge_buffers(self, sizes: Callable[[], Tensor]) -> None:
-        shares = sizes()
-        shares = shares / shares.sum().clamp_min(1e-30)
+    def merge_buffers(self, buffers: Sequence[Mapping[str, Tensor]], weights: Tensor) -> None:
+        shares = weights / weights.sum().clamp_min(1e-30)
         for name, old in self.buffers.items():
-            self.buffers[name] = _mean(old, torch.stack([own[name] for own in self._local_buffers]), shares)
+            self.buffers[name] = _mean(old, torch.stack([own[name] for own in buffers]), shares)
 
     def evaluate(self, params: Tensor) -> dict[str, Tensor]:
         parts = self.feed.test.inputs.split(_EVALUATION_BATCH)
@@ -253,6 +254,14 @@ def _mean(old: Tensor, local: Tensor, shares: Float[Tensor, " device"]) -> Tenso
     if not (old.is_floating_point() or old.is_complex()):
         change = change.round().long()
     return (origin + change).to(old)
+
+
+def _gradient(weight: Tensor, offset: Tensor | None) -> Tensor | None:
+    """Return its gradient plus any offset, or None if it has neither and so takes no step."""
+    if weight.grad is None:
+        return offset
+    gradient = weight.grad.to_dense()
+    return gradient if offset is None else gradient + offset
 
 
 def _clear_gradients(weights: Iterable[Tensor]) -> None:

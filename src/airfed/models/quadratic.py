@@ -7,11 +7,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from airfed.data.dataset import Dataset, Samples, Shares
-from airfed.models.trainer import Assignment
+from airfed.models.trainer import Assignment, Trained
 from airfed.training.settings import Training
 
 
@@ -26,6 +25,7 @@ class Quadratic:
         rows = self._rows(dataset.train)
         # With v = (w, -1), a device's mean loss is v' A v, and its gradient the top of 2 A v.
         self._moments = np.array([rows[share].T @ rows[share] / len(share) for share in shares])
+        self._all_devices = np.arange(len(shares)).tobytes()
         self._scored = self._rows(dataset.test) if dataset.test else rows
         self._score_name = "test_loss" if dataset.test else "loss"
         self.initial_params = torch.zeros(rows.shape[1] - 1, dtype=torch.float64)
@@ -34,20 +34,28 @@ class Quadratic:
         ones = np.ones((len(samples), int(self._intercept)))
         return np.c_[samples.inputs.reshape(len(samples), -1), ones, samples.targets]
 
-    def train(self, params: Tensor, assignment: Assignment) -> tuple[Float[Tensor, "device param"], float]:
-        local = np.full(self._moments.shape[:2], -1.0)
-        local[:, :-1] = params.numpy()
+    def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
+        moments = self._moments_of(assignment.devices)
+        first = starts.numpy()
+        local = np.full(moments.shape[:2], -1.0)
+        local[:, :-1] = first
         weights = assignment.weights.numpy()
         loss = 0.0
         for _ in range(self._steps):
-            half_gradient = (self._moments @ local[..., None])[..., 0]
+            half_gradient = (moments @ local[..., None])[..., 0]
             loss += weights @ (half_gradient * local).sum(axis=1)
+            if offsets is not None:
+                half_gradient[:, :-1] += offsets.numpy() / 2
             local[:, :-1] -= 2 * assignment.rate * half_gradient[:, :-1]
-        updates = torch.from_numpy(local[:, :-1] - params.numpy())
+        updates = torch.from_numpy(local[:, :-1] - first)
         # Rounding can take a loss of zero below it.
-        return updates, float(abs(loss)) / self._steps
+        return Trained(updates, float(abs(loss)) / self._steps, [])
 
-    def merge_buffers(self, sizes: object) -> None:
+    def _moments_of(self, devices: np.ndarray) -> np.ndarray:
+        """A copy costs as much as a step, so all devices in their order get none."""
+        return self._moments if devices.tobytes() == self._all_devices else self._moments[devices]
+
+    def merge_buffers(self, buffers: object, weights: object) -> None:
         """The linear model has none."""
 
     def evaluate(self, params: Tensor) -> dict[str, float]:

@@ -83,8 +83,9 @@ class Reference:
         params = trainer.initial_params
         for index in range(_ROUNDS):
             start = trainer.state(params)
-            updates, _ = trainer.train(params, _assignment(index))
-            trainer.merge_buffers(lambda: torch.tensor(_DEVICES[-1] == _DEVICES).double())
+            updates, _, buffers = trainer.train(params.expand(len(_DEVICES), -1), _assignment(index))
+            if buffers:
+                trainer.merge_buffers(buffers, torch.tensor(_DEVICES[-1] == _DEVICES).double())
             params = params + updates[-1]
             found = trainer.state(params)
 

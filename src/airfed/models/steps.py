@@ -93,7 +93,7 @@ class Sgd(NamedTuple):
     proximal: float
 
     def direction(self, gradient: Tensor, weights: Tensor, anchor: Tensor, velocity: Tensor | None) -> Tensor:
-        """Return what a step descends along, which is also the next `velocity`. `anchor` is the server's."""
+        """Return what a step descends along, which is also the next `velocity`. `anchor` is the start."""
         if self.proximal:
             gradient = gradient.add(weights - anchor, alpha=self.proximal)
         if self.weight_decay:

@@ -1,8 +1,8 @@
 """What every way of local training offers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -44,6 +44,17 @@ class Assignment:
         return int(self.streams.generator(device, "model").integers(2**63))
 
 
+class Trained(NamedTuple):
+    """The result of the devices' local steps."""
+
+    updates: Float[Tensor, "device param"]
+    """Δ_m: each device's last weights minus its own start."""
+    loss: Scalar
+    """The mean over the devices, by the assignment's weights."""
+    buffers: list[dict[str, Tensor]]
+    """Each device's, such as BatchNorm's statistics. The list is empty if the model has none."""
+
+
 def evaluation_seed(part: int) -> int:
     """Return the seed of what a model draws for a part of the test set. It is the same in every round."""
     return int(Streams(0).generator(part, "model").integers(2**63))
@@ -55,12 +66,17 @@ class Trainer(Protocol):
     initial_params: Float[Tensor, " param"]
 
     def train(
-        self, params: Float[Tensor, " param"], assignment: Assignment
-    ) -> tuple[Float[Tensor, "device param"], Scalar]:
-        """Return the updates Δ_m, and the mean of the devices' losses."""
+        self,
+        starts: Float[Tensor, "device param"],
+        assignment: Assignment,
+        offsets: Float[Tensor, "device param"] | None = None,
+    ) -> Trained:
+        """Take each device's local steps. `Federation.train` describes `starts` and `offsets`."""
 
-    def merge_buffers(self, sizes: Callable[[], Float[Tensor, " device"]]) -> None:
-        """Average what is not trained, such as BatchNorm's statistics. A device that was lost has size 0."""
+    def merge_buffers(
+        self, buffers: Sequence[Mapping[str, Tensor]], weights: Float[Tensor, " device"]
+    ) -> None:
+        """Make their weighted mean the server's buffers. If all weights are zero, the old ones stay."""
 
     def evaluate(self, params: Float[Tensor, " param"]) -> Mapping[str, Scalar]:
         """Return the accuracy and mean loss on the test set, or without one the training set's `loss`."""

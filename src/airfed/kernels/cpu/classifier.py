@@ -171,12 +171,16 @@ def train(
     steps: Steps,
     rule: Rule,
     anchor: np.ndarray,
+    offset: np.ndarray,
     state: State,
     batch: Batch,
     scratch: Scratch,
 ) -> float:
-    """Take the steps on `state`, and return the sum of their mean losses. `anchor` is the server's model."""
-    is_plain = not (rule.momentum or rule.weight_decay or rule.proximal)
+    """Take the steps on `state`, and return the sum of their mean losses.
+
+    `anchor` is the device's start. `offset` is added to each gradient, and is empty if there is none.
+    """
+    is_plain = not (rule.momentum or rule.weight_decay or rule.proximal or len(offset))
     samples, masks = steps.samples, steps.masks
     loss = 0.0
     for size in steps.sizes:
@@ -186,6 +190,8 @@ def train(
         factor = (-rule.rate if is_direct else 1.0) / size
         if not is_direct:
             sums[:] = 0
+            for k in range(len(offset)):
+                sums[k] = offset[k]
         used = 0
         for first in range(0, size, PASS):
             picked = samples[first : min(first + PASS, size)]
