@@ -27,6 +27,9 @@ class Built:
     def build(self, dataset):
         return self.make()
 
+    def arrange(self, dataset):
+        return dataset
+
     def examine(self, dataset):
         inputs = dataset.input_shape, dataset.train.inputs.dtype
         if inputs not in self.facts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -19,10 +19,19 @@ from airfed.plugins.plugin import Plugin
 
 
 class Partition(Protocol):
+    deals_held_out_rows: ClassVar[bool]
+    """Whether it gets all of the user's rows. Those held out for testing then leave its shares again."""
+
     def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares: ...
 
 
-class Iid(Component):
+class RandomPartition(Component):
+    """It draws its shares, so it needs only the training set."""
+
+    deals_held_out_rows: ClassVar[bool] = False
+
+
+class Iid(RandomPartition):
     """Equal shares, drawn at random."""
 
     kind: Literal["iid"] = "iid"
@@ -31,7 +40,7 @@ class Iid(Component):
         return np.array_split(generator.permutation(len(labels)), devices)
 
 
-class Dirichlet(Component):
+class Dirichlet(RandomPartition):
     """Each class is spread over the devices in proportions drawn from a Dirichlet distribution."""
 
     kind: Literal["dirichlet"] = "dirichlet"
@@ -53,7 +62,7 @@ class Dirichlet(Component):
         return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
 
 
-class Shards(Component):
+class Shards(RandomPartition):
     """Samples are sorted by label and cut into shards, of which each device gets a few."""
 
     kind: Literal["shards"] = "shards"
@@ -74,7 +83,7 @@ class Shards(Component):
         return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
 
 
-class TwoSizes(Component):
+class TwoSizes(RandomPartition):
     """A random half of the devices hold few samples and the others many, as in arXiv 2011.10282."""
 
     kind: Literal["two-sizes"] = "two-sizes"
@@ -123,7 +132,15 @@ class StoredPartition:
         return self.shares
 
 
-PARTITIONS = Kinds("partition", Iid, Dirichlet, Shards, TwoSizes, plugin=WithMethod("split", 3))
+class UserPartition(Plugin):
+    """It may hold stored row numbers, which count the held-out rows too."""
+
+    deals_held_out_rows = True
+
+
+PARTITIONS = Kinds(
+    "partition", Iid, Dirichlet, Shards, TwoSizes, plugin=WithMethod("split", 3, adapter=UserPartition)
+)
 
 
 class Partitioned(Component):
@@ -144,9 +161,8 @@ class Partitioned(Component):
 
     def split(self, dataset: Dataset, streams: Streams) -> Shares:
         held_out = dataset.held_out
-        if held_out is None or not isinstance(self.partition, Plugin):
+        if held_out is None or not self.partition.deals_held_out_rows:
             return deal(self.partition, _strata(dataset.train.targets, dataset), self.devices, streams)
-        # The user's partition may hold stored row numbers, so it deals out the held-out rows too.
         targets = np.empty(len(held_out), dataset.train.targets.dtype)
         targets[~held_out], targets[held_out] = dataset.train.targets, dataset.test.targets
         index_in_train = np.cumsum(~held_out) - 1

@@ -15,11 +15,13 @@ from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
 from airfed.data.dataset import Dataset
 from airfed.models.layouts import arranged, can_arrange
+from airfed.plugins.blame import blaming
 from airfed.plugins.building import Draft, call
 from airfed.plugins.plugin import Plugin
 from airfed.training.task import ModelFacts
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
 _CLASSES = 10
@@ -35,8 +37,36 @@ class Model(Protocol):
     def build(self, dataset: Dataset) -> nn.Module:
         """Return a fresh network in training mode. PyTorch's generator is seeded for the call."""
 
+    def arrange(self, dataset: Dataset) -> Dataset:
+        """Return the data in the layout that the network takes."""
 
-class ImageNetwork(Component):
+    def input_type(self, network: nn.Module, dataset: Dataset) -> torch.dtype:
+        """Return the type in which a `network` from `build` takes the inputs. This may run it."""
+
+    def materialize(self, network: nn.Module, dataset: Dataset) -> None:
+        """Give any lazy layers their shapes, so that stored weights can be loaded."""
+
+    def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
+        """Return the floating-point operations of the forward and the backward pass of one sample.
+
+        Only matrix products and convolutions count, with two operations for a multiply-add.
+        """
+
+
+class StaticModel(Component):
+    """Its facts are known without running it, so that a design need not wait for PyTorch."""
+
+    def arrange(self, dataset: Dataset) -> Dataset:
+        return dataset
+
+    def input_type(self, network: nn.Module, dataset: Dataset) -> torch.dtype:
+        return next(network.parameters()).dtype
+
+    def materialize(self, network: nn.Module, dataset: Dataset) -> None:
+        """It has no lazy layers."""
+
+
+class ImageNetwork(StaticModel):
     kind: str
 
     input_shape: ClassVar[tuple[int, int, int]]
@@ -44,14 +74,14 @@ class ImageNetwork(Component):
     buffers: ClassVar[int] = 0
     """The values in the buffers that training changes."""
     operations: ClassVar[int]
-    """Of training on one sample, as `operations.py` counts them."""
+    """Of training on one sample, as `Model.count_operations` defines them."""
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
         if not can_arrange(dataset.input_shape, self.input_shape):
             raise SettingError(
                 "model.kind",
                 f'= "{self.kind}" takes inputs of shape {self.input_shape}, but those of the data are '
-                f"{dataset.input_shape}. {self._cure(dataset.input_shape)}",
+                f"{dataset.input_shape}. {self._advice(dataset.input_shape)}",
             )
         if not 0 < dataset.classes <= _CLASSES:
             raise SettingError(
@@ -60,7 +90,14 @@ class ImageNetwork(Component):
             )
         return ModelFacts(self.parameters, self.buffers)
 
-    def _cure(self, shape: tuple[int, ...]) -> str:
+    def arrange(self, dataset: Dataset) -> Dataset:
+        """Images may have their channels anywhere."""
+        return arranged(dataset, self.input_shape)
+
+    def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
+        return self.operations
+
+    def _advice(self, shape: tuple[int, ...]) -> str:
         if math.prod(shape) == math.prod(self.input_shape):
             return "Reshape them, so that each image has an axis for its channels, its rows and its columns."
         fitting = [
@@ -131,7 +168,7 @@ class RisCnn(ImageNetwork):
         )
 
 
-class Linear(Component):
+class Linear(StaticModel):
     """Least squares, or softmax regression where the data have classes. It starts at zero."""
 
     kind: Literal["linear"] = "linear"
@@ -155,6 +192,10 @@ class Linear(Component):
         for parameter in layer.parameters():
             nn.init.zeros_(parameter)
         return nn.Sequential(nn.Flatten(), layer)
+
+    def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
+        # One multiply-add for the output and one for the gradient, for each weight.
+        return 4 * math.prod(dataset.input_shape) * max(1, dataset.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,6 +247,31 @@ class UserModel(Plugin):
             _tried[key] = try_out(self.kind, lambda: self.build(dataset), dataset, batches)
         return _tried[key]
 
+    def arrange(self, dataset: Dataset) -> Dataset:
+        """The user's network gets the data as they are."""
+        return dataset
+
+    def input_type(self, network: nn.Module, dataset: Dataset) -> torch.dtype:
+        from airfed.models.inputs import input_type
+
+        return input_type(network, dataset)
+
+    def materialize(self, network: nn.Module, dataset: Dataset) -> None:
+        from airfed.models.inputs import shape_lazy_layers
+
+        with blaming(self.kind):
+            shape_lazy_layers(network, dataset, self.input_type(network, dataset))
+
+    def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
+        from airfed.models.inputs import shape_lazy_layers
+        from airfed.models.operations import measure_operations
+
+        with seeded(0):
+            network = self.build(dataset)
+            if facts.is_lazy:
+                shape_lazy_layers(network, dataset, facts.input_type)
+            return measure_operations(self.kind, network, dataset, batch, facts.input_type)
+
     def _given(self) -> nn.Module:
         from torch import nn
 
@@ -229,10 +295,3 @@ class UserModel(Plugin):
 
 
 MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, Linear, plugin=UserModel.make)
-
-
-def as_model_takes(model: Model, dataset: Dataset) -> Dataset:
-    """A built-in network takes images with their channels anywhere. The user's own gets them as they are."""
-    if isinstance(model, ImageNetwork):
-        return arranged(dataset, model.input_shape)
-    return dataset

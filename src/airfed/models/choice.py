@@ -10,7 +10,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Shares
 from airfed.kernels.choice import HOST, backend_for, wants_plain
 from airfed.kernels.graphs import can_capture
-from airfed.models.catalogue import Linear, Model, as_model_takes
+from airfed.models.catalogue import Linear, Model
 from airfed.models.grouped import Grouped
 from airfed.models.inputs import float_type, shape_lazy_layers
 from airfed.models.layers import Activation, Convolution, Dropout, Pooling, Reshape
@@ -52,7 +52,7 @@ def choose_trainer(
     backend = backend_for(device)
     # A backend outlives its runs, and each run has notes of its own.
     backend.notes.clear()
-    dataset = as_model_takes(model, dataset)
+    dataset = model.arrange(dataset)
     if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, facts, training):
         return Pick(Quadratic(dataset, shares, model.intercept, training))
 

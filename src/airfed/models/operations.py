@@ -8,49 +8,36 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
-from airfed.core.streams import seeded
 from airfed.data.dataset import Dataset
-from airfed.models.catalogue import Linear, Model, UserModel
 from airfed.plugins.blame import blaming
-from airfed.training.task import ModelFacts
 
-_LARGEST_BATCH = 64
-
-
-def count_operations(model: Model, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
-    """Built-in models know their count, so that a design need not wait for PyTorch."""
-    if isinstance(model, UserModel):
-        return _traced(model, facts, dataset, min(batch, _LARGEST_BATCH))
-    if isinstance(model, Linear):
-        # One multiply-add for the output and one for the gradient, for each weight.
-        return 4 * math.prod(dataset.input_shape) * max(1, dataset.classes)
-    return model.operations  # type: ignore[attr-defined]
+_MOST_COUNTED_SAMPLES = 64
 
 
-def _traced(model: UserModel, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
-    import torch
+def measure_operations(
+    kind: str, network: nn.Module, dataset: Dataset, batch: int, dtype: torch.dtype | None
+) -> float:
+    """Return `Model.count_operations` of a spare network, by running it."""
+    # Few runs ask for the count, so only they load these.
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
-
-    from airfed.models.inputs import shape_lazy_layers
 
     counter = FlopCounterMode(
         display=False, custom_mapping={torch.ops.aten.convolution_backward: _convolution_backward}
     )
-    with seeded(0):
-        network = model.build(dataset)
-        if facts.is_lazy:
-            shape_lazy_layers(network, dataset, facts.input_type)
-        network.eval()
-        inputs = torch.tensor(dataset.train.inputs[np.arange(batch)]).to(facts.input_type)
-        # The counter does not see into the CPU's fused kernels for recurrent layers and attention.
-        unfused_recurrence = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-        with unfused_recurrence, sdpa_kernel(SDPBackend.MATH), torch.enable_grad(), counter:
-            with blaming(model.kind):
-                outputs = network(inputs)
-            outputs.sum().backward()
-    return counter.get_total_flops() / batch
+    samples = min(batch, _MOST_COUNTED_SAMPLES)
+    inputs = torch.tensor(dataset.train.inputs[np.arange(samples)]).to(dtype)
+    network.eval()
+    # The counter does not see into the CPU's fused kernels for recurrent layers and attention.
+    unfused_recurrence = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+    with unfused_recurrence, sdpa_kernel(SDPBackend.MATH), torch.enable_grad(), counter:
+        with blaming(kind):
+            outputs = network(inputs)
+        outputs.sum().backward()
+    return counter.get_total_flops() / samples
 
 
 def _convolution_backward(

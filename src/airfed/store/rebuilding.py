@@ -21,9 +21,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Data, Dataset, Samples
 from airfed.data.partitions import PARTITIONS
 from airfed.experiments.experiment import DATA, Experiment
-from airfed.models.catalogue import MODELS, Model, UserModel, as_model_takes
-from airfed.plugins.blame import blaming
-from airfed.plugins.plugin import Plugin
+from airfed.models.catalogue import MODELS, Model
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,17 +56,14 @@ class Rebuilder:
     def dataset(self) -> Dataset:
         import torch
 
-        from airfed.models.inputs import float_type, input_type
-
         self._require_same_partition()
         dataset = copy.deepcopy(self._dataset)
         dataset = replace(dataset, shares=self._data.split(dataset, Streams(self.settings["seed"])))
         with contextlib.suppress(NotStored):
-            dataset = as_model_takes(self._model, dataset)
+            dataset = self._model.arrange(dataset)
             network = self._network()
             with seeded(0):
-                is_own = isinstance(self._model, UserModel)
-                taken = input_type(network, dataset) if is_own else float_type(network)
+                taken = self._model.input_type(network, dataset)
             dtype = torch.empty(0, dtype=taken).numpy().dtype
             return replace(dataset, train=_cast(dataset.train, dtype), test=_cast(dataset.test, dtype))
         return dataset
@@ -89,16 +84,12 @@ class Rebuilder:
         return live.model if live else self._component(MODELS, self.settings["model"])
 
     def _network(self) -> nn.Module:
-        from airfed.models.inputs import input_type, shape_lazy_layers
-
         model = self._model
         if changed := _change_of(model, self.settings["model"]):
             warnings.warn(f"{changed} Its present form gets the weights.", AirfedWarning, stacklevel=5)
         with seeded(0):
             network = model.build(self._dataset)
-            if isinstance(model, UserModel):
-                with blaming(model.kind):
-                    shape_lazy_layers(network, self._dataset, input_type(network, self._dataset))
+            model.materialize(network, self._dataset)
         return network
 
     @functools.cached_property
@@ -146,8 +137,9 @@ class Rebuilder:
         return folder if folder and is_there else Path.cwd()
 
 
-def _change_of(part: object, stored: Mapping[str, Any]) -> str:
-    if not isinstance(part, Plugin) or part.identity()["source"] == stored["source"]:
+def _change_of(part: Any, stored: Mapping[str, Any]) -> str:
+    """Tell whether the code of a part differs from the digest that the run stored of it, if it stored one."""
+    if "source" not in stored or part.identity().get("source") == stored["source"]:
         return ""
     return f'The code of "{part.kind}" has changed since the run, or the version of airfed or Python.'
 
