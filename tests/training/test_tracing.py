@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import airfed
-from airfed.models import choice, layers, rewriting, tracing
+from airfed.models import choice, layers, stack, tracing
 
 IMAGE = (2, 8, 8)
 
@@ -224,7 +224,7 @@ def test_what_a_trace_would_lose_keeps_a_model_as_it_is(model, reason):
 
 def test_a_wrong_rewrite_is_caught_by_the_check_against_the_module(monkeypatch):
     monkeypatch.setattr(
-        rewriting,
+        stack,
         "_commutes",
         lambda before, layer: layer == layers.HALVING and isinstance(before, layers.Activation),
     )

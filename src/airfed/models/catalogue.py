@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
+import numpy as np
 from pydantic import StrictBool
 
 from airfed.core.component import Component, ValidationContext
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
-from airfed.data.dataset import Dataset
-from airfed.models.layouts import arranged, can_arrange
+from airfed.data.dataset import Dataset, Samples
 from airfed.plugins.blame import blaming
 from airfed.plugins.building import Draft, call
 from airfed.plugins.plugin import Plugin
@@ -28,6 +29,8 @@ _CLASSES = 10
 
 _tried: dict[object, ModelFacts] = {}
 """The points of a sweep share the trial of their model."""
+_arranged_data: weakref.WeakKeyDictionary[Dataset, Dataset] = weakref.WeakKeyDictionary()
+"""The runs of a sweep share one copy."""
 
 
 class Model(Protocol):
@@ -77,7 +80,7 @@ class ImageNetwork(StaticModel):
     """Of training on one sample, as `Model.count_operations` defines them."""
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
-        if not can_arrange(dataset.input_shape, self.input_shape):
+        if not _can_arrange(dataset.input_shape, self.input_shape):
             raise SettingError(
                 "model.kind",
                 f'= "{self.kind}" takes inputs of shape {self.input_shape}, but those of the data are '
@@ -92,7 +95,7 @@ class ImageNetwork(StaticModel):
 
     def arrange(self, dataset: Dataset) -> Dataset:
         """Images may have their channels anywhere."""
-        return arranged(dataset, self.input_shape)
+        return _arranged(dataset, self.input_shape)
 
     def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
         return self.operations
@@ -101,7 +104,7 @@ class ImageNetwork(StaticModel):
         if math.prod(shape) == math.prod(self.input_shape):
             return "Reshape them, so that each image has an axis for its channels, its rows and its columns."
         fitting = [
-            network.kind for network in (LeNet(), CifarCnn()) if can_arrange(shape, network.input_shape)
+            network.kind for network in (LeNet(), CifarCnn()) if _can_arrange(shape, network.input_shape)
         ]
         return f'Write "{fitting[0] if fitting else "linear"}".'
 
@@ -159,7 +162,7 @@ class RisCnn(ImageNetwork):
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
 
-        from airfed.models.pooled_block import PooledBlock
+        from airfed.models.layers import PooledBlock
 
         return nn.Sequential(
             PooledBlock(1, 10, 5),
@@ -211,7 +214,7 @@ class UserModel(Plugin):
     def make(cls, kind: Any, settings: Mapping[str, Any], context: ValidationContext) -> UserModel:
         from torch import nn
 
-        from airfed.models.copies import share_state
+        from airfed.models.contents import share_state
 
         draft = Draft(kind, settings, context)
         given = draft.given
@@ -228,7 +231,7 @@ class UserModel(Plugin):
         return replace(model, is_copied=share_state(network, draft.construct()), command=context.token)
 
     def build(self, dataset: Dataset) -> nn.Module:
-        from airfed.models.copies import copy_of, give_buffers_own_memory
+        from airfed.models.contents import copy_of, give_buffers_own_memory
 
         network = copy_of(self._given()) if self.is_copied else self._given()
         # A network may freeze some of its layers in `train()`, and need not return itself from there.
@@ -252,19 +255,18 @@ class UserModel(Plugin):
         return dataset
 
     def input_type(self, network: nn.Module, dataset: Dataset) -> torch.dtype:
-        from airfed.models.inputs import input_type
+        from airfed.models.probing import input_type
 
         return input_type(network, dataset)
 
     def materialize(self, network: nn.Module, dataset: Dataset) -> None:
-        from airfed.models.inputs import shape_lazy_layers
+        from airfed.models.probing import shape_lazy_layers
 
         with blaming(self.kind):
             shape_lazy_layers(network, dataset, self.input_type(network, dataset))
 
     def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
-        from airfed.models.inputs import shape_lazy_layers
-        from airfed.models.operations import measure_operations
+        from airfed.models.probing import measure_operations, shape_lazy_layers
 
         with seeded(0):
             network = self.build(dataset)
@@ -280,7 +282,7 @@ class UserModel(Plugin):
         return call(self.kind, self.target, self.settings, self.folder)
 
     def _require_true_copies(self) -> None:
-        from airfed.models.copies import lost_in_a_copy
+        from airfed.models.contents import lost_in_a_copy
         from airfed.models.trial import refusal, refuse_ties
 
         with seeded(0):
@@ -295,3 +297,26 @@ class UserModel(Plugin):
 
 
 MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, Linear, plugin=UserModel.make)
+
+
+def _can_arrange(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """A flat colour image cannot be arranged, since its channels may come first or last."""
+    channels, *plane = wanted
+    if shape in (wanted, (*plane, channels)):
+        return True
+    return channels == 1 and shape in (tuple(plane), (math.prod(plane),))
+
+
+def _arranged(dataset: Dataset, wanted: tuple[int, ...]) -> Dataset:
+    """Bring images from the layouts of other libraries into PyTorch's [channel, row, column]."""
+    if dataset.input_shape == wanted:
+        return dataset
+    channels, *plane = wanted
+
+    def arrange(samples: Samples) -> Samples:
+        channels_last = samples.inputs.reshape(len(samples), *plane, channels)
+        return Samples(np.ascontiguousarray(np.moveaxis(channels_last, -1, 1)), samples.targets)
+
+    if dataset not in _arranged_data:
+        _arranged_data[dataset] = replace(dataset, train=arrange(dataset.train), test=arrange(dataset.test))
+    return _arranged_data[dataset]

@@ -12,13 +12,12 @@ from airfed.kernels.choice import HOST, backend_for, wants_plain
 from airfed.kernels.graphs import can_capture
 from airfed.models.catalogue import Linear, Model
 from airfed.models.grouped import Grouped
-from airfed.models.inputs import float_type, shape_lazy_layers
 from airfed.models.layers import Activation, Convolution, Dropout, Pooling, Reshape
 from airfed.models.one_by_one import OneByOne
+from airfed.models.probing import float_type, shape_lazy_layers
 from airfed.models.quadratic import Quadratic
 from airfed.models.recognising import Obstacle
-from airfed.models.rewriting import rewritten
-from airfed.models.stack import Stack
+from airfed.models.stack import Stack, rewritten
 from airfed.models.steps import Feed, as_vector, trained_parameters
 from airfed.models.tracing import is_static, trace
 from airfed.models.trainer import Trainer

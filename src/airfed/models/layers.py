@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from airfed.kernels.backend import Backend
+from airfed.kernels.choice import backend_for
 
 Shape = tuple[int, ...]
 """Of one sample."""
@@ -152,3 +153,16 @@ def _as_channels(x: Tensor) -> Tensor:
 
 def _by_device(x: Tensor, devices: int) -> Tensor:
     return x.unflatten(1, (devices, -1)).transpose(0, 1)
+
+
+class PooledBlock(nn.Conv2d):
+    """The kernel of `Block`, without padding, as a module for a network that cannot be traced as a whole."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not isinstance(input, Tensor):
+            # A tracer's stand-in has no device.
+            return torch.max_pool2d(super().forward(input), 2).relu()
+        bias = None if self.bias is None else self.bias[None]
+        [pooled] = backend_for(input.device).pooled_convolution(input[None], self.weight[None], bias, 0)
+        # The next convolution is fastest in this layout.
+        return pooled.contiguous(memory_format=torch.channels_last)

@@ -16,7 +16,7 @@ from airfed.kernels.devices import upload
 from airfed.kernels.graphs import Work, repeated
 from airfed.models.contents import tensors_of, untrained_names
 from airfed.models.grouped import LEG_STEPS
-from airfed.models.inputs import Build
+from airfed.models.probing import Build
 from airfed.models.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
 from airfed.models.trainer import Assignment, Trained, evaluation_seed
 

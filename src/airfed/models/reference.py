@@ -13,7 +13,7 @@ from torch.optim.sgd import sgd
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import read
-from airfed.models.inputs import Build
+from airfed.models.probing import Build
 from airfed.models.steps import Feed, trained_parameters
 from airfed.models.trainer import Assignment, Trainer, evaluation_seed
 from airfed.training.settings import Training

@@ -14,24 +14,30 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import full_precision
 from airfed.models.buffers import count_changed
-from airfed.models.contents import attributes_of, is_generator, shapes_of, untrained_names, wind_forward
-from airfed.models.copies import overlapping
+from airfed.models.contents import (
+    attributes_of,
+    is_generator,
+    overlapping,
+    shapes_of,
+    untrained_names,
+    wind_forward,
+)
 from airfed.models.grouped import Grouped
-from airfed.models.inputs import (
+from airfed.models.one_by_one import OneByOne
+from airfed.models.probing import (
     FEW_SAMPLES,
     Build,
     Listening,
+    fault_of_outputs,
+    has_form,
     input_type,
+    perturb,
     shape_lazy_layers,
     takes_indices,
 )
-from airfed.models.layouts import with_channels_first
-from airfed.models.one_by_one import OneByOne
-from airfed.models.outputs import fault_of_outputs, has_form, perturb
 from airfed.models.recognising import Obstacle
 from airfed.models.reference import Reference
-from airfed.models.rewriting import rewritten
-from airfed.models.stack import REFERENCE
+from airfed.models.stack import REFERENCE, rewritten
 from airfed.models.steps import as_vector, one_torch_thread, trained_parameters
 from airfed.models.tracing import trace
 from airfed.plugins.blame import blaming
@@ -152,7 +158,7 @@ class _Trial:
                 )
 
     def _refuse_other_layout(self, network: nn.Module) -> None:
-        for code, inputs in with_channels_first(self.dataset.train.inputs[FEW_SAMPLES]).items():
+        for code, inputs in _with_channels_first(self.dataset.train.inputs[FEW_SAMPLES]).items():
             with contextlib.suppress(RunError):
                 with blaming(self.kind), torch.no_grad():
                     outputs = network(self._inputs(inputs))
@@ -289,6 +295,14 @@ class _Trial:
 
     def _refusal(self, reason: str) -> SettingError:
         return refusal(self.kind, reason)
+
+
+def _with_channels_first(inputs: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the ways in which a convolution might take these inputs, each under the code that gives it."""
+    ways = {"x[:, None]": inputs[:, None]}
+    if inputs.ndim > 2:
+        ways["numpy.moveaxis(x, -1, 1)"] = np.moveaxis(inputs, -1, 1)
+    return ways
 
 
 def _changed(before: dict[str, Tensor], network: nn.Module) -> frozenset[str]:
