@@ -456,8 +456,8 @@ def test_a_frozen_parameter_that_changes_only_after_the_trial_fails_its_run():
 
 
 def forgets_momentum(monkeypatch):
-    direction = steps.Sgd.direction
-    monkeypatch.setattr(steps.Sgd, "direction", lambda sgd, *given: direction(sgd, *given[:3], None))
+    direction = steps.LocalSgd.direction
+    monkeypatch.setattr(steps.LocalSgd, "direction", lambda sgd, *given: direction(sgd, *given[:3], None))
 
 
 def keeps_old_buffers(monkeypatch):

@@ -31,7 +31,7 @@ _MOST_FUSED_ACTIVATIONS = 400_000
 _FUSED_FORMS = "they take ReLU after a convolution or a linear layer, and 2×2 max pooling next to such a ReLU"
 
 
-class Pick(NamedTuple):
+class TrainerChoice(NamedTuple):
     trainer: Trainer
     reason: str | None = None
     """What kept the run off a faster trainer."""
@@ -46,14 +46,14 @@ def choose_trainer(
     streams: Streams,
     threads: int,
     device: torch.device,
-) -> Pick:
+) -> TrainerChoice:
     """Return the fastest trainer that can take this model. All give the same result, within rounding."""
     backend = backend_for(device)
     # A backend outlives its runs, and each run has notes of its own.
     backend.notes.clear()
     dataset = model.arrange(dataset)
     if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, facts, training):
-        return Pick(Quadratic(dataset, shares, model.intercept, training))
+        return TrainerChoice(Quadratic(dataset, shares, model.intercept, training))
 
     def build() -> nn.Module:
         with seeded(int(streams.generator("weights").integers(2**63))):
@@ -77,19 +77,19 @@ def choose_trainer(
         renew = build if facts.keeps_records else None
         may_capture = can_capture(device) and not renew and is_static(build())
         trainer = OneByOne(copies, feed, facts.changing, renew, may_capture=may_capture)
-        return Pick(trainer, f"The model {obstacle}.")
+        return TrainerChoice(trainer, f"The model {obstacle}.")
 
     stack = rewritten(traced, classifies=classifies)
     feed = Feed.of(dataset, shares, float_type(network), device)
     params = as_vector(trained_parameters(network)).to(device)
     grouped = Grouped(stack, params, feed, backend, threads)
     if backend is not HOST:
-        return Pick(grouped, "AIRFED_BACKEND asks for plain PyTorch." if wants_plain() else None)
+        return TrainerChoice(grouped, "AIRFED_BACKEND asks for plain PyTorch." if wants_plain() else None)
     if reason := _not_for_our_kernels(stack, classifies=classifies):
-        return Pick(grouped, reason)
+        return TrainerChoice(grouped, reason)
     from airfed.models.fused import Fused
 
-    return Pick(Fused(stack, params, feed, threads))
+    return TrainerChoice(Fused(stack, params, feed, threads))
 
 
 def _not_for_our_kernels(stack: Stack, *, classifies: bool) -> str | None:

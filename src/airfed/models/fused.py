@@ -11,7 +11,7 @@ from torch import Tensor
 
 from airfed.kernels.cpu import classifier
 from airfed.kernels.cpu import layers as plans
-from airfed.models.layers import Block, Convolution, Dense, Dropout, Layer, Reshape, Shape
+from airfed.models.layers import Block, Convolution, Dropout, FullyConnected, Reshape, Shape, StackLayer
 from airfed.models.stack import Stack
 from airfed.models.steps import Feed, side_by_side
 from airfed.models.trainer import Assignment, Trained
@@ -135,7 +135,7 @@ def _plan(stack: Stack) -> list[plans.Layer]:
     return plan
 
 
-def _record(layer: Layer, shape: Shape) -> plans.Layer:
+def _record(layer: StackLayer, shape: Shape) -> plans.Layer:
     inputs = math.prod(shape)
     if isinstance(layer, Dropout):
         return plans.Layer(plans.DROPOUT, inputs, math.prod(layer.mask), 0, 0)
@@ -145,6 +145,6 @@ def _record(layer: Layer, shape: Shape) -> plans.Layer:
         record = plans.convolution(shape, layer.weight.shape, layer.padding[0], pools=False)
         record = record._replace(rectifies=layer.rectifies)
     else:
-        assert isinstance(layer, Dense)
+        assert isinstance(layer, FullyConnected)
         record = plans.Layer(plans.DENSE, inputs, layer.weight.shape[0], 0, 0, rectifies=layer.rectifies)
     return record._replace(weight=layer.weight.start, bias=layer.bias.start if layer.bias else plans.NO_BIAS)

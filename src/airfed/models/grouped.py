@@ -14,7 +14,7 @@ from airfed.kernels.backend import Backend
 from airfed.kernels.devices import upload
 from airfed.kernels.graphs import repeated
 from airfed.models.stack import Stack
-from airfed.models.steps import Feed, Sgd, Table, side_by_side
+from airfed.models.steps import Feed, LocalSgd, SampleTensors, side_by_side
 from airfed.models.trainer import Assignment, Trained
 
 GROUP_VALUES = 1_200_000
@@ -139,8 +139,8 @@ class _Leg:
     """Some steps of a group. It reads no value and holds nothing of one run, so runs can share its graph."""
 
     stack: Stack
-    table: Table
-    sgd: Sgd
+    table: SampleTensors
+    sgd: LocalSgd
     backend: Backend
     stride: int
     """The samples of a device in one pass."""

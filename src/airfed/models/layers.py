@@ -42,7 +42,7 @@ class Pass:
     """The factors of each dropout layer in turn. An evaluation has none."""
 
 
-class Layer(Protocol):
+class StackLayer(Protocol):
     def __hash__(self) -> int: ...
 
     def __call__(self, x: Tensor, pass_: Pass) -> Tensor: ...
@@ -87,7 +87,7 @@ class Block(Weighted):
 
 
 @dataclass(frozen=True)
-class Dense(Weighted):
+class FullyConnected(Weighted):
     """A linear layer on all features of a sample, and ReLU if it `rectifies`."""
 
     rectifies: bool = False

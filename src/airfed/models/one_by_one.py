@@ -17,7 +17,7 @@ from airfed.kernels.graphs import Work, repeated
 from airfed.models.contents import tensors_of, untrained_names
 from airfed.models.grouped import LEG_STEPS
 from airfed.models.probing import Build
-from airfed.models.steps import Feed, Sgd, as_vector, side_by_side, trained_parameters
+from airfed.models.steps import Feed, LocalSgd, as_vector, side_by_side, trained_parameters
 from airfed.models.trainer import Assignment, Trained, evaluation_seed
 
 _EVALUATION_BATCH = 250
@@ -100,7 +100,7 @@ class OneByOne:
     def _descend(
         self,
         network: nn.Module,
-        sgd: Sgd,
+        sgd: LocalSgd,
         sizes: Sequence[int],
         start: Tensor,
         offset: Tensor,

@@ -15,17 +15,17 @@ from airfed.models.layers import (
     RELU,
     Activation,
     Convolution,
-    Dense,
     Dropout,
-    Layer,
+    FullyConnected,
     Pair,
     Pooling,
     Reshape,
     Shape,
     Slot,
+    StackLayer,
 )
 
-Reader = Callable[..., Layer | None]
+Reader = Callable[..., StackLayer | None]
 """None stands for a call that changes nothing."""
 
 
@@ -56,7 +56,7 @@ def _convolution(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
-) -> Layer:
+) -> StackLayer:
     _require_parameters(weight, bias)
     _require(len(shape) == 4, "convolves something other than a batch of images")
     _require(groups == 1, "has a convolution with groups")
@@ -69,13 +69,13 @@ def _convolution(
     )
 
 
-def _linear(shape: Shape, weight: Slot, bias: Slot | None = None) -> Layer:
+def _linear(shape: Shape, weight: Slot, bias: Slot | None = None) -> StackLayer:
     _require_parameters(weight, bias)
     _require(len(shape) == len(weight.shape) == 2, "applies a linear layer to samples that are not flat")
-    return Dense(weight, bias)
+    return FullyConnected(weight, bias)
 
 
-def _pooling(shape: Shape, function: Callable[..., Any], *arguments: Any) -> Layer:
+def _pooling(shape: Shape, function: Callable[..., Any], *arguments: Any) -> StackLayer:
     _require(len(shape) == 4, "pools something other than a batch of images")
     return Pooling(function, arguments)
 
@@ -88,7 +88,7 @@ def _max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Layer:
+) -> StackLayer:
     _require(not return_indices, "asks a pooling for its indices")
     sizes = map(_pair, (kernel_size, stride or kernel_size, padding, dilation))
     return _pooling(shape, torch.max_pool2d, *sizes, ceil_mode)
@@ -102,26 +102,26 @@ def _average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> Layer:
+) -> StackLayer:
     sizes = map(_pair, (kernel_size, stride or kernel_size, padding))
     return _pooling(shape, functional.avg_pool2d, *sizes, ceil_mode, count_include_pad, divisor_override)
 
 
-def _adaptive_pool(shape: Shape, output_size: Any) -> Layer:
+def _adaptive_pool(shape: Shape, output_size: Any) -> StackLayer:
     return _pooling(shape, functional.adaptive_avg_pool2d, _pair(output_size))
 
 
-def _dropout(shape: Shape, p: float = 0.5, training: bool = True, inplace: bool = False) -> Layer | None:
+def _dropout(shape: Shape, p: float = 0.5, training: bool = True, inplace: bool = False) -> StackLayer | None:
     _require(p < 1, "drops everything")
     return Dropout(p, shape[1:]) if training and p else None
 
 
-def _channel_dropout(shape: Shape, *arguments: Any, **keywords: Any) -> Layer | None:
+def _channel_dropout(shape: Shape, *arguments: Any, **keywords: Any) -> StackLayer | None:
     _require(len(shape) == 4, "drops channels of something other than a batch of images")
     return _dropout((*shape[:2], 1, 1), *arguments, **keywords)
 
 
-def _reshape(shape: Shape, *sizes: Any) -> Layer | None:
+def _reshape(shape: Shape, *sizes: Any) -> StackLayer | None:
     wanted = list(sizes[0] if isinstance(sizes[0], Sequence) else sizes)
     if -1 in wanted:
         wanted[wanted.index(-1)] = math.prod(shape) // -math.prod(wanted)
@@ -129,23 +129,23 @@ def _reshape(shape: Shape, *sizes: Any) -> Layer | None:
     return None if tuple(wanted) == shape else Reshape(tuple(wanted[1:]))
 
 
-def _flatten(shape: Shape, start_dim: int = 0, end_dim: int = -1) -> Layer | None:
+def _flatten(shape: Shape, start_dim: int = 0, end_dim: int = -1) -> StackLayer | None:
     start, stop = start_dim % len(shape), end_dim % len(shape) + 1
     return _reshape(shape, *shape[:start], math.prod(shape[start:stop]), *shape[stop:])
 
 
-def _unsqueeze(shape: Shape, dim: int) -> Layer | None:
+def _unsqueeze(shape: Shape, dim: int) -> StackLayer | None:
     at = dim % (len(shape) + 1)
     return _reshape(shape, *shape[:at], 1, *shape[at:])
 
 
-def _squeeze(shape: Shape, dim: int) -> Layer | None:
+def _squeeze(shape: Shape, dim: int) -> StackLayer | None:
     at = dim % len(shape)
     return _reshape(shape, *shape[:at], *shape[at + 1 :]) if shape[at] == 1 else None
 
 
 def _over_features(function: Callable[..., Any]) -> Reader:
-    def read(shape: Shape, dim: int | None = None, _stacklevel: int = 3, dtype: None = None) -> Layer:
+    def read(shape: Shape, dim: int | None = None, _stacklevel: int = 3, dtype: None = None) -> StackLayer:
         is_usual = len(shape) == 2 and dim in (None, 1, -1) and dtype is None
         _require(is_usual, "takes a softmax over something other than a sample's features")
         return Activation(function, (-1,))
@@ -157,19 +157,19 @@ def _plain(function: Callable[..., Any]) -> Reader:
     return lambda shape, inplace=False: Activation(function)
 
 
-def _relu(shape: Shape, inplace: bool = False) -> Layer:
+def _relu(shape: Shape, inplace: bool = False) -> StackLayer:
     return RELU
 
 
-def _leaky_relu(shape: Shape, negative_slope: float = 0.01, inplace: bool = False) -> Layer:
+def _leaky_relu(shape: Shape, negative_slope: float = 0.01, inplace: bool = False) -> StackLayer:
     return Activation(functional.leaky_relu, (negative_slope,))
 
 
-def _elu(shape: Shape, alpha: float = 1.0, inplace: bool = False) -> Layer:
+def _elu(shape: Shape, alpha: float = 1.0, inplace: bool = False) -> StackLayer:
     return Activation(functional.elu, (alpha,))
 
 
-def _gelu(shape: Shape, approximate: str = "none") -> Layer:
+def _gelu(shape: Shape, approximate: str = "none") -> StackLayer:
     return Activation(_apply_gelu, (approximate,))
 
 

@@ -17,13 +17,13 @@ from airfed.models.layers import (
     RELU,
     Block,
     Convolution,
-    Dense,
     Dropout,
-    Layer,
+    FullyConnected,
     Pass,
     Reshape,
     Shape,
     Slot,
+    StackLayer,
     Weighted,
 )
 
@@ -32,7 +32,7 @@ REFERENCE = Plain(torch.device("cpu"))
 
 @dataclass(frozen=True)
 class Stack:
-    layers: tuple[Layer, ...]
+    layers: tuple[StackLayer, ...]
     input_shape: Shape
     slots: tuple[tuple[str, Slot], ...]
     """Each parameter's name and place, in the order of the vector."""
@@ -91,7 +91,7 @@ class Stack:
 
 
 @functools.lru_cache(maxsize=256)
-def shape_after(layer: Layer, shape: Shape) -> Shape:
+def shape_after(layer: StackLayer, shape: Shape) -> Shape:
     slots = [layer.weight, layer.bias] if isinstance(layer, Weighted) else []
     weights = {slot: torch.zeros(1, *slot.shape) for slot in slots if slot}
     return tuple(layer(torch.zeros(1, 1, *shape), Pass(weights, REFERENCE)).shape[2:])
@@ -99,10 +99,10 @@ def shape_after(layer: Layer, shape: Shape) -> Shape:
 
 def rewritten(stack: Stack, *, classifies: bool) -> Stack:
     """Return an equal stack in the forms that our kernels take."""
-    layers: list[Layer] = []
+    layers: list[StackLayer] = []
     for layer, shape in zip(stack.layers, stack.shapes, strict=False):
         if isinstance(layer, Convolution) and _covers(layer, shape):
-            layers += [Dense(layer.weight, layer.bias), Reshape((layer.weight.shape[0], 1, 1))]
+            layers += [FullyConnected(layer.weight, layer.bias), Reshape((layer.weight.shape[0], 1, 1))]
         else:
             layers.append(layer)
     if classifies and layers[-1] == LOG_SOFTMAX:
@@ -115,9 +115,9 @@ def _covers(layer: Convolution, image: Shape) -> bool:
     return layer.weight.shape[1:] == image and layer.padding == (0, 0) and layer.dilation == (1, 1)
 
 
-def _reordered(layers: list[Layer]) -> list[Layer]:
+def _reordered(layers: list[StackLayer]) -> list[StackLayer]:
     """Move each pooling, and then each ReLU, as far to the front as it commutes."""
-    ordered: list[Layer] = []
+    ordered: list[StackLayer] = []
     for layer in layers:
         place = len(ordered)
         while place and _commutes(ordered[place - 1], layer):
@@ -126,18 +126,18 @@ def _reordered(layers: list[Layer]) -> list[Layer]:
     return ordered
 
 
-def _commutes(before: Layer, layer: Layer) -> bool:
+def _commutes(before: StackLayer, layer: StackLayer) -> bool:
     """A maximum commutes with whatever rises with each value, and is the same all over its window."""
     if layer == HALVING:
         return before == RELU or (isinstance(before, Dropout) and before.mask[1:] == (1, 1))
     return layer == RELU and isinstance(before, Dropout | Reshape)
 
 
-def _fused(layers: list[Layer]) -> list[Layer]:
-    fused: list[Layer] = []
+def _fused(layers: list[StackLayer]) -> list[StackLayer]:
+    fused: list[StackLayer] = []
     for layer in layers:
         match fused[-2:]:
-            case [*_, Dense() | Convolution() as last] if layer == RELU:
+            case [*_, FullyConnected() | Convolution() as last] if layer == RELU:
                 fused[-1] = replace(last, rectifies=True)
             case [Convolution() as first, second] if (second, layer) == (HALVING, RELU) and first.is_plain:
                 fused[-2:] = [Block(first.weight, first.bias, first.padding[0])]

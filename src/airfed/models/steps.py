@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class SampleTensors:
     """Samples as the model takes them, on its device."""
 
     inputs: Tensor
@@ -40,27 +40,27 @@ class Table:
         return flat.view(targets.shape)
 
 
-_tables: weakref.WeakKeyDictionary[Samples, dict[object, Table]] = weakref.WeakKeyDictionary()
+_tables: weakref.WeakKeyDictionary[Samples, dict[object, SampleTensors]] = weakref.WeakKeyDictionary()
 """They last as long as their samples, so the runs of a sweep send these to a GPU once."""
 
 
 @dataclass(frozen=True)
 class Feed:
-    train: Table
-    test: Table
+    train: SampleTensors
+    test: SampleTensors
     """Without a test set, the training set stands in."""
     has_test_set: bool
     shares: Shares
 
     @classmethod
     def of(cls, dataset: Dataset, shares: Shares, dtype: torch.dtype, device: torch.device) -> Self:
-        def table(samples: Samples) -> Table:
+        def table(samples: Samples) -> SampleTensors:
             has_classes = bool(dataset.classes)
             known = _tables.setdefault(samples, {})
             key = dtype, device, has_classes
             if key not in known:
                 inputs = resident(samples.inputs, dtype, device)
-                known[key] = Table(inputs, resident(samples.targets, None, device), has_classes)
+                known[key] = SampleTensors(inputs, resident(samples.targets, None, device), has_classes)
             return known[key]
 
         return cls(table(dataset.train), table(dataset.test or dataset.train), bool(dataset.test), shares)
@@ -85,7 +85,7 @@ def as_vector(weights: Sequence[Tensor]) -> Float[Tensor, " param"]:
     return torch.cat([weight.detach().flatten() for weight in weights])
 
 
-class Sgd(NamedTuple):
+class LocalSgd(NamedTuple):
     """PyTorch's SGD with FedProx's pull."""
 
     momentum: float

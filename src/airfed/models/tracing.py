@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from airfed.core.streams import generator_state, seeded
 from airfed.models.contents import has_gradient_hooks
-from airfed.models.layers import Dropout, Layer, Shape, Slot, Weighted
+from airfed.models.layers import Dropout, Shape, Slot, StackLayer, Weighted
 from airfed.models.recognising import READERS, Obstacle
 from airfed.models.stack import Stack, shape_after
 from airfed.plugins.naming import fingerprint
@@ -31,7 +31,7 @@ def trace(network: nn.Module, input_shape: Shape, batch: int) -> Stack:
     slots = _slots(network)
     with _watched(network):
 
-        def layers_at(size: int, *, training: bool) -> list[Layer]:
+        def layers_at(size: int, *, training: bool) -> list[StackLayer]:
             return _Tracer(slots).layers_of(network.train(training), (size, *input_shape))
 
         layers = layers_at(batch, training=True)
@@ -162,11 +162,11 @@ class _Tracer(fx.Tracer):
     def __init__(self, slots: Mapping[str, Slot]) -> None:
         super().__init__()
         self._slots = slots
-        self._layers: list[Layer] = []
+        self._layers: list[StackLayer] = []
         self._latest: fx.Node | None = None
         self._shape: Shape = ()
 
-    def layers_of(self, network: nn.Module, shape: Shape) -> list[Layer]:
+    def layers_of(self, network: nn.Module, shape: Shape) -> list[StackLayer]:
         self._shape = shape
         *_, output = _graph_of(network, self).nodes
         self._require_chain(output)

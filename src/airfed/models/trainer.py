@@ -10,7 +10,7 @@ from torch import Tensor
 
 from airfed.core.streams import Streams
 from airfed.data.dataset import Shares
-from airfed.models.steps import Sgd
+from airfed.models.steps import LocalSgd
 from airfed.training.settings import Training
 
 Scalar = float | Tensor
@@ -31,9 +31,9 @@ class Assignment:
     training: Training
 
     @property
-    def sgd(self) -> Sgd:
+    def sgd(self) -> LocalSgd:
         training = self.training
-        return Sgd(float(training.momentum), float(training.weight_decay), float(training.proximal))
+        return LocalSgd(float(training.momentum), float(training.weight_decay), float(training.proximal))
 
     def batches(self, device: int, shares: Shares) -> list[Int[np.ndarray, " sample"]]:
         """Return a device's samples for each of its steps."""

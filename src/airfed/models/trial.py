@@ -71,7 +71,7 @@ def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int])
                 "for whole numbers or indices. Give them as int64, as with x.astype(numpy.int64). If they "
                 "are pixels, give them as floats from 0 to 1.",
             )
-        facts = _Trial(kind, build_seeded, dataset, dtype).facts(batches)
+        facts = _ModelTrial(kind, build_seeded, dataset, dtype).facts(batches)
     return replace(facts, takes_indices=indexes)
 
 
@@ -90,7 +90,7 @@ def refuse_ties(kind: str, network: nn.Module) -> None:
 
 
 @dataclass
-class _Trial:
+class _ModelTrial:
     kind: str
     build: Build
     dataset: Dataset
