@@ -76,10 +76,15 @@ class Federation:
         assignment = Assignment(devices, self.weights(devices), rate, streams, self.training)
         return self.trainer.train(starts, assignment, offsets)
 
-    def merge_buffers(self, buffers: list[dict[str, Tensor]], sizes: Int[np.ndarray, " device"]) -> None:
-        """Average the devices' buffers by their numbers of samples. A device that was lost has size 0."""
-        weights = sizes / (sizes.sum() or 1)
-        self.trainer.merge_buffers(buffers, upload(weights, self.device))
+    def merge_buffers(
+        self, buffers: list[dict[str, Tensor]], sizes: Int[np.ndarray | Tensor, " device"]
+    ) -> None:
+        """Average the devices' buffers by their numbers of samples. A device that was lost has size 0.
+
+        Where the arrivals are known only on a GPU, give `sizes` as a tensor, so that the host need not wait.
+        """
+        samples = upload(sizes, self.device).double()
+        self.trainer.merge_buffers(buffers, samples / samples.sum().clamp_min(1))
 
     def evaluate(self, params: Float[Tensor, " param"]) -> dict[str, float]:
         return read(self.trainer.evaluate(params))
