@@ -229,7 +229,7 @@ def check_model(model: Any, data: Any = "mnist-5k") -> None:
     _require(
         start.equal(again.initial_params), "A model must draw its weights from the global generators alone."
     )
-    updates, _ = first.local_updates(start, 0, devices)
+    updates = first.train(start.expand(len(devices), -1), 0, devices).updates
     _require(updates.isfinite().all() and updates.any(), "Training must move the parameters by finite steps.")
 
 

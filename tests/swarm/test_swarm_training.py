@@ -55,7 +55,9 @@ def test_the_gram_matrix_path_equals_autograd(intercept, monkeypatch):
     params = torch.linspace(-1, 1, 5 + intercept, dtype=torch.float64)
 
     assert (quick.trainer.name, plain.trainer.name) == ("least-squares", "grouped")
-    (updates, loss), expected = (one.local_updates(params, 0, np.arange(5)) for one in (quick, plain))
+    (updates, loss, _), expected = (
+        one.train(params.expand(5, -1), 0, np.arange(5)) for one in (quick, plain)
+    )
     torch.testing.assert_close((updates, loss), (expected[0], expected[1].item()))
     torch.testing.assert_close(quick.state(params), plain.state(params))
     assert quick.evaluate(params) == pytest.approx(plain.evaluate(params))

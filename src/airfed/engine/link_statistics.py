@@ -125,7 +125,8 @@ class Probe:
         dataset = experiment.data.load()
         with blaming("model"):
             federation = federate(set_up(experiment, dataset), dataset, threads)
-            updates, _ = federation.local_updates(federation.initial_params, 0, self._devices)
+            starts = federation.initial_params.expand(len(self._devices), -1)
+            updates = federation.train(starts, 0, self._devices).updates
         if not (updates.isfinite().all() and updates.any()):
             raise InputError(
                 f"{self._point.source}: the first round's updates are all zero, or not finite. "

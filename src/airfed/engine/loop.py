@@ -17,7 +17,7 @@ from airfed.engine.processors import Processor
 from airfed.engine.tasks import Setup
 from airfed.kernels.arrays import on_host
 from airfed.kernels.choice import backend_for
-from airfed.kernels.devices import Stopwatch, read, working_on
+from airfed.kernels.devices import Stopwatch, read, upload, working_on
 from airfed.links.base import Delivery, Link, Memory, Round, is_exhausted
 from airfed.links.contract import carry_unread
 from airfed.links.ledger import Ledger, links_own
@@ -79,7 +79,7 @@ def train(
         watch = Stopwatch(federation.device)
         devices = training.participants(len(federation.shares), streams, index)
         scale = training.schedule.scale(index, rounds.stop)
-        updates, loss = federation.local_updates(params, index, devices, scale)
+        updates, loss, buffers = federation.train(params.expand(len(devices), -1), index, devices, scale)
 
         round_ = Round(index, streams.at("link", index), devices, memory, federation.threads)
         unread = carry_unread(link, updates, federation.weights(devices), round_)
@@ -88,7 +88,9 @@ def train(
 
         if isinstance(radio := unwrap(link), RadioLink):
             unread = with_whole_round(radio, unread, round_, buffer_values)
-        federation.merge_buffers(devices, unread.arrived)
+        if buffers:
+            sizes = upload(federation.sizes[devices], federation.device)
+            federation.merge_buffers(buffers, sizes * upload(unread.arrived, federation.device))
         step, memory = _server_step(training.server, unread.update, unread.memory)
         params = params.add(step, alpha=training.server_learning_rate)
         watch.stop()

@@ -12,7 +12,6 @@ from airfed.data.dataset import Dataset, Shares
 from airfed.data.tables import Table
 from airfed.experiments.experiment import Experiment
 from airfed.models.catalogue import Linear, Model
-from airfed.models.operations import count_operations
 from airfed.theory.least_squares import LeastSquares
 from airfed.training.settings import Training
 from airfed.training.task import Descent, ModelFacts, Task
@@ -101,7 +100,7 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
         descent=descent,
         participation=training.participation,
         count_operations=functools.partial(
-            count_operations, setup.model, facts, dataset, training.batch(max(samples))
+            setup.model.count_operations, facts, dataset, training.batch(max(samples))
         ),
         buffer_values=facts.buffer_values,
     )
