@@ -11,10 +11,10 @@ from scipy import optimize
 
 from airfed import beamforming
 from airfed.core.streams import Streams
-from airfed.links.base import Round
-from airfed.links.catalogue import LINKS
+from airfed.links.round import Round
 from airfed.radio.beamforming.descent import FULL, quick_schedule, search
 from airfed.radio.beamforming.paths import Paths
+from airfed.schemes.catalogue import LINKS
 
 DRAWS = 20
 MOST_RESTARTS = 200

@@ -5,7 +5,7 @@ from functools import partial
 
 from job import Job, in_turns, main
 
-from airfed.links.catalogue import LINKS
+from airfed.schemes.catalogue import LINKS
 
 JAKES = {"kind": "jakes", "ports": 20}
 WAVES = {"kind": "waves", "ports": 20, "doppler": "20 Hz"}

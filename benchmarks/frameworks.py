@@ -22,7 +22,7 @@ def with_airfed(data, rounds, model=None):
     job, laps = Job(data, {"link": "ideal"} | ({"model": model} if model else {})), Laps()
     laps()
     for step in job.steps(rounds):
-        params = step.params
+        params = step.model
         laps()
     plain_script.load(network := job.network(), params)
     return laps.median(), job.accuracy(network)

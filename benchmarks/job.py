@@ -18,6 +18,7 @@ from airfed.core.threads import usable_cores
 from airfed.engine.loop import federate, train
 from airfed.engine.tasks import set_up
 from airfed.kernels.devices import working_on
+from airfed.links.state import State
 from airfed.models.steps import one_torch_thread
 from airfed.papers import bundled
 
@@ -54,7 +55,8 @@ class Job:
     def steps(self, rounds, link=None, device="cpu", tf32=False):
         """Yield airfed's rounds, from the loop that `airfed run` uses."""
         federation = federate(self.setup, self.dataset, THREADS, device)
-        steps = train(federation, link or self.experiment.link, federation.initial_params, {}, range(rounds))
+        link = link or self.experiment.link
+        steps = train(self.setup, federation, link, federation.initial_params, State(), range(rounds))
         for _ in range(rounds):
             with one_torch_thread(), working_on(federation.device, tf32=tf32):
                 trained = next(steps)

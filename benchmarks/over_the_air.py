@@ -10,9 +10,9 @@ import torch
 from job import THREADS, Job, alone, in_turns, main, peak_megabytes
 
 from airfed.core.streams import Streams
-from airfed.links.base import Round
-from airfed.links.catalogue import LINKS
+from airfed.links.round import Round
 from airfed.models.steps import one_torch_thread
+from airfed.schemes.catalogue import LINKS
 
 RNG = np.random.default_rng(0)
 
@@ -61,7 +61,7 @@ def whole_round(ports=20):
 
     def ours():
         step = next(steps)
-        return step.seconds, step.delivery.metrics["relative_noise"]
+        return step.seconds, step.metrics["relative_noise"]
 
     def peer(tuned):
         training, updates = timed(
@@ -103,7 +103,7 @@ def link_in_cifar_round(ports=100):
     steps = Job("cifar10").steps(100, watched)
 
     def ours():
-        noise = next(steps).delivery.metrics["relative_noise"]
+        noise = next(steps).metrics["relative_noise"]
         return watched.seconds, noise
 
     compare(

@@ -9,11 +9,11 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector
 
+from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.models.federation import Federation
 from airfed.models.trial import try_out
-from airfed.training.settings import Training
 from airfed.training.task import ModelFacts
 
 

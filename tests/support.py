@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import contextlib
+import dataclasses
 import gzip
 import sys
 from pathlib import Path
@@ -15,9 +16,11 @@ import airfed
 from airfed.core.streams import Streams
 from airfed.data.image_files import IDX_FILES
 from airfed.engine import driver
-from airfed.links.base import Round
-from airfed.links.catalogue import LINKS
-from airfed.links.contract import carry
+from airfed.links.clock import end_round
+from airfed.links.round import Round
+from airfed.links.state import State
+from airfed.links.uplink import LinkRounds
+from airfed.schemes.catalogue import LINKS
 from airfed.store.folder import RunFolder
 from airfed.store.records import DataSummary
 
@@ -36,14 +39,24 @@ def make_round(devices, seed=0, threads=1):
     return Round(0, Streams(seed), np.arange(devices), threads=threads)
 
 
-def in_rounds(link, updates, weights, rounds=1, groups=None, threads=1):
+def carry(link, updates, weights, round_):
+    """Send in a round made by hand. The delivery has the round's metrics and notes, and the memory."""
+    delivery = round_.send("uplink", link, updates, weights)
+    metrics, notes, _ = end_round(round_)
+    return dataclasses.replace(
+        delivery, metrics=metrics, notes=notes, memory=round_.state["uplink"]["memory"]
+    )
+
+
+def in_rounds(link, updates, weights, rounds=1, groups=None, threads=1, state=None):
     """Return what a run with seed 0 would be delivered for the same updates in each round."""
-    deliveries = []
-    for index, devices in enumerate(groups or [range(len(updates))] * rounds):
-        memory = deliveries[-1].memory if deliveries else {}
-        round_ = Round(index, Streams(0).at("link", index), np.array(devices), memory, threads)
-        deliveries.append(carry(link, updates, weights, round_))
-    return deliveries
+    run = LinkRounds(0, threads, State() if state is None else state)
+    groups = groups or [range(len(updates))] * rounds
+    return [run.send(index, link, updates, weights, np.array(group)) for index, group in enumerate(groups)]
+
+
+def rows_in(table, devices, width):
+    return table.read(np.arange(devices), torch.zeros(width))
 
 
 def change_default(monkeypatch, kinds, kind, name, default):

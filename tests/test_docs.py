@@ -15,8 +15,8 @@ from airfed import testing
 from airfed.analysis.search_plan import SearchPlan
 from airfed.experiments.reading import read_toml
 from airfed.experiments.sweep import Sweep, expand
-from airfed.links.catalogue import LINKS
 from airfed.papers import bundled
+from airfed.schemes.catalogue import LINKS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GENERATED = sorted((ROOT / "docs/reference").glob("*.md"))

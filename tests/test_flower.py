@@ -9,11 +9,11 @@ import torch
 from support import ROOT, make_round
 
 import airfed
+from airfed.algorithms.server import SERVERS
 from airfed.engine import cluster
-from airfed.links.base import Delivery
-from airfed.links.ideal import Ideal
+from airfed.links.delivery import Delivery
 from airfed.papers import bundled
-from airfed.training.server import SERVERS, step_checked
+from airfed.schemes.ideal import Ideal
 
 pytest.importorskip("flwr")
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, Metadata, MetricRecord, RecordDict
@@ -106,21 +106,32 @@ def test_our_servers_equal_flowers(server, strategy):
         updates = torch.stack([torch.tensor(model(n + 1)["weight"]).ravel() - params for n in group])
         sizes = torch.tensor([SIZES[n] for n in group])
         delivered = Ideal().aggregate(updates, sizes / sizes.sum(), make_round(len(group))).update
-        step, state = step_checked(SERVERS.make(server), delivered, state)
+        step, state = SERVERS.make(server).step(delivered, state)
         params = params + step
 
     flowers = rounds(strategy(), *map(replies, groups))["weight"]
     np.testing.assert_allclose(params, flowers.ravel(), atol=1e-5)
 
 
-def test_scheduling_reaches_a_strategy_of_single_updates_but_sparsification_cannot():
+def test_scheduling_reaches_a_strategy_of_single_updates():
     first_two = {"kind": "ideal", "scheduling": {"kind": "round-robin", "count": 2}}
 
     found = rounds(OverLink(strategies.FedMedian(), first_two), replies())
 
     np.testing.assert_allclose(found["weight"], rounds(strategies.FedMedian(), replies([0, 1]))["weight"])
-    with pytest.raises(airfed.InputError, match="sparsify cannot apply"):
-        OverLink(strategies.FedMedian(), {"kind": "ideal", "sparsify": {"kind": "top-k", "share": 0.1}})
+
+
+def test_a_strategy_of_single_updates_gets_them_as_they_arrived():
+    def median_over(link):
+        return rounds(OverLink(strategies.FedMedian(), link), replies())["weight"]
+
+    digital = {"kind": "digital", "max_power": "30 dBm", "airtime": 32}
+    exact, start = median_over("ideal"), model(0)["weight"]
+
+    np.testing.assert_allclose(median_over(digital | {"bits": 32}), exact, atol=1e-6)
+    assert np.abs(median_over(digital | {"bits": 1}) - exact).max() > 0.01
+    sparse = median_over({"kind": "ideal", "sparsify": {"kind": "random", "share": 0.5}})
+    assert (np.isclose(sparse, exact) | (sparse == start)).all() and (sparse == start).any()
 
 
 def test_position_and_memory_follow_the_stable_id_and_buffers_meet_no_noise():

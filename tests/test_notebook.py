@@ -11,7 +11,7 @@ from support import CLASSES, RARE, SMALL, numbers, run_classes, run_small, store
 
 import airfed
 from airfed import extend
-from airfed.links.catalogue import LINKS
+from airfed.schemes.catalogue import LINKS
 
 NETWORK = """
 from torch import nn

@@ -1,53 +1,65 @@
 """What a plug-in builds on: the types that it meets, and the built-in parts that it can reuse."""
 
+from airfed.algorithms.cohort import Cohort
+from airfed.algorithms.fedavg import FedAvg
 from airfed.core.component import Component, InputPath
 from airfed.core.streams import Streams
 from airfed.core.units import Decibels, Duration, Frequency, Power
 from airfed.kernels.arrays import at_ports
-from airfed.links.base import Delivery, Round
-from airfed.links.broadband import Broadband
-from airfed.links.cotaf import Cotaf
-from airfed.links.digital import Digital
-from airfed.links.error_feedback import ErrorFeedback
-from airfed.links.ideal import Ideal
-from airfed.links.non_coherent import NonCoherent
-from airfed.links.one_bit import OneBit
-from airfed.links.optimal_power import OptimalPower
-from airfed.links.over_the_air import OverTheAir
-from airfed.links.radio import RadioLink
-from airfed.links.regularised_inversion import RegularisedInversion
-from airfed.links.scheduling import Contenders
-from airfed.links.steps import (
-    Ports,
+from airfed.links.costs import Cost
+from airfed.links.delivery import Delivery
+from airfed.links.round import Round
+from airfed.links.scheduled import Contenders
+from airfed.links.state import DeviceTable, State
+from airfed.networks.parts import Parts
+from airfed.radio.gains import Chunk, Gains
+from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, FewestTruncated, Hybrid, Robust
+from airfed.radio.settings import Usage
+from airfed.schemes.base import RadioLink
+from airfed.schemes.broadband import Broadband
+from airfed.schemes.catalogue import AnyLink
+from airfed.schemes.cotaf import Cotaf
+from airfed.schemes.digital import Digital
+from airfed.schemes.error_feedback import ErrorFeedback
+from airfed.schemes.ideal import Ideal
+from airfed.schemes.non_coherent import NonCoherent
+from airfed.schemes.one_bit import OneBit
+from airfed.schemes.optimal_power import OptimalPower
+from airfed.schemes.over_the_air import OverTheAir
+from airfed.schemes.ports import Ports, select_ports
+from airfed.schemes.regularised_inversion import RegularisedInversion
+from airfed.schemes.steps import (
     Superposition,
     average_scaling,
     peak_scaling,
     receive,
-    select_ports,
     senders,
     superpose,
     tight_scaling,
 )
-from airfed.links.swarm import SwarmLink
-from airfed.links.tight_scaling import TightScaling
-from airfed.radio.gains import Chunk, Gains
-from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, FewestTruncated, Hybrid, Robust
+from airfed.schemes.swarm import SwarmLink
+from airfed.schemes.tight_scaling import TightScaling
 
 __all__ = [
     "Accuracy",
+    "AnyLink",
     "Broadband",
     "Budget",
     "Candidates",
     "Choice",
     "Chunk",
+    "Cohort",
     "Component",
     "Contenders",
+    "Cost",
     "Cotaf",
     "Decibels",
     "Delivery",
+    "DeviceTable",
     "Digital",
     "Duration",
     "ErrorFeedback",
+    "FedAvg",
     "FewestTruncated",
     "Frequency",
     "Gains",
@@ -58,16 +70,19 @@ __all__ = [
     "OneBit",
     "OptimalPower",
     "OverTheAir",
+    "Parts",
     "Ports",
     "Power",
     "RadioLink",
     "RegularisedInversion",
     "Robust",
     "Round",
+    "State",
     "Streams",
     "Superposition",
     "SwarmLink",
     "TightScaling",
+    "Usage",
     "at_ports",
     "average_scaling",
     "peak_scaling",

@@ -16,21 +16,18 @@ import torch
 from airfed.core.streams import Streams
 from airfed.data.partitions import PARTITIONS, deal
 from airfed.experiments.experiment import DATA
-from airfed.kernels.arrays import on_host
 from airfed.kernels.devices import full_precision
-from airfed.links.base import Round, plan_for
-from airfed.links.catalogue import LINKS
-from airfed.links.contract import carry
-from airfed.links.radio import RadioLink, round_budget
+from airfed.links.base import plan_for, traits_of
+from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import MODELS
 from airfed.models.federation import Federation
-from airfed.plugins.plugin import unwrap
 from airfed.plugins.sources import as_command
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, Choice, choose_in_order, first_memory_of
-from airfed.training.settings import Training
+from airfed.schemes.catalogue import LINKS
+from airfed.training.settings import LocalTraining
 from airfed.training.task import Task
 
 __all__ = ["check_channel", "check_data", "check_link", "check_model", "check_partition", "check_port_rule"]
@@ -143,18 +140,17 @@ def check_link(link: Any, *, devices: int = 5) -> None:
     weights, ids = torch.from_numpy(generator.dirichlet(np.full(devices, 5.0))), np.arange(devices)
 
     def rounds(*orders: np.ndarray, scale: float = 1) -> torch.Tensor:
-        memory: dict[str, np.ndarray] = {}
+        run = LinkRounds(seed=0)
         delivered = []
         for index, order in enumerate(orders):
-            round_ = Round(index, Streams(0).at("link", index), order, memory)
+            shares = weights[order] / weights[order].sum()
             with _contract(), full_precision():
-                delivery = carry(ready, scale * updates[order], weights[order] / weights[order].sum(), round_)
+                delivery = run.send(index, ready, scale * updates[order], shares, order)
             _require(delivery.update.isfinite().all(), "A link must give a finite update.")
-            if isinstance(radio := unwrap(made), RadioLink):
-                budget = len(order) * round_budget(radio, size)
+            if radio := traits_of(made).radio:
+                budget = len(order) * radio.budget(size)
                 spent = np.asarray(delivery.metrics.get("energy_j", 0)) / budget
                 _require(spent <= 1.1, f"A link must keep to P on average, but spent {spent:.3g} times that.")
-            memory = {name: on_host(value).copy() for name, value in delivery.memory.items()}
             delivered.append(delivery.update)
         return torch.stack(delivered)
 
@@ -223,7 +219,7 @@ def check_model(model: Any, data: Any = "mnist-5k") -> None:
     with _contract():
         facts = model.examine(dataset)
     shares, devices = np.array_split(np.arange(len(dataset.train)), 2), np.arange(2)
-    training = Training(local_steps=2, batch_size=8, learning_rate=1e-3)
+    training = LocalTraining(local_steps=2, batch_size=8, learning_rate=1e-3)
     first, again = (Federation(dataset, shares, model, facts, training, Streams(0), 1) for _ in range(2))
     start = first.initial_params
     _require(

@@ -17,8 +17,8 @@ from airfed.analysis.conditions import limit_of
 from airfed.analysis.intervals import Domain, Reading, SampleMean, paired, with_holm
 from airfed.analysis.metrics import grid_step
 from airfed.extend import RadioLink, Round, Streams
-from airfed.links.catalogue import LINKS
 from airfed.report import words
+from airfed.schemes.catalogue import LINKS
 from airfed.store.records import DataSummary
 
 CASES = {"Plain": {}, "Tight": {"link.kind": "tight-scaling"}, "Error-free": {"link": "ideal"}}

@@ -11,6 +11,7 @@ from support import (
     ANALOG,
     CLASSES,
     RARE,
+    carry,
     in_rounds,
     make_round,
     numbers,
@@ -21,8 +22,6 @@ from support import (
 
 import airfed
 from airfed import InputError, beamforming, testing
-from airfed.links import arrays, finding
-from airfed.links.contract import carry
 from airfed.radio.beamforming import finder as array_finder
 from airfed.radio.beamforming.aiming import best_stops
 from airfed.radio.beamforming.paths import Paths
@@ -30,6 +29,7 @@ from airfed.radio.beamforming.settings import Array
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.selection import Span
 from airfed.report import array_map
+from airfed.schemes import checks
 
 SIGMAS = stats.norm.isf(RARE / 40)
 FLAT = {"kind": "jakes", "spectrum": "flat"}
@@ -45,7 +45,7 @@ CELL = {
 
 
 def finder_of(link, devices, seed=0, weights=None):
-    return finding.finder_of(link, make_round(devices, seed), 0, 1.0, weights=weights)
+    return link.radio.finder(make_round(devices, seed).transmission, slots=1, sizes=weights)
 
 
 def fading_of(link, devices, seed=0, looks=1):
@@ -510,7 +510,7 @@ def test_the_schedulers_choose_as_the_public_functions_do():
 
     def scheduled(scheduling):
         link = radio_link("tight-scaling", scheduling=scheduling, **cell)
-        snapshot = finding.prospect_at_start(link, make_round(6), 64)
+        snapshot = link.radio.snapshot(make_round(6).transmission, 64)
         return snapshot.paths.direct[0, 0], carry(link, updates, weights, make_round(6))
 
     direct, by_gap = scheduled("least-gap")
@@ -623,8 +623,8 @@ def test_the_report_maps_the_cell_and_who_was_chosen(quick_report):
 
 
 def test_many_beams_a_round_get_a_note_and_too_many_a_refusal():
-    assert "44,480 beams" in arrays.notes_on_effort(radio_link("over-the-air", server=FOUR), 20, 44_426)[0]
-    assert not arrays.notes_on_effort(radio_link("over-the-air", server=FOUR, channel=FLAT), 20, 44_426)
+    assert "44,480 beams" in checks.notes_on_effort(radio_link("over-the-air", server=FOUR), 20, 44_426)[0]
+    assert not checks.notes_on_effort(radio_link("over-the-air", server=FOUR, channel=FLAT), 20, 44_426)
     link = {
         "kind": "over-the-air",
         "max_power": "0 dBm",

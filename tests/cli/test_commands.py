@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 import airfed
-from airfed.links.ideal import Ideal
+from airfed.schemes.ideal import Ideal
 
 
 @pytest.mark.usefixtures("quick_report")

@@ -10,8 +10,8 @@ from support import CASES, change_default
 
 import airfed
 from airfed.experiments.experiment import DATA
-from airfed.links.catalogue import LINKS
 from airfed.models.catalogue import MODELS
+from airfed.schemes.catalogue import LINKS
 
 HERE = Path(__file__).parent
 FIXTURES = {"0.1.0": HERE / "release-0.1.0", "0.2.0": HERE / "format-2"}

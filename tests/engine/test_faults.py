@@ -178,9 +178,9 @@ FOOTPRINTS = """
 import numpy as np, torch
 from pathlib import Path
 from airfed.core.streams import Streams
-from airfed.links.base import Round
-from airfed.links.catalogue import LINKS
-from airfed.links.footprint import link_bytes
+from airfed.links.round import Round
+from airfed.schemes.catalogue import LINKS
+from airfed.schemes.footprint import link_bytes
 
 def status(name):
     return 1024 * int(Path("/proc/self/status").read_text().split(name + ":")[1].split()[0])

@@ -13,7 +13,6 @@ from airfed import extend
 from airfed.core.component import OFF_AT_ZERO, OffIf
 from airfed.core.digests import digest_of_json
 from airfed.experiments import identity
-from airfed.links.catalogue import LINKS
 from airfed.models.catalogue import MODELS
 from airfed.papers import bundled
 from airfed.radio.channels import CHANNELS
@@ -21,6 +20,7 @@ from airfed.radio.fading import Jakes
 from airfed.radio.path_loss import PathLoss
 from airfed.reference.tables import all_tables
 from airfed.report.array_map import Cell
+from airfed.schemes.catalogue import LINKS
 
 
 @pytest.mark.parametrize(

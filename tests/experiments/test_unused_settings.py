@@ -13,15 +13,15 @@ import airfed
 from airfed import InputError, extend
 from airfed.experiments.dotted import assign, covers
 from airfed.experiments.sweep import expand
-from airfed.links.catalogue import LINKS
-from airfed.links.radio import RadioLink
-from airfed.links.unused import require_used, unused_settings
 from airfed.radio.beamforming.settings import Array, Surface
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.port_rules import PORT_RULES
 from airfed.radio.timeline import Sounding
+from airfed.schemes.base import RadioLink
+from airfed.schemes.catalogue import LINKS
+from airfed.schemes.unused import require_used, unused_settings
 
 DEVICES = 4
 PLACES = {"positions": [[2, 1], [3, 1], [4, 2], [5, 3]], "reference_gain": "-3 dB"}

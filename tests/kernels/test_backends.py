@@ -1,5 +1,7 @@
 """Every backend gives the CPU's numbers. Without a GPU, plain PyTorch runs on the CPU in its place."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,13 +9,16 @@ from plain_sgd import Dropping, Given, make_federation
 from support import ANALOG, Awkward, make_round, needs_gpu, numbers, radio_link, random_updates, run_small
 
 import airfed
+from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams
 from airfed.engine import loop
 from airfed.engine.jobs import prepare
 from airfed.extend import OverTheAir
 from airfed.kernels import devices
 from airfed.kernels.choice import HOST, backend_for
+from airfed.links.state import State
 from airfed.models.catalogue import LeNet
+from airfed.networks.star import Star
 from airfed.papers import bundled
 from airfed.radio.channels import CHANNELS
 from airfed.radio.gains import Chunk
@@ -151,6 +156,7 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
         readings.append(sum(tensor.is_meta for tensor in tensors))
         return [torch.zeros_like(tensor, device="cpu") for tensor in tensors]
 
+    kind = link
     link = (
         swarm_link() if link == "swarm" else radio_link(link, channel=HARSH, subcarriers=4_096, **IMPERFECT)
     )
@@ -160,10 +166,18 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
     def evaluation(number, params):
         return federation.trainer.evaluate(params)
 
-    rounds = list(loop.train(federation, link, federation.initial_params, {}, range(2), evaluation))
+    facts = SimpleNamespace(buffer_values=0)
+    setup = SimpleNamespace(
+        seed=0, shares=federation.shares, training=Training(), facts=facts, network=Star()
+    )
 
-    assert len(readings) == 2 and min(readings) >= 4
-    assert rounds[-1].params.is_meta and "test_accuracy" in rounds[-1].evaluation
+    rounds = list(
+        loop.train(setup, federation, link, federation.initial_params, State(), range(2), evaluation)
+    )
+
+    # The digital link also reads who arrived.
+    assert readings[-1] >= 4 and readings == [*[1] * (kind == "digital"), readings[-1]] * 2
+    assert rounds[-1].model.is_meta and "test_accuracy" in rounds[-1].evaluation
 
 
 @needs_gpu

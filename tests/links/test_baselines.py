@@ -14,7 +14,7 @@ from support import ANALOG, CLASSES, RARE, in_rounds, make_round, radio_link, ra
 
 import airfed
 from airfed import extend, testing
-from airfed.links import regularised_inversion
+from airfed.schemes import regularised_inversion
 
 P, F = 1e-3, 64
 SIGMAS = stats.norm.isf(RARE / 40)

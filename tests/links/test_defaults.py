@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ANALOG, in_rounds, make_round, radio_link, random_updates
+from support import ANALOG, in_rounds, make_round, radio_link, random_updates, rows_in
 
 import airfed
 from airfed import extend
@@ -111,10 +111,13 @@ def test_a_scheduler_that_picks_the_best_channel_lowers_the_noise_by_its_gain(ki
 def test_what_piles_up_in_a_lasting_fade_does_not_raise_error_feedbacks_noise(scaling):
     link = radio_link("error-feedback", scaling=scaling, coherence="run")
 
-    first, *_, last = in_rounds(link, *random_updates(4, 640), rounds=30)
+    early, late = extend.State(), extend.State()
+    [first] = in_rounds(link, *random_updates(4, 640), state=early)
+    *_, last = in_rounds(link, *random_updates(4, 640), rounds=30, state=late)
 
-    assert first.memory["kept"].any()
-    torch.testing.assert_close(last.memory["kept"], 30 * first.memory["kept"])
+    once, piled = (rows_in(state["uplink"]["memory"]["residuals"], 4, 640) for state in (early, late))
+    assert once.any()
+    torch.testing.assert_close(piled, 30 * once)
     assert last.metrics["noise_variance"] == pytest.approx(first.metrics["noise_variance"])
 
 

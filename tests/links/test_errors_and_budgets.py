@@ -12,8 +12,8 @@ from support import ANALOG, in_rounds, radio_link, random_updates, run_classes
 
 import airfed
 from airfed import extend
-from airfed.links import accounts
-from airfed.links.catalogue import AVERAGE_LIMITED, LINKS
+from airfed.schemes import steps
+from airfed.schemes.catalogue import LINKS
 
 DEVICES = 4
 CHANNELS = [{}, {"kind": "independent"}, {"rician_factor": 2.0}, {"kind": "waves", "doppler": "300 Hz"}]
@@ -72,17 +72,17 @@ def test_the_metrics_hold_the_error_that_is_measured_from_outside(link, size, se
 @settings(max_examples=200)
 @given(radios(), st.integers(20, 300), st.integers(0, 99))
 def test_each_device_keeps_its_budget_in_each_round(link, size, seed):
-    with mock.patch.object(accounts, "costs", wraps=accounts.costs) as costs:
+    with mock.patch.object(steps, "charge_transmission", wraps=steps.charge_transmission) as costs:
         deliveries = in_rounds(link, *uneven_updates(size, seed), rounds=2)
 
     limit = link.max_power * (1 + 1e-4)
     symbols = math.ceil(size / link.subcarriers)
     for delivery in deliveries:
         assert delivery.metrics["energy_j"] <= DEVICES * limit * symbols / link.subcarrier_spacing
-        assert isinstance(link, AVERAGE_LIMITED) or delivery.metrics["peak_power_w"] <= limit
+        assert link.usage.limit == "average" or delivery.metrics["peak_power_w"] <= limit
     # test_schemes.py holds these powers [symbol, device] to the signals themselves.
     for call in costs.call_args_list:
-        assert call.args[1].power.mean(0).max() <= limit
+        assert call.args[2].power.mean(0).max() <= limit
 
 
 class Clipped(extend.OverTheAir):

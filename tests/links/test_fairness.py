@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from support import RARE, SMALL, make_round, radio_link, random_updates, run_small
+from support import RARE, SMALL, carry, make_round, radio_link, random_updates, run_small
 
 import airfed
 from airfed import extend
 from airfed.engine.link_statistics import PEAK_OVER_DEVIATION
-from airfed.links.catalogue import LINKS
-from airfed.links.contract import carry
-from airfed.links.radio import OVER_BUDGET
+from airfed.links.contract import OVER_BUDGET
+from airfed.schemes.catalogue import LINKS
 
 
 def measure(link, symbols, devices=2):

@@ -8,12 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import ANALOG, CLASSES, RARE, in_rounds, radio_link, random_updates, run_classes
+from support import ANALOG, CLASSES, RARE, in_rounds, radio_link, random_updates, rows_in, run_classes
 
 import airfed
 from airfed import extend, testing
-from airfed.links.catalogue import LINKS
-from airfed.links.ledger import Ledger
+from airfed.schemes.catalogue import LINKS
 
 RADIOS = [*ANALOG, "non-coherent", "digital"]
 DISTANCES = {"distances": ["3 m", "1 m", "4 m", "2 m", "5 m"], "reference_gain": "0 dB"}
@@ -32,10 +31,6 @@ def scheduled(link, rounds=1, updates=None):
     deliveries = in_rounds(link, default if updates is None else updates, weights, rounds=rounds)
     assert all(np.flatnonzero(one.arrived).tolist() == one.metrics["scheduled"] for one in deliveries)
     return [one.metrics["scheduled"] for one in deliveries]
-
-
-def kept_by(delivery):
-    return torch.as_tensor(Ledger.within(delivery.memory).read("sparsify")["kept"])
 
 
 @pytest.mark.parametrize("kind", [*RADIOS, Mine])
@@ -137,10 +132,11 @@ def test_a_round_in_which_nobody_is_chosen_moves_nothing_and_only_holds_the_band
 def test_what_is_sent_and_what_is_kept_make_the_total(link):
     updates, weights = random_updates(3, 200)
 
-    deliveries = in_rounds(LINKS.make(link), updates, weights, rounds=4)
+    state = extend.State()
+    deliveries = in_rounds(LINKS.make(link), updates, weights, rounds=4, state=state)
 
     sent = sum(one.update for one in deliveries)
-    kept = kept_by(deliveries[-1])
+    kept = rows_in(state["uplink"]["sparsify"], 3, 200)
     torch.testing.assert_close(sent + weights.float() @ kept, 4 * weights.float() @ updates)
     assert ((kept == 0).sum(1) == round(200 * link["sparsify"]["share"])).all()
 
@@ -151,12 +147,14 @@ def test_truncated_values_wait_at_their_own_parameters_under_a_mask():
     )
     updates, weights = random_updates(3, 50)
 
-    deliveries = in_rounds(link, updates, weights, rounds=5)
+    state = extend.State()
+    deliveries = in_rounds(link, updates, weights, rounds=5, state=state)
 
-    waiting = kept_by(deliveries[-1]) + deliveries[-1].memory["kept"]
+    truncated = rows_in(state["uplink"]["memory"]["residuals"], 3, 50)
+    waiting = rows_in(state["uplink"]["sparsify"], 3, 50) + truncated
     total = sum(one.update for one in deliveries) + weights.float() @ waiting
     torch.testing.assert_close(total, 5 * weights.float() @ updates)
-    assert deliveries[-1].memory["kept"].any() and not deliveries[-1].notes
+    assert truncated.any() and not deliveries[-1].notes
 
 
 def test_top_k_sends_the_largest_and_its_rounding_leaves_the_rest_at_zero():
@@ -290,7 +288,7 @@ def hiding(updates, weights, round_):
         ({"link.sparsify": positive}, "must carry the same ones"),
         ({"link.sparsify": lambda owed, streams: owed.argmax(1)}, "must return booleans"),
         ({"link.scheduling": lambda contenders: contenders.devices[:2]}, "a boolean for each of the 4"),
-        ({"link": hiding}, "not to a link inside it"),
+        ({"link": hiding}, "has them with round_.send"),
     ],
 )
 def test_a_plugin_that_breaks_the_contract_fails_its_run_with_the_cause(changes, cause):

@@ -11,9 +11,9 @@ from support import CASES, PAPER, RARE, make_round, random_updates
 
 import airfed
 from airfed.kernels.cpu.backend import Numba
-from airfed.links.ideal import Ideal
-from airfed.links.over_the_air import OverTheAir
 from airfed.radio.gains import Chunk
+from airfed.schemes.ideal import Ideal
+from airfed.schemes.over_the_air import OverTheAir
 
 
 def make_link(ports=4, channel="reference-port", **settings):
@@ -200,7 +200,9 @@ def test_the_result_depends_on_neither_chunk_size_nor_threads(monkeypatch):
 
 def test_the_user_hears_when_a_rule_defeats_its_purpose():
     def notes(**settings):
-        return " ".join(make_link(**settings).aggregate(*random_updates(3, 900), make_round(3)).notes)
+        round_ = make_round(3)
+        make_link(**settings).aggregate(*random_updates(3, 900), round_)
+        return " ".join(round_.notes)
 
     assert "every subcarrier is truncated" in notes(port_rule="robust", subcarriers=1, threshold=0.5)
     assert "acts as a fixed antenna" in notes(port_rule="accuracy")

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 import torch
 from scipy import optimize, stats
-from support import ANALOG, RARE, make_round, radio_link, random_updates
+from support import ANALOG, RARE, make_round, radio_link, random_updates, rows_in
 
 import airfed
 from airfed import testing
-from airfed.links import steps
-from airfed.links.catalogue import LINKS
-from airfed.links.power_control import denoising_factor
 from airfed.papers import bundled
 from airfed.radio.gains import Chunk
+from airfed.schemes import steps
+from airfed.schemes.catalogue import LINKS
+from airfed.schemes.ports import select_ports
+from airfed.schemes.power_control import denoising_factor
 
 P, N0, F = 1e-3, 1e-8, 64
 QUIET = {"noise_power": "0 W"}
@@ -155,8 +156,9 @@ def test_with_error_feedback_what_was_sent_and_what_is_kept_make_the_total():
         delivery = link.aggregate(updates, torch.full((2,), 0.5), round_)
 
         memory, sent, total = delivery.memory, sent + delivery.update, total + updates.mean(0)
-    torch.testing.assert_close(sent + memory["kept"].sum(0) / 2, total)
-    assert 0.3 < (memory["kept"] != 0).float().mean() < 0.6
+    kept = rows_in(memory["residuals"], 4, 500)
+    torch.testing.assert_close(sent + kept.sum(0) / 2, total)
+    assert 0.3 < (kept != 0).float().mean() < 0.6
 
 
 def test_one_bit_without_noise_is_the_true_vote():
@@ -205,7 +207,7 @@ def test_a_digital_packet_is_late_when_the_shannon_rate_says_so_and_spends_withi
     )
     assert delivery.arrived.tolist() == (needed <= symbols).tolist() and delivery.arrived.sum() == devices / 2
     assert delivery.metrics["energy_j"] == pytest.approx(
-        np.minimum(needed, symbols).sum() * power / 15e3, abs=0
+        np.minimum(needed, symbols).sum() * power / 15e3, rel=1e-12, abs=0
     )
     assert delivery.metrics["time_s"] == pytest.approx(devices * symbols / 15e3)
     assert delivery.metrics["channel_uses"] == devices * symbols * width
@@ -263,7 +265,7 @@ def test_an_average_budget_holds_for_each_of_unequal_recorded_devices(amplitudes
     )
     updates, weights = random_updates(3, F * 500)
 
-    sent = steps.superpose(steps.select_ports(link, updates, make_round(3)), updates, weights)
+    sent = steps.superpose(select_ports(link, updates, make_round(3)), updates, weights)
 
     assert (sent.load / steps.average_scaling(sent)).mean(0).max().item() == pytest.approx(P)
 

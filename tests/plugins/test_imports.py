@@ -11,7 +11,7 @@ from support import SMALL, numbers, run_small
 
 import airfed
 from airfed import testing
-from airfed.links.catalogue import LINKS
+from airfed.schemes.catalogue import LINKS
 
 LINK = "GAIN = {}\ndef link(updates, weights, round_):\n    return GAIN * weights @ updates\n"
 LAZY = """
@@ -117,7 +117,7 @@ def test_a_long_chain_of_classes_in_a_registry_is_named_to_its_end(container):
 def test_a_set_names_a_plugin_alike_in_every_process():
     write("lab_library.py", library("set", 5) + "WORDS = {frozenset('abc'), frozenset('bcd'), 'e', (1, 'f')}")
     write("lab_mine.py", "import lab_library\nlink = lambda updates, weights, round_: lab_library\n")
-    script = "from airfed.links.catalogue import LINKS; print(LINKS.make('lab_mine:link').identity())"
+    script = "from airfed.schemes.catalogue import LINKS; print(LINKS.make('lab_mine:link').identity())"
 
     other = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
 

@@ -19,9 +19,9 @@ from support import numbers, run_small
 from torch import nn
 
 import airfed
-from airfed.links.catalogue import LINKS
 from airfed.models.catalogue import MODELS
 from airfed.plugins import libraries
+from airfed.schemes.catalogue import LINKS
 
 CALLABLES = {
     "tanh": np.tanh,

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
-from support import CLASSES, RARE, radio_link
+from support import CLASSES, RARE, carry, radio_link
 
 import airfed
 from airfed.extend import Round, Streams
-from airfed.links.contract import carry
 
 SIGMAS = stats.norm.isf(RARE / 40)
 FLAT = {"spectrum": "flat"}

@@ -12,10 +12,11 @@ import airfed
 from airfed import testing
 from airfed.core.streams import Streams
 from airfed.kernels.cpu.backend import Numba
-from airfed.links import steps
-from airfed.links.catalogue import LINKS
 from airfed.radio.channels import CHANNELS
 from airfed.radio.gains import Chunk
+from airfed.schemes import steps
+from airfed.schemes.catalogue import LINKS
+from airfed.schemes.ports import select_ports
 
 KINDS = ["reference-port", "jakes", "block", "independent"]
 TAPS = {"kind": "taps", "delays": ["0 ns", "2 us", "5 us"], "powers": ["0 dB", "-3 dB", "-10 dB"]}
@@ -37,7 +38,7 @@ def assert_share(hits, chance):
 
 def ports_of(slots=64 * 3_000, devices=2, **settings):
     link = LINKS.make({"kind": "over-the-air", "max_power": "0 dBm", "port_rule": "strongest"} | settings)
-    return steps.select_ports(link, torch.ones(devices, slots), make_round(devices))
+    return select_ports(link, torch.ones(devices, slots), make_round(devices))
 
 
 def test_jakes_on_a_plane_is_correlated_by_distance():

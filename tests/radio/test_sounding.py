@@ -11,7 +11,6 @@ from support import ANALOG, CLASSES, RARE, in_rounds, make_round, radio_link, ra
 import airfed
 from airfed import extend, testing
 from airfed.kernels.cpu.backend import Numba
-from airfed.links.finding import finder_of
 
 T = 1 / 15e3
 SIGMAS = stats.norm.isf(RARE / 40)
@@ -135,7 +134,7 @@ class Clockwork:
 def test_each_antenna_is_known_as_it_was_at_its_own_pilot():
     link = radio_link("over-the-air", channel=Clockwork, sounding={"every": 4}, server={"antennas": 3})
 
-    known = finder_of(link, make_round(1), start=0, peak=1.0).channel.known(range(2))
+    known = link.radio.finder(make_round(1).transmission, slots=1).channel.known(range(2))
 
     np.testing.assert_allclose(known[:, 0, :, 0] - 1, [[[0, 1, 2], [3, 4, 5]], [[10, 11, 12], [13, 14, 15]]])
 

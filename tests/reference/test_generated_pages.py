@@ -35,9 +35,15 @@ def has_example(function):
         return True
     if not function.parent.is_class:
         pointer = re.search(r"The example of `(\w+)`", public.text_of(function))
-        return bool(pointer) and f".{function.name}(" in example_code(function.parent[pointer[1]])
+        others = [one for one in public_functions() if pointer and one.name == pointer[1]]
+        return any(f".{function.name}(" in example_code(one) for one in others)
     code = "\n".join(map(example_code, [function.parent, *public.methods(function.parent)]))
-    return f".{function.name}(" in code or f".{CALLED_THROUGH.get(function.name, function.name)}(" in code
+    calls = (
+        f".{function.name}(",
+        f"def {function.name}(",
+        f".{CALLED_THROUGH.get(function.name, function.name)}(",
+    )
+    return any(call in code for call in calls)
 
 
 def test_every_setting_has_a_meaning():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import interrupted, numbers, run_small
 
 import airfed
-from airfed.links import swarm
+from airfed.schemes import swarm
 
 
 def erratic(updates, weights, round_):

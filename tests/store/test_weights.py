@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from support import run_classes, run_small
@@ -10,8 +9,7 @@ from torch import nn
 
 import airfed
 from airfed.models.catalogue import CifarCnn, LeNet, RisCnn
-from airfed.store import checkpoint_files, migrations
-from airfed.store.state import Checkpoint
+from airfed.store import migrations
 
 
 class Backwards(nn.Module):
@@ -65,13 +63,6 @@ def test_least_squares_gives_the_order_of_its_network():
 
     assert run.trainer == "least-squares"
     assert list(run.weights()) == list(run.model().state_dict())
-
-
-def test_a_links_memory_keeps_its_order():
-    keys = ["z", 10, "a", 2, ("b", 1), "model/m", "order"]
-    saved = Checkpoint(1, {}, {key: np.zeros(1) for key in keys}, 0.5)
-
-    assert list(checkpoint_files.from_bytes(checkpoint_files.as_bytes(saved), 1).memory) == keys
 
 
 @pytest.mark.parametrize("network", [deep(), *(model().build(None) for model in (LeNet, CifarCnn, RisCnn))])

@@ -9,7 +9,7 @@ from support import RARE
 import airfed
 from airfed.core.streams import Streams
 from airfed.engine.jobs import prepare
-from airfed.links.base import Round
+from airfed.links.round import Round
 from airfed.papers import bundled
 from airfed.swarm.channel import Rician
 from airfed.swarm.fluid import Antenna, BestPort

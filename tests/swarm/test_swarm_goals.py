@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import airfed
 from airfed.core.streams import Streams
 from airfed.engine.jobs import prepare
-from airfed.links.base import Round
+from airfed.links.round import Round
 from airfed.papers import bundled
 from airfed.swarm.goals import solver
 

@@ -8,12 +8,12 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.models import grouped
 from airfed.models.catalogue import Linear
 from airfed.models.federation import Federation
-from airfed.training.settings import Training
 
 SIZES = [9, 4, 14, 6]
 DEVICES = np.array([2, 0, 3])

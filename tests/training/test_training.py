@@ -12,11 +12,11 @@ from plain_sgd import (
 )
 from torch import nn
 
+from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams
 from airfed.core.threads import map_threads
 from airfed.models import grouped, steps
 from airfed.models.catalogue import CifarCnn, LeNet
-from airfed.training.settings import Training
 
 NETWORKS = [(LeNet(), (1, 28, 28), 44_426), (CifarCnn(), (3, 32, 32), 541_094)]
 

@@ -52,8 +52,9 @@ def methods(cls: griffe.Class) -> list[griffe.Function]:
 
 
 def attributes(cls: griffe.Class) -> list[griffe.Attribute]:
-    """Leave out what is explained elsewhere: the constructor's arguments, and a component's settings."""
+    """Leave out what is explained elsewhere: the constructor's arguments, settings, and a base's members."""
     elsewhere = list(described(cls, "parameters"))
+    elsewhere += [name for base in cls.mro() for name in base.members if not text_of(cls.members.get(name))]
     if is_component(cls):
         elsewhere += [*live(cls).model_fields, "model_config"]
     return [one for one in _own_public_members(cls) if one.is_attribute and one.name not in elsewhere]
@@ -79,8 +80,8 @@ def described(documented: griffe.Object, kind: str) -> dict[str, str]:
     return {entry.name.lstrip("*"): entry.description for entry in entries}
 
 
-def text_of(documented: griffe.Object) -> str:
-    return documented.docstring.value if documented.docstring else ""
+def text_of(documented: griffe.Object | None) -> str:
+    return documented.docstring.value if documented and documented.docstring else ""
 
 
 def meaning(attribute: griffe.Attribute) -> str:

@@ -5,11 +5,11 @@ import functools
 from collections.abc import Iterator
 
 from airfed.core.text import as_toml
-from airfed.links.radio import RadioLink
-from airfed.links.swarm import SwarmLink
 from airfed.reference import docstrings
 from airfed.reference.tables import Setting, SettingsTable, TablePlace, all_tables, settings_of
 from airfed.reference.values import listed
+from airfed.schemes.base import RadioLink
+from airfed.schemes.swarm import SwarmLink
 from manual import markup
 
 RADIO_HEADING = "The radio's settings"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from airfed.core.scales import quantities
-from airfed.links.catalogue import AVERAGE_LIMITED, LINKS
+from airfed.schemes.catalogue import LINKS
 from airfed.store.records import DataSummary
 
 MIXED_LIMITS = "the kind of power limit (peak or average)"
@@ -40,13 +40,13 @@ class PowerLimit(NamedTuple):
 
 
 def limit_of(link: Mapping[str, Any], peaks: Iterable[float]) -> PowerLimit | None:
-    """A built-in scheme goes by its design, and only a plug-in by its measured `peaks`."""
+    """It goes by the `Usage` that the stored kind declares. Where that is not at hand, the `peaks` tell."""
     watts, amplifier = _watts(link.get("max_power")), _watts(link.get("peak_limit"))
     if watts is None:
         return None
     clips = amplifier is not None and (amplifier < watts or math.isclose(amplifier, watts))
-    if built_in := LINKS.classes.get(link["kind"]):
-        is_average = built_in in AVERAGE_LIMITED and not clips
+    if usage := getattr(LINKS.classes.get(link["kind"]), "usage", None):
+        is_average = usage.limit == "average" and not clips
     else:
         is_average = any(peak > CLEARLY_MORE_POWER * watts for peak in peaks)
     return PowerLimit(f"{watts:.6g}", is_average, (link["kind"], clips))

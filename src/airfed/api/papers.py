@@ -17,7 +17,7 @@ from airfed.papers.reproductions import Reproduction
 from airfed.plugins.sources import as_command
 from airfed.report.designs import Design
 from airfed.report.results import Results
-from airfed.report.scope import Scope
+from airfed.report.scope import ReportScope
 
 
 @as_command
@@ -79,7 +79,7 @@ def reproduce(
         runs, _, layout = train(
             sweep(name, own), folder, resources, progress=progress and name != "swarm-paper"
         )
-        results = Results(runs, folder, Scope(layout))
+        results = Results(runs, folder, ReportScope(layout))
         for failed in (run for run in results.runs if run.status == "failed"):
             raise RunError(f"The run in {failed.folder} failed, so no claim is judged:\n{failed.error}")
         return results

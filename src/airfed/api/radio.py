@@ -14,8 +14,8 @@ from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.engine.tracing import Trace
 from airfed.experiments.axes import combinations
-from airfed.links.radio import RadioLink
 from airfed.plugins.sources import as_command
+from airfed.schemes.base import RadioLink
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -96,7 +96,7 @@ def trace(
     *,
     case: str | None = None,
 ) -> Trace:
-    """Return the channel and the chosen ports as a run meets them in one round, with no training.
+    """Return the channel and the chosen ports as a run sees them in one round, with no training.
 
     Of several points the first is traced. `overrides` and `case` pick another.
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from airfed.api.sources import ExperimentLike, read_sweep, with_link
 from airfed.engine.designs import designs_of
 from airfed.engine.progress import tracking
-from airfed.links.swarm import SwarmLink
 from airfed.plugins.sources import as_command
 from airfed.report.designs import Design
+from airfed.schemes.swarm import SwarmLink
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from airfed.engine.resources import Resources
 from airfed.engine.sweeps import default_folder, train
 from airfed.plugins.sources import as_command
 from airfed.report.results import Results
-from airfed.report.scope import Scope
+from airfed.report.scope import ReportScope
 from airfed.report.search import Search
 from airfed.store.conclusions import Conclusion
 from airfed.store.layout import Layout
@@ -75,7 +75,7 @@ def run(
     runs, folder, layout = train(
         sweep, _absolute(out) if out else None, resources, progress=progress, force=force
     )
-    return Results(runs, folder, Scope(layout, is_of_one_call=True))
+    return Results(runs, folder, ReportScope(layout, is_of_one_call=True))
 
 
 @as_command
@@ -209,7 +209,7 @@ def _with_cases(runs: list[Run], path: Path) -> Results:
         message = f"{folder / 'conclusions'} is missing, and with it the cases. Copy it too, or run again."
         warnings.warn(message, AirfedWarning, stacklevel=3)
     [layout] = layouts.values() if len(layouts) == 1 else [Layout()]
-    return Results(layout.assign(asked_for or runs), folder, Scope(layout, conflict=_conflict(layouts)))
+    return Results(layout.assign(asked_for or runs), folder, ReportScope(layout, conflict=_conflict(layouts)))
 
 
 def load_all(out: Path) -> tuple[Results | None, Search | None]:

@@ -26,11 +26,8 @@ class Kinds:
         self.classes = {cls.model_fields["kind"].default: cls for cls in classes}
         BUILT_IN_CLASSES.update(cls.__name__ for cls in classes)
 
-    def is_built_in(self, component: object) -> bool:
-        return type(component) in self.classes.values()
-
     def build(self, typed: object, info: core_schema.ValidationInfo) -> Any:
-        if self.is_built_in(typed) or isinstance(typed, StandIn):
+        if type(typed) in self.classes.values() or isinstance(typed, StandIn):
             return typed
         table = dict(typed) if isinstance(typed, Mapping) else {"kind": typed}
         if "kind" not in table:

@@ -39,8 +39,8 @@ class Streams:
         Args:
             parts: The steps down from this address, each a word or a whole number.
         """
-        words = (zlib.crc32(part.encode()) if isinstance(part, str) else int(part) for part in parts)
-        return Streams(self.seed, (*self.address, *words))
+        words = [zlib.crc32(part.encode()) if isinstance(part, str) else int(part) for part in parts]
+        return Streams(self.seed, self.address + tuple(words))
 
     def generator(self, *parts: str | int) -> np.random.Generator:
         """Return a fresh generator; the same address always gives the same draws.

@@ -59,12 +59,14 @@ def as_data(value: Any) -> Any:
 
 def finite(value: Any) -> Any:
     """Return `value` as strict JSON can hold it, with None for each number that is not finite."""
-    if isinstance(value, Mapping):
-        return {key: finite(entry) for key, entry in value.items()}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int):
+        return value
     if isinstance(value, list | tuple):
         return [finite(entry) for entry in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
+    if isinstance(value, Mapping):
+        return {key: finite(entry) for key, entry in value.items()}
     return value
 
 

@@ -20,6 +20,8 @@ from airfed.data.values import require_room
 class Npz(Files):
     """Your `.npz` file, such as those of Keras and MedMNIST, or a folder with one for each client."""
 
+    may_count_clients = True
+
     kind: Literal["npz"] = "npz"
     path: InputPath
     """A file, a folder of files, or a folder that holds such folders named `train` and `test`."""

@@ -147,6 +147,9 @@ class Partitioned(Component):
     """What every kind of data has."""
 
     kind: str = ""
+    may_count_clients: ClassVar[bool] = False
+    """Whether `devices` may follow from the samples, so that it is certain only once they are loaded."""
+
     devices: Devices = 20
     """Number M of devices that share the training set."""
     partition: Annotated[Partition, PARTITIONS] = Iid()

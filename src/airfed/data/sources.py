@@ -127,6 +127,8 @@ class Arrays(Source):
     A file cannot hold them, so give this table as a dictionary to `airfed.run`.
     """
 
+    may_count_clients = True
+
     kind: Literal["arrays"] = "arrays"
     train: Any = Field(exclude=True, repr=False)
     """A tuple (inputs, targets), a data set, or a list or dictionary with one of these for each client."""
@@ -164,6 +166,8 @@ def _key_of(given: Any) -> Any:
 
 
 class _Made(Source):
+    may_count_clients = True
+
     _maker: Plugin
 
     def origin(self) -> Any:

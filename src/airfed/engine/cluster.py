@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import copy
 import os
 import pickle
 import shutil
@@ -222,6 +221,4 @@ def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, request: S
     key = dataset.digest, dataset.classes, len(dataset.train)
     if key not in _held:
         _held.clear()
-    # Ray hands arrays over read-only, and a link may change its memory in place.
-    request = copy.deepcopy(request)
     return _loops.attempt(token, lambda: pickle.loads(parcel), _held.setdefault(key, dataset), request)

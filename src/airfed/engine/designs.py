@@ -10,7 +10,7 @@ from airfed.engine.tasks import describe_task
 from airfed.experiments.cases import Case
 from airfed.experiments.dotted import covers, flatten
 from airfed.experiments.sweep import Point
-from airfed.links.swarm import SwarmLink, choice_of
+from airfed.schemes.swarm import SwarmLink, choice_of
 from airfed.swarm.sensitivity import sensitivity
 
 

@@ -2,10 +2,10 @@
 
 import math
 
+from airfed.algorithms.settings import Training
 from airfed.data.dataset import Dataset
 from airfed.experiments.experiment import Experiment
-from airfed.links.footprint import link_bytes
-from airfed.training.settings import Training
+from airfed.schemes.footprint import link_bytes
 from airfed.training.task import Task
 
 _FLOAT_BYTES = 4

@@ -12,14 +12,13 @@ from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.tasks import describe_task
-from airfed.experiments.experiment import Experiment
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
-from airfed.links.base import Plan, Round, plan_for
-from airfed.links.radio import RadioLink, for_devices
-from airfed.links.whole_round import require_round_fits
+from airfed.links.base import Plan, plan_for
+from airfed.networks.star import Star
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
+from airfed.schemes.checks import check_round_time
 from airfed.store.records import DataSummary, Description, Request
 from airfed.training.task import Task
 
@@ -78,16 +77,6 @@ def _replaced(setting: Any, texts: dict[str, str]) -> Any:
     return texts.get(setting, setting) if isinstance(setting, str) else setting
 
 
-def _check_round_time(experiment: Experiment, task: Task) -> None:
-    link = experiment.link
-    if not (isinstance(link, RadioLink) and link.round_time):
-        return
-    streams = Streams(experiment.seed)
-    devices = experiment.training.participants(len(task.samples), streams, 0)
-    first = Round(0, streams.at("link", 0), devices)
-    require_round_fits(for_devices(link, len(task.samples)), first, task.parameters, task.buffer_values)
-
-
 def prepare(point: Point) -> Job:
     """Load a point's data and refuse whatever would stop its run."""
     experiment = point.experiment
@@ -96,7 +85,9 @@ def prepare(point: Point) -> Job:
         with watching(any(plugins_in(experiment))) as opened:
             task = describe_task(experiment, dataset)
             plan = plan_for(experiment.link, task)
-        _check_round_time(experiment, task)
+        if isinstance(experiment.network, Star):
+            first = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
+            check_round_time(plan.link, first, task)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     identity = Identity.of(experiment, dataset.digest, plan)

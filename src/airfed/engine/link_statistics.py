@@ -5,32 +5,31 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from airfed.algorithms.cohort import LocalRound
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
-from airfed.data.npz import Npz
-from airfed.data.sources import Arrays, UserData
 from airfed.engine.jobs import prepare
 from airfed.engine.tasks import set_up
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
-from airfed.links.arrays import has_array
-from airfed.links.base import Delivery, Link, Round, plan_for
-from airfed.links.contract import carry
-from airfed.links.finding import BeamRound
-from airfed.links.footprint import link_bytes
-from airfed.links.ledger import links_own
-from airfed.links.radio import RadioLink, fading_lasts, symbol_width
-from airfed.links.sparsifiers import Dense
+from airfed.links.base import Link, plan_for, traits_of
+from airfed.links.clock import begin_round
+from airfed.links.delivery import Delivery
+from airfed.links.round import UPLINK
+from airfed.links.state import State
+from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import ImageNetwork
+from airfed.networks.parts import Parts
 from airfed.plugins.blame import blaming
-from airfed.plugins.plugin import Plugin, unwrap
+from airfed.plugins.plugin import with_settings
+from airfed.radio.arrays import has_array
+from airfed.schemes.footprint import link_bytes
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -53,8 +52,8 @@ _OF_BEAMS = ("beam_cost_db", "beam_gain_db", "selection_gap")
 
 
 def has_beams(point: Point) -> bool:
-    link = unwrap(point.experiment.link)
-    return isinstance(link, RadioLink) and has_array(link)
+    radio = traits_of(point.experiment.link).radio
+    return radio is not None and has_array(radio.settings)
 
 
 class Probe:
@@ -63,16 +62,20 @@ class Probe:
     def __init__(self, point: Point, updates: Updates, *, with_beams: bool = False) -> None:
         """`with_beams` gives a single antenna the metrics of a beam too."""
         experiment = point.experiment
-        if not isinstance(unwrap(experiment.link), RadioLink):
+        if not traits_of(experiment.link).radio:
             raise InputError(f'{point.source}: measuring needs a radio scheme, such as "over-the-air".')
         self._point = point
         self._is_real = updates == "real"
-        self._round_type = BeamRound if with_beams else Round
         model, devices = experiment.model, experiment.data.devices
-        may_count_clients = isinstance(experiment.data, Arrays | Npz | UserData)
-        if not self._is_real and isinstance(model, ImageNetwork) and devices and not may_count_clients:
+        if (
+            not self._is_real
+            and isinstance(model, ImageNetwork)
+            and devices
+            and not experiment.data.may_count_clients
+        ):
             # All sizes are known, so the data need not be downloaded.
-            task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
+            size = experiment.training.algorithm.message_size(model.parameters)
+            task = Task((1,) * devices, (1,) * devices, 1, size, 1, experiment.seed)
             plan = plan_for(experiment.link, task)
         else:
             job = prepare(point)
@@ -81,7 +84,7 @@ class Probe:
             raise InputError(f"{point.source}: {plan.refusal}")
         self.notes = list(plan.notes)
         """What a run would tell the user. Measuring adds to them."""
-        self._link = _repeatable(plan.link, len(task.samples), experiment.seed)
+        self._link = _repeatable(plan.link, len(task.samples), experiment.seed, with_beams=with_beams)
         self._devices = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
         self._size = task.parameters if self._is_real else max(task.parameters, MIN_GAUSSIAN_SIZE)
         needed = link_bytes(self._link, len(self._devices), self._size)
@@ -99,34 +102,38 @@ class Probe:
             updates_for = self._real_updates(threads) if self._is_real else self._gaussian_updates
             began = time.perf_counter()
             for streams in map(Streams, [seed, *others.tolist()]):
-                round_ = self._round_type(0, streams.at("link", 0), self._devices, {}, threads)
+                rounds = LinkRounds(streams.seed, threads)
                 updates, weights = updates_for(streams)
                 with blaming("link"):
-                    delivery = carry(self._link, updates, weights, round_)
+                    delivery = rounds.send(0, self._link, updates, weights, self._devices)
                 rows.append(_statistics(delivery))
                 self.notes += [note for note in delivery.notes if note not in self.notes]
             seconds = time.perf_counter() - began
         summary = _summary(pd.DataFrame(rows)) | {"seconds": seconds}
-        if links_own(delivery.memory) or not isinstance(unwrap(self._link).sparsify, Dense):
+        if rounds.state[UPLINK].get("memory") or traits_of(self._link).sparsify:
             summary["first_round_only"] = True
         return summary
 
     def _count_rounds(self, symbols: int | None) -> int:
-        radio = unwrap(self._link)
-        rounds = math.ceil((symbols or _DEFAULT_SYMBOLS) / math.ceil(self._size / symbol_width(radio)))
+        radio = traits_of(self._link).radio
+        assert radio
+        rounds = math.ceil((symbols or _DEFAULT_SYMBOLS) / math.ceil(self._size / radio.symbol_width))
         if symbols is None:
             rounds = min(rounds, _MAX_DEFAULT_ROUNDS)
-        return max(rounds, _MIN_ROUNDS_OF_LASTING_FADES if fading_lasts(radio) else _MIN_ROUNDS)
+        return max(rounds, _MIN_ROUNDS_OF_LASTING_FADES if radio.fading_lasts else _MIN_ROUNDS)
 
     def _real_updates(self, threads: int) -> Callable[[Streams], tuple[Tensor, Tensor]]:
         from airfed.engine.loop import federate
 
         experiment = self._point.experiment
         dataset = experiment.data.load()
+        setup = set_up(experiment, dataset)
         with blaming("model"):
-            federation = federate(set_up(experiment, dataset), dataset, threads)
-            starts = federation.initial_params.expand(len(self._devices), -1)
-            updates = federation.train(starts, 0, self._devices).updates
+            federation = federate(setup, dataset, threads)
+            parts = Parts(setup.training, self._link, LocalRound(federation, 0, scale=1), 0)
+            round_ = begin_round(setup.seed, 0, self._devices, State(), threads)
+            received = parts.broadcast(federation.initial_params, self._devices, round_)
+            updates = parts.train(received, self._devices, round_)
         if not (updates.isfinite().all() and updates.any()):
             raise InputError(
                 f"{self._point.source}: the first round's updates are all zero, or not finite. "
@@ -146,14 +153,13 @@ class Probe:
         return torch.from_numpy(updates), torch.full((count,), 1 / count)
 
 
-def _repeatable(link: Link, devices: int, seed: int) -> Link:
+def _repeatable(link: Any, devices: int, seed: int, *, with_beams: bool) -> Link:
     """Return a link whose devices stay where they are under other seeds, and that no next round hurries."""
-    radio: RadioLink = unwrap(link)
-    path_loss = radio.path_loss
+    path_loss = link.path_loss
     if path_loss and path_loss.areas:
         path_loss = path_loss.placed(devices, seed)
-    fixed: Any = radio.model_copy(update={"path_loss": path_loss, "round_time": None})
-    return replace(link, target=fixed) if isinstance(link, Plugin) else fixed
+    server = link.server.compared() if with_beams else link.server
+    return with_settings(link, path_loss=path_loss, server=server, round_time=None)
 
 
 def _statistics(delivery: Delivery) -> dict[str, float]:

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from airfed.algorithms.settings import Training
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset, Shares
 from airfed.data.tables import Table
 from airfed.experiments.experiment import Experiment
 from airfed.models.catalogue import Linear, Model
+from airfed.networks.catalogue import Network
+from airfed.networks.star import Star
+from airfed.plugins.blame import blaming
 from airfed.theory.least_squares import LeastSquares
-from airfed.training.settings import Training
 from airfed.training.task import Descent, ModelFacts, Task
 
 MAX_UPDATE_VALUES = 2**30
@@ -32,6 +35,7 @@ class Setup:
     shares: Shares
     training: Training
     """With the learning rate as a number."""
+    network: Network
     least_squares: LeastSquares | None
 
 
@@ -66,6 +70,7 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
         facts,
         shares,
         training,
+        experiment.network,
         problem,
     )
 
@@ -76,7 +81,12 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
     samples = tuple(map(len, setup.shares))
     training = setup.training
     facts = setup.facts
-    parameters = facts.parameters
+    with blaming("training.algorithm"):
+        parameters = training.algorithm.message_size(facts.parameters)
+    if not (isinstance(parameters, int) and parameters > 0):
+        raise SettingError(
+            "training.algorithm", f"must have a whole message_size above zero, not {parameters!r}."
+        )
     if not _model_decides_scale(experiment, dataset, facts):
         _require_usual_scale(experiment.training, dataset, setup.least_squares)
     if len(samples) * parameters > MAX_UPDATE_VALUES:
@@ -86,7 +96,8 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
             "values in a round's updates. Lower one of the two.",
         )
     descent = None
-    if setup.least_squares and training.is_plain_descent(max(samples)):
+    is_plain = training.is_plain_descent(max(samples)) and isinstance(setup.network, Star)
+    if setup.least_squares and is_plain:
         shares = tuple(share.astype(np.int64).tobytes() for share in setup.shares)
         descent = _descent(setup.least_squares, shares, float(training.learning_rate), training.local_steps)
     return Task(
@@ -103,6 +114,7 @@ def describe_task(experiment: Experiment, dataset: Dataset) -> Task:
             setup.model.count_operations, facts, dataset, training.batch(max(samples))
         ),
         buffer_values=facts.buffer_values,
+        message_ratio=parameters / facts.parameters,
     )
 
 

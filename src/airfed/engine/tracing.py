@@ -1,6 +1,9 @@
-"""One round of the radio as a run meets it, with no training."""
+"""One round of the radio as a run sees it, with no training."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Complex, Float, Int
@@ -11,17 +14,22 @@ from airfed.core.streams import Streams
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
-from airfed.links.arrays import has_array
-from airfed.links.base import Round
-from airfed.links.finding import airtime_of, find_ports, finder_of, most_senders, reads_the_clock, start_of
-from airfed.links.ledger import Ledger
-from airfed.links.over_the_air import OverTheAir
-from airfed.links.radio import InTurns, RadioLink, for_devices, slots_in_a_round
-from airfed.links.scheduling import Everyone
+from airfed.links.base import traits_of
+from airfed.links.costs import airtime_cost
+from airfed.links.round import Round
+from airfed.links.schedulers import most_senders
+from airfed.links.uplink import LinkRounds
+from airfed.networks.star import Star
 from airfed.plugins.blame import blaming
-from airfed.plugins.plugin import unwrap
-from airfed.radio.port_rules import Hybrid, first_memory_of
+from airfed.radio.arrays import has_array
+from airfed.radio.port_rules import Hybrid
+from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder
+from airfed.radio.settings import for_devices
+from airfed.schemes.ports import keep_choice, port_finder
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _BYTES_A_GAIN = 48
 """The planes, and the known and the true gains with a copy of each."""
@@ -34,7 +42,7 @@ class Trace:
     `airfed.trace` returns it.
 
     Attributes:
-        gains: The complex gains as the signal meets them, with path loss. The axes are symbol, device, port
+        gains: The complex gains as the signal sees them, with path loss. The axes are symbol, device, port
             and subcarrier. With an array or a surface, they are what the beam leaves.
         known: The same gains as the devices know them, with the same axes.
         ports: The chosen port of each symbol and device, counted from zero. In a run, a last symbol with idle
@@ -67,8 +75,8 @@ class Trace:
 
 def trace(point: Point, index: int, symbols: int) -> Trace:
     experiment = point.experiment
-    link = unwrap(experiment.link)
-    if not isinstance(link, RadioLink):
+    link: Any = experiment.link
+    if not traits_of(link).radio:
         raise InputError(f'{point.source}: a trace needs a radio scheme, such as "over-the-air".')
     streams = Streams(experiment.seed)
     count = experiment.data.devices or len(experiment.data.split(experiment.data.load(), streams))
@@ -77,11 +85,11 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     devices = experiment.training.participants(count, streams, index)
     gains = symbols * len(devices) * link.channel.ports * link.subcarriers
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")
-    if cause := _dependence_on_training(link, index):
+    if cause := _dependence_on_training(experiment, link.radio, index):
         raise InputError(f"{point.source}: a trace trains nothing, but {cause}")
 
     with full_precision(), blaming("link"):
-        finder = _finder(experiment, link, count, index)
+        finder = _finder(experiment, link.radio, count, index)
         known, true, ports = finder.trace(symbols)
     if finder.path_gains is not None:
         amplitudes = np.sqrt(finder.path_gains).astype(np.float32)[:, None, None]
@@ -89,42 +97,66 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     return Trace(true, known, ports, finder.estimator.timeline.data.times(range(symbols)), devices)
 
 
-def _dependence_on_training(link: RadioLink, index: int) -> str | None:
-    is_scheduled = not isinstance(link.scheduling, Everyone)
+def _dependence_on_training(experiment: Experiment, radio: Radio, index: int) -> str | None:
+    link: Any = experiment.link
+    is_scheduled = traits_of(link).scheduling is not None
+    if not isinstance(experiment.network, Star):
+        return 'this network decides who sends, and when. Trace network = "star".'
     if isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative":
         return 'this rule goes by the largest update. Set link.port_rule.criterion = "relative".'
-    if has_array(link) and (is_scheduled or type(link) is not OverTheAir):
+    if has_array(link) and (is_scheduled or link.kind != "over-the-air"):
         return 'this beam goes by what is sent. Trace link.kind = "over-the-air", without link.scheduling.'
-    remembers = first_memory_of(link.port_rule, link.channel.ports) is not None
-    turns_move_the_clock = isinstance(link, InTurns) and reads_the_clock(link) and not link.round_time
-    if index and is_scheduled and (remembers or turns_move_the_clock):
+    turns_move_the_clock = radio.usage.access == "time-division" and _counts_airtime(radio)
+    if index and is_scheduled and (radio.first_memory is not None or turns_move_the_clock):
         return "this round depends on who sent before. Trace round 0, or remove link.scheduling."
     return None
 
 
-def _finder(experiment: Experiment, link: RadioLink, count: int, index: int) -> PortFinder:
+def _counts_airtime(radio: Radio) -> bool:
+    return radio.settings.channel.reads_time and not radio.settings.round_time
+
+
+@dataclass
+class _Listener:
+    """A link that sends nothing, but holds the band and chooses its ports as the scheme would."""
+
+    radio: Radio
+    slots: int = 1
+    senders: int = 1
+    is_traced: bool = False
+    finder: PortFinder | None = None
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Tensor:
+        if self.is_traced:
+            self.finder = port_finder(self.radio, round_, self.slots)
+            return updates[0]
+        if self.radio.first_memory is not None:
+            keep_choice(self.radio, round_, port_finder(self.radio, round_, self.slots).select(self.slots))
+        if _counts_airtime(self.radio):
+            round_.charge(airtime_cost(self.radio, self.slots, self.senders))
+        return updates[0]
+
+
+def _finder(experiment: Experiment, radio: Radio, count: int, index: int) -> PortFinder:
     """Earlier rounds count only through the clock and a rule's memory, which need the model's size."""
-    streams = Streams(experiment.seed)
+    import torch
 
-    def round_at(number: int, ledger: Ledger) -> Round:
-        devices = experiment.training.participants(count, streams, number)
-        return Round(number, streams.at("link", number), devices, ledger=ledger)
-
-    remembers = first_memory_of(link.port_rule, link.channel.ports) is not None
-    counts_airtime = reads_the_clock(link) and not link.round_time
-    ledger = Ledger()
-    airtime = 0.0
-    if index and (remembers or counts_airtime):
+    training = experiment.training
+    listener = _Listener(radio)
+    first = 0 if radio.first_memory is not None or _counts_airtime(radio) else index
+    if first < index:
         facts = experiment.model.examine(experiment.data.load())
-        slots = slots_in_a_round(link, facts.parameters)
-        if counts_airtime and facts.buffer_values:
+        if _counts_airtime(radio) and facts.buffer_values:
             raise InputError("A trace cannot tell how long the model's buffers took. Set link.round_time.")
-        if counts_airtime:
-            airtime = airtime_of(
-                link, slots, most_senders(link, experiment.training.count_participants(count))
-            )
-        for earlier in range(index if remembers else 0):
-            find_ports(link, round_at(earlier, ledger), slots, peak=1.0)
-            ledger = Ledger(ledger.kept)
-    round_ = round_at(index, ledger)
-    return finder_of(link, round_, start_of(link, round_, airtime), peak=1.0)
+        listener.slots = radio.slots_for(training.algorithm.message_size(facts.parameters))
+        listener.senders = most_senders(
+            traits_of(experiment.link).scheduling, training.count_participants(count)
+        )
+
+    rounds = LinkRounds(experiment.seed)
+    for number in range(first, index + 1):
+        listener.is_traced = number == index
+        devices = training.participants(count, Streams(experiment.seed), number)
+        rounds.send(number, listener, torch.zeros(len(devices), 1), torch.ones(len(devices)), devices)
+    assert listener.finder
+    return listener.finder

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from airfed.core.errors import InputError
 from airfed.experiments.dotted import covers, look_up, written_keys
 from airfed.experiments.overrides import Tables
-from airfed.links.unused import Unused
+from airfed.schemes.unused import Unused
 
 if TYPE_CHECKING:
     from airfed.experiments.sweep import Point

@@ -4,7 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from airfed.core.component import Component, Count
+from airfed.algorithms.settings import Training
+from airfed.core.component import Component, Count, off_as
+from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.data.dataset import Data
 from airfed.data.image_folders import ImageFolder
@@ -13,15 +15,13 @@ from airfed.data.leaf import Leaf
 from airfed.data.npz import Npz
 from airfed.data.sources import Arrays, UserData
 from airfed.data.tables import Table
-from airfed.links.base import Link, Planner
-from airfed.links.catalogue import LINKS
-from airfed.links.radio import RadioLink
-from airfed.links.scheduling import Counted
-from airfed.links.settings import link_settings
-from airfed.links.unused import Unused, unused_settings
+from airfed.links.base import Link, traits_of
+from airfed.links.schedulers import Counted
 from airfed.models.catalogue import MODELS, LeNet, Model
-from airfed.plugins.plugin import unwrap
-from airfed.training.settings import Training
+from airfed.networks.catalogue import NETWORKS, Network
+from airfed.networks.star import Star
+from airfed.schemes.catalogue import LINKS
+from airfed.schemes.unused import Unused, unused_settings
 
 DATA = Kinds(
     "data set",
@@ -53,18 +53,27 @@ class Experiment(Component):
     """The model that is trained."""
     training: Training = Training()
     """What each device does in a round."""
-    link: Annotated[Link | Planner, LINKS]
+    link: Annotated[Link, LINKS]
     """What carries the updates to the server."""
+    network: Annotated[Network, NETWORKS, off_as(Star)] = Star()
+    """Who talks to whom in a round, and when."""
 
     @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if isinstance(link := unwrap(self.link), RadioLink) and self.data.devices:
-            link.check(self.data.devices)
+    def _check_link(self) -> Self:
+        traits = traits_of(self.link)
+        if traits.radio and self.data.devices:
+            self.link.check(self.data.devices)  # type: ignore[attr-defined]
+        if self.training.algorithm.needs_rows and not traits.keeps_rows:
+            raise SettingError(
+                "training.algorithm",
+                'needs each device\'s own message, but this link delivers only their sum. Use "digital", '
+                '"ideal" or "swarm". A link of your own that returns `rows` declares keeps_rows = True.',
+            )
         return self
 
     def unused_settings(self) -> list[Unused]:
         """Return the link's settings that differ from their defaults, and yet have no effect."""
-        if not isinstance(link_settings(self.link).scheduling, Counted):
+        if not isinstance(traits_of(self.link).scheduling, Counted):
             return unused_settings(self.link)
         devices = self.data.devices or len(self.data.load().shares or ())
         return unused_settings(self.link, self.training.count_participants(devices) if devices else None)

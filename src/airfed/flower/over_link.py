@@ -22,18 +22,16 @@ from airfed.flower.planning import Planning, checked_samples
 from airfed.flower.replies import SentModel, as_flower_metrics, holding, weight_of
 from airfed.flower.wrapped import has_own_start, setting_of, steps_diverted, takes_only_mean
 from airfed.kernels.devices import full_precision
-from airfed.links.base import Delivery, Memory, Round, is_exhausted
-from airfed.links.catalogue import LINKS
-from airfed.links.contract import carry
-from airfed.links.ideal import Ideal
-from airfed.links.radio import RadioLink
-from airfed.links.settings import link_settings, sends_everything
-from airfed.links.sparsifiers import Dense
-from airfed.links.swarm import SwarmLink
-from airfed.links.unused import require_used
-from airfed.links.whole_round import with_whole_round
+from airfed.links.base import traits_of
+from airfed.links.clock import is_exhausted
+from airfed.links.delivery import Delivery
+from airfed.links.uplink import LinkRounds
 from airfed.plugins.plugin import activate_sources, unwrap
 from airfed.plugins.sources import as_command
+from airfed.schemes.catalogue import LINKS
+from airfed.schemes.ideal import Ideal
+from airfed.schemes.swarm import SwarmLink
+from airfed.schemes.unused import require_used
 
 _FLOWERS_TIMEOUT = inspect.signature(Strategy.start).parameters["timeout"].default
 
@@ -42,7 +40,7 @@ class OverLink(Strategy):
     """A Flower strategy whose clients send their updates over an airfed link.
 
     The wrapped strategy gets the replies of the clients that arrived. If it needs only their weighted mean,
-    each reply holds the model that the link delivered. Otherwise each holds the client's own.
+    each reply holds the model that the link delivered. Otherwise each holds the client's own, as it arrived.
 
     Args:
         strategy: A strategy of Flower's Message API, such as `FedAvg()`.
@@ -88,7 +86,7 @@ class OverLink(Strategy):
         self._timeout = timeout
         self._planning = Planning(self.link, self._samples, rounds=rounds, seed=self._seed)
         self._roster = Roster()
-        self._memory: Memory = {}
+        self._rounds = LinkRounds(self._seed, usable_cores())
         self._sent: SentModel | None = None
         self._nodes = 0
         self._has_aggregated = False
@@ -142,7 +140,7 @@ class OverLink(Strategy):
             config: The settings to send with it.
             grid: The nodes to sample from.
         """
-        if self._planning.ready and is_exhausted(self._planning.ready, self._memory):
+        if is_exhausted(self._rounds.state):
             _warn("A battery is empty, so nobody trains any more.")
             return []
         messages = self._sample(
@@ -181,6 +179,10 @@ class OverLink(Strategy):
         if self._takes_only_mean:
             received = self._sent.moved_by(delivery.update)
             arrived = [holding(reply, received) for reply in arrived]
+        elif delivery.rows is None:
+            raise InputError("The link declares keeps_rows, but its delivery has no `rows`.")
+        else:
+            arrived = list(map(self._sent.as_arrived, arrived, delivery.rows))
         arrays, metrics = self.strategy.aggregate_train(server_round, arrived + failures)
         return arrays, MetricRecord({**(metrics or {}), **link_metrics})
 
@@ -244,12 +246,12 @@ class OverLink(Strategy):
     def _identify(self, replies: list[Message]) -> dict[int, Message]:
         if all(map(is_tagged, replies)):
             return self._roster.by_stable_id(replies)
-        link = unwrap(self.link)
-        if isinstance(link, SwarmLink) or (isinstance(link, RadioLink) and link.path_loss):
+        traits = traits_of(self.link)
+        if isinstance(unwrap(self.link), SwarmLink) or (traits.radio and traits.radio.settings.path_loss):
             raise InputError(
                 f"This link gives each device a position, but Flower's node ids are random. {USE_STABLE_ID}"
             )
-        if not (isinstance(link, Ideal) and sends_everything(link)):
+        if traits.scheduling or traits.sparsify or not isinstance(self.link, Ideal):
             _warn(f"Flower's node ids are random, so this run will not repeat. {USE_STABLE_ID}")
         return self._roster.by_first_reply(replies)
 
@@ -264,19 +266,11 @@ class OverLink(Strategy):
         link = self._planning.link_for(
             sizes, nodes=self._nodes, parameters=updates.shape[1], is_dense=not sent.has_convolutions
         )
-        index = server_round - 1
-        round_ = Round(
-            index=index,
-            streams=Streams(self._seed).at("link", index),
-            devices=np.array(list(by_device)),
-            memory=self._memory,
-            threads=usable_cores(),
-        )
+        shares = torch.from_numpy(weights / weights.sum())
         with full_precision():
-            delivery = carry(link, updates, torch.from_numpy(weights / weights.sum()), round_)
-        if isinstance(radio := unwrap(link), RadioLink):
-            delivery = with_whole_round(radio, delivery, round_, buffers)
-        self._memory = delivery.memory
+            delivery = self._rounds.send(
+                server_round - 1, link, updates, shares, np.array(list(sizes)), buffers
+            )
         for note in delivery.notes:
             _warn(note)
         return delivery
@@ -285,13 +279,11 @@ class OverLink(Strategy):
 def _require_single_updates(link: Any, strategy_name: str) -> None:
     """Refuse a link, or a setting of it, that acts on the sum of the updates."""
     declare = "if the strategy uses nothing but the weighted mean, pass needs_only_mean=True."
-    if not isinstance(link, Ideal | SwarmLink):
+    if not traits_of(link).keeps_rows:
         raise InputError(
             f"{strategy_name} may need each client's own update, but the link {link.kind} delivers only "
-            f"their sum. Use the ideal or the swarm link; or, {declare}"
+            f"their sum. Use the ideal, the digital or the swarm link; or, {declare}"
         )
-    if not isinstance(link_settings(link).sparsify, Dense):
-        raise InputError(f"{strategy_name} gets each client's whole update, so link.sparsify cannot apply.")
     if isinstance(link, SwarmLink) and link.aggregation != "renormalised":
         raise InputError(
             f"{strategy_name} combines the updates that arrive in its own way, so link.aggregation = "

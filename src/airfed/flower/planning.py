@@ -8,8 +8,8 @@ from typing import Any
 
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.links.base import Link, plan_for
-from airfed.links.swarm import SwarmLink
 from airfed.plugins.plugin import unwrap
+from airfed.schemes.swarm import SwarmLink
 from airfed.training.task import Task
 
 _GIVE_SAMPLES = "Pass samples=[...] to OverLink, with each client's number of training samples."

@@ -50,6 +50,10 @@ class SentModel:
             )
         return np.concatenate([np.ravel(_wide(model[name]) - sent) for name, sent in self._trained.items()])
 
+    def as_arrived(self, reply: Message, row: Float[torch.Tensor, " param"]) -> Message:
+        """Return the reply with the update that the link made of it. An exact one keeps its very bits."""
+        return reply if np.array_equal(row, self._update_in(reply)) else holding(reply, self.moved_by(row))
+
     def moved_by(self, update: Float[torch.Tensor, " param"]) -> dict[str, Array]:
         """Return the trained arrays after an update."""
         steps = update.split([array.size for array in self._trained.values()])

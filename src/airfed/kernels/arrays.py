@@ -12,9 +12,14 @@ def namespace(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
-def on_host(value: Any) -> np.ndarray:
+def is_tensor(value: Any) -> bool:
+    """It does not load PyTorch."""
     torch = sys.modules.get("torch")
-    return np.asarray(value.detach().cpu() if torch and torch.is_tensor(value) else value)
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def on_host(value: Any) -> np.ndarray:
+    return np.asarray(value.detach().cpu() if is_tensor(value) else value)
 
 
 def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:

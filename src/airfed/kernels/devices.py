@@ -20,8 +20,12 @@ def upload(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """Return an array as a tensor. On the CPU, the two may share their memory."""
     import torch
 
-    is_tensor = isinstance(array, torch.Tensor)
-    tensor: Any = array if is_tensor else torch.from_numpy(np.require(array, requirements=("C", "W")))
+    tensor: Any = array
+    if isinstance(array, np.ndarray):
+        flags = array.flags
+        tensor = torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy())
+    if tensor.device == device:
+        return tensor
     if device.type == "cuda" and tensor.is_cpu:
         # A copy from ordinary memory may wait for all the work before it.
         tensor = tensor.pin_memory()
@@ -47,10 +51,12 @@ def read(tables: Mapping[str, Any]) -> dict[str, Any]:
     def copied(table: Mapping[str, Any]) -> dict[str, Any]:
         copy = dict(table)
         for name, value in table.items():
+            if type(value) is float:
+                continue
             if isinstance(value, dict):
                 copy[name] = copied(value)
             elif isinstance(value, torch.Tensor):
-                tensors.append(value.detach())
+                tensors.append(value.detach() if value.requires_grad else value)
                 homes.append((copy, name))
         return copy
 

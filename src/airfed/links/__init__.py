@@ -1,1 +1,1 @@
-"""One file for each way of carrying updates to the server."""
+"""What a link is, how it is called and charged, and the links that stand around other links."""

@@ -1,139 +1,170 @@
-"""Holding the user's own link to what the loop, the store and the report rely on."""
+"""Holding every link to what the loop, the store and the report rely on."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, get_args
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from airfed.core.streams import Streams
-from airfed.kernels.arrays import on_host
-from airfed.links import accounts
-from airfed.links.base import Delivery, Link, OwnAggregate, Purpose, Round
-from airfed.links.ledger import Ledger, links_own
-from airfed.links.narrowing import narrowed
-from airfed.links.radio import BUDGET_SLACK, OVER_BUDGET, RadioLink, analog_uses, round_budget
-from airfed.links.readings import DeferredRound, Unread
-from airfed.links.settings import sends_everything
-from airfed.links.swarm import Flight
-from airfed.plugins.plugin import Plugin, unwrap
+from airfed.kernels.arrays import is_tensor, on_host
+from airfed.links.costs import TOTALS, Cost, airtime_cost, totals
+from airfed.links.delivery import Delivery, DeviceMetrics, as_number
+from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP
+from airfed.links.state import DeviceTable
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.links.round import Round
+    from airfed.radio.radio import Radio
+
+BUDGET_SLACK = 2
+"""The factor on a round's budget from which a run gets a note. It is our assumption."""
+OVER_BUDGET = (
+    "In some rounds a device spent more than twice the energy that link.max_power allows, which no built-in "
+    "scheme does. Compare this one by the metric energy_j, and not at an equal limit."
+)
+_UNDERSTATED = (
+    "The link's metrics state less {} than its transmissions took, so the run counts those instead. For "
+    "transmissions at the same time, give round_.send a `start`."
+)
+
 _RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "loss", "loss_gap"}
 _RESERVED |= {"run", "series", "seed", "status"}
-_ONE_NUMBER = {"channel_uses", "time_s", "energy_j", "snr_db", "aggregation_error", "arrivals"}
+_ONE_NUMBER = {*TOTALS, "snr_db", "aggregation_error", "arrivals"}
 """Metrics that the report adds up or plots."""
 
 
-class _SchemeStreams(Streams):
-    """A scheme that draws a "noise" of its own must not get the receiver's."""
+@dataclass(frozen=True)
+class Checked:
+    """It stands directly around each link that is sent over."""
 
-    def at(self, *parts: str | int) -> Streams:
-        is_reserved = parts and parts[0] in get_args(Purpose)
-        return super().at("scheme", *parts) if is_reserved else super().at(*parts)
+    link: Any
+    radio: Radio | None
+
+    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        if not updates.numel():
+            return self._silence(updates, round_)
+        has_own_masks = round_.mask is not None and round_.mask.ndim == 2
+        if has_own_masks and self.radio and self.radio.usage.access != "time-division":
+            raise ValueError(f"link.sparsify {OWN_MASKS_DO_NOT_ADD_UP}")
+
+        given = self.link.aggregate(updates, weights, round_)
+        if not isinstance(given, Delivery):
+            given = Delivery(given, np.ones(len(updates), bool))
+        update, arrived, rows = _checked_arrays(given, updates)
+        metrics = {}
+        for name, value in DeviceMetrics.of(given.metrics).unread.items():
+            metrics[str(name)] = checked_metric(str(name), value)
+        stated = {name: as_number(metrics.pop(name)) for name in TOTALS if name in metrics}
+        self._charge_the_rest(given, stated, updates, round_)
+
+        # A link's memory is NumPy's, on any device.
+        memory = {
+            name: value if isinstance(value, DeviceTable) else on_host(value)
+            for name, value in given.memory.items()
+        }
+        notes = (given.notes,) if isinstance(given.notes, str) else tuple(map(str, given.notes))
+        return Delivery(update, arrived, metrics, memory, notes, rows)
+
+    def _silence(self, updates: Tensor, round_: Round) -> Delivery:
+        """With nothing to send, the band is held all the same, so a channel in time moves on."""
+        if self.radio:
+            slots = self.radio.slots_for(max(1, updates.shape[1]))
+            round_.charge(airtime_cost(self.radio, slots, 1, np.zeros(len(updates)), peak_power=0.0))
+        nobody = np.zeros(len(updates), bool)
+        return Delivery(updates.new_zeros(updates.shape[1]), nobody, memory=round_.memory, rows=updates[:0])
+
+    def _charge_the_rest(
+        self, given: Delivery, stated: dict[str, float], updates: Tensor, round_: Round
+    ) -> None:
+        """A link costs what it has charged, or else what its metrics state if that is more."""
+        for cost in given.costs:
+            # It was made in a round of the link's own making.
+            if not any(cost is charged for charged in round_.costs):
+                round_.charge(cost._replace(start=None))
+        if self.radio and not round_.costs:
+            # A scheme with physics of its own holds the band too.
+            parameters = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
+            stated = (
+                totals([airtime_cost(self.radio, self.radio.slots_for(parameters), len(updates))]) | stated
+            )
+        if stated:
+            round_.charge(self._excess(stated, round_))
+            round_.note(OVER_BUDGET, when=self._is_over_budget(stated, updates))
+
+    def _excess(self, stated: Mapping[str, float], round_: Round) -> Cost:
+        charged = DeviceMetrics({}, round_.costs)
+        excess = dict(stated)
+        for name in stated.keys() & charged.keys() - {"peak_power_w"}:
+            is_equal = math.isclose(stated[name], charged[name], rel_tol=1e-6)
+            excess[name] = 0 if is_equal else max(0, stated[name] - charged[name])
+            round_.note(_UNDERSTATED.format(name), when=not is_equal and stated[name] < charged[name])
+        return Cost(
+            "uplink",
+            seconds=excess.get("time_s"),
+            shared_energy=excess.get("energy_j"),
+            channel_uses=excess.get("channel_uses"),
+            pilot_uses=excess.get("pilot_uses"),
+            peak_power=excess.get("peak_power_w"),
+            radio=self.radio,
+        )
+
+    def _is_over_budget(self, stated: Mapping[str, float], updates: Tensor) -> bool:
+        if not self.radio:
+            return False
+        devices, parameters = updates.shape
+        # A scheme may take more symbols than one pass over the parameters does.
+        data_uses = stated.get("channel_uses", 0) - stated.get("pilot_uses", 0)
+        budget = devices * self.radio.budget(max(self.radio.analog_slots(parameters), data_uses))
+        return stated.get("energy_j", 0) > BUDGET_SLACK * budget
 
 
-def carry(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-    """Aggregate over a link, with its scheduling and sparsification. The memory holds the ledger too."""
-    ledger = Ledger.within(round_.memory)
-    round_ = replace(round_, memory=links_own(round_.memory), ledger=ledger)
-    if sends_everything(link):
-        delivery = _send(link, updates, weights, round_)
-    else:
-        delivery = narrowed(_send, link, updates, weights, round_, ledger)
-    if _lacks_whole_error(link, ledger):
-        delivery = accounts.with_error(delivery, _error_free(unwrap(link), updates, weights), round_)
-    if not (ledger.kept or ledger.metrics):
-        return delivery
-    return replace(
-        delivery, metrics={**ledger.metrics, **delivery.metrics}, memory={**delivery.memory, **ledger.kept}
-    )
-
-
-def _lacks_whole_error(link: Link, ledger: Ledger) -> bool:
-    """A scheme knows nothing of the error from a scheduler, a sparsifier or the user's code around it."""
-    if isinstance(link, RadioLink):
-        return ledger.is_narrowed
-    has_transmitted = ledger.now is not None
-    return has_transmitted or isinstance(unwrap(link), RadioLink | Flight)
-
-
-def _error_free(link: Link, updates: Tensor, weights: Tensor) -> Tensor:
-    # By its class, since asking an object is slow.
-    if issubclass(type(link), OwnAggregate):
-        return link.error_free(updates, weights.to(updates.dtype))  # type: ignore[attr-defined]
-    return accounts.weighted_sum(updates, weights)
-
-
-def _send(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-    """The user's own link may return just the update, and is held to the contract."""
-    if not isinstance(link, Plugin):
-        return link.aggregate(updates, weights, round_)
-    weights = weights.to(updates.dtype)
-    if isinstance(link.target, RadioLink):
-        return _over_radio(link, updates, weights, round_)
-    return _checked(link.aggregate(updates, weights, round_), updates)
-
-
-def carry_unread(link: Link, updates: Tensor, weights: Tensor, round_: Round) -> Unread:
-    """As `carry`, but a built-in link leaves its numbers for the caller to read."""
-    if not isinstance(link, Plugin):
-        round_ = DeferredRound(**vars(round_))
-    delivery = carry(link, updates, weights, round_)
-    return delivery if isinstance(delivery, Unread) else Unread(**vars(delivery))
-
-
-def _over_radio(link: Plugin, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-    """Give a scheme randomness of its own, and note where it spends more than its baselines may."""
-    streams = _SchemeStreams(round_.streams.seed, round_.streams.address)
-    delivery = _checked(link.aggregate(updates, weights, replace(round_, streams=streams)), updates)
-    devices, parameters = updates.shape
-    metrics: Mapping[str, Any] = delivery.metrics
-    # A scheme may take more symbols than one pass over the parameters does.
-    data_uses = metrics.get("channel_uses", 0) - metrics.get("pilot_uses", 0)
-    budget = devices * round_budget(link.target, max(analog_uses(link.target, parameters), data_uses))
-    if metrics.get("energy_j", 0) > BUDGET_SLACK * budget:
-        return replace(delivery, notes=(*delivery.notes, OVER_BUDGET))
-    return delivery
-
-
-def _checked(given: Any, updates: Tensor) -> Delivery:
-    import torch
-
-    delivery = given if isinstance(given, Delivery) else Delivery(given, np.ones(len(updates), bool))
-    update = torch.as_tensor(delivery.update)
-    arrived = on_host(delivery.arrived)
+def _checked_arrays(given: Delivery, updates: Tensor) -> tuple[Tensor, np.ndarray, Tensor | None]:
+    update = _like(updates, given.update)
+    arrived = on_host(given.arrived)
     if update.shape != updates.shape[1:] or arrived.shape != updates.shape[:1] or arrived.dtype != bool:
         raise ValueError(
             f"A link must return an update of shape {tuple(updates.shape[1:])}, and a boolean for each of "
             f"the {len(updates)} devices as `arrived`. These have the shapes {tuple(update.shape)} and "
             f"{arrived.shape}."
         )
-    return Delivery(
-        update.to(updates).detach(),
-        arrived,
-        _checked_metrics(delivery.metrics),
-        _checked_memory(delivery.memory),
-        _as_notes(delivery.notes),
-    )
+    if given.rows is None:
+        return update, arrived, None
+    rows = _like(updates, given.rows)
+    if rows.shape != (np.count_nonzero(arrived), *update.shape):
+        raise ValueError(
+            f"A delivery's rows must be those of the {np.count_nonzero(arrived)} devices that arrived, with "
+            f"{len(update)} values each. They have the shape {tuple(rows.shape)}."
+        )
+    return update, arrived, rows
 
 
-def _checked_metrics(given: Mapping[str, Any]) -> dict[str, Any]:
-    metrics = {}
-    for key, value in given.items():
-        name = str(key)
-        if name in _RESERVED:
-            raise ValueError(f"A link's metrics cannot be named {name}.")
-        metrics[name] = on_host(value).tolist()
-        if not _is_storable(metrics[name]):
-            raise ValueError(f"The metric {name} must be a real number, a text or a list of them: {value!r}.")
-        if name in _ONE_NUMBER and not isinstance(metrics[name], int | float):
-            raise ValueError(f"The metric {name} must be one number for all devices.")
-    return metrics
+def _like(updates: Tensor, given: Any) -> Tensor:
+    import torch
+
+    if isinstance(given, torch.Tensor) and given.dtype is updates.dtype and given.device == updates.device:
+        return given.detach() if given.requires_grad else given
+    return torch.as_tensor(given).detach().to(updates)
+
+
+def checked_metric(name: str, value: Any) -> Any:
+    """Return a value that the store can write. A tensor of one real number stays unread."""
+    if name in _RESERVED:
+        raise ValueError(f"A link's metrics cannot be named {name}.")
+    if type(value) in (int, float) or (is_tensor(value) and not value.ndim and not value.is_complex()):
+        return value
+    if type(value) is list and name not in _ONE_NUMBER and all(type(entry) is int for entry in value):
+        return value.copy()
+    plain = on_host(value).tolist()
+    if not _is_storable(plain):
+        raise ValueError(f"The metric {name} must be a real number, a text or a list of them: {value!r}.")
+    if name in _ONE_NUMBER and not isinstance(plain, int | float):
+        raise ValueError(f"The metric {name} must be one number for all devices.")
+    return plain
 
 
 def _is_storable(value: object) -> bool:
@@ -142,26 +173,3 @@ def _is_storable(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_storable, value))
     return value is None or isinstance(value, str | int | float)
-
-
-def _as_notes(given: Any) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(map(str, given))
-
-
-def _checked_memory(given: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
-    """As a checkpoint gives it back, or a resumed run would meet another memory than a fresh one."""
-    memory = {_plain_key(key): on_host(value) for key, value in given.items()}
-    for key, array in memory.items():
-        if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
-            raise ValueError(f"A link's memory must be arrays of real numbers, which {key!r} is not.")
-    return memory
-
-
-def _plain_key(key: object) -> object:
-    if isinstance(key, tuple):
-        return tuple(map(_plain_key, key))
-    if isinstance(key, str):
-        return str(key)
-    if isinstance(key, int | np.integer):
-        return int(key)
-    raise ValueError(f"A link's memory must be named by texts or whole numbers, which {key!r} is not.")

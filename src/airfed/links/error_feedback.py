@@ -1,67 +1,36 @@
-"""Error feedback for truncated inversion, after arXiv 2310.16606.
-
-The threshold is the user's, not optimised, and the power scaling is the tight one or FAir-FL's.
-"""
+"""Error feedback, as a link around a link that withholds some values."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from pydantic import model_validator
-
-from airfed.core.errors import SettingError
-from airfed.kernels.devices import upload
-from airfed.links import accounts, steps
-from airfed.links.base import Delivery, Round
-from airfed.links.ledger import table_by_id
-from airfed.links.radio import RadioLink
-from airfed.links.readings import scalar
+from airfed.links.base import Link
+from airfed.links.delivery import Delivery
+from airfed.links.state import DeviceTable
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.links.round import Round
 
-class ErrorFeedback(RadioLink):
-    """Each device keeps what was truncated, and adds it to its next update.
 
-    So a weak subcarrier delays a value, and does not lose it. After arXiv 2310.16606.
+@dataclass(frozen=True)
+class Compensated:
+    """Each device adds what it has withheld so far to its next update."""
 
-    Example:
-        >>> from airfed import extend, testing
-        >>> testing.check_link(extend.ErrorFeedback(max_power="0 dBm", threshold=0.5))
-    """
-
-    kind: Literal["error-feedback"] = "error-feedback"
-    scaling: Literal["peak", "tight"] = "tight"
-    """How the common scale keeps the power limit: by each symbol's true values ("tight"), or as if every
-    value were the largest that the round sends, as in FAir-FL ("peak").
-    """
-
-    @model_validator(mode="after")
-    def _check_senders(self) -> Self:
-        if self.senders == "actual":
-            raise SettingError(
-                "senders", '= "actual" would make up twice for what is truncated, since it is sent later.'
-            )
-        return self
+    link: Link
+    residuals: DeviceTable
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send the updates with what each device still owes, and keep what is truncated as memory."""
-        parameters = updates.shape[1] if round_.mask is None else len(round_.mask)
-        kept = table_by_id(round_.memory.get("kept"), updates, round_.devices, parameters)
-        rows = upload(round_.devices, updates.device)
-        # Under a mask, the updates have only some of the parameters.
-        own = (rows,) if round_.mask is None else (rows[:, None], round_.mask.nonzero()[:, 0])
-        owed = updates + kept[own]
-        ports = steps.select_ports(self, owed, round_, None if self.scaling == "peak" else weights)
-        unsent = owed * ~ports.keep
-        kept[own] = unsent
-        # What piles up in a lasting fade must not set the scale.
-        ports = replace(ports, peak=scalar((owed - unsent).abs().max().double(), round_))
-        sent = steps.superpose(ports, owed, weights)
-        scaling = steps.peak_scaling if self.scaling == "peak" else steps.tight_scaling
-        # All that is owed arrives in the end, so the expected share of senders is one.
-        everyone = sent.signal.new_ones(())
-        delivery = replace(steps.receive(sent, scaling(sent), everyone), memory={"kept": kept})
-        return accounts.with_error(delivery, accounts.weighted_sum(updates, weights), round_)
+        mask = round_.mask
+        # Under one mask for all, the updates have only some of the parameters.
+        is_narrowed = mask is not None and mask.ndim == 1
+        columns = mask if is_narrowed else slice(None)
+        parameters = len(mask) if is_narrowed else updates.shape[1]  # type: ignore[arg-type]
+
+        residuals = self.residuals.read(round_.devices, updates.new_zeros(parameters))
+        delivery = self.link.aggregate(updates + residuals[:, columns], weights, round_)
+        residuals[:, columns] = 0 if delivery.withheld is None else delivery.withheld
+        self.residuals.write(round_.devices, residuals)
+        return replace(delivery, withheld=None)

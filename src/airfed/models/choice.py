@@ -21,7 +21,7 @@ from airfed.models.stack import Stack, rewritten
 from airfed.models.steps import Feed, as_vector, trained_parameters
 from airfed.models.tracing import is_static, trace
 from airfed.models.trainer import Trainer
-from airfed.training.settings import Training
+from airfed.training.settings import LocalTraining
 from airfed.training.task import ModelFacts
 
 _MOST_GRAM_VALUES = 10**6
@@ -42,7 +42,7 @@ def choose_trainer(
     shares: Shares,
     model: Model,
     facts: ModelFacts,
-    training: Training,
+    training: LocalTraining,
     streams: Streams,
     threads: int,
     device: torch.device,
@@ -114,7 +114,9 @@ def _suits_our_kernel(layer: Convolution) -> bool:
     return layer.is_plain and layer.padding[0] < tall == wide
 
 
-def _is_small_least_squares(dataset: Dataset, shares: Shares, facts: ModelFacts, training: Training) -> bool:
+def _is_small_least_squares(
+    dataset: Dataset, shares: Shares, facts: ModelFacts, training: LocalTraining
+) -> bool:
     if dataset.classes or not training.is_plain_descent(max(map(len, shares))):
         return False
     return len(shares) * facts.parameters**2 < _MOST_GRAM_VALUES

@@ -13,7 +13,7 @@ from airfed.kernels.devices import read, upload
 from airfed.models.catalogue import Model
 from airfed.models.choice import choose_trainer
 from airfed.models.trainer import Assignment, Trained
-from airfed.training.settings import Training
+from airfed.training.settings import LocalTraining
 from airfed.training.task import ModelFacts
 
 
@@ -26,7 +26,7 @@ class Federation:
         shares: Shares,
         model: Model,
         facts: ModelFacts,
-        training: Training,
+        training: LocalTraining,
         streams: Streams,
         threads: int,
         device: str = "cpu",

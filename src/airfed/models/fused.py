@@ -20,7 +20,7 @@ _EVALUATION_PIECE = 4 * classifier.PASS
 
 
 class _Workspace(NamedTuple):
-    state: classifier.State
+    state: classifier.SgdState
     batch: plans.Batch
     scratch: plans.Scratch
 
@@ -60,7 +60,9 @@ class Fused:
                 samples = np.concatenate(steps, dtype=np.intp)
                 sizes = np.array(list(map(len, steps)), np.intp)
                 given = classifier.Steps(samples, sizes, masks)
-                return classifier.train(self._records, inputs, labels, given, rule, anchor, offset, *space)
+                return classifier.take_steps(
+                    self._records, inputs, labels, given, rule, anchor, offset, *space
+                )
 
             if self.stack.dropouts:
                 generator = torch.Generator().manual_seed(assignment.model_seed(device))
@@ -83,9 +85,9 @@ class Fused:
         thread = threading.get_ident()
         if thread not in self._workspaces:
             plan, dtype = self._plan, params.dtype
-            state = (plans.parameter_room(plan, len(params), dtype) for _ in classifier.State._fields)
+            state = (plans.parameter_room(plan, len(params), dtype) for _ in classifier.SgdState._fields)
             self._workspaces[thread] = _Workspace(
-                classifier.State(*state),
+                classifier.SgdState(*state),
                 plans.batch_room(plan, classifier.PASS, dtype),
                 plans.scratch_room(plan, classifier.PASS, dtype),
             )

@@ -151,6 +151,8 @@ def _are_probabilities(outputs: Tensor) -> bool:
 @torch.no_grad()
 def _stay_probabilities(network: nn.Module, inputs: Tensor) -> bool:
     """Scores can lie between 0 and 1 by chance, but not for weights that are far from the first ones."""
+    if not any(weight.requires_grad for weight in network.parameters()):
+        return False
     for _ in range(8):
         perturb(network, 2)
         # Such weights may be past what the user's code allows.

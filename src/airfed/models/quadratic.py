@@ -11,7 +11,7 @@ from torch import Tensor
 
 from airfed.data.dataset import Dataset, Samples, Shares
 from airfed.models.trainer import Assignment, Trained
-from airfed.training.settings import Training
+from airfed.training.settings import LocalTraining
 
 
 class Quadratic:
@@ -19,7 +19,7 @@ class Quadratic:
 
     name = "least-squares"
 
-    def __init__(self, dataset: Dataset, shares: Shares, intercept: bool, training: Training) -> None:
+    def __init__(self, dataset: Dataset, shares: Shares, intercept: bool, training: LocalTraining) -> None:
         self._intercept = intercept
         self._steps = training.local_steps
         rows = self._rows(dataset.train)

@@ -16,9 +16,11 @@ from airfed.kernels.devices import read
 from airfed.models.probing import Build
 from airfed.models.steps import Feed, trained_parameters
 from airfed.models.trainer import Assignment, Trainer, evaluation_seed
-from airfed.training.settings import Training
+from airfed.training.settings import LocalTraining
 
-_TRAINING = Training(local_steps=2, batch_size="full", learning_rate=2**-10, momentum=0.5, weight_decay=0.25)
+_TRAINING = LocalTraining(
+    local_steps=2, batch_size="full", learning_rate=2**-10, momentum=0.5, weight_decay=0.25
+)
 """Powers of two multiply exactly. So a trainer that runs the module itself gives the very same bits, and no
 rounding flips a ReLU, a pooling's winner or a quantiser."""
 _DEVICES = np.arange(2)

@@ -11,7 +11,7 @@ from torch import Tensor
 from airfed.core.streams import Streams
 from airfed.data.dataset import Shares
 from airfed.models.steps import LocalSgd
-from airfed.training.settings import Training
+from airfed.training.settings import LocalTraining
 
 Scalar = float | Tensor
 """One number. It may still lie on a GPU, which would wait if it were read."""
@@ -28,7 +28,7 @@ class Assignment:
     rate: float
     streams: Streams
     """The round's. Each device has its own below them."""
-    training: Training
+    training: LocalTraining
 
     @property
     def sgd(self) -> LocalSgd:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from airfed.core.streams import Streams
-from airfed.links.base import Round
-from airfed.links.over_the_air import OverTheAir
+from airfed.links.round import Round
 from airfed.papers.claims import Claim, Findings, Lab, verdict_of
+from airfed.schemes.over_the_air import OverTheAir
 from airfed.theory.fair_fl import Bound, Constants, lemma_1, theorem_1, theorem_2
 
 KNOWN = Constants(

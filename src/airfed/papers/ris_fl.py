@@ -14,7 +14,7 @@ from airfed.papers.claims import Claim, Difference, Findings, Lab
 from airfed.papers.fair_fl_grid import CHANCE
 from airfed.report.results import Results
 from airfed.store.run import Run
-from airfed.training.settings import Training
+from airfed.training.settings import LocalTraining
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,7 +47,7 @@ _RECIPES = {
         {
             "sweep.seed": [0, 1, 2, 3, 4],
             "rounds": 100,
-            "training.local_steps": Training().local_steps,
+            "training.local_steps": LocalTraining().local_steps,
             "training.local_epochs": 1,
             "training.batch_size": 128,
             "training.learning_rate": 0.005,

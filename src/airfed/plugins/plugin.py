@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,12 @@ def activate_sources(component: object) -> None:
 
 def unwrap(component: Any) -> Any:
     return component.target if isinstance(component, Plugin) else component
+
+
+def with_settings(component: Any, **changes: Any) -> Any:
+    """Return a copy of a component with other settings, which are not validated."""
+    changed = unwrap(component).model_copy(update=changes)
+    return replace(component, target=changed) if isinstance(component, Plugin) else changed
 
 
 def plugins_in(component: object) -> Iterator[Plugin]:

@@ -1,1 +1,1 @@
-"""Fading, port correlation, port rules and antenna patterns."""
+"""What all schemes share: fading, path loss, ports, pilots, the array and the amplifiers."""

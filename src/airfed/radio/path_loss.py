@@ -173,4 +173,9 @@ class PathLoss(Component):
 
 def _for_each(devices: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A single value serves all devices."""
+    if 1 < len(values) <= devices.max(initial=0):
+        raise ValueError(
+            f"path_loss has {len(values)} entries, but device {devices.max()} sends. A device's id is its "
+            "place in the list, so list all of the experiment's devices."
+        )
     return values[devices * (len(values) > 1)]

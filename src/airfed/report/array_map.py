@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from airfed.core.text import counted
-from airfed.links.radio import RadioLink
 from airfed.radio.path_loss import PathLoss
+from airfed.radio.settings import RadioSettings
 from airfed.store.run import Run
 
 if TYPE_CHECKING:
@@ -112,5 +112,5 @@ def _shares_of_rounds(run: Run, count: int) -> tuple[float, ...] | None:
 def _size(link: dict, part: str, key: str) -> int:
     """The user's own link may use the part's name for something else."""
     table = link.get(part)
-    default = getattr(RadioLink.model_fields[part].default, key)
+    default = getattr(RadioSettings.model_fields[part].default, key)
     return table.get(key, default) if isinstance(table, dict) else default

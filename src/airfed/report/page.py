@@ -18,7 +18,7 @@ from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
 from airfed.report import array_map, gallery, html, latex, tables, verdicts
 from airfed.report.designs import Design, overview
-from airfed.report.scope import Scope
+from airfed.report.scope import ReportScope
 from airfed.store.layout import Layout
 from airfed.store.run import Run
 
@@ -27,7 +27,7 @@ MAX_MAPS = 8
 
 def write(
     out: Path,
-    scope: Scope,
+    scope: ReportScope,
     comparison: Comparison,
     goal: Goal,
     metrics: pd.DataFrame,

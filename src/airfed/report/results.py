@@ -19,7 +19,7 @@ from airfed.core.faults import validated
 from airfed.core.text import counted
 from airfed.experiments.figures import PlotSettings
 from airfed.report import latex, tables, verdicts
-from airfed.report.scope import Scope
+from airfed.report.scope import ReportScope
 from airfed.report.tables import with_plain_columns
 from airfed.store.reading import read_runs
 from airfed.store.run import Run
@@ -64,10 +64,10 @@ class Results:
         >>> results.plot("test_accuracy", x="link.max_power").savefig("power.pdf")
     """
 
-    def __init__(self, runs: Sequence[Run], folder: Path, scope: Scope | None = None) -> None:
+    def __init__(self, runs: Sequence[Run], folder: Path, scope: ReportScope | None = None) -> None:
         self.runs = list(runs)
         self.folder = folder
-        self._scope = scope or Scope()
+        self._scope = scope or ReportScope()
 
     def __repr__(self) -> str:
         shown = self.summary() if self._mixes_searches else self.table(as_text=True)
@@ -264,7 +264,7 @@ class Results:
     def _whole_folder(self) -> Results:
         """Return all stored runs, with the cases of these."""
         runs = [run for run in read_runs(self.folder) if not run._by_search]
-        return Results(self._scope.layout.assign(runs), self.folder, Scope(self._scope.layout))
+        return Results(self._scope.layout.assign(runs), self.folder, ReportScope(self._scope.layout))
 
     @functools.cached_property
     def _series(self) -> list[Series]:

@@ -13,7 +13,7 @@ from airfed.store.run import Run
 
 
 @dataclass(frozen=True)
-class Scope:
+class ReportScope:
     layout: Layout = field(default_factory=Layout)
     is_of_one_call: bool = False
     """Whether these are the runs that one call asked for, beside which the folder may hold more."""

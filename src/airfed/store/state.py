@@ -17,7 +17,8 @@ class Checkpoint:
     round: int
     """Rounds done."""
     model: dict[str, np.ndarray]
-    memory: dict[Any, np.ndarray]
+    state: dict[str, np.ndarray]
+    """The leaves of the state tree, by their paths."""
     first_loss: float
     """The training loss of round 1, against which divergence is judged."""
 

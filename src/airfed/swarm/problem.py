@@ -84,7 +84,9 @@ class Problem:
                 f"gives {count} followers, but the data are split over {len(task.samples)} devices. "
                 "Change the followers, or how the data are split.",
             )
-        packet = float(swarm.packet or BITS_IN_A_NUMBER * task.parameters)
+        packet = float(
+            swarm.packet * task.message_ratio if swarm.packet else BITS_IN_A_NUMBER * task.parameters
+        )
         processor = swarm.processor
         averaging = processor.averaging_cycles(task, packet)
         training = processor.training_cycles(task)

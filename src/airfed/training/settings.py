@@ -8,7 +8,6 @@ from jaxtyping import Int
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from airfed.core.component import (
-    OFF_AT_ONE,
     OFF_AT_ZERO,
     OR_NONE,
     Component,
@@ -20,7 +19,6 @@ from airfed.core.component import (
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
-from airfed.training.server import SERVERS, Server, Sgd
 
 
 def _either(expected: str) -> WrapValidator:
@@ -72,7 +70,7 @@ class Cosine(Component):
 SCHEDULES = Kinds("schedule", Constant, Stepwise, Cosine)
 
 
-class Training(Component):
+class LocalTraining(Component):
     """What the devices do in a round: stochastic gradient descent, as in FAir-FL, eqs. (10) and (11)."""
 
     local_steps: Annotated[Count, Field(le=10_000)] = 5
@@ -97,13 +95,6 @@ class Training(Component):
     """As in PyTorch's SGD."""
     proximal: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
     """FedProx's μ, which adds μ/2 ‖w - w_global‖² to each device's loss."""
-    server_learning_rate: Annotated[Positive, OFF_AT_ONE] = 1.0
-    """The factor on the server's step."""
-    server: Annotated[Server, SERVERS, off_as(Sgd)] = Sgd()
-    """What the server makes of the update that the link delivers."""
-    participation: Annotated[Positive, Field(le=1), OFF_AT_ONE] = 1.0
-    """The share of the devices that is drawn for each round: rounded, and at least one. Their weights sum
-    to one."""
 
     @model_validator(mode="after")
     def _check_one_length(self) -> Self:
@@ -117,6 +108,11 @@ class Training(Component):
     def samples_processed(self, held: int) -> int:
         return self.local_epochs * held if self.local_epochs else self.local_steps * self.batch(held)
 
+    def count_steps(self, held: int) -> int:
+        if not self.local_epochs:
+            return self.local_steps
+        return self.local_epochs * (len(_cuts(held, self.batch(held))) + 1)
+
     def is_plain_descent(self, most_held: int) -> bool:
         plain = {"local_steps", "batch_size", "learning_rate", "target_gap"}
         return self.batch(most_held) == most_held and self.identity().keys() <= plain
@@ -129,18 +125,12 @@ class Training(Component):
         generator = streams.generator()
         if not self.local_epochs:
             return [generator.choice(share, size, False) for _ in range(self.local_steps)]
-        # A last batch of one sample joins the one before, since BatchNorm cannot take it.
-        cuts = range(size, len(share) - (size > 1), size)
         batches = []
         for _ in range(self.local_epochs):
-            batches += np.split(generator.permutation(share), cuts)
+            batches += np.split(generator.permutation(share), _cuts(len(share), size))
         return batches
 
-    def count_participants(self, devices: int) -> int:
-        return max(1, round(self.participation * devices))
 
-    def participants(self, devices: int, streams: Streams, index: int) -> Int[np.ndarray, " device"]:
-        count = self.count_participants(devices)
-        if count == devices:
-            return np.arange(devices)
-        return np.sort(streams.generator("participants", index).choice(devices, count, replace=False))
+def _cuts(held: int, size: int) -> range:
+    """A last batch of one sample joins the one before, since BatchNorm cannot take it."""
+    return range(size, held - (size > 1), size)

@@ -55,6 +55,7 @@ class Task:
     """Samples that each device works through in a round."""
     features: int
     parameters: int
+    """The values in each device's message: those of the model, unless the algorithm sends others."""
     rounds: int
     seed: int = 0
     target_gap: float | None = None
@@ -64,6 +65,8 @@ class Task:
     """Gives `operations`. It may run the model, so it waits until a link asks."""
     buffer_values: int = 0
     """What each device sends beside its update."""
+    message_ratio: float = 1
+    """The size of a message over that of the model."""
 
     @property
     def operations(self) -> float:

@@ -32,7 +32,7 @@ class Rule(NamedTuple):
     proximal: float
 
 
-class State(NamedTuple):
+class SgdState(NamedTuple):
     """Arrays as long as the parameters, with room past their end."""
 
     weights: np.ndarray
@@ -132,7 +132,7 @@ def _cross_entropy(last: Any, batch: Batch, labels: Any, picked: Any, factor: fl
 
 
 @bare_inline
-def _step(rule: Rule, state: State, anchor: np.ndarray) -> None:
+def _step(rule: Rule, state: SgdState, anchor: np.ndarray) -> None:
     number = state.weights.dtype.type
     rate, momentum = number(rule.rate), number(rule.momentum)
     weight_decay, proximal = number(rule.weight_decay), number(rule.proximal)
@@ -164,7 +164,7 @@ def _take_masks(
 
 
 @bare_leaf
-def train(
+def take_steps(
     layers: np.ndarray,
     inputs: np.ndarray,
     labels: np.ndarray,
@@ -172,7 +172,7 @@ def train(
     rule: Rule,
     anchor: np.ndarray,
     offset: np.ndarray,
-    state: State,
+    state: SgdState,
     batch: Batch,
     scratch: Scratch,
 ) -> float:

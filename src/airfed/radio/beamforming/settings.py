@@ -1,21 +1,30 @@
 """The settings `link.server` and `link.surface`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
-from pydantic import Field, model_validator
+from jaxtyping import Float, Int
+from pydantic import Field, PrivateAttr, model_validator
 
 from airfed.core import units
 from airfed.core.component import OR_NONE, Component, Count, NonNegative
 from airfed.core.errors import SettingError
 from airfed.radio.beamforming.combiners import COMBINERS, Combiner, MaxMin
 from airfed.radio.beamforming.instances import MAX_ANTENNAS, MAX_BITS, MAX_ELEMENTS
+from airfed.radio.beamforming.paths import Beams
 
 SPACING = 0.5
 """Between fixed antennas or elements, and the least between movable ones, in wavelengths."""
 STOPS_IN_A_WAVELENGTH = 10
 MAX_MOVABLE = 16
+
+
+class Aim(NamedTuple):
+    """A beam that was chosen together with its devices. The server keeps to it while just these send."""
+
+    devices: Int[np.ndarray, " device"]
+    weights: Float[np.ndarray, " device"]
+    beam: Beams | None
 
 
 class Array(Component):
@@ -29,6 +38,9 @@ class Array(Component):
     """Lets the antennas move along a line of so many wavelengths, which needs the channel "waves" and the
     combiner "max-min". Without it, they are fixed.
     """
+
+    _aim: Aim | None = PrivateAttr(None)
+    _is_compared: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _check_movable(self) -> Self:
@@ -47,6 +59,26 @@ class Array(Component):
         if not isinstance(self.combiner, MaxMin):
             raise SettingError("aperture", 'needs the combiner "max-min", for which the antennas move.')
         return self
+
+    def aimed(self, aim: Aim) -> Self:
+        aimed = self.model_copy()
+        aimed._aim = aim
+        return aimed
+
+    def aim_at(self, devices: Int[np.ndarray, " device"]) -> Aim | None:
+        """A scheme may send only some of the chosen devices at a time."""
+        aim = self._aim
+        return aim if aim and np.array_equal(aim.devices, devices) else None
+
+    def compared(self) -> Self:
+        """Return a server that has the metrics of a beam even with one antenna, to compare arrays with."""
+        compared = self.model_copy()
+        compared._is_compared = True
+        return compared
+
+    @property
+    def is_compared(self) -> bool:
+        return self._is_compared
 
     @property
     def fixed_places(self) -> Float[np.ndarray, " antenna"]:

@@ -1,0 +1,1 @@
+"""What a device computes and sends, and what the receiver does with it."""

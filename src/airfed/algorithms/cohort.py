@@ -1,0 +1,123 @@
+"""The local training of one round, as an algorithm sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from airfed.kernels.devices import upload
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from airfed.models.federation import Federation
+    from airfed.models.trainer import Scalar
+
+
+@dataclass
+class LocalRound:
+    """All local training of one round, with what it yields beside the updates: the loss and the buffers."""
+
+    federation: Federation
+    index: int
+    scale: float
+    """The schedule's factor on the learning rate."""
+    _losses: list[tuple[np.ndarray, Scalar]] = field(default_factory=list)
+    _buffers: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+
+    def train(self, devices: np.ndarray, starts: Tensor, offsets: Tensor | None) -> Tensor:
+        trained = self.federation.train(starts, self.index, devices, self.scale, offsets)
+        self._losses.append((devices, trained.loss))
+        if trained.buffers:
+            self._buffers |= zip(devices.tolist(), trained.buffers, strict=True)
+        return trained.updates
+
+    def keep_arrived(self, devices: np.ndarray, arrived: np.ndarray) -> None:
+        """The buffers of a device whose message was lost do not count."""
+        for device in devices[~arrived].tolist() if self._buffers else ():
+            self._buffers.pop(device, None)
+
+    def finish(self) -> Scalar:
+        """Average the buffers, and return the mean loss. Both weigh each device by its samples."""
+        sizes = self.federation.sizes
+        if self._buffers:
+            self.federation.merge_buffers(list(self._buffers.values()), sizes[list(self._buffers)])
+        if not self._losses:
+            raise ValueError(f"No device trained in round {self.index + 1}, so it has no training loss.")
+        if len(self._losses) == 1:
+            return self._losses[0][1]
+        weighted = [(int(sizes[devices].sum()), loss) for devices, loss in self._losses]
+        return sum(size * loss for size, loss in weighted) / sum(size for size, _ in weighted)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The devices that train for one receiver in one round. An algorithm's halves get it.
+
+    Example:
+        >>> import airfed
+        >>> def pulled_to_zero(received, cohort, round_):  # A function stands for the method `train`.
+        ...     return cohort.train(received, offset=0.01 * received)
+        >>> changes = {"training.algorithm": pulled_to_zero, "cases": {}, "seed": 0, "rounds": 1}
+        >>> airfed.run("quickstart", changes, progress=False).runs[0].trainer
+        'fused'
+    """
+
+    devices: Int[np.ndarray, " device"]
+    """[device], their ids."""
+    _local: LocalRound = field(repr=False)
+
+    def train(
+        self, start: Float[Tensor, "#device param"], offset: Float[Tensor, "#device param"] | None = None
+    ) -> Float[Tensor, "device param"]:
+        """Take each device's local steps, and return its change from its start.
+
+        The batches follow from the seed, the round and the device, so a second call trains on the same.
+
+        Args:
+            start: [device, parameter], each device's model, or [parameter] for all.
+            offset: What is added to every gradient, such as SCAFFOLD's correction. It is shaped alike.
+        """
+        offsets = None if offset is None else self._for_each("offset", offset)
+        return self._local.train(self.devices, self._for_each("start", start), offsets)
+
+    @property
+    def weights(self) -> Float[Tensor, " device"]:
+        """[device], each one's share of the cohort's samples. They sum to one."""
+        return self._local.federation.weights(self.devices).to(self._model.dtype)
+
+    @property
+    def share(self) -> float:
+        """The cohort's share of all devices' samples."""
+        sizes = self._local.federation.sizes
+        return float(sizes[self.devices].sum() / sizes.sum())
+
+    @property
+    def steps(self) -> Float[Tensor, " device"]:
+        """[device], the local steps K that each takes."""
+        federation = self._local.federation
+        steps = [federation.training.count_steps(held) for held in federation.sizes[self.devices].tolist()]
+        return upload(np.array(steps), federation.device).to(self._model.dtype)
+
+    @property
+    def learning_rate(self) -> float:
+        """The step size η of this round, with the schedule."""
+        return self._local.scale * float(self._local.federation.training.learning_rate)
+
+    @property
+    def _model(self) -> Tensor:
+        return self._local.federation.initial_params
+
+    def _for_each(self, name: str, given: Tensor) -> Float[Tensor, "device param"]:
+        model = self._model
+        shape = len(self.devices), model.shape[0]
+        if given.shape not in (shape, shape[1:]):
+            raise ValueError(
+                f"The {name} must have the shape {shape} or {shape[1:]}, not {tuple(given.shape)}."
+            )
+        if given.dtype != model.dtype or given.device != model.device or given.requires_grad:
+            given = given.detach().to(model)
+        return given if given.ndim == 2 else given.expand(shape)

@@ -1,0 +1,104 @@
+"""Federated averaging (arXiv 1602.05629), whose methods are those of every algorithm."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from jaxtyping import Float
+
+from airfed.algorithms.cohort import Cohort
+from airfed.core.component import Component
+from airfed.core.kinds import Kinds
+from airfed.links.delivery import Delivery
+from airfed.links.round import Round
+from airfed.plugins.building import WithMethod
+from airfed.plugins.plugin import Plugin
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class FedAvg(Component):
+    """Each device takes its local steps and sends its change. The receiver adds their weighted mean.
+
+    An algorithm of your own is a subclass that overrides some of these methods. They all get a round with
+    the same `state`, in which `state.table(name)` has a row for each device.
+
+    Example:
+        >>> import airfed
+        >>> from airfed import extend
+        >>> class Normalised(extend.FedAvg):
+        ...     def message_size(self, parameters):
+        ...         return parameters
+        ...
+        ...     def broadcast(self, model, round_):
+        ...         return model
+        ...
+        ...     def train(self, received, cohort, round_):
+        ...         return cohort.train(received) / cohort.steps[:, None]
+        ...
+        ...     def update(self, delivery, cohort, round_):
+        ...         return (cohort.weights @ cohort.steps) * delivery.update
+        >>> changes = {"training.algorithm": Normalised, "cases": {}, "seed": 0, "rounds": 1}
+        >>> airfed.run("quickstart", changes, progress=False).runs[0].status
+        'completed'
+    """
+
+    needs_rows: ClassVar[bool] = False
+    """Whether `update` reads `delivery.rows`. A link that has only a sum is then refused before the run."""
+
+    kind: Literal["fedavg"] = "fedavg"
+
+    def message_size(self, parameters: int) -> int:
+        """Return how many values each device sends in a round. The link is planned for so many.
+
+        Args:
+            parameters: The size of the model.
+        """
+        return parameters
+
+    def broadcast(self, model: Float[Tensor, " param"], round_: Round) -> Float[Tensor, " value"]:
+        """Return what the receiver sends to its devices.
+
+        Args:
+            model: [parameter], the receiver's.
+            round_: The algorithm's scope.
+        """
+        return model
+
+    def train(
+        self, received: Float[Tensor, "device value"], cohort: Cohort, round_: Round
+    ) -> Float[Tensor, "device message"]:
+        """The devices' half: return what each sends, as [device, `message_size`].
+
+        Args:
+            received: [device, value], the broadcast as each device has it. Do not change it in place.
+            cohort: The devices, and their local training.
+            round_: The algorithm's scope.
+        """
+        return cohort.train(received)
+
+    def update(self, delivery: Delivery, cohort: Cohort, round_: Round) -> Float[Tensor, " param"]:
+        """The receiver's half: return the change of the model, which `training.server` then applies.
+
+        Args:
+            delivery: What the link made of the messages.
+            cohort: The devices that were to send.
+            round_: The algorithm's scope.
+        """
+        return delivery.update
+
+
+class UserAlgorithm(Plugin):
+    """What the user's object lacks is FedAvg's."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in ("needs_rows", "message_size", "broadcast", "update"):
+                raise
+            return getattr(FedAvg(), name)
+
+
+ALGORITHMS = Kinds("algorithm", FedAvg, plugin=WithMethod("train", 3, UserAlgorithm))

@@ -1,0 +1,324 @@
+"""The round as a scope, through which every link is called."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from airfed.core.streams import Streams
+from airfed.kernels.arrays import is_tensor, on_host
+from airfed.links.base import traits_of
+from airfed.links.chain import chain
+from airfed.links.contract import checked_metric
+from airfed.links.costs import TOTALS, Cost, placed, totals
+from airfed.links.delivery import Delivery, DeviceMetrics, Memory, error_metrics, in_type_of
+from airfed.links.scope import Log, Scope
+from airfed.links.state import State
+from airfed.radio.radio import Transmission
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+UPLINK = "uplink"
+"""A scope of this name keeps its parent's streams, and adds nothing to the names of its metrics."""
+_MEMORY = "memory"
+
+
+class _LinkStreams(Streams):
+    """A link that draws a "noise" of its own must not get the receiver's."""
+
+    def at(self, *parts: str | int) -> Streams:
+        is_reserved = parts and parts[0] in ("fading", "noise", "rounding")
+        return Streams.at(self, "scheme", *parts) if is_reserved else Streams.at(self, *parts)
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round, as one part of it sees it: with that part's devices, randomness, state and costs.
+
+    A run makes one for each round, and `send` and `scope` make those within it. You make one only to call a
+    link yourself. A round that you made has no clock, and its steps see the same channel and noise each time.
+
+    Example:
+        >>> import numpy as np
+        >>> import torch
+        >>> from airfed import extend
+        >>> round_ = extend.Round(index=0, streams=extend.Streams(seed=0), devices=np.arange(4))
+        >>> cell = extend.TightScaling(max_power="0 dBm")
+        >>> updates, weights = torch.ones(2, 640), torch.tensor([0.5, 0.5])
+        >>> near = round_.send("near", cell, updates, weights, devices=[0, 1])
+        >>> far = round_.send("far", cell, updates, weights, devices=[2, 3])
+        >>> near.metrics["channel_uses"], round(round_.elapsed * 15_000)  # Ten symbols each, in turn.
+        (640, 20)
+        >>> downlink = round_.scope("downlink", start=0.0)  # At the same time as the cells.
+        >>> _ = downlink.charge(extend.Cost("downlink", seconds=0.5, shared_energy=10.0))
+        >>> downlink.record(quality=0.9)
+        >>> downlink.note("The downlink took long.", when=downlink.elapsed > 0.1)
+        >>> [cost.cause for cost in round_.costs], round_.elapsed, downlink.path
+        (['uplink', 'uplink', 'downlink'], 0.5, ('downlink',))
+        >>> round_.exhaust()
+    """
+
+    index: int
+    """The number of the round, counted from zero."""
+    streams: Streams
+    """The part's randomness in this round. `streams.generator("name")` gives a NumPy generator."""
+    devices: Int[np.ndarray, " device"]
+    """[device], the id behind each row of the updates. A device keeps its id throughout the run."""
+    memory: Memory = field(default_factory=dict)
+    """The arrays that the link returned as `Delivery.memory` in the round before. At first it is empty."""
+    threads: int = 1
+    """How many threads the part may use."""
+    mask: Bool[Tensor, "#device param"] | None = None
+    """What `link.sparsify` lets through, or None without it. It is [parameter] if all devices share it, and
+    the updates then have only those columns. Otherwise it is [device, parameter].
+    """
+    state: State = field(default_factory=State, repr=False, compare=False)
+    """The part's branch of the run's state. What it stores there is still there in later rounds."""
+    _scope: Scope = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self._scope is None or (self._scope.is_by_hand and self._is_another_round()):
+            object.__setattr__(self, "_scope", Scope(Log(self.index, self.streams, start=None)))
+
+    def _is_another_round(self) -> bool:
+        """`dataclasses.replace` can make one."""
+        log = self._scope.log
+        first, streams = log.streams, self.streams
+        is_below = streams.seed == first.seed and streams.address[: len(first.address)] == first.address
+        return self.index != log.index or not is_below
+
+    def send(
+        self,
+        name: str,
+        link: Any,
+        updates: Float[Tensor, "device param"],
+        weights: Float[Tensor, " device"],
+        devices: Int[np.ndarray, " device"] | None = None,
+        *,
+        receiver: str | None = None,
+        start: float | None = None,
+    ) -> Delivery:
+        """Call a link in a `scope` of its own, with its scheduling and sparsification.
+
+        The link gets its own noise, its own memory and the prefix `name/` for its metrics. Its costs are
+        added to this round's.
+
+        Args:
+            name: As for `scope`. Each name can send once in a round, and keeps its memory for the next.
+            link: An object with a method `aggregate`, such as `extend.Digital(...)`, or such a function.
+            updates: [device, parameter], what the devices send.
+            weights: [device], their weights in the sum. They should sum to one.
+            devices: As for `scope`, with an id for each row.
+            receiver: As for `scope`.
+            start: As for `scope`.
+        """
+        link = _as_link(link)
+        traits = traits_of(link)
+        devices = self._ids(devices)
+        if updates.ndim != 2 or not updates.shape[:1] == weights.shape == devices.shape:
+            raise ValueError(
+                f'"{name}" needs updates [device, parameter], with a weight and a device for each row. '
+                f"It got the shape {tuple(updates.shape)}, {len(weights)} weights and {len(devices)} devices."
+            )
+        scope = self._open(name, receiver, start)
+        if scope.names in scope.log.sent:
+            raise ValueError(f'"{name}" has sent in this round already. Give each transmission its own name.')
+        scope.log.sent.add(scope.names)
+        scope.applied = traits.scheduling, traits.sparsify
+
+        state = self.state.at(name)
+        streams = self._streams_for(name)
+        if traits.radio:
+            streams = _LinkStreams(streams.seed, streams.address)
+        memory = state.at(_MEMORY).data
+        mask = self._mask_for(updates, devices)
+        round_ = Round(self.index, streams, devices, memory, self.threads, mask, state, scope)
+        delivery = chain(link, traits, state).aggregate(updates, weights, round_)
+        state.data[_MEMORY] = State(delivery.memory)
+
+        metrics = DeviceMetrics.of(delivery.metrics).unread
+        # A scheme knows nothing of the error from the links and the code around it.
+        if any(cost.radio or "snr_db" not in metrics for cost in scope.costs):
+            metrics |= error_metrics(
+                delivery.update, traits.error_free(updates, in_type_of(updates, weights))
+            )
+        scope.record(metrics | totals(scope.costs) if scope.path else metrics)
+        for note in delivery.notes:
+            self.note(note)
+        charged = DeviceMetrics(metrics, tuple(scope.costs))
+        return Delivery(delivery.update, delivery.arrived, charged, {}, delivery.notes, delivery.rows)
+
+    def scope(
+        self,
+        name: str,
+        devices: Int[np.ndarray, " device"] | None = None,
+        *,
+        receiver: str | None = None,
+        start: float | None = None,
+    ) -> Round:
+        """Return the round for a part within this one, with its own streams, state and prefix for metrics.
+
+        Args:
+            name: The same name gives the same streams and state again. Under "uplink", the part keeps this
+                round's streams and its metrics get no prefix, as suits the one link within another.
+            devices: [device], the ids of its devices. By default, this round's.
+            receiver: A name for another receiver, to which the fading is independent. Give one too where
+                the ids stand for other senders, such as edge servers. By default the receiver is this
+                round's, so a device sees the channel that `link.coherence` says.
+            start: When the part begins, in seconds into the round, if it runs beside others. By default,
+                when all that came before has ended.
+        """
+        streams, state = self._streams_for(name), self.state.at(name)
+        scope = self._open(name, receiver, start)
+        return Round(self.index, streams, self._ids(devices), {}, self.threads, None, state, scope)
+
+    def charge(self, cost: Cost) -> Cost:
+        """Add a cost to the round, and return it with its devices and its start.
+
+        `receive` charges its transmission itself. What follows in this scope begins when the cost has ended.
+
+        Args:
+            cost: The time and the energy of one activity.
+        """
+        scope = self._scope
+        start = scope.elapsed if cost.start is None else cost.start
+        cost = placed(cost, start, self.devices)
+        if not scope.is_by_hand:
+            scope.add(cost, end=start + cost.duration)
+            if cost.channel_uses:
+                counts = scope.log.transmissions
+                counts[self.streams.address] = counts.get(self.streams.address, 0) + 1
+        return cost
+
+    def record(self, **metrics: Any) -> None:
+        """Record metrics of this round, under the scope's prefix. Tensors are read once, as the round ends.
+
+        Args:
+            **metrics: Real numbers, texts or lists of them.
+        """
+        for name in metrics.keys() & TOTALS:
+            raise ValueError(f"The metric {name} follows from the round's costs. Use round_.charge.")
+        self._scope.record({name: checked_metric(name, value) for name, value in metrics.items()})
+
+    def note(self, text: str, when: Any = True) -> None:
+        """Tell the user what they should know to read the result. A run keeps each distinct note once.
+
+        Args:
+            text: The note.
+            when: Whether it holds. A tensor is read once, as the round ends.
+        """
+        notes = self._scope.log.notes
+        notes[text] = (when if is_tensor(when) else bool(when)) | notes.get(text, False)
+
+    def exhaust(self) -> None:
+        """End the run after this round with the status `exhausted`, as an empty battery does."""
+        self._scope.log.is_exhausted = True
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds from the start of the round to the end of what was charged before this point."""
+        return self._scope.elapsed
+
+    @property
+    def costs(self) -> tuple[Cost, ...]:
+        """What has been charged in this scope so far, and in those within it."""
+        return tuple(self._scope.costs)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The notes of the whole round so far, with those of the steps."""
+        return tuple(text for text, holds in self._scope.log.notes.items() if holds)
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The names that lead to this scope, without "uplink". They are the prefix of its metrics."""
+        return self._scope.path
+
+    @property
+    def transmission(self) -> Transmission:
+        """Who sends next, when, and from which random numbers. The radio draws the channel from it."""
+        scope = self._scope
+        log = scope.log
+        earlier = log.transmissions.get(self.streams.address, 0)
+        return Transmission(
+            self.index,
+            self.devices,
+            streams=Streams.at(self.streams, *scope.receiver, *(("again", earlier) if earlier else ())),
+            round_streams=Streams.at(self.streams, *scope.receiver),
+            run_streams=Streams(log.streams.seed).at(*scope.receiver),
+            round_start=log.start,
+            elapsed=scope.elapsed,
+        )
+
+    def _open(self, name: str, receiver: str | None, start: float | None) -> Scope:
+        if not isinstance(name, str) or name in ("", _MEMORY):
+            raise ValueError(f'A scope needs a name, such as "cell-0". It cannot be {name!r}.')
+        if start is not None and not start >= 0:
+            raise ValueError(f"start = {start!r} must be the seconds into the round, from zero on.")
+        own = self._scope
+        path = own.path if name == UPLINK else (*own.path, name)
+        channel = own.receiver if receiver is None else ("receiver", receiver)
+        return Scope(own.log, own, (*own.names, name), path, channel, start)
+
+    def _streams_for(self, name: str) -> Streams:
+        return self.streams if name == UPLINK else Streams.at(self.streams, "scope", name)
+
+    def _ids(self, devices: Any) -> np.ndarray:
+        if devices is None or devices is self.devices:
+            return self.devices
+        return checked_ids(devices)
+
+    def _mask_for(self, updates: Tensor, devices: np.ndarray) -> Tensor | None:
+        """This round's mask holds for a link within it that gets the same columns."""
+        mask = self.mask
+        if mask is None:
+            return None
+        if mask.ndim == 1:
+            return mask if mask.sum() == updates.shape[1] else None
+        rows = {device: row for row, device in enumerate(self.devices.tolist())}
+        fits = mask.shape[1] == updates.shape[1] and rows.keys() >= set(devices.tolist())
+        return mask[[rows[device] for device in devices.tolist()]] if fits else None
+
+
+def count(round_: Round, name: str, amount: int) -> None:
+    """Add to a metric that each transmission of a scope contributes to."""
+    scope = round_._scope
+    scope.record({name: amount + scope.log.metrics.get("/".join((*scope.path, name)), 0)})
+
+
+def checked_ids(devices: Any) -> Int[np.ndarray, " device"]:
+    ids = on_host(devices)
+    listed = ids.tolist()
+    is_list = ids.ndim == 1 and (ids.dtype.kind in "iu" or not listed)
+    if not (is_list and min(listed, default=0) >= 0 and len(set(listed)) == len(listed)):
+        raise ValueError(
+            f"The devices must be distinct ids, such as round_.devices[:2], and not {devices!r}."
+        )
+    return ids.astype(int)
+
+
+def _as_link(link: Any) -> Any:
+    if hasattr(link, "aggregate") and not isinstance(link, type):
+        return link
+    if callable(link) and not isinstance(link, type):
+        return SimpleNamespace(aggregate=link)
+    raise ValueError(
+        'round_.send needs a link that is built, such as extend.Digital(max_power="0 dBm"), or a function '
+        f"(updates, weights, round_). It got {link!r:.80}."
+    )
+
+
+def require_sent(link: Any, round_: Round) -> None:
+    """A link whose `aggregate` is called directly would silently send everything."""
+    traits = traits_of(link)
+    for own, applied in zip((traits.scheduling, traits.sparsify), round_._scope.applied, strict=True):
+        if own is not None and own != applied:
+            raise ValueError(
+                "scheduling and sparsify take effect before a link's aggregate is called. Call a link that "
+                "has them with round_.send(name, link, updates, weights)."
+            )

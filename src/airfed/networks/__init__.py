@@ -1,0 +1,1 @@
+"""Who talks to whom in a round, and when."""

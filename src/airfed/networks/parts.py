@@ -1,0 +1,189 @@
+"""The steps of a round, which a network puts in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from airfed.algorithms.cohort import Cohort, LocalRound
+from airfed.algorithms.settings import Training
+from airfed.kernels.arrays import is_tensor, on_host
+from airfed.links.base import Link
+from airfed.links.delivery import Delivery, in_type_of
+from airfed.links.round import Round, checked_ids
+from airfed.links.state import State
+from airfed.links.uplink import send_up
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_ALGORITHM = "algorithm"
+_OPTIMISER = "server-optimiser"
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The experiment's algorithm and link, as the four steps of one receiver. A network gets it each round.
+
+    Each step keeps its state in the round that it is given. So a receiver in a scope of its own, from
+    `round_.scope("cell-0")`, has its own algorithm's state, link's memory and optimiser.
+
+    Example:
+        >>> import airfed
+        >>> def largest_half(parts, model, round_):
+        ...     devices = parts.participants(round_)
+        ...     devices = devices[parts.samples[devices].argsort()[len(devices) // 2 :]]
+        ...     round_.record(heaviest=parts.weights(devices).max())
+        ...     received = parts.broadcast(model, devices, round_)
+        ...     messages = parts.train(received, devices, round_)
+        ...     delivery = parts.upload(messages, devices, round_)
+        ...     return parts.step(model, delivery, devices, round_)
+        >>> changes = {"network": largest_half, "cases": {}, "seed": 0, "rounds": 1}
+        >>> round(airfed.run("quickstart", changes, progress=False).runs[0].rows[0]["heaviest"], 2)
+        0.1
+    """
+
+    _training: Training = field(repr=False)
+    _link: Link = field(repr=False)
+    _local: LocalRound = field(repr=False)
+    _buffer_values: int = field(repr=False)
+    _cohorts: dict[bytes, Cohort] = field(default_factory=dict, repr=False)
+    _scopes: dict[tuple[int, int], tuple[Round, Round]] = field(default_factory=dict, repr=False)
+
+    @property
+    def samples(self) -> Int[np.ndarray, " device"]:
+        """[device], how many samples each of all devices holds, by id."""
+        return self._local.federation.sizes.copy()
+
+    def weights(self, devices: Int[np.ndarray, " device"]) -> Float[Tensor, " device"]:
+        """Return each one's share of these devices' samples.
+
+        Args:
+            devices: [device], their ids.
+        """
+        return self._cohort(devices).weights
+
+    def participants(self, round_: Round) -> Int[np.ndarray, " device"]:
+        """Return the ids of the devices that `training.participation` draws for this round.
+
+        Args:
+            round_: The round. Its own `devices` are all that there are.
+        """
+        federation = self._local.federation
+        return self._training.participants(len(federation.sizes), federation.streams, round_.index)
+
+    def broadcast(
+        self, model: Float[Tensor, " param"], devices: Int[np.ndarray, " device"], round_: Round
+    ) -> Float[Tensor, "device value"]:
+        """Return what each device gets over a downlink that is free and has no errors.
+
+        The rows are views of one vector, which is the model unless the algorithm adds to it.
+
+        Args:
+            model: [parameter], the receiver's.
+            devices: [device], the ids of its devices.
+            round_: The receiver's scope.
+        """
+        sent = self._training.algorithm.broadcast(
+            model, self._algorithms_scope(self._cohort(devices), round_)
+        )
+        _require_shape("The algorithm's broadcast", sent, None)
+        return sent.expand(len(devices), -1)
+
+    def train(
+        self, received: Float[Tensor, "device value"], devices: Int[np.ndarray, " device"], round_: Round
+    ) -> Float[Tensor, "device message"]:
+        """Let the devices do their half of the algorithm, and return their messages.
+
+        Args:
+            received: [device, value], what each starts from. The rows may differ.
+            devices: [device], the id behind each row.
+            round_: The receiver's scope.
+        """
+        algorithm = self._training.algorithm
+        cohort = self._cohort(devices)
+        messages = algorithm.train(received, cohort, self._algorithms_scope(cohort, round_))
+        size = algorithm.message_size(self._parameters)
+        _require_shape(
+            "By its message_size, what the algorithm's train returns", messages, len(devices), size
+        )
+        return messages
+
+    def upload(
+        self, messages: Float[Tensor, "device message"], devices: Int[np.ndarray, " device"], round_: Round
+    ) -> Delivery:
+        """Send the messages over the experiment's link, weighted by the devices' samples.
+
+        Args:
+            messages: [device, value], from `train`.
+            devices: [device], the id behind each row.
+            round_: The receiver's scope. It can upload once in a round.
+        """
+        devices = self._cohort(devices).devices
+        weights = self._local.federation.weights(devices)
+        delivery = send_up(self._link, messages, weights, devices, round_, self._buffer_values)
+        self._local.keep_arrived(devices, delivery.arrived)
+        return delivery
+
+    def step(
+        self,
+        model: Float[Tensor, " param"],
+        delivery: Delivery,
+        devices: Int[np.ndarray, " device"],
+        round_: Round,
+    ) -> Float[Tensor, " param"]:
+        """Return the receiver's next model, by its half of the algorithm and `training.server`.
+
+        Args:
+            model: [parameter], the receiver's.
+            delivery: From `upload`.
+            devices: [device], the ids that were to send.
+            round_: The receiver's scope.
+        """
+        training = self._training
+        if training.algorithm.needs_rows and delivery.rows is None:
+            raise ValueError("The algorithm needs each device's own message, but the delivery has no `rows`.")
+        cohort = self._cohort(devices)
+        update = training.algorithm.update(delivery, cohort, self._algorithms_scope(cohort, round_))
+        _require_shape("The algorithm's update", update, self._parameters)
+        step, state = training.server.step(in_type_of(model, update), round_.state.at(_OPTIMISER).data)
+        round_.state[_OPTIMISER] = State(state)
+        return model.add(step, alpha=training.server_learning_rate)
+
+    @property
+    def _parameters(self) -> int:
+        return self._local.federation.initial_params.shape[0]
+
+    def _cohort(self, devices: Any) -> Cohort:
+        """The four steps of a receiver share one, which spares a small model a tenth of its round."""
+        ids = on_host(devices)
+        key = ids.dtype.char.encode() + ids.tobytes()
+        if key not in self._cohorts:
+            ids = checked_ids(ids)
+            count = len(self._local.federation.sizes)
+            if not 0 <= max(ids.tolist(), default=-1) < count:
+                raise ValueError(
+                    f"A receiver needs one or more of the devices 0 to {count - 1}, not {ids.tolist()}."
+                )
+            self._cohorts[key] = Cohort(ids, self._local)
+        return self._cohorts[key]
+
+    def _algorithms_scope(self, cohort: Cohort, round_: Round) -> Round:
+        key = id(cohort), id(round_)
+        if key not in self._scopes:
+            # The round is kept too, so that no other can get its id.
+            self._scopes[key] = round_.scope(_ALGORITHM, cohort.devices), round_
+        return self._scopes[key][0]
+
+
+def _require_shape(what: str, given: Any, *shape: int | None) -> None:
+    """None stands for any length."""
+    found = given.shape if is_tensor(given) else None
+    if found == shape or (found is not None and shape == (None,) and len(found) == 1):
+        return
+    wanted = "a vector" if shape == (None,) else f"of the shape {shape}"
+    got = f"a {type(given).__name__}" if found is None else f"of the shape {tuple(found)}"
+    raise ValueError(f"{what} must be a tensor that is {wanted}. It is {got}.")

@@ -1,0 +1,183 @@
+"""The settings of the radio, and what a scheme declares about its use of it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
+
+from airfed.core.component import (
+    OFF_AT_ONE,
+    OFF_AT_ZERO,
+    OR_NONE,
+    Component,
+    Count,
+    NonNegative,
+    Number,
+    OffIf,
+)
+from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, to_decibels, typed
+from airfed.plugins.plugin import with_settings
+from airfed.radio.beamforming.settings import Array, Surface
+from airfed.radio.channels import CHANNELS, Channel
+from airfed.radio.fading import Jakes
+from airfed.radio.measured import Measured
+from airfed.radio.path_loss import CARRIER, PathLoss
+from airfed.radio.port_rules import PORT_RULES, FewestTruncated, PortRule
+from airfed.radio.timeline import Sounding
+
+_THERMAL_DBM_PER_HZ = -174
+_NOISE_FIGURE_DB = 7
+
+Threshold = Annotated[Number, Field(ge=1e-9, le=100)]
+Rule = Annotated[PortRule, PORT_RULES]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a scheme uses the radio. Its airtime follows from this, and so do the settings that it refuses.
+
+    A scheme declares it as the class attribute `usage`.
+
+    Example:
+        >>> from airfed import extend
+        >>> extend.Digital.usage.access, extend.Broadband.usage.limit
+        ('time-division', 'average')
+    """
+
+    access: Literal["coherent", "non-coherent", "time-division"] = "coherent"
+    """Whether the devices invert their channels so that their signals add up in phase, send at once with any
+    phase, or take turns.
+    """
+    limit: Literal["peak", "average"] = "peak"
+    """Whether it keeps `max_power` in each symbol, or as a mean over a round or over the fading."""
+    resends_truncated: bool = False
+    """Whether truncated values are sent later, so that the server must not make up for them."""
+    controls_power: bool = False
+    """Whether a weak device arrives with a part of its amplitude, and so counts as part of a sender."""
+    scales_by_threshold: bool = False
+    """Whether `threshold` sets the transmit power too."""
+    working_bytes: int = 0
+    """The memory that it needs for each device and parameter, beside the updates and the gains."""
+
+
+class RadioSettings(Component):
+    """The keys of a link that describe its radio."""
+
+    max_power: Power
+    """The limit P on the power of one device's OFDM symbol, summed over its subcarriers. Some schemes keep it
+    in every symbol, and some only on average.
+    """
+    noise_power: PowerOrZero = typed("-50 dBm")
+    """The power N0 of the server's noise on one subcarrier; "0 W" turns the noise off. The default is the
+    FAir-FL paper's value. Where the path loss follows from distances, positions or areas, it is thermal
+    noise with a noise figure of 7 dB instead, which is our assumption.
+    """
+    subcarriers: Annotated[Count, Field(le=8_192)] = 64
+    """The number F of subcarriers in an OFDM symbol. The default is the FAir-FL paper's value."""
+    subcarrier_spacing: Frequency = typed("15 kHz")
+    """The distance between subcarriers, which is one over a symbol's duration. The default is our assumption.
+    """
+    carrier: Frequency = typed(CARRIER)
+    """The carrier frequency, from which the default of `path_loss.reference_gain` follows. The default is our
+    assumption.
+    """
+    threshold: Threshold = 0.3
+    """A device stays silent on a subcarrier whose gain, before path loss, has a magnitude (not a power) below
+    this threshold τ. The default is our assumption. It truncates 8.6% of Rayleigh gains.
+    """
+    channel: Annotated[Channel, CHANNELS] = Jakes()
+    """The fading on each device's ports, and how many ports there are."""
+    port_rule: Rule = FewestTruncated()
+    """How a device picks the port on which it sends."""
+    coherence: Literal["symbol", "round", "run"] = "symbol"
+    """How long one draw of the channel lasts: one symbol, one round or the whole run."""
+    knowledge: Annotated[NonNegative, Field(le=1), OFF_AT_ONE] = 1.0
+    """How well a device knows its fading: the correlation r between the scattering that it believes in and
+    the one that its signal sees. One is perfect knowledge, and zero is none. It inverts the mean of the gain
+    given what it knows, which has r² of the power.
+    """
+    path_loss: PathLoss | None = None
+    """Each device's mean power gain to the server, given directly or by its distance or position. Without it,
+    all have a mean gain of one. It multiplies the path gains of a channel file.
+    """
+    round_time: Annotated[Duration | None, OR_NONE] = None
+    """The time from the start of one round to the start of the next, which the metric `time_s` then gives.
+    A channel in time moves on meanwhile. Without it, each round begins when the last one leaves the air.
+    """
+    sounding: Annotated[Sounding | None, OR_NONE] = None
+    """The pilots by which the devices learn their ports, at a cost in airtime. Without it, they know every
+    port at every symbol free of cost.
+    """
+    phase_error: Annotated[AngleSpread, OFF_AT_ZERO] = typed("0 deg")
+    """Each device's signal arrives turned by a Gaussian phase with this standard deviation σ."""
+    phase_coherence: Literal["symbol", "round"] = "symbol"
+    """How long one draw of the phase error lasts: one symbol or one round."""
+    timing_error: Annotated[Delay, OFF_AT_ZERO] = typed("0 ns")
+    """In each round, each device is late by a time that is uniform between zero and this. It must lie within
+    the cyclic prefix, which we assume to be 7% of a symbol.
+    """
+    packing: Literal["real", "complex"] = "real"
+    """How many parameters a subcarrier carries: one as its real part ("real"), or two as its real and
+    imaginary parts ("complex"). The schemes digital and non-coherent refuse "complex".
+    """
+    senders: Literal["own", "actual", "expected"] = "expected"
+    """How the server makes up for devices that were truncated. It divides all parameters by the round's mean
+    share of senders ("expected"), so that all schemes know the same. Or it divides each by the share that
+    sent it ("actual"), or as the scheme's source does ("own").
+    """
+    peak_limit: Annotated[Power | None, OR_NONE] = None
+    """The most power that a device's amplifier gives to one symbol. A symbol that needs more is scaled down
+    to it, unknown to the server.
+    """
+    server: Array = Array()
+    """The server's antennas, and how it combines what they receive."""
+    surface: Annotated[Surface, OffIf(lambda surface: not surface.elements)] = Surface()
+    """A reflecting surface (RIS) between the devices and the server."""
+
+    @field_validator("path_loss")
+    @classmethod
+    def _tell_carrier(cls, path_loss: PathLoss | None, info: ValidationInfo) -> PathLoss | None:
+        # A carrier that was refused is missing.
+        carrier = info.data.get("carrier")
+        return path_loss.at_carrier(carrier) if isinstance(path_loss, PathLoss) and carrier else path_loss
+
+    @field_validator("channel")
+    @classmethod
+    def _tell_subcarriers(cls, channel: Channel, info: ValidationInfo) -> Channel:
+        subcarriers = info.data.get("subcarriers")
+        return channel.cut(subcarriers) if isinstance(channel, Measured) and subcarriers else channel
+
+    @model_validator(mode="after")
+    def _default_to_thermal_noise(self) -> Self:
+        """The paper's noise suits a mean gain of one. It would drown a signal that has travelled 100 m."""
+        if self.path_loss and not self.path_loss.gains and "noise_power" not in self.model_fields_set:
+            dbm = _THERMAL_DBM_PER_HZ + _NOISE_FIGURE_DB + to_decibels(self.subcarrier_spacing)
+            # The settings are frozen.
+            vars(self)["noise_power"] = TypeAdapter(PowerOrZero).validate_python(f"{dbm:.1f} dBm")
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """The carrier counts only where a path loss follows it."""
+        identity = super().identity()
+        if not (self.path_loss and self.path_loss.follows_carrier):
+            del identity["carrier"]
+        return identity
+
+
+def path_gains_of(
+    settings: RadioSettings, devices: Int[np.ndarray, " device"], seed: int
+) -> Float[np.ndarray, " device"] | None:
+    """Return the mean power gains of the direct paths, or None where nothing sets them."""
+    gains = settings.path_loss.of(devices, seed) if settings.path_loss else None
+    if isinstance(settings.channel, Measured):
+        return settings.channel.path_gains(devices) * (1 if gains is None else gains)
+    return gains
+
+
+def for_devices(link: Any, devices: int) -> Any:
+    """Return the link whose channel file is scaled by so many devices, and not by all that it holds."""
+    if not isinstance(link.channel, Measured):
+        return link
+    return with_settings(link, channel=link.channel.cut(link.subcarriers, devices))

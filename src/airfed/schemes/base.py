@@ -1,0 +1,97 @@
+"""A link over the radio."""
+
+from typing import ClassVar, Self
+
+from pydantic import model_validator
+
+from airfed.links.base import Plan, Traits
+from airfed.links.settings import LinkSettings
+from airfed.links.sparsifiers import RandomMask
+from airfed.radio.radio import Radio
+from airfed.radio.settings import RadioSettings, Usage, for_devices
+from airfed.schemes import checks
+from airfed.training.task import Task
+
+
+class RadioLink(RadioSettings, LinkSettings):
+    """A scheme over the radio: OFDM from devices with fluid antennas to one server.
+
+    A scheme of your own is a subclass with a method `aggregate(updates, weights, round_)`, which returns a
+    `Delivery`. It inherits the radio's settings, and its own fields become settings too. The arguments of
+    every scheme's `aggregate` are those of `Ideal.aggregate`.
+
+    Example:
+        >>> from airfed import extend, testing
+        >>> class Clipped(extend.RadioLink):
+        ...     limit: float = 0.01
+        ...
+        ...     def aggregate(self, updates, weights, round_):
+        ...         clipped = updates.clamp(-self.limit, self.limit)
+        ...         ports = extend.select_ports(self, clipped, round_)
+        ...         sent = extend.superpose(ports, clipped, weights)
+        ...         return extend.receive(sent, extend.peak_scaling(sent))
+        >>> link = Clipped(max_power="0 dBm", limit=0.02)
+        >>> link.max_power  # In watts.
+        0.001
+        >>> testing.check_link(link)
+    """
+
+    usage: ClassVar[Usage] = Usage()
+    """How the scheme uses the radio. By default, its signals add up in phase under a peak limit."""
+
+    kind: str = ""
+    """The name by which an experiment chooses the scheme."""
+
+    @model_validator(mode="after")
+    def _check_settings(self) -> Self:
+        checks.check_settings(self)
+        return self
+
+    @property
+    def radio(self) -> Radio:
+        """The radio that these settings describe. The steps get the channel and the airtime from it."""
+        return Radio(self, self.usage, self._slots_in_a_round, self.scheduling.needs_gains)
+
+    def check(self, devices: int) -> None:
+        """Refuse settings that do not fit this many devices. A run calls it before it starts.
+
+        Args:
+            devices: How many devices the experiment has.
+
+        Example:
+            >>> from airfed.extend import OverTheAir
+            >>> OverTheAir(max_power="0 dBm", scheduling={"kind": "random", "count": 5}).check(3)
+            Traceback (most recent call last):
+            airfed.core.errors.SettingError: ...5 is more than the 3 devices.
+        """
+        checks.check_job(self, devices)
+
+    def plan(self, task: Task) -> Plan:
+        """Check the link against a learning job, and return it with the notes for the user. A run calls it.
+
+        Args:
+            task: What is known before training, such as each device's samples and the model's size.
+
+        Example:
+            >>> from airfed.extend import Digital
+            >>> from airfed.training.task import Task
+            >>> task = Task(samples=(50, 50), processed=(50, 50), features=10, parameters=11, rounds=5)
+            >>> Digital(max_power="0 dBm").plan(task).notes
+            ()
+        """
+        devices = len(task.samples)
+        self.check(devices)
+        notes = checks.notes_on_effort(self, devices, self._slots_in_a_round(task.parameters))
+        return Plan(for_devices(self, devices), notes=notes)
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(radio=self.radio)
+
+    def _slots_in_a_round(self, parameters: int) -> int:
+        if isinstance(self.sparsify, RandomMask):
+            parameters = self.sparsify.count(parameters)
+        return self._slots_for(parameters)
+
+    def _slots_for(self, parameters: int) -> int:
+        """Return the subcarrier-symbols in which a device sends so many parameters."""
+        return self.radio.analog_slots(parameters)

@@ -1,0 +1,43 @@
+"""The built-in links."""
+
+from typing import Annotated, Any
+
+from airfed.core.kinds import Kinds
+from airfed.links.base import UserLink
+from airfed.links.settings import LinkSettings
+from airfed.plugins.building import WithMethod
+from airfed.schemes.broadband import Broadband
+from airfed.schemes.cotaf import Cotaf
+from airfed.schemes.digital import Digital
+from airfed.schemes.error_feedback import ErrorFeedback
+from airfed.schemes.ideal import Ideal
+from airfed.schemes.non_coherent import NonCoherent
+from airfed.schemes.one_bit import OneBit
+from airfed.schemes.optimal_power import OptimalPower
+from airfed.schemes.over_the_air import OverTheAir
+from airfed.schemes.regularised_inversion import RegularisedInversion
+from airfed.schemes.swarm import SwarmLink
+from airfed.schemes.tight_scaling import TightScaling
+
+LINKS = Kinds(
+    "link",
+    Ideal,
+    OverTheAir,
+    TightScaling,
+    Broadband,
+    Cotaf,
+    OptimalPower,
+    RegularisedInversion,
+    ErrorFeedback,
+    OneBit,
+    NonCoherent,
+    Digital,
+    SwarmLink,
+    plugin=WithMethod("aggregate", 3, UserLink, beside=LinkSettings),
+)
+
+AnyLink = Annotated[Any, LINKS]
+"""The type of a setting that holds a link, such as a backhaul. It takes whatever the key `link` takes.
+
+Pass its value to `Round.send`.
+"""

@@ -1,0 +1,168 @@
+"""The first step of every scheme: draw the channel, and let each device choose its port."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Bool, Complex, Float
+
+from airfed.kernels.arrays import on_host
+from airfed.kernels.backend import Backend
+from airfed.kernels.choice import HOST, backend_for
+from airfed.kernels.devices import upload
+from airfed.links.round import Round, count, require_sent
+from airfed.radio import arrays
+from airfed.radio.port_rules import power_floor
+from airfed.radio.radio import Radio
+from airfed.radio.selection import PortFinder, Selection
+from airfed.radio.waves import Waves
+from airfed.schemes.base import RadioLink
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_NO_PORT = -1
+_RULES_MEMORY = "port-rule"
+
+
+@dataclass(frozen=True)
+class Ports:
+    """What the devices see at their chosen ports in one transmission. `select_ports` returns it.
+
+    A slot carries one parameter. It is one subcarrier of one symbol, or half of one with complex packing.
+    A device believes in the gain ĥ, and its signal sees the gain h. All tensors are on the updates' device.
+    """
+
+    link: RadioLink
+    """The link whose settings the later steps follow."""
+    round_: Round
+    """The round from whose streams the fading and the noise are drawn."""
+    peak: Float[Tensor, ""]
+    """β, the largest magnitude among the values to send; FAir-FL, eq. (15)."""
+    power: Float[Tensor, "device slot"]
+    """[device, slot], the known power gain |ĥ|² before path loss, as a ratio."""
+    path_gain: Float[Tensor, " device"]
+    """[device], the mean power gain that `power` leaves out, as a ratio. With an array or a surface it is the
+    scale on which the threshold is measured, and not the device's own path gain.
+    """
+    mismatch: Complex[Tensor, "device slot"] | None
+    """[device, slot], the factor h/ĥ with which an inverted value arrives, turned by any error of
+    synchronisation. None stands for one.
+    """
+    robust_share: Float[Tensor, ""]
+    """The share of the choices of ports that the robust rule made."""
+    silenced_share: Float[Tensor, ""]
+    """The share of the choices that took a wholly truncated port although another was not."""
+    noise_gain: Float[Tensor, " slot"] | None = None
+    """[slot], the factor on the noise's power from a blind combiner. None stands for one."""
+
+    @property
+    def keep(self) -> Bool[Tensor, "device slot"]:
+        """[device, slot], True where the known magnitude |ĥ| reaches the threshold, so the device sends."""
+        return self.power >= float(power_floor(self.link.threshold))
+
+    @property
+    def true_power(self) -> Float[Tensor, "device slot"]:
+        """[device, slot], the power gain |h|² that the signal sees, before path loss."""
+        return self.power if self.mismatch is None else self.power * self.mismatch.abs().square()
+
+
+def select_ports(
+    link: RadioLink,
+    values: Float[Tensor, "device slot"],
+    round_: Round,
+    weights: Float[Tensor, " device"] | None = None,
+) -> Ports:
+    """Draw the channel, and let the link's rule pick a port for each device and symbol.
+
+    It is the first step of a scheme, and costs nothing. Until `receive` has ended the transmission, the same
+    round gives the same channel again. The example of `receive` shows all steps.
+
+    Args:
+        link: The scheme, whose settings give the channel and the port rule.
+        values: [device, slot], what the devices will send, with a row for each of `round_.devices`.
+        round_: The one that `aggregate` was given.
+        weights: [device], which matter only to a server with an array or a surface. Without them it aims at
+            all devices alike, which suits `peak_scaling`. With them it favours those whose weighted values
+            are larger, which suits `tight_scaling` and `average_scaling`.
+    """
+    low, high = values.aminmax()
+    size = values.shape[1]
+    sizes = None
+    if weights is not None and arrays.has_beam_metrics(link):
+        sizes = on_host(weights.double().abs() * values.norm(dim=1))
+    ports = select_for_slots(link, round_, link.radio.analog_slots(size), high.maximum(-low), sizes)
+    if link.radio.packing == 1:
+        return ports
+
+    def for_both_parts(gains: Tensor) -> Tensor:
+        return gains.repeat_interleave(2, -1)[..., :size].contiguous()
+
+    mismatch = None if ports.mismatch is None else for_both_parts(ports.mismatch)
+    noise_gain = None if ports.noise_gain is None else for_both_parts(ports.noise_gain)
+    return replace(ports, power=for_both_parts(ports.power), mismatch=mismatch, noise_gain=noise_gain)
+
+
+def select_for_slots(
+    link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""], sizes: np.ndarray | None = None
+) -> Ports:
+    """As `select_ports`, for so many subcarrier-symbols."""
+    require_sent(link, round_)
+    radio = link.radio
+    peak = peak.detach().double()
+    found = port_finder(radio, round_, slots, peak, backend_for(peak.device), sizes).select(
+        slots, round_.threads
+    )
+    keep_choice(radio, round_, found)
+    if arrays.has_beam_metrics(link):
+        weights, _ = arrays.aim_for(link, round_.devices, sizes)
+        direct_gains = radio.direct_gains(round_.devices, round_.streams.seed)
+        round_.record(**arrays.beam_metrics(link, found, direct_gains, weights))
+    gains = np.ones(len(round_.devices)) if found.path_gains is None else found.path_gains
+    place = functools.partial(upload, device=peak.device)
+    return Ports(
+        link,
+        round_,
+        peak,
+        power=place(found.power),
+        path_gain=place(gains),
+        mismatch=None if found.mismatch is None else place(found.mismatch),
+        robust_share=place(found.robust).double().mean(),
+        silenced_share=place(found.silenced).double().mean(),
+        noise_gain=None if found.noise_gain is None else place(found.noise_gain),
+    )
+
+
+def port_finder(
+    radio: Radio,
+    round_: Round,
+    slots: int,
+    peak: float | Tensor = 1.0,
+    backend: Backend = HOST,
+    sizes: np.ndarray | None = None,
+) -> PortFinder:
+    """Return the radio's finder for the round's next transmission, with what the port rule remembers."""
+    memory = radio.first_memory
+    if memory is not None:
+        memory = round_.state.table(_RULES_MEMORY).read(round_.devices, memory)
+    return radio.finder(round_.transmission, slots, peak, backend, sizes, memory)
+
+
+def keep_choice(radio: Radio, round_: Round, found: Selection) -> None:
+    """Keep the port rule's memory, and count the switches where a port lasts for more than a symbol."""
+    if found.memory is not None:
+        round_.state.table(_RULES_MEMORY).write(round_.devices, found.memory)
+    ports_last = (
+        found.memory is not None or radio.timeline.sounding or isinstance(radio.settings.channel, Waves)
+    )
+    # A turn has ports for its full length, although its device may be done long before.
+    if not ports_last or radio.usage.access == "time-division":
+        return
+    ports = on_host(found.ports)
+    last_ports = round_.state.table("ports")
+    before = np.vstack([last_ports.read(round_.devices, _NO_PORT), ports[:-1]])
+    count(round_, "port_switches", int(np.count_nonzero((ports != before) & (before != _NO_PORT))))
+    last_ports.write(round_.devices, ports[-1])
