@@ -133,8 +133,7 @@ class Round:
 
         state = self.state.at(name)
         streams = self._streams_for(name)
-        if traits.radio:
-            streams = _LinkStreams(streams.seed, streams.address)
+        streams = _LinkStreams(streams.seed, streams.address)
         memory = state.at(_MEMORY).data
         mask = self._mask_for(updates, devices)
         round_ = Round(self.index, streams, devices, memory, self.threads, mask, state, scope)
@@ -249,7 +248,7 @@ class Round:
             self.index,
             self.devices,
             streams=Streams.at(self.streams, *scope.receiver, *(("again", earlier) if earlier else ())),
-            round_streams=Streams.at(self.streams, *scope.receiver),
+            round_streams=Streams.at(log.streams, *scope.receiver),
             run_streams=Streams(log.streams.seed).at(*scope.receiver),
             round_start=log.start,
             elapsed=scope.elapsed,
