@@ -118,6 +118,14 @@ def test_the_radio_examples_run_and_keep_the_contract(name):
     testing.check_link(expand(read_toml(path), {}, name, path.parent)[-1].experiment.link)
 
 
+def test_the_example_of_parts_runs():
+    changes = {"rounds": 2, "seed": 0, "training.local_steps": 1, "data.devices": 4}
+
+    runs = airfed.run(ROOT / "examples/parts/parts.toml", changes, workers=1, progress=False).runs
+
+    assert [run.status for run in runs] == ["completed"] * 5
+
+
 def test_the_resnet_with_batchnorm_learns_over_the_air():
     [run] = airfed.run(ROOT / "examples/model.toml", {"rounds": 12}, progress=False).runs
 
