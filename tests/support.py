@@ -16,8 +16,9 @@ import airfed
 from airfed.core.streams import Streams
 from airfed.data.image_files import IDX_FILES
 from airfed.engine import driver
+from airfed.links.base import traits_of
 from airfed.links.clock import end_round
-from airfed.links.round import Round
+from airfed.links.round import Round, call_uplink
 from airfed.links.state import State
 from airfed.links.uplink import LinkRounds
 from airfed.schemes.catalogue import LINKS
@@ -41,8 +42,8 @@ def make_round(devices, seed=0, threads=1):
 
 def carry(link, updates, weights, round_):
     """Send in a round made by hand. The delivery has the round's metrics and notes, and the memory."""
-    delivery = round_.send("uplink", link, updates, weights)
-    metrics, notes, _ = end_round(round_)
+    delivery = call_uplink(link, updates, weights, round_.devices, round_)
+    metrics, notes, _ = end_round(round_, traits_of(link).radio)
     return dataclasses.replace(
         delivery, metrics=metrics, notes=notes, memory=round_.state["uplink"]["memory"]
     )
@@ -52,7 +53,11 @@ def in_rounds(link, updates, weights, rounds=1, groups=None, threads=1, state=No
     """Return what a run with seed 0 would be delivered for the same updates in each round."""
     run = LinkRounds(0, threads, State() if state is None else state)
     groups = groups or [range(len(updates))] * rounds
-    return [run.send(index, link, updates, weights, np.array(group)) for index, group in enumerate(groups)]
+    population = max(map(max, groups)) + 1
+    return [
+        run.send(index, link, updates, weights, np.array(group), population)
+        for index, group in enumerate(groups)
+    ]
 
 
 def rows_in(table, devices, width):

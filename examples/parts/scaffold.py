@@ -16,18 +16,18 @@ class Scaffold(extend.FedAvg):
 
     def train(self, received, cohort, round_):
         start, control = received.chunk(2, dim=1)
-        own = round_.state.table("controls").read(cohort.devices, default=torch.zeros_like(start[0]))
+        own = cohort.table("controls").read(cohort.devices, default=torch.zeros_like(start[0]))
         updates = cohort.train(start, offset=control - own)
         changes = -updates / (cohort.steps[:, None] * cohort.learning_rate) - control
-        round_.state.table("proposed").write(cohort.devices, own + changes)
+        cohort.table("proposed").write(cohort.devices, own + changes)
         return torch.cat([updates, changes * _scale(cohort)], dim=1)
 
     def update(self, delivery, cohort, round_):
         update, change = delivery.update.chunk(2)
-        # Only the devices that arrived take their new c_m, so that c stays the mean of all.
+        # Only the devices that arrived take their new c_m, so that c stays the mean of the receiver's.
         arrived = cohort.devices[delivery.arrived]
-        proposed = round_.state.table("proposed").read(arrived, default=torch.zeros_like(update))
-        round_.state.table("controls").write(arrived, proposed)
+        proposed = cohort.table("proposed").read(arrived, default=torch.zeros_like(update))
+        cohort.table("controls").write(arrived, proposed)
         share = cohort.share * cohort.weights[delivery.arrived].sum()
         round_.state["control"] = round_.state.get("control", 0) + share * change / _scale(cohort)
         return update

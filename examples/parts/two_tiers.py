@@ -13,15 +13,14 @@ class TwoTiers(extend.Component):
 
     def advance(self, parts, cloud, round_):
         cells = np.array_split(round_.devices, self.edges)
-        taking_part = parts.participants(round_)
         models = round_.state.get("edges", cloud.repeat(self.edges, 1))
 
         # The cells take turns on the band. With `start=0` they would work at the same time.
         for edge, members in enumerate(cells):
-            devices = np.intersect1d(members, taking_part)
+            cell = round_.scope(f"cell-{edge}", members)
+            devices = parts.participants(cell)
             if not len(devices):
                 continue
-            cell = round_.scope(f"cell-{edge}", devices)
             received = parts.broadcast(models[edge], devices, cell)
             messages = parts.train(received, devices, cell)
             delivery = parts.upload(messages, devices, cell)

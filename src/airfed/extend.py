@@ -6,7 +6,7 @@ from airfed.core.component import Component, InputPath
 from airfed.core.streams import Streams
 from airfed.core.units import Decibels, Duration, Frequency, Power
 from airfed.kernels.arrays import at_ports
-from airfed.links.costs import Cost
+from airfed.links.costs import Cost, airtime_cost
 from airfed.links.delivery import Delivery
 from airfed.links.round import Round
 from airfed.links.scheduled import Contenders
@@ -26,7 +26,7 @@ from airfed.schemes.non_coherent import NonCoherent
 from airfed.schemes.one_bit import OneBit
 from airfed.schemes.optimal_power import OptimalPower
 from airfed.schemes.over_the_air import OverTheAir
-from airfed.schemes.ports import Ports, select_ports
+from airfed.schemes.ports import Ports, select_for_slots, select_ports
 from airfed.schemes.regularised_inversion import RegularisedInversion
 from airfed.schemes.steps import (
     Superposition,
@@ -83,10 +83,12 @@ __all__ = [
     "SwarmLink",
     "TightScaling",
     "Usage",
+    "airtime_cost",
     "at_ports",
     "average_scaling",
     "peak_scaling",
     "receive",
+    "select_for_slots",
     "select_ports",
     "senders",
     "superpose",

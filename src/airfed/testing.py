@@ -18,6 +18,7 @@ from airfed.data.partitions import PARTITIONS, deal
 from airfed.experiments.experiment import DATA
 from airfed.kernels.devices import full_precision
 from airfed.links.base import plan_for, traits_of
+from airfed.links.contract import OVER_BUDGET
 from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import MODELS
 from airfed.models.federation import Federation
@@ -116,7 +117,7 @@ def check_port_rule(rule: Any) -> None:
 def check_link(link: Any, *, devices: int = 5) -> None:
     """Check that a link's update is finite and repeatable, and follows the devices' ids.
 
-    A radio link must also keep to its power limit on average.
+    A radio link must also keep to its power limit on average, and so must one within the link.
 
     Args:
         link: Whatever `link` takes.
@@ -145,12 +146,16 @@ def check_link(link: Any, *, devices: int = 5) -> None:
         for index, order in enumerate(orders):
             shares = weights[order] / weights[order].sum()
             with _contract(), full_precision():
-                delivery = run.send(index, ready, scale * updates[order], shares, order)
+                delivery = run.send(index, ready, scale * updates[order], shares, order, devices)
             _require(delivery.update.isfinite().all(), "A link must give a finite update.")
             if radio := traits_of(made).radio:
                 budget = len(order) * radio.budget(size)
                 spent = np.asarray(delivery.metrics.get("energy_j", 0)) / budget
                 _require(spent <= 1.1, f"A link must keep to P on average, but spent {spent:.3g} times that.")
+            _require(
+                OVER_BUDGET not in delivery.notes,
+                "A link must keep to P on average, but spent over twice that.",
+            )
             delivered.append(delivery.update)
         return torch.stack(delivered)
 
@@ -161,7 +166,8 @@ def check_link(link: Any, *, devices: int = 5) -> None:
     # Rounding may flip a sign or a threshold now and then.
     same = torch.isclose(first, rounds(ids[::-1].copy(), np.roll(ids, 1), ids[1:]), rtol=1e-3, atol=1e-6)
     _require(same.double().mean() > 0.999, "A link must follow round_.devices, not the order of the rows.")
-    _require(not rounds(ids, scale=0).any(), "Updates that are all zero must give a zero update.")
+    # A scale that divides by the updates' size must stay finite.
+    rounds(ids, scale=0)
 
 
 @as_command

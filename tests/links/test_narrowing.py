@@ -136,7 +136,7 @@ def test_what_is_sent_and_what_is_kept_make_the_total(link):
     deliveries = in_rounds(LINKS.make(link), updates, weights, rounds=4, state=state)
 
     sent = sum(one.update for one in deliveries)
-    kept = rows_in(state["uplink"]["sparsify"], 3, 200)
+    kept = rows_in(state["uplink"]["sparsify-residuals"], 3, 200)
     torch.testing.assert_close(sent + weights.float() @ kept, 4 * weights.float() @ updates)
     assert ((kept == 0).sum(1) == round(200 * link["sparsify"]["share"])).all()
 
@@ -151,7 +151,7 @@ def test_truncated_values_wait_at_their_own_parameters_under_a_mask():
     deliveries = in_rounds(link, updates, weights, rounds=5, state=state)
 
     truncated = rows_in(state["uplink"]["memory"]["residuals"], 3, 50)
-    waiting = rows_in(state["uplink"]["sparsify"], 3, 50) + truncated
+    waiting = rows_in(state["uplink"]["sparsify-residuals"], 3, 50) + truncated
     total = sum(one.update for one in deliveries) + weights.float() @ waiting
     torch.testing.assert_close(total, 5 * weights.float() @ updates)
     assert truncated.any() and not deliveries[-1].notes

@@ -66,8 +66,9 @@ def test_cells_that_start_together_take_the_time_of_one():
 @given(st.lists(st.tuples(st.sampled_from([None, 0.0, 2.0]), st.integers(0, 4)), min_size=1, max_size=5))
 def test_a_round_lasts_until_its_last_cost_ends_and_sums_each_devices_energy(activities):
     def link(updates, weights, round_):
+        outer = round_.scope("outer")
         for number, (start, seconds) in enumerate(activities):
-            scope = round_.scope("outer").scope(str(number), start=start)
+            scope = outer.scope(str(number), start=start)
             scope.charge(extend.Cost("compute", np.array([seconds, 0.5]), np.array([1.0, seconds]), 2.0))
         return weights @ updates
 
@@ -78,6 +79,16 @@ def test_a_round_lasts_until_its_last_cost_ends_and_sums_each_devices_energy(act
         end = max(end, (end if start is None else start) + max(seconds, 0.5))
     assert metrics["time_s"] == end
     assert metrics["energy_j"] == sum(3 + seconds for _, seconds in activities)
+
+
+def test_a_start_counts_from_the_beginning_of_its_own_scope():
+    together = in_two_cells(radio_link("broadband"), start=0.0)
+
+    def link(updates, weights, round_):
+        round_.charge(extend.Cost("downlink", seconds=1.0))
+        return sum(round_.send(name, together, updates, weights).update for name in "abc")
+
+    assert once(link).metrics["time_s"] == pytest.approx(1 + 3 * 10 / 15e3)
 
 
 def test_a_cost_tells_each_devices_energy():
@@ -155,7 +166,8 @@ def test_another_receiver_has_independent_fading(cell):
     assert stats.spearmanr(first, second).pvalue > RARE
 
 
-def test_choosing_ports_costs_nothing_and_moves_no_clock():
+@pytest.mark.parametrize("rule", ["strongest", "sticky"])
+def test_choosing_ports_costs_nothing_and_changes_nothing(rule):
     class Looking(extend.TightScaling):
         def aggregate(self, updates, weights, round_):
             for _ in range(3):
@@ -165,11 +177,12 @@ def test_choosing_ports_costs_nothing_and_moves_no_clock():
 
     updates, weights = random_updates(3, 640)
     looked, plain = (
-        in_rounds(radio_link(kind, channel=WAVES), updates, weights.float(), rounds=3)[-1]
+        in_rounds(radio_link(kind, channel=WAVES, port_rule=rule), updates, weights.float(), rounds=3)[-1]
         for kind in (Looking, "tight-scaling")
     )
 
     assert looked.update.equal(plain.update)
+    assert looked.metrics["port_switches"] == plain.metrics["port_switches"] > 0
 
 
 def test_a_links_own_noise_is_not_that_of_a_radio_within_it():
@@ -180,6 +193,130 @@ def test_a_links_own_noise_is_not_that_of_a_radio_within_it():
         return radio_link("broadband", noise_power="30 dBm").aggregate(updates, weights, round_)
 
     assert stats.pearsonr(once(link, size=4_000).update, own[0]).pvalue > RARE
+
+
+def test_a_link_and_its_uplink_draw_apart_but_a_downlink_leaves_the_channel_as_it_is():
+    draws = []
+
+    def inner(updates, weights, round_):
+        draws.append(round_.streams.generator("dither").random())
+        return radio_link("broadband").aggregate(updates, weights, round_)
+
+    def outer(updates, weights, round_):
+        draws.append(round_.streams.generator("dither").random())
+        round_.charge(extend.Cost("downlink", channel_uses=10))
+        return round_.send("uplink", inner, updates, weights)
+
+    nested, alone = once(outer), once({"kind": "broadband", "max_power": "0 dBm"})
+
+    assert draws[0] != draws[1]
+    torch.testing.assert_close(nested.update, alone.update)
+
+
+def test_the_error_counts_what_a_link_changes_in_place():
+    def clipping(updates, weights, round_):
+        return round_.send("cell", radio_link("broadband"), updates.clamp_(-1e-6, 1e-6), weights)
+
+    assert once(clipping).metrics["aggregation_error"] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("is_sent", [True, False])
+def test_a_channel_file_within_a_link_is_scaled_by_the_experiments_devices(is_sent):
+    np.save("h.npy", np.array([[1] * 4 + [30] * 4], complex))
+    cell = radio_link("cotaf", channel={"kind": "file", "path": "h.npy", "axes": ["snapshot", "device"]})
+
+    def link(updates, weights, round_):
+        return (
+            round_.send("uplink", cell, updates, weights)
+            if is_sent
+            else cell.aggregate(updates, weights, round_)
+        )
+
+    nested, alone = (run_classes({"link": one, "rounds": 1}).runs[0].rows[0] for one in (link, cell))
+
+    assert nested["noise_variance"] == pytest.approx(alone["noise_variance"])
+
+
+def test_a_changed_channel_file_within_a_link_gives_a_new_run():
+    file = {"kind": "file", "path": "h.npy", "axes": ["snapshot"], "normalise": False}
+
+    def link(updates, weights, round_):
+        return round_.send("cell", extend.Cotaf(max_power="0 dBm", channel=file), updates, weights)
+
+    def folder_for(gain):
+        np.save("h.npy", np.full(1, gain, complex))
+        # It reads the file into the cache.
+        extend.Cotaf(max_power="0 dBm", channel=file)
+        return run_classes({"link": link, "rounds": 1}).runs[0].folder
+
+    assert folder_for(1) != folder_for(2)
+
+
+def test_a_scope_hands_the_mask_on_to_a_link_within_it():
+    cell = radio_link("digital")
+
+    def scoped(updates, weights, round_):
+        return round_.scope("group").send("cell", cell, updates, weights)
+
+    def narrower(updates, weights, round_):
+        return round_.send("cell", cell, updates[:, :10], weights).update.repeat(64)
+
+    top = {"sparsify": {"kind": "top-k", "share": 0.1}}
+    alone = once({"kind": "digital", "max_power": "0 dBm"} | top)
+
+    assert once({"kind": scoped} | top).metrics["channel_uses"] == alone.metrics["channel_uses"] < 4 * 640
+    assert "no mask" in once({"kind": narrower} | top).notes[0]
+
+
+def test_a_link_with_a_state_for_each_column_is_told_that_they_change():
+    def remembering(updates, weights, round_):
+        round_.state.table("last").write(round_.devices, updates)
+        return weights @ updates
+
+    assert "round_.mask" in once({"kind": remembering, "sparsify": {"kind": "random", "share": 0.5}}).notes[0]
+
+
+def test_groups_that_share_a_branch_keep_the_residuals_of_devices_that_move():
+    cell = extend.Ideal(sparsify={"kind": "top-k", "share": 0.1})
+
+    def rotating(updates, weights, round_):
+        total, shared = 0, round_.state.at("groups")
+        for row, device in enumerate(round_.devices):
+            name = f"group-{(device + round_.index) % 4}"
+            total += (
+                weights[row]
+                * round_.send(name, cell, updates[[row]], torch.ones(1), [device], state=shared).update
+            )
+        return total
+
+    grouped, plain = (
+        in_rounds(LINKS.make(one), *random_updates(4, 50), rounds=3)[-1] for one in (rotating, cell)
+    )
+
+    torch.testing.assert_close(grouped.update, plain.update)
+
+
+def test_a_scheme_that_sends_over_others_keeps_its_round_time():
+    class Around(extend.RadioLink):
+        def aggregate(self, updates, weights, round_):
+            return in_two_cells(radio_link("cotaf"))(updates, weights, round_)
+
+    metrics = once({"kind": Around, "max_power": "0 dBm", "round_time": "1 s"}).metrics
+
+    assert (metrics["time_s"], metrics["uplink_time_s"]) == (1, pytest.approx(20 / 15e3))
+
+
+def test_a_scheme_within_a_link_is_held_to_its_kind_of_power_limit():
+    loud = {"max_power": "-20 dBm", "subcarriers": 4}
+
+    def wrapped(updates, weights, round_):
+        return round_.send("uplink", extend.Broadband(**loud), updates, weights)
+
+    cases = {"peak": {"link": {"kind": "tight-scaling"} | loud}, "average": {"link": wrapped}}
+
+    results = run_classes({"link": "ideal", "cases": cases, "sweep.seed": [0, 1], "rounds": 2})
+
+    assert "kind of power limit" in results.compare(baseline="peak")["not_compared"].iloc[-1]
 
 
 def test_each_name_has_its_own_memory_masks_and_lots():
@@ -218,8 +355,8 @@ def test_the_state_is_one_tree_with_a_branch_for_each_name():
 
     in_rounds(LINKS.make(in_two_cells(extend.ErrorFeedback(**STATEFUL))), *random_updates(4, 40), state=state)
 
-    kept = ["sparsify", "scheduling", "port-rule", "ports", "memory/residuals"]
-    expected = {"clock", *(f"uplink/{cell}/{name}" for cell in ("near", "far") for name in kept)}
+    kept = ["sparsify-residuals", "last-scheduled", "port-rule", "last-ports", "memory/residuals"]
+    expected = {"run-clock", *(f"uplink/{cell}/{name}" for cell in ("near", "far") for name in kept)}
     assert {path.partition("#")[0] for path in as_arrays(state)} == expected
 
 
@@ -246,7 +383,7 @@ def test_masks_within_masks_lose_nothing(sparsify):
     deliveries = in_rounds(link, updates, weights, rounds=4, state=state)
 
     def kept(branch, devices):
-        return branch["sparsify"].read(np.array(devices), torch.zeros(50))
+        return branch["sparsify-residuals"].read(np.array(devices), torch.zeros(50))
 
     uplink = state["uplink"]
     waiting = kept(uplink, range(4)) + torch.cat([kept(uplink["near"], [0, 1]), kept(uplink["far"], [2, 3])])
@@ -291,11 +428,12 @@ def test_a_delivery_from_a_round_of_the_links_own_making_is_charged():
 def test_a_scheme_with_physics_of_its_own_holds_the_band_so_that_its_channel_moves():
     class Own(extend.RadioLink):
         def aggregate(self, updates, weights, round_):
+            round_.charge(extend.Cost("compute", seconds=1.0))
             return weights @ (updates * extend.select_ports(self, updates, round_).power)
 
     first, second = in_rounds(radio_link(Own, channel=WAVES), *random_updates(2, 640), rounds=2)
 
-    assert first.metrics["time_s"] == pytest.approx(10 / 15e3) and "energy_j" not in first.metrics
+    assert first.metrics["time_s"] == pytest.approx(1 + 10 / 15e3) and "energy_j" not in first.metrics
     assert not first.update.allclose(second.update)
 
 
@@ -326,7 +464,22 @@ def test_the_checks_call_a_link_within_a_link_as_a_run_does():
     testing.check_link(again)
     plain = once({"kind": "error-feedback"} | STATEFUL).metrics
     nested = once(again).metrics
-    assert nested.keys() == plain.keys() and nested["snr_db"] == pytest.approx(plain["snr_db"], rel=1e-5)
+    assert nested.keys() == {*plain, "max_power_w"} and nested["snr_db"] == pytest.approx(
+        plain["snr_db"], rel=1e-5
+    )
+
+
+def test_the_check_takes_noise_on_zero_updates_but_no_loud_radio_within_a_link():
+    def private(updates, weights, round_):
+        return weights @ updates + torch.as_tensor(round_.streams.generator().normal(size=updates.shape[1]))
+
+    def loud(updates, weights, round_):
+        sent = extend.superpose(extend.select_ports(radio_link("cotaf"), updates, round_), updates, weights)
+        return extend.receive(sent, extend.tight_scaling(sent) / 100)
+
+    testing.check_link(private)
+    with pytest.raises(AssertionError, match="over twice"):
+        testing.check_link(loud)
 
 
 def sending(*arguments, **options):
@@ -339,7 +492,12 @@ def sending(*arguments, **options):
         (sending("cell", extend.Ideal(), devices=[0, 1]), "4 weights and 2 devices"),
         (sending("cell", extend.Ideal(), devices=[0, 1, 1, 2]), "distinct ids"),
         (sending("cell", extend.Ideal(), devices=np.ones(4, bool)), "distinct ids"),
-        (sending("cell", extend.Ideal(), start=-1.0), "seconds into the round"),
+        (sending("cell", extend.Ideal(), start=-1.0), "seconds into this scope"),
+        (lambda u, w, round_: round_.send("a", extend.Ideal(), u[:2], w[:2], [0, 1]), "sum to 0.5"),
+        (sending("cell", extend.SwarmLink()), "needs a design first"),
+        (lambda u, w, round_: round_.charge(extend.Cost("compute", seconds="5 ms")), "plain numbers"),
+        (lambda u, w, round_: round_.charge(extend.Cost("compute", energy=-np.ones(4))), "negative energy"),
+        (lambda u, w, round_: round_.state.update(memory=1) or w @ u, "already names"),
         (sending("cell", "ideal"), "needs a link that is built"),
         (sending("cell", extend.Ideal), "needs a link that is built"),
         (sending(0, extend.Ideal()), "needs a name"),

@@ -35,6 +35,7 @@ def test_each_scheme_keeps_the_contract_on_a_plain_and_a_harsh_channel(kind):
     testing.check_link(
         {"kind": kind, "max_power": "0 dBm", "channel": channel, "knowledge": 0.9, "path_loss": path_loss}
     )
+    assert not radio_link(kind).aggregate(torch.zeros(3, 100), torch.ones(3) / 3, make_round(3)).update.any()
 
 
 def test_the_ideal_link_and_the_swarm_keep_the_contract():

@@ -59,6 +59,15 @@ def test_a_table_holds_only_the_devices_that_were_written_and_changes_them_in_pl
     assert before["controls#rows#tensor"].sum(1).tolist() == [100, 0]
 
 
+def test_setdefault_returns_what_is_stored():
+    state = State()
+
+    for _ in range(3):
+        state.setdefault("count", np.zeros(1))[0] += 1
+
+    assert state["count"] == 3
+
+
 def test_the_state_shares_no_memory_with_its_callers_or_its_checkpoint():
     value, state = torch.zeros(2), State()
     state["first"] = state["second"] = value
@@ -82,6 +91,7 @@ def test_the_state_shares_no_memory_with_its_callers_or_its_checkpoint():
         (lambda state: state.update(half=torch.ones(1, dtype=torch.bfloat16)), "real numbers"),
         (lambda state: state.update({0.5: 1}), "named by texts"),
         (lambda state: (state.table("x"), state.at("x")), "already names"),
+        (lambda state: [state.table("x").write([0], [value]) for value in (1, 0.9)], "would round"),
         (lambda state: DeviceTable().write(np.arange(2), np.ones(3)), r"shape \(2,\)"),
     ],
 )

@@ -222,6 +222,89 @@ def test_the_link_is_measured_with_the_algorithms_messages_and_a_trace_needs_a_s
     assert own["aggregation_error"][0] != plain["aggregation_error"][0]
     with pytest.raises(airfed.InputError, match="network decides who sends"):
         airfed.trace(CLASSES, {"network": TIERS})
+    with pytest.raises(airfed.InputError, match="network decides who sends"):
+        airfed.measure_link(CLASSES, {"network": TIERS})
+
+
+def test_a_cohorts_share_is_that_of_its_own_receivers_samples():
+    def telling(received, cohort, round_):
+        round_.record(share=cohort.share, count=len(cohort.devices))
+        return cohort.train(received)
+
+    rows = run({"network": TIERS, "training.algorithm": telling, "training.participation": 0.75}).rows
+
+    shares = {(row["cell-0/algorithm/count"], row["cell-0/algorithm/share"]) for row in rows}
+    assert shares == {(1, 0.5), (2, 1)}
+
+
+def star(parts, model, round_, devices=None):
+    devices = parts.participants(round_) if devices is None else devices
+    messages = parts.train(parts.broadcast(model, devices, round_), devices, round_)
+    return parts.step(model, parts.upload(messages, devices, round_), devices, round_)
+
+
+def test_a_networks_numbers_and_state_are_its_own_and_it_can_read_the_clock():
+    draws = []
+
+    def network(parts, model, round_):
+        round_.state["clock"] = round_.state.get("clock", 0) + 1
+        round_.state["exhausted"] = np.zeros(4, bool)
+        round_.record(ticks=round_.state["clock"], began=round_.now)
+        draws.append(round_.streams.generator("noise").random())
+        return star(parts, model, round_)
+
+    rows = run({"network": network}).rows
+
+    assert [row["ticks"] for row in rows] == [1, 2, 3, 4, 5, 6]
+    assert rows[-1]["began"] == pytest.approx(sum(row["time_s"] for row in rows[:-1]))
+    assert draws[0] != extend.Streams(0).generator("link", 0, "noise").random()
+
+
+@pytest.mark.parametrize(("round_time", "seconds"), [("none", 3 * 6 / 15e3), ("1 s", 6)])
+def test_a_round_without_training_costs_nothing_but_its_round_time(round_time, seconds):
+    def every_other(parts, model, round_):
+        return star(parts, model, round_) if round_.index % 2 else model
+
+    results = run_classes({"network": every_other, "link.round_time": round_time})
+
+    last = results.metrics().iloc[-1]
+    assert (last["total_channel_uses"], last["total_time_s"]) == (3 * 21, pytest.approx(seconds))
+    assert ["train_loss" in row for row in results.runs[0].rows] == [False, True] * 3
+
+
+def test_a_device_takes_its_table_to_another_cell_and_draws_new_batches_there():
+    def counting(received, cohort, round_):
+        counts = cohort.table("counts").read(cohort.devices, default=0) + 1
+        cohort.table("counts").write(cohort.devices, counts)
+        updates = cohort.train(received)
+        round_.record(counts=counts, norm=updates.norm())
+        return updates
+
+    def both(parts, model, round_):
+        return sum(star(parts, model, round_.scope(name, [1, 2])) for name in "ab") / 2
+
+    last = run({"network": both, "training.algorithm": counting}).rows[-1]
+
+    assert (last["a/algorithm/counts"], last["b/algorithm/counts"]) == ([11, 11], [12, 12])
+    assert last["a/algorithm/norm"] != last["b/algorithm/norm"]
+
+
+def test_buffers_are_charged_however_a_network_sends():
+    cell = extend.OverTheAir(max_power="-20 dBm", subcarriers=4)
+
+    def direct(parts, model, round_):
+        updates = parts.train(parts.broadcast(model, round_.devices, round_), round_.devices, round_)
+        return model + round_.send("cell", cell, updates, parts.weights(round_.devices)).update
+
+    model = {"model": nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3)), "rounds": 1}
+
+    assert run(model | {"network": direct}).rows[0]["buffer_uses"] == run(model).rows[0]["buffer_uses"] > 0
+
+
+def changing_in_place(parts, model, round_):
+    received = parts.broadcast(model, round_.devices, round_)
+    received[0] += 1
+    return parts.train(received, round_.devices, round_)[0]
 
 
 class Short(extend.FedAvg):
@@ -233,9 +316,12 @@ class Short(extend.FedAvg):
     ("changes", "cause"),
     [
         ({"network": lambda parts, model, round_: None}, "must return the next model"),
-        ({"network": lambda parts, model, round_: model}, "No device trained in round 1"),
-        ({"network": lambda parts, model, round_: parts.train(model[None], [4], round_)}, "devices 0 to 3"),
-        ({"network": lambda parts, model, round_: parts.weights([])}, "one or more"),
+        ({"network": changing_in_place}, "share their memory"),
+        (
+            {"network": lambda parts, model, round_: parts.train(model[None], [4], round_)},
+            "its scope's devices",
+        ),
+        ({"network": lambda parts, model, round_: parts.broadcast(model, [], round_)}, "one or more"),
         (
             {"network": lambda parts, model, round_: parts.train(model[None], [0, 1], round_)},
             "start must have",
@@ -256,3 +342,5 @@ def test_a_swarm_cannot_serve_several_cells():
     [done] = airfed.run("swarm", changes, progress=False).runs
 
     assert "can only be the one uplink" in done.error
+    with pytest.raises(airfed.InputError, match=r"network\.backhaul .* needs a design first"):
+        run_classes({"network": {"kind": TIERS, "backhaul": "swarm"}})

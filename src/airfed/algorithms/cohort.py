@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from airfed.kernels.devices import upload
+from airfed.links.state import DeviceTable, State
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,31 +26,39 @@ class LocalRound:
     index: int
     scale: float
     """The schedule's factor on the learning rate."""
-    _losses: list[tuple[np.ndarray, Scalar]] = field(default_factory=list)
+    buffers_unsent: set[int] = field(default_factory=set)
+    """The devices that have trained a model with buffers, and not uploaded since."""
+    _trainings: list[tuple[np.ndarray, Scalar]] = field(default_factory=list)
+    """The devices of each, and their mean loss."""
+    _repeats: dict[int, int] = field(default_factory=dict)
     _buffers: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
     def train(self, devices: np.ndarray, starts: Tensor, offsets: Tensor | None) -> Tensor:
-        trained = self.federation.train(starts, self.index, devices, self.scale, offsets)
-        self._losses.append((devices, trained.loss))
+        ids = devices.tolist()
+        repeat = max(self._repeats.get(device, 0) for device in ids) if self._repeats else 0
+        self._repeats |= dict.fromkeys(ids, repeat + 1)
+        trained = self.federation.train(starts, self.index, devices, self.scale, offsets, repeat)
+        self._trainings.append((devices, trained.loss))
         if trained.buffers:
-            self._buffers |= zip(devices.tolist(), trained.buffers, strict=True)
+            self._buffers |= zip(ids, trained.buffers, strict=True)
+            self.buffers_unsent.update(ids)
         return trained.updates
 
     def keep_arrived(self, devices: np.ndarray, arrived: np.ndarray) -> None:
         """The buffers of a device whose message was lost do not count."""
-        for device in devices[~arrived].tolist() if self._buffers else ():
-            self._buffers.pop(device, None)
+        if self._buffers:
+            self.buffers_unsent.difference_update(devices.tolist())
+            for device in devices[~arrived].tolist():
+                self._buffers.pop(device, None)
 
-    def finish(self) -> Scalar:
-        """Average the buffers, and return the mean loss. Both weigh each device by its samples."""
+    def finish(self) -> Scalar | None:
+        """Average the buffers, and return the mean loss if any device trained. Both go by the samples."""
         sizes = self.federation.sizes
         if self._buffers:
             self.federation.merge_buffers(list(self._buffers.values()), sizes[list(self._buffers)])
-        if not self._losses:
-            raise ValueError(f"No device trained in round {self.index + 1}, so it has no training loss.")
-        if len(self._losses) == 1:
-            return self._losses[0][1]
-        weighted = [(int(sizes[devices].sum()), loss) for devices, loss in self._losses]
+        if len(self._trainings) < 2:
+            return self._trainings[0][1] if self._trainings else None
+        weighted = [(int(sizes[devices].sum()), loss) for devices, loss in self._trainings]
         return sum(size * loss for size, loss in weighted) / sum(size for size, _ in weighted)
 
 
@@ -60,7 +69,9 @@ class Cohort:
     Example:
         >>> import airfed
         >>> def pulled_to_zero(received, cohort, round_):  # A function stands for the method `train`.
-        ...     return cohort.train(received, offset=0.01 * received)
+        ...     updates = cohort.train(received, offset=0.01 * received)
+        ...     cohort.table("latest").write(cohort.devices, updates)
+        ...     return updates
         >>> changes = {"training.algorithm": pulled_to_zero, "cases": {}, "seed": 0, "rounds": 1}
         >>> airfed.run("quickstart", changes, progress=False).runs[0].trainer
         'fused'
@@ -68,14 +79,17 @@ class Cohort:
 
     devices: Int[np.ndarray, " device"]
     """[device], their ids."""
+    _members: Int[np.ndarray, " member"] = field(repr=False)
     _local: LocalRound = field(repr=False)
+    _state: State = field(repr=False)
+    """The run's whole tree."""
 
     def train(
         self, start: Float[Tensor, "#device param"], offset: Float[Tensor, "#device param"] | None = None
     ) -> Float[Tensor, "device param"]:
         """Take each device's local steps, and return its change from its start.
 
-        The batches follow from the seed, the round and the device, so a second call trains on the same.
+        A device that trains again in the same round draws new batches.
 
         Args:
             start: [device, parameter], each device's model, or [parameter] for all.
@@ -84,6 +98,14 @@ class Cohort:
         offsets = None if offset is None else self._for_each("offset", offset)
         return self._local.train(self.devices, self._for_each("start", start), offsets)
 
+    def table(self, name: str) -> DeviceTable:
+        """Return what the devices keep under this name. A device's row follows it to any receiver.
+
+        Args:
+            name: The table's, such as "controls".
+        """
+        return self._state.at("devices").table(name)
+
     @property
     def weights(self) -> Float[Tensor, " device"]:
         """[device], each one's share of the cohort's samples. They sum to one."""
@@ -91,9 +113,9 @@ class Cohort:
 
     @property
     def share(self) -> float:
-        """The cohort's share of all devices' samples."""
+        """The cohort's share of the samples of all its receiver's devices, which are those of the scope."""
         sizes = self._local.federation.sizes
-        return float(sizes[self.devices].sum() / sizes.sum())
+        return float(sizes[self.devices].sum() / sizes[self._members].sum())
 
     @property
     def steps(self) -> Float[Tensor, " device"]:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class FedAvg(Component):
     """Each device takes its local steps and sends its change. The receiver adds their weighted mean.
 
-    An algorithm of your own is a subclass that overrides some of these methods. They all get a round with
-    the same `state`, in which `state.table(name)` has a row for each device.
+    An algorithm of your own is a subclass that overrides some of these methods. The receiver keeps its values
+    in `round_.state`, and the devices theirs in `cohort.table(name)`.
 
     Example:
         >>> import airfed

@@ -114,7 +114,7 @@ def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comp
     if baseline not in names:
         what = "a case" if series[0].runs[0].case else "a series (these runs have no [cases])"
         raise InputError(f'The baseline "{baseline}" is not {what}. {suggest(str(baseline), names)}')
-    links = [one.runs[0].si_settings["link"] for one in series]
+    links = [one.power_settings for one in series]
     peaks = [[one.final(run, "peak_power_w") for run in one.runs] for one in series]
     limits = conditions.one_kind_per_scheme(list(map(conditions.limit_of, links, peaks)))
     finals = [final_mean(one, metric) for one in series]

@@ -91,11 +91,20 @@ class Series:
         return 1 / (max(run._data.classes for run in self.runs) or math.nan)
 
     @property
+    def power_settings(self) -> dict[str, Any]:
+        """Those of the link. If other radios sent, as within a link, their highest limit stands for it."""
+        limits = [row["max_power_w"] for row in self.runs[0].rows if "max_power_w" in row]
+        if not limits:
+            return self.runs[0].si_settings["link"]
+        return {"kind": f"within {self.case}", "max_power": max(limits)}
+
+    @property
     def peak_over_limit(self) -> float:
         """By how many dB the peak power exceeds the limit, or NaN."""
-        limit, peak = self.runs[0].si_settings["link"].get("max_power"), self.mean("peak_power_w").mean
-        exceeds = isinstance(limit, float) and peak > CLEARLY_MORE_POWER * limit
-        return to_decibels(peak / limit) if exceeds else math.nan
+        limit, peak = self.power_settings.get("max_power"), self.mean("peak_power_w").mean
+        if isinstance(limit, float) and peak > CLEARLY_MORE_POWER * limit:
+            return to_decibels(peak / limit)
+        return math.nan
 
     def final(self, run: Run, metric: str) -> float:
         """Return the last round's value, or NaN. The peak power and the error are those of all rounds."""
@@ -168,6 +177,8 @@ def metrics_frame(run: Run) -> pd.DataFrame:
     frame = pd.DataFrame(run.rows)
     for name in CUMULATIVE:
         if name in frame:
+            # A round in which nothing is charged costs nothing.
+            frame[name] = [row.get(name, 0) for row in run.rows]
             frame[f"total_{name}"] = pd.to_numeric(frame[name]).cumsum(skipna=False)
     return frame
 

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pandas as pd
 
-from airfed.api.sources import ExperimentLike, read_sweep, with_link
+from airfed.api.sources import ExperimentLike, read_sweep, suitable
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.engine import link_statistics, tracing
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources, check_count
 from airfed.engine.tracing import Trace
 from airfed.experiments.axes import combinations
+from airfed.links.base import traits_of
+from airfed.networks.star import Star
 from airfed.plugins.sources import as_command
-from airfed.schemes.base import RadioLink
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +64,8 @@ def measure_link(
         0.22
     """
     sweep = read_sweep(experiment, overrides)
-    points = with_link(sweep.points(), RadioLink, "has no radio to measure")
+    points = suitable(sweep.points(), lambda one: traits_of(one.link).radio, "has no radio to measure")
+    points = suitable(points, lambda one: isinstance(one.network, Star), "is no star")
     threads = Resources(threads=threads).threads_each(1)
     if symbols is not None:
         check_count("symbols", symbols, link_statistics.MAX_SYMBOLS)

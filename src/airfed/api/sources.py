@@ -2,16 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import AirfedWarning, InputError, suggest
+from airfed.experiments.experiment import Experiment
 from airfed.experiments.reading import read_toml
 from airfed.experiments.sweep import Point, Sweep
 from airfed.papers import bundled
 from airfed.plugins import opened_files
-from airfed.plugins.plugin import unwrap
 
 ExperimentLike = str | os.PathLike[str] | Mapping[str, Any]
 """An experiment: a TOML file, the name of a bundled one, or a dictionary shaped like the file."""
@@ -35,9 +35,9 @@ def read_sweep(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) 
     return Sweep(read_toml(path), overrides or {}, name, path.absolute().parent)
 
 
-def with_link(points: list[Point], kind: type, lack: str) -> list[Point]:
+def suitable(points: list[Point], suits: Callable[[Experiment], object], lack: str) -> list[Point]:
     """Leave out the cases that a command cannot speak of, unless that is all of them."""
-    fitting = {point.case for point in points if isinstance(unwrap(point.experiment.link), kind)}
+    fitting = {point.case for point in points if suits(point.experiment)}
     if not fitting:
         return points
     for case in dict.fromkeys(point.case for point in points if point.case not in fitting):

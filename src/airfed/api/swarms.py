@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from airfed.api.sources import ExperimentLike, read_sweep, with_link
+from airfed.api.sources import ExperimentLike, read_sweep, suitable
 from airfed.engine.designs import designs_of
 from airfed.engine.progress import tracking
 from airfed.plugins.sources import as_command
@@ -42,7 +42,9 @@ def design(
         1.62
     """
     sweep = read_sweep(experiment, overrides)
-    points = with_link(sweep.points(), SwarmLink, "is no swarm")
+    points = suitable(
+        sweep.points(), lambda experiment: isinstance(experiment.link, SwarmLink), "is no swarm"
+    )
     with tracking(points, "Designing the swarm", show=progress) as tracked:
         return [Design(one) for one in designs_of(tracked, sweep.cases, with_sensitivity=sensitivity)]
 

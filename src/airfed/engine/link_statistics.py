@@ -21,11 +21,12 @@ from airfed.kernels.devices import full_precision
 from airfed.links.base import Link, plan_for, traits_of
 from airfed.links.clock import begin_round
 from airfed.links.delivery import Delivery
-from airfed.links.round import UPLINK
+from airfed.links.scope import UPLINK
 from airfed.links.state import State
 from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import ImageNetwork
 from airfed.networks.parts import Parts
+from airfed.networks.star import Star
 from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import with_settings
 from airfed.radio.arrays import has_array
@@ -64,6 +65,10 @@ class Probe:
         experiment = point.experiment
         if not traits_of(experiment.link).radio:
             raise InputError(f'{point.source}: measuring needs a radio scheme, such as "over-the-air".')
+        if not isinstance(experiment.network, Star):
+            raise InputError(
+                f'{point.source}: this network decides who sends what. Measure network = "star".'
+            )
         self._point = point
         self._is_real = updates == "real"
         model, devices = experiment.model, experiment.data.devices
@@ -86,6 +91,7 @@ class Probe:
         """What a run would tell the user. Measuring adds to them."""
         self._link = _repeatable(plan.link, len(task.samples), experiment.seed, with_beams=with_beams)
         self._devices = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
+        self._population = len(task.samples)
         self._size = task.parameters if self._is_real else max(task.parameters, MIN_GAUSSIAN_SIZE)
         needed = link_bytes(self._link, len(self._devices), self._size)
         require_memory(needed, f"{point.source}: the link", "Use fewer devices, ports or taps.")
@@ -105,7 +111,7 @@ class Probe:
                 rounds = LinkRounds(streams.seed, threads)
                 updates, weights = updates_for(streams)
                 with blaming("link"):
-                    delivery = rounds.send(0, self._link, updates, weights, self._devices)
+                    delivery = rounds.send(0, self._link, updates, weights, self._devices, self._population)
                 rows.append(_statistics(delivery))
                 self.notes += [note for note in delivery.notes if note not in self.notes]
             seconds = time.perf_counter() - began
@@ -130,8 +136,8 @@ class Probe:
         setup = set_up(experiment, dataset)
         with blaming("model"):
             federation = federate(setup, dataset, threads)
-            parts = Parts(setup.training, self._link, LocalRound(federation, 0, scale=1), 0)
-            round_ = begin_round(setup.seed, 0, self._devices, State(), threads)
+            parts = Parts(setup.training, self._link, LocalRound(federation, 0, scale=1), 0, State())
+            round_ = begin_round(setup.seed, 0, self._population, State(), threads)
             received = parts.broadcast(federation.initial_params, self._devices, round_)
             updates = parts.train(received, self._devices, round_)
         if not (updates.isfinite().all() and updates.any()):

@@ -17,12 +17,12 @@ from airfed.engine.processors import Processor
 from airfed.engine.tasks import Setup
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import Stopwatch, read, working_on
-from airfed.links.base import Link
+from airfed.links.base import Link, traits_of
 from airfed.links.clock import begin_round, end_round, is_exhausted
 from airfed.links.state import State, as_arrays, from_arrays
 from airfed.models.federation import Federation
 from airfed.models.steps import one_torch_thread
-from airfed.networks.parts import Parts
+from airfed.networks.parts import Parts, finish
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
 from airfed.store.state import Checkpoint, Segment, Status
@@ -43,7 +43,8 @@ class FinishedRound(NamedTuple):
     model: Tensor
     metrics: dict[str, Any]
     notes: tuple[str, ...]
-    loss: float
+    loss: float | None
+    """None where no device trained."""
     seconds: float
     is_finite: bool
     """Whether all parameters are."""
@@ -64,13 +65,14 @@ def train(
     evaluation: Evaluation = lambda number, model: {},
 ) -> Iterator[FinishedRound]:
     """Yield round after round, and change `state` as they go. The caller decides when to stop."""
+    radio = traits_of(link).radio
     for index in rounds:
         watch = Stopwatch(federation.device)
-        round_ = begin_round(setup.seed, index, np.arange(len(setup.shares)), state, federation.threads)
+        round_ = begin_round(setup.seed, index, len(setup.shares), state, federation.threads)
         local = LocalRound(federation, index, setup.training.schedule.scale(index, rounds.stop))
-        parts = Parts(setup.training, link, local, setup.facts.buffer_values)
+        parts = Parts(setup.training, link, local, setup.facts.buffer_values, state)
         model = setup.network.advance(parts, model, round_)
-        loss = local.finish()
+        loss = finish(parts, round_)
         watch.stop()
 
         own: dict[str, Any] = {
@@ -78,7 +80,7 @@ def train(
             "peak": model.abs().max(),
             "evaluation": dict(evaluation(index + 1, model)),
         }
-        metrics, notes, own = end_round(round_, own)
+        metrics, notes, own = end_round(round_, radio, own)
         is_finite = math.isfinite(own["peak"])
         yield FinishedRound(
             index + 1, model, metrics, notes, own["loss"], watch.seconds, is_finite, own["evaluation"]
@@ -122,7 +124,7 @@ class Loop:
             for done in train(
                 self.setup, federation, self.link, model, state, rounds, self._evaluation_if_due
             ):
-                if done.number == 1:
+                if math.isnan(first_loss) and done.loss is not None:
                     first_loss = done.loss
                 row, status = self._judge(done, first_loss, state)
                 rows.append(row)
@@ -162,7 +164,7 @@ class Loop:
         """Return a round's metrics, and how the run stands after it."""
         row = {
             "round": done.number,
-            "train_loss": done.loss,
+            **({} if done.loss is None else {"train_loss": done.loss}),
             **done.metrics,
             "seconds": done.seconds,
         }
@@ -179,7 +181,7 @@ class Loop:
         return row, status
 
     def _status(self, done: FinishedRound, first_loss: float, state: State) -> Status:
-        if _exploded(done.loss, first_loss) or not done.is_finite:
+        if _exploded(done.loss or 0, first_loss) or not done.is_finite:
             return "diverged"
         if done.number >= self.setup.rounds:
             return "completed"

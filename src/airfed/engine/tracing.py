@@ -157,6 +157,6 @@ def _finder(experiment: Experiment, radio: Radio, count: int, index: int) -> Por
     for number in range(first, index + 1):
         listener.is_traced = number == index
         devices = training.participants(count, Streams(experiment.seed), number)
-        rounds.send(number, listener, torch.zeros(len(devices), 1), torch.ones(len(devices)), devices)
+        rounds.send(number, listener, torch.zeros(len(devices), 1), torch.ones(len(devices)), devices, count)
     assert listener.finder
     return listener.finder

@@ -269,7 +269,13 @@ class OverLink(Strategy):
         shares = torch.from_numpy(weights / weights.sum())
         with full_precision():
             delivery = self._rounds.send(
-                server_round - 1, link, updates, shares, np.array(list(sizes)), buffers
+                server_round - 1,
+                link,
+                updates,
+                shares,
+                np.array(list(sizes)),
+                max(self._nodes, max(sizes) + 1),
+                buffers,
             )
         for note in delivery.notes:
             _warn(note)

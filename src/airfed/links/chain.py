@@ -22,7 +22,7 @@ def chain(link: Any, traits: Traits, state: State) -> Link:
         checked = Checked(link, traits.radio)
         if traits.sparsify is None:
             return checked
-        return Compensated(Sparsified(checked, traits.sparsify), state.table("sparsify"))
+        return Compensated(Sparsified(checked, traits.sparsify), state.table("sparsify-residuals"))
 
     def aimed(aim: Aim) -> Link:
         return sparsified(with_settings(link, server=link.server.aimed(aim)))

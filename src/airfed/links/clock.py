@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
 from airfed.core.streams import Streams
 from airfed.kernels.devices import read
@@ -15,10 +14,10 @@ from airfed.links.delivery import as_number
 from airfed.links.round import Round
 from airfed.links.scope import Log, Scope
 from airfed.links.state import State
-from airfed.radio.radio import require_room
+from airfed.radio.radio import Radio, require_room
 
-_CLOCK = "clock"
-_EXHAUSTED = "exhausted"
+_CLOCK = "run-clock"
+_EXHAUSTED = "run-exhausted"
 
 
 class Readings(NamedTuple):
@@ -29,21 +28,33 @@ class Readings(NamedTuple):
     others: dict[str, Any]
 
 
-def begin_round(
-    seed: int, index: int, devices: Int[np.ndarray, " device"], state: State, threads: int
-) -> Round:
-    streams = Streams(seed).at("link", index)
-    log = Log(index, streams, start=float(state.data.get(_CLOCK, 0)))
-    return Round(index, streams, devices, {}, threads, None, state, Scope(log))
+def begin_round(seed: int, index: int, population: int, state: State, threads: int) -> Round:
+    """Return the network's round, whose devices are all of the `population`."""
+    radio_streams = Streams(seed).at("link", index)
+    log = Log(index, radio_streams, float(state.data.get(_CLOCK, 0)), population)
+    scope = Scope(log, Streams(seed).at("network", index), radio_streams)
+    return Round(index, scope.streams, np.arange(population), {}, threads, None, state, scope)
 
 
-def end_round(round_: Round, others: Mapping[str, Any] | None = None) -> Readings:
-    """Move the clock to the round's end, and read its tensors and the `others` with one transfer."""
+def end_round(round_: Round, radio: Radio | None, others: Mapping[str, Any] | None = None) -> Readings:
+    """Move the clock to the round's end, and read its tensors and the `others` with one transfer.
+
+    `radio` is that of the experiment's link.
+    """
     scope = round_._scope
     log = scope.log
     metrics = log.metrics | totals(scope.costs)
+    used = [cost.radio.settings for cost in scope.costs if cost.radio]
+    own = [radio.settings] if radio else []
+    if round_time := max([log.round_time, *(settings.round_time or 0 for settings in own + used)]):
+        metrics |= _times(scope, round_time)
+    elif "time_s" in metrics:
+        metrics["time_s"] = scope.now
+    if used and {settings.max_power for settings in used} != {settings.max_power for settings in own}:
+        # Verdicts go by the limit, which the experiment's settings then do not tell.
+        metrics["max_power_w"] = float(max(settings.max_power for settings in used))
+
     if "time_s" in metrics:
-        metrics |= _times(scope)
         round_.state[_CLOCK] = (log.start or 0) + metrics["time_s"]
     if log.is_exhausted:
         round_.state[_EXHAUSTED] = True
@@ -59,11 +70,8 @@ def is_exhausted(state: State) -> bool:
     return _EXHAUSTED in state
 
 
-def _times(scope: Scope) -> dict[str, float]:
+def _times(scope: Scope, round_time: float) -> dict[str, float]:
     """A radio's `round_time` is the whole round, from one start to the next."""
-    round_time = max((cost.radio.settings.round_time or 0 for cost in scope.costs if cost.radio), default=0)
-    if not round_time:
-        return {"time_s": scope.elapsed}
-    require_room(round_time, scope.elapsed)
+    require_room(round_time, scope.now)
     uplink = totals([cost for cost in scope.costs if cost.cause == "uplink"])
     return {"uplink_time_s": uplink.get("time_s", 0.0), "time_s": float(round_time)}

@@ -1,4 +1,4 @@
-"""Holding every link to what the loop, the store and the report rely on."""
+"""Holding every link to what the loop, the store and the report rely on, and to its full costs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from airfed.kernels.arrays import is_tensor, on_host
-from airfed.links.costs import TOTALS, Cost, airtime_cost, totals
+from airfed.links.costs import TOTALS, Cost, airtime_cost
 from airfed.links.delivery import Delivery, DeviceMetrics, as_number
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP
 from airfed.links.state import DeviceTable
@@ -33,7 +33,7 @@ _UNDERSTATED = (
 )
 
 _RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "loss", "loss_gap"}
-_RESERVED |= {"run", "series", "seed", "status"}
+_RESERVED |= {"run", "series", "seed", "status", "max_power_w"}
 _ONE_NUMBER = {*TOTALS, "snr_db", "aggregation_error", "arrivals"}
 """Metrics that the report adds up or plots."""
 
@@ -85,13 +85,14 @@ class Checked:
         for cost in given.costs:
             # It was made in a round of the link's own making.
             if not any(cost is charged for charged in round_.costs):
-                round_.charge(cost._replace(start=None))
-        if self.radio and not round_.costs:
+                round_.charge(cost)
+        if self.radio and not any(cost.radio or cost.channel_uses for cost in round_.costs):
             # A scheme with physics of its own holds the band too.
             parameters = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
-            stated = (
-                totals([airtime_cost(self.radio, self.radio.slots_for(parameters), len(updates))]) | stated
-            )
+            airtime = airtime_cost(self.radio, self.radio.slots_for(parameters), len(updates))
+            fields = {"time_s": "seconds", "channel_uses": "channel_uses", "pilot_uses": "pilot_uses"}
+            unstated: dict[str, Any] = {fields[name]: None for name in stated.keys() & fields}
+            round_.charge(airtime._replace(**unstated))
         if stated:
             round_.charge(self._excess(stated, round_))
             round_.note(OVER_BUDGET, when=self._is_over_budget(stated, updates))

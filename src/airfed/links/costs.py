@@ -45,7 +45,7 @@ class Cost(NamedTuple):
     devices: Any = None
     """[device], the ids. By default, those of the round that is charged."""
     start: float | None = None
-    """When it begins, in seconds into the round. By default, when all that came before has ended."""
+    """When it began, in seconds into the round. `Round.charge` sets it."""
     radio: Radio | None = None
     """The radio that carried it, if one did. The steps of a scheme set it."""
 
@@ -62,20 +62,34 @@ def placed(cost: Cost, start: float, devices: np.ndarray) -> Cost:
     """Return the cost at a time, and with these devices unless it names its own."""
     *amounts, own, _, radio = cost
     devices = devices if own is None else np.asarray(own)
-    if cost.energy is not None and getattr(cost.energy, "shape", None) != devices.shape:
+    energy = cost.energy
+    if energy is not None and getattr(energy, "shape", None) != devices.shape:
         raise ValueError(
             f"A cost's energy must be an array with the joules for each of the {len(devices)} devices. Those "
             "of no single device are its shared_energy."
         )
-    if not (cost.duration >= 0 and start >= 0):
+    if isinstance(cost.seconds, str) or not cost.duration >= 0:
         raise ValueError(
-            f"A cost's seconds and start cannot be negative, as in {cost.seconds!r} and {start!r}."
+            f"A cost's seconds must be plain numbers that are not negative, unlike {cost.seconds!r}."
         )
+    joules = energy.tolist() if isinstance(energy, np.ndarray) else []
+    if min(joules, default=0) < 0 or (cost.shared_energy or 0) < 0:
+        raise ValueError(f'The cost "{cost.cause}" has a negative energy.')
     return Cost._make((*amounts, devices, start, radio))
 
 
 def airtime_cost(radio: Radio, slots: int, devices: int, energy: Any = None, peak_power: Any = None) -> Cost:
-    """Return the cost of one transmission of so many slots from each device. Pilots cost them no energy."""
+    """Return the cost of one transmission with its pilots, for a scheme that does not call `receive`.
+
+    The example of `select_for_slots` shows it.
+
+    Args:
+        radio: The scheme's `radio`. Its `usage` says whether the devices send at once or in turns.
+        slots: The subcarrier-symbols in which each device sends.
+        devices: How many send.
+        energy: [device], what each radiates, in joules.
+        peak_power: The largest power of any symbol, in watts.
+    """
     seconds, channel_uses, pilot_uses = radio.airtime(slots, devices)
     return Cost("uplink", seconds, energy, None, channel_uses, pilot_uses, peak_power, radio=radio)
 

@@ -91,10 +91,6 @@ class Delivery:
     """[arrived, parameter], each update that arrived, as the receiver has it and without its weight. It is
     None where the receiver has only a sum, as on an analog link.
     """
-    withheld: Float[Tensor, "device param"] | None = None
-    """[device, parameter], what the devices know they did not send. It serves the built-in error feedback,
-    and `Round.send` neither reads nor returns it.
-    """
 
     @property
     def costs(self) -> tuple[Cost, ...]:

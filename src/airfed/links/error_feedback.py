@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
-from airfed.links.base import Link
+from jaxtyping import Float
+
 from airfed.links.delivery import Delivery
 from airfed.links.state import DeviceTable
 
@@ -15,22 +16,28 @@ if TYPE_CHECKING:
     from airfed.links.round import Round
 
 
+class Withholding(Protocol):
+    def send(
+        self, updates: Tensor, weights: Tensor, round_: Round
+    ) -> tuple[Delivery, Float[Tensor, "device param"]]:
+        """As a link's `aggregate`, but it also returns the values that the devices know they did not send."""
+
+
 @dataclass(frozen=True)
 class Compensated:
     """Each device adds what it has withheld so far to its next update."""
 
-    link: Link
+    link: Withholding
     residuals: DeviceTable
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         mask = round_.mask
-        # Under one mask for all, the updates have only some of the parameters.
-        is_narrowed = mask is not None and mask.ndim == 1
-        columns = mask if is_narrowed else slice(None)
-        parameters = len(mask) if is_narrowed else updates.shape[1]  # type: ignore[arg-type]
-
-        residuals = self.residuals.read(round_.devices, updates.new_zeros(parameters))
-        delivery = self.link.aggregate(updates + residuals[:, columns], weights, round_)
-        residuals[:, columns] = 0 if delivery.withheld is None else delivery.withheld
+        if mask is None or mask.ndim == 2:
+            owed = self.residuals.read(round_.devices, updates.new_zeros(updates.shape[1])).add_(updates)
+            delivery, residuals = self.link.send(owed, weights, round_)
+        else:
+            # Under one mask for all, the updates have only some of the parameters.
+            residuals = self.residuals.read(round_.devices, updates.new_zeros(len(mask)))
+            delivery, residuals[:, mask] = self.link.send(updates + residuals[:, mask], weights, round_)
         self.residuals.write(round_.devices, residuals)
-        return replace(delivery, withheld=None)
+        return delivery

@@ -16,24 +16,19 @@ from airfed.links.chain import chain
 from airfed.links.contract import checked_metric
 from airfed.links.costs import TOTALS, Cost, placed, totals
 from airfed.links.delivery import Delivery, DeviceMetrics, Memory, error_metrics, in_type_of
-from airfed.links.scope import Log, Scope
+from airfed.links.scope import UPLINK, Log, Scope, is_below
 from airfed.links.state import State
 from airfed.radio.radio import Transmission
+from airfed.radio.settings import for_devices
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-UPLINK = "uplink"
-"""A scope of this name keeps its parent's streams, and adds nothing to the names of its metrics."""
 _MEMORY = "memory"
-
-
-class _LinkStreams(Streams):
-    """A link that draws a "noise" of its own must not get the receiver's."""
-
-    def at(self, *parts: str | int) -> Streams:
-        is_reserved = parts and parts[0] in ("fading", "noise", "rounding")
-        return Streams.at(self, "scheme", *parts) if is_reserved else Streams.at(self, *parts)
+_MASK_IS_LOST = (
+    "Under link.sparsify, a link within yours got other columns or devices than yours did, and so no mask. "
+    "It cannot tell which parameters it sends, as error feedback and the size of a digital packet need."
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Round:
         >>> _ = downlink.charge(extend.Cost("downlink", seconds=0.5, shared_energy=10.0))
         >>> downlink.record(quality=0.9)
         >>> downlink.note("The downlink took long.", when=downlink.elapsed > 0.1)
-        >>> [cost.cause for cost in round_.costs], round_.elapsed, downlink.path
+        >>> [cost.cause for cost in round_.costs], round_.now, downlink.path
         (['uplink', 'uplink', 'downlink'], 0.5, ('downlink',))
         >>> round_.exhaust()
     """
@@ -82,15 +77,14 @@ class Round:
     _scope: Scope = field(default=None, repr=False, compare=False)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        if self._scope is None or (self._scope.is_by_hand and self._is_another_round()):
-            object.__setattr__(self, "_scope", Scope(Log(self.index, self.streams, start=None)))
+        scope = self._scope
+        if scope is None or (scope.is_by_hand and self._is_another_round()):
+            streams = self.streams
+            object.__setattr__(self, "_scope", Scope(Log(self.index, streams), streams, streams))
 
     def _is_another_round(self) -> bool:
         """`dataclasses.replace` can make one."""
-        log = self._scope.log
-        first, streams = log.streams, self.streams
-        is_below = streams.seed == first.seed and streams.address[: len(first.address)] == first.address
-        return self.index != log.index or not is_below
+        return self.index != self._scope.log.index or not is_below(self.streams, self._scope.streams)
 
     def send(
         self,
@@ -102,6 +96,7 @@ class Round:
         *,
         receiver: str | None = None,
         start: float | None = None,
+        state: State | None = None,
     ) -> Delivery:
         """Call a link in a `scope` of its own, with its scheduling and sparsification.
 
@@ -112,45 +107,28 @@ class Round:
             name: As for `scope`. Each name can send once in a round, and keeps its memory for the next.
             link: An object with a method `aggregate`, such as `extend.Digital(...)`, or such a function.
             updates: [device, parameter], what the devices send.
-            weights: [device], their weights in the sum. They should sum to one.
+            weights: [device], their weights in the sum. They must sum to one.
             devices: As for `scope`, with an id for each row.
             receiver: As for `scope`.
             start: As for `scope`.
+            state: Where the link keeps its memory, in place of the branch `name`. Give the same branch of
+                this round's `state` to groups between which devices move, so that their rows follow them.
         """
-        link = _as_link(link)
-        traits = traits_of(link)
         devices = self._ids(devices)
         if updates.ndim != 2 or not updates.shape[:1] == weights.shape == devices.shape:
             raise ValueError(
                 f'"{name}" needs updates [device, parameter], with a weight and a device for each row. '
                 f"It got the shape {tuple(updates.shape)}, {len(weights)} weights and {len(devices)} devices."
             )
-        scope = self._open(name, receiver, start)
-        if scope.names in scope.log.sent:
-            raise ValueError(f'"{name}" has sent in this round already. Give each transmission its own name.')
-        scope.log.sent.add(scope.names)
-        scope.applied = traits.scheduling, traits.sparsify
-
-        state = self.state.at(name)
-        streams = self._streams_for(name)
-        streams = _LinkStreams(streams.seed, streams.address)
-        memory = state.at(_MEMORY).data
-        mask = self._mask_for(updates, devices)
-        round_ = Round(self.index, streams, devices, memory, self.threads, mask, state, scope)
-        delivery = chain(link, traits, state).aggregate(updates, weights, round_)
-        state.data[_MEMORY] = State(delivery.memory)
-
-        metrics = DeviceMetrics.of(delivery.metrics).unread
-        # A scheme knows nothing of the error from the links and the code around it.
-        if any(cost.radio or "snr_db" not in metrics for cost in scope.costs):
-            metrics |= error_metrics(
-                delivery.update, traits.error_free(updates, in_type_of(updates, weights))
+        # Some links divide by the weight of their senders and others do not, so they would disagree.
+        if len(devices) and abs(float(weights.sum()) - 1) > 1e-3:
+            raise ValueError(
+                f'The weights of "{name}" sum to {float(weights.sum()):.4g}. Divide them by their sum, and '
+                "multiply the update that is delivered by it."
             )
-        scope.record(metrics | totals(scope.costs) if scope.path else metrics)
-        for note in delivery.notes:
-            self.note(note)
-        charged = DeviceMetrics(metrics, tuple(scope.costs))
-        return Delivery(delivery.update, delivery.arrived, charged, {}, delivery.notes, delivery.rows)
+        scope = self._child(name, receiver, start)
+        branch = self.state.at(name) if state is None else state
+        return call_link(_as_link(link), updates, weights, devices, self, scope, branch)
 
     def scope(
         self,
@@ -163,18 +141,20 @@ class Round:
         """Return the round for a part within this one, with its own streams, state and prefix for metrics.
 
         Args:
-            name: The same name gives the same streams and state again. Under "uplink", the part keeps this
-                round's streams and its metrics get no prefix, as suits the one link within another.
+            name: The same name gives the same streams and state again. Under "uplink", the part has this
+                round's channel and noise, and its metrics get no prefix. That suits one link within another.
             devices: [device], the ids of its devices. By default, this round's.
             receiver: A name for another receiver, to which the fading is independent. Give one too where
                 the ids stand for other senders, such as edge servers. By default the receiver is this
-                round's, so a device sees the channel that `link.coherence` says.
-            start: When the part begins, in seconds into the round, if it runs beside others. By default,
-                when all that came before has ended.
+                round's, so a device sees the channel that `link.coherence` says. A path loss goes by the ids
+                alone.
+            start: For a part that runs beside others: when it begins, in seconds after this scope did. By
+                default, it begins when all that came before has ended.
         """
-        streams, state = self._streams_for(name), self.state.at(name)
-        scope = self._open(name, receiver, start)
-        return Round(self.index, streams, self._ids(devices), {}, self.threads, None, state, scope)
+        scope = self._child(name, receiver, start)
+        devices = self._ids(devices)
+        mask = _mask_for(self, devices)
+        return Round(self.index, scope.streams, devices, {}, self.threads, mask, self.state.at(name), scope)
 
     def charge(self, cost: Cost) -> Cost:
         """Add a cost to the round, and return it with its devices and its start.
@@ -185,13 +165,13 @@ class Round:
             cost: The time and the energy of one activity.
         """
         scope = self._scope
-        start = scope.elapsed if cost.start is None else cost.start
+        start = scope.now
         cost = placed(cost, start, self.devices)
-        if not scope.is_by_hand:
-            scope.add(cost, end=start + cost.duration)
-            if cost.channel_uses:
-                counts = scope.log.transmissions
-                counts[self.streams.address] = counts.get(self.streams.address, 0) + 1
+        if scope.is_by_hand:
+            return cost
+        scope.add(cost, end=start + cost.duration)
+        if cost.cause == UPLINK and cost.channel_uses:
+            scope.end_transmission(self.streams)
         return cost
 
     def record(self, **metrics: Any) -> None:
@@ -220,8 +200,14 @@ class Round:
 
     @property
     def elapsed(self) -> float:
-        """The seconds from the start of the round to the end of what was charged before this point."""
-        return self._scope.elapsed
+        """The seconds since this scope began, by all that was charged. It can serve as a `start`."""
+        scope = self._scope
+        return 0.0 if scope.begin is None else scope.now - scope.begin
+
+    @property
+    def now(self) -> float:
+        """The seconds since the run began, by all that was charged."""
+        return (self._scope.log.start or 0.0) + self._scope.now
 
     @property
     def costs(self) -> tuple[Cost, ...]:
@@ -241,50 +227,100 @@ class Round:
     @property
     def transmission(self) -> Transmission:
         """Who sends next, when, and from which random numbers. The radio draws the channel from it."""
-        scope = self._scope
-        log = scope.log
-        earlier = log.transmissions.get(self.streams.address, 0)
-        return Transmission(
-            self.index,
-            self.devices,
-            streams=Streams.at(self.streams, *scope.receiver, *(("again", earlier) if earlier else ())),
-            round_streams=Streams.at(log.streams, *scope.receiver),
-            run_streams=Streams(log.streams.seed).at(*scope.receiver),
-            round_start=log.start,
-            elapsed=scope.elapsed,
-        )
+        return self._scope.transmission(self.streams, self.devices)
 
-    def _open(self, name: str, receiver: str | None, start: float | None) -> Scope:
+    def _child(self, name: str, receiver: str | None, start: float | None) -> Scope:
         if not isinstance(name, str) or name in ("", _MEMORY):
             raise ValueError(f'A scope needs a name, such as "cell-0". It cannot be {name!r}.')
         if start is not None and not start >= 0:
-            raise ValueError(f"start = {start!r} must be the seconds into the round, from zero on.")
-        own = self._scope
-        path = own.path if name == UPLINK else (*own.path, name)
-        channel = own.receiver if receiver is None else ("receiver", receiver)
-        return Scope(own.log, own, (*own.names, name), path, channel, start)
-
-    def _streams_for(self, name: str) -> Streams:
-        return self.streams if name == UPLINK else Streams.at(self.streams, "scope", name)
+            raise ValueError(f"start = {start!r} must be the seconds into this scope, from zero on.")
+        return self._scope.child(name, self.streams, receiver, start)
 
     def _ids(self, devices: Any) -> np.ndarray:
         if devices is None or devices is self.devices:
             return self.devices
         return checked_ids(devices)
 
-    def _mask_for(self, updates: Tensor, devices: np.ndarray) -> Tensor | None:
-        """This round's mask holds for a link within it that gets the same columns."""
-        mask = self.mask
-        if mask is None:
-            return None
-        if mask.ndim == 1:
-            return mask if mask.sum() == updates.shape[1] else None
-        rows = {device: row for row, device in enumerate(self.devices.tolist())}
-        fits = mask.shape[1] == updates.shape[1] and rows.keys() >= set(devices.tolist())
-        return mask[[rows[device] for device in devices.tolist()]] if fits else None
+
+def call_link(
+    link: Any,
+    updates: Tensor,
+    weights: Tensor,
+    devices: np.ndarray,
+    caller: Round,
+    scope: Scope,
+    state: State,
+) -> Delivery:
+    """Do what `Round.send` does, for arguments that are checked."""
+    log = scope.log
+    if scope.names in log.sent:
+        raise ValueError(
+            f'"{scope.names[-1]}" has sent in this round already. Give each transmission its own name.'
+        )
+    log.sent.add(scope.names)
+    traits = traits_of(link)
+    if traits.radio:
+        log.round_time = max(log.round_time, traits.radio.settings.round_time or 0)
+        link = fitted(link, caller)
+        traits = traits_of(link)
+    scope.applied = traits.scheduling, traits.sparsify
+
+    mask = _mask_for(caller, devices, updates.shape[1])
+    memory = state.at(_MEMORY).data
+    round_ = Round(caller.index, scope.streams, devices, memory, caller.threads, mask, state, scope)
+    # Before the call, since a link may change the updates in place.
+    error_free = traits.error_free(updates, in_type_of(updates, weights))
+    delivery = chain(link, traits, state).aggregate(updates, weights, round_)
+    state.at(_MEMORY).data = State(delivery.memory).data
+
+    metrics = DeviceMetrics.of(delivery.metrics).unread
+    # A scheme knows nothing of the error from the links and the code around it.
+    if any(cost.radio or "snr_db" not in metrics for cost in scope.costs):
+        metrics |= error_metrics(delivery.update, error_free)
+    scope.record(metrics | totals(scope.costs) if scope.path else metrics)
+    for note in delivery.notes:
+        round_.note(note)
+    charged = DeviceMetrics(metrics, tuple(scope.costs))
+    return Delivery(delivery.update, delivery.arrived, charged, {}, delivery.notes, delivery.rows)
 
 
-def count(round_: Round, name: str, amount: int) -> None:
+def call_uplink(link: Any, updates: Tensor, weights: Tensor, devices: np.ndarray, caller: Round) -> Delivery:
+    """Call the experiment's link. Its weights are not read, since that would make a GPU wait."""
+    scope = caller._child(UPLINK, None, None)
+    return call_link(link, updates, weights, devices, caller, scope, caller.state.at(UPLINK))
+
+
+def fitted(link: Any, round_: Round) -> Any:
+    """A radio within a link was not planned, but must scale a channel file as the experiment's own does."""
+    population = round_._scope.log.population
+    return for_devices(link, population) if population else link
+
+
+def _mask_for(caller: Round, devices: np.ndarray, columns: int | None = None) -> Tensor | None:
+    """A round's mask holds for a part within it that has some of its devices, and the same columns."""
+    mask = caller.mask
+    if mask is None:
+        return None
+    rows = {device: row for row, device in enumerate(caller.devices.tolist())}
+    if mask.ndim == 1 and columns in (None, mask.sum()):
+        return mask
+    if mask.ndim == 2 and columns in (None, mask.shape[1]) and rows.keys() >= set(devices.tolist()):
+        return mask[[rows[device] for device in devices.tolist()]]
+    caller.note(_MASK_IS_LOST)
+    return None
+
+
+def rows_before(round_: Round, table: str, default: Any) -> tuple[Any, bool]:
+    """Return the devices' rows as they were before this transmission, and whether none has asked before."""
+    scope = round_._scope
+    key = scope.names, table, round_.transmission.streams, round_.devices.tobytes()
+    is_first = key not in scope.log.before
+    if is_first:
+        scope.log.before[key] = round_.state.table(table).read(round_.devices, default)
+    return scope.log.before[key].copy(), is_first
+
+
+def count(round_: Round, name: str, amount: float) -> None:
     """Add to a metric that each transmission of a scope contributes to."""
     scope = round_._scope
     scope.record({name: amount + scope.log.metrics.get("/".join((*scope.path, name)), 0)})
@@ -306,6 +342,10 @@ def _as_link(link: Any) -> Any:
         return link
     if callable(link) and not isinstance(link, type):
         return SimpleNamespace(aggregate=link)
+    if hasattr(link, "plan") and not isinstance(link, type):
+        raise ValueError(
+            "A link that needs a design first, as the swarm does, can only be the experiment's own."
+        )
     raise ValueError(
         'round_.send needs a link that is built, such as extend.Digital(max_power="0 dBm"), or a function '
         f"(updates, weights, round_). It got {link!r:.80}."

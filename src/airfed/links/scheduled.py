@@ -92,7 +92,7 @@ class Scheduled:
         devices = round_.devices
         seed = round_.streams.seed
         path_loss = self.radio.settings.path_loss if self.radio else None
-        last_chosen = round_.state.table("scheduling")
+        last_chosen = round_.state.table("last-scheduled")
         contenders = Contenders(
             index=round_.index,
             devices=devices.copy(),

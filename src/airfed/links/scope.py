@@ -1,12 +1,27 @@
-"""The bookkeeping behind a `Round`: what the whole round has recorded, and each scope's part of it."""
+"""The bookkeeping behind a `Round`: its times, its random addresses, and what it has recorded."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from airfed.core.streams import Streams
 from airfed.links.costs import Cost
+from airfed.radio.radio import Transmission
+
+UPLINK = "uplink"
+"""A scope of this name has its parent's channel and noise, and adds nothing to the names of its metrics."""
+
+
+class _LinkStreams(Streams):
+    """The experiment's link shares its address with the radio, whose words lead it elsewhere."""
+
+    def at(self, *parts: str | int) -> Streams:
+        is_reserved = parts and parts[0] in ("fading", "noise", "rounding")
+        below = Streams.at(self, "scheme", *parts) if is_reserved else Streams.at(self, *parts)
+        return _LinkStreams(below.seed, below.address)
 
 
 @dataclass(slots=True)
@@ -14,35 +29,62 @@ class Log:
     """What all scopes of one round share."""
 
     index: int
-    streams: Streams
-    start: float | None
+    radio_streams: Streams
+    """For what lasts the round."""
+    start: float | None = None
     """In seconds from the start of the run. A round that was made by hand has no clock."""
+    population: int | None = None
+    """How many devices the experiment has, if that is known."""
+    round_time: float = 0
+    """The longest that a radio has asked for."""
     metrics: dict[str, Any] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     """Each with the condition on which it holds, which may be a tensor."""
     transmissions: dict[tuple[int, ...], int] = field(default_factory=dict)
-    """How many were made so far, by the address of their streams."""
+    """How many were made so far, by their address."""
     sent: set[tuple[str, ...]] = field(default_factory=set)
     """The full names under which links were called."""
+    before: dict[object, Any] = field(default_factory=dict)
+    """Rows of the state as they were before a transmission."""
     is_exhausted: bool = False
 
 
 @dataclass(slots=True)
 class Scope:
+    """Times are seconds into the round."""
+
     log: Log
+    streams: Streams
+    """For the part's own draws."""
+    radio_streams: Streams
+    """For the fading and the noise of its transmissions."""
     parent: Scope | None = None
     names: tuple[str, ...] = ()
     """From the round down to this scope."""
     path: tuple[str, ...] = ()
-    """Those of the names that count for streams and metrics."""
+    """The same without `UPLINK`."""
     receiver: tuple[str, ...] = ()
     """The address of its channel, below the server's."""
+    begin: float | None = 0.0
+    """Without it, the scope begins when it is first used."""
     end: float | None = 0.0
-    """When its costs end, in seconds into the round. Without it, the scope takes turns with its parent."""
+    """When its costs end. Without it, the scope takes turns with its parent."""
     applied: tuple[object, object] = (None, None)
     """The scheduler and the sparsifier that stand around its link."""
     costs: list[Cost] = field(default_factory=list)
     """Its own, and those of the scopes within it."""
+
+    def child(self, name: str, streams: Streams, receiver: str | None, start: float | None) -> Scope:
+        """`streams` are those of the calling `Round`, as in `transmission`."""
+        names = (*self.names, name)
+        radio = self._radio_streams_for(streams)
+        path = self.path
+        if name != UPLINK:
+            radio, path = radio.at("scope", name), (*path, name)
+        own = _LinkStreams(radio.seed, radio.address) if names == (UPLINK,) else streams.at("part", name)
+        channel = self.receiver if receiver is None else ("receiver", *self.path, receiver)
+        begin = None if start is None else self.origin() + start
+        return Scope(self.log, own, radio, self, names, path, channel, begin, begin)
 
     @property
     def is_by_hand(self) -> bool:
@@ -50,10 +92,17 @@ class Scope:
         return self.parent is None and self.log.start is None
 
     @property
-    def elapsed(self) -> float:
-        return self.parent.elapsed if self.parent and self.end is None else self.end or 0.0
+    def now(self) -> float:
+        return self.parent.now if self.parent and self.end is None else self.end or 0.0
+
+    def origin(self) -> float:
+        """Return its beginning, which is fixed from here on."""
+        if self.begin is None:
+            self.begin = self.now
+        return self.begin
 
     def add(self, cost: Cost, end: float) -> None:
+        self.origin()
         self.costs.append(cost)
         if self.end is not None and end > self.end:
             self.end = end
@@ -64,3 +113,34 @@ class Scope:
         if self.path:
             metrics = {"/".join((*self.path, name)): value for name, value in metrics.items()}
         self.log.metrics |= metrics
+
+    def transmission(self, streams: Streams, devices: np.ndarray) -> Transmission:
+        log = self.log
+        radio = self._radio_streams_for(streams).at(*self.receiver)
+        earlier = log.transmissions.get(radio.address, 0)
+        return Transmission(
+            log.index,
+            devices,
+            streams=radio.at("again", earlier) if earlier else radio,
+            round_streams=log.radio_streams.at(*self.receiver),
+            run_streams=Streams(log.radio_streams.seed).at(*self.receiver),
+            round_start=log.start,
+            elapsed=self.now,
+        )
+
+    def end_transmission(self, streams: Streams) -> None:
+        radio = self._radio_streams_for(streams)
+        address = radio.at(*self.receiver).address if self.receiver else radio.address
+        self.log.transmissions[address] = self.log.transmissions.get(address, 0) + 1
+
+    def _radio_streams_for(self, streams: Streams) -> Streams:
+        """A part may hand its steps streams further down its own, and the radio's then go as far."""
+        if streams is self.streams:
+            return self.radio_streams
+        if not is_below(streams, self.streams):
+            return Streams(streams.seed, streams.address)
+        return self.radio_streams.at(*streams.address[len(self.streams.address) :])
+
+
+def is_below(streams: Streams, above: Streams) -> bool:
+    return streams.seed == above.seed and streams.address[: len(above.address)] == above.address

@@ -31,7 +31,7 @@ OWN_MASKS_DO_NOT_ADD_UP = (
 _NOTHING = "In some rounds link.sparsify left nothing to send."
 _COLUMNS_CHANGE = (
     "Under link.sparsify, the columns of the updates stand for other parameters in each round. If the "
-    "link's memory has a value for each parameter, it must place them by round_.mask."
+    "link's memory or state has a value for each parameter, it must place them by round_.mask."
 )
 
 
@@ -112,16 +112,16 @@ class Sparsified:
     link: Link
     sparsifier: Sparsifier
 
-    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+    def send(self, updates: Tensor, weights: Tensor, round_: Round) -> tuple[Delivery, Tensor]:
         if not updates.numel():
-            return self.link.aggregate(updates, weights, round_)
+            return self.link.aggregate(updates, weights, round_), updates
         streams = Streams(round_.streams.seed).at("sparsify", round_.index, *round_.path)
         mask = self.sparsifier.select(updates, streams)
         if mask.ndim == 2:
             delivery = self.link.aggregate(updates * mask, weights, replace(round_, mask=mask))
         else:
             delivery = self._send_columns(mask, updates, weights, round_)
-        return replace(delivery, withheld=updates * ~mask)
+        return delivery, updates * ~mask
 
     def _send_columns(self, mask: Tensor, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         columns = updates[:, mask]
@@ -130,7 +130,9 @@ class Sparsified:
         delivery = self.link.aggregate(columns, weights, replace(round_, mask=of_model))
         round_.note(_NOTHING, when=not columns.numel())
         has_arrays = any(not isinstance(value, DeviceTable) for value in delivery.memory.values())
-        round_.note(_COLUMNS_CHANGE, when=has_arrays)
+        widths = {getattr(value, "shape", ())[-1:] for value in round_.state.values()}
+        keeps_columns = columns.shape[1] < len(mask) and columns.shape[1:] in widths
+        round_.note(_COLUMNS_CHANGE, when=has_arrays or keeps_columns)
 
         def widened(values: Tensor) -> Tensor:
             return values.new_zeros(*values.shape[:-1], len(mask)).masked_scatter_(mask, values)

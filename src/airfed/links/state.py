@@ -70,6 +70,8 @@ class DeviceTable:
             raise ValueError(f"The table takes rows of the shape {shape} here, not {tuple(rows.shape)}.")
         if not len(rows):
             return
+        if self._rows is not None:
+            rows = self._in_own_type(rows)
         known = self._places
         places = [known.setdefault(device, len(known)) for device in np.asarray(devices).tolist()]
         if self._rows is None:
@@ -79,6 +81,20 @@ class DeviceTable:
             self._rows = _empty_rows(max(len(known), int(_GROWTH * len(before))), like=before)
             self._rows[: len(before)] = before
         self._rows[self._index(np.array(places, int))] = rows
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of devices that were written, and then the shape of a row."""
+        return (len(self._places), *(() if self._rows is None else self._rows.shape[1:]))
+
+    def _in_own_type(self, rows: Any) -> Any:
+        own = self._rows
+        if rows.dtype == own.dtype:
+            return rows
+        given, held = (on_host(array[:0]).dtype for array in (rows, own))
+        if not np.can_cast(given, held, "same_kind"):
+            raise ValueError(f"The table holds {held}, as first written, and would round rows of {given}.")
+        return upload(rows, own.device).to(own) if is_tensor(own) else on_host(rows)
 
     def _index(self, places: np.ndarray) -> Any:
         return upload(places, self._rows.device) if is_tensor(self._rows) else places
@@ -98,7 +114,7 @@ class State(UserDict[Any, Any]):
     Example:
         >>> from airfed.extend import State
         >>> state = State()
-        >>> state["calls"] = state.get("calls", 0) + 1
+        >>> state["calls"] = state.setdefault("calls", 0) + 1
         >>> state.at("cell-0")["scale"] = 0.5
         >>> state.table("ages").write([4], [2])
         >>> int(state["calls"]), float(state["cell-0"]["scale"])
@@ -109,6 +125,17 @@ class State(UserDict[Any, Any]):
         if not isinstance(value, State | DeviceTable):
             value = _copy(_real(f'"{name}"', value))
         self.data[_plain(name)] = value
+
+    def setdefault(self, name: Any, default: Any = None) -> Any:
+        """Return an entry, after storing `default` if there is none.
+
+        Args:
+            name: The entry's.
+            default: Its first value.
+        """
+        if name not in self:
+            self[name] = default
+        return self[name]
 
     def at(self, name: str) -> State:
         """Return the branch of this name, which is empty at first.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Int
 
+from airfed.links.base import traits_of
 from airfed.links.clock import begin_round, end_round
 from airfed.links.costs import Cost
 from airfed.links.delivery import Delivery, DeviceMetrics
-from airfed.links.round import UPLINK, Round
+from airfed.links.round import Round, call_uplink, count
 from airfed.links.state import State
 
 if TYPE_CHECKING:
@@ -27,16 +29,16 @@ def send_up(
     buffer_values: int = 0,
 ) -> Delivery:
     """Send the devices' messages, and then so many values of the model's buffers from each that arrived."""
-    delivery = round_.send(UPLINK, link, messages, weights, devices)
+    delivery = call_uplink(link, messages, weights, devices, round_)
     if buffer_values:
-        _charge_buffers(delivery, devices[delivery.arrived], buffer_values, round_)
+        charge_buffers(delivery.costs, devices[delivery.arrived], buffer_values, round_)
     return delivery
 
 
-def _charge_buffers(delivery: Delivery, waiting: np.ndarray, values: int, round_: Round) -> None:
-    """A device sends them on the first radio that it used."""
+def charge_buffers(costs: Sequence[Cost], waiting: np.ndarray, values: int, round_: Round) -> None:
+    """Each of the `waiting` devices sends them on the first radio that it used in these costs."""
     uses = []
-    for cost in delivery.costs:
+    for cost in costs:
         if not (radio := cost.radio):
             continue
         is_own = np.isin(waiting, cost.devices)
@@ -58,7 +60,7 @@ def _charge_buffers(delivery: Delivery, waiting: np.ndarray, values: int, round_
             )
         )
     if uses:
-        round_.record(buffer_uses=sum(uses))
+        count(round_, "buffer_uses", sum(uses))
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,14 @@ class LinkRounds:
         updates: Tensor,
         weights: Tensor,
         devices: Int[np.ndarray, " device"],
+        population: int,
         buffer_values: int = 0,
     ) -> Delivery:
-        """Return the delivery of round `index`, with the metrics and the notes of the whole round."""
-        round_ = begin_round(self.seed, index, devices, self.state, self.threads)
+        """Return the delivery of round `index`, with the metrics and the notes of the whole round.
+
+        `population` counts all devices, whether they send or not.
+        """
+        round_ = begin_round(self.seed, index, population, self.state, self.threads)
         delivery = send_up(link, updates, weights, devices, round_, buffer_values)
-        readings = end_round(round_)
+        readings = end_round(round_, traits_of(link).radio)
         return replace(delivery, metrics=DeviceMetrics(readings.metrics, round_.costs), notes=readings.notes)

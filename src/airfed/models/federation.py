@@ -58,12 +58,14 @@ class Federation:
         devices: Int[np.ndarray, " device"],
         scale: float = 1,
         offsets: Float[Tensor, "device param"] | None = None,
+        repeat: int = 0,
     ) -> Trained:
         """Take the local steps of round `index` on any `devices`, in any order. `scale` is the schedule's.
 
         A device begins at its row of `starts`, which is also FedProx's anchor. Its row of `offsets` is added
         to each gradient, before the proximal term, weight decay and momentum. Both may be any view, such as
-        an expanded one, and are only read. The server's buffers change only in `merge_buffers`.
+        an expanded one, and are only read. The server's buffers change only in `merge_buffers`. Each `repeat`
+        within a round has batches of its own.
         """
         # The kernels check no index.
         shape = len(devices), self._parameters
@@ -72,7 +74,7 @@ class Federation:
         if offsets is not None:
             offsets = offsets.to(starts)
         rate = scale * float(self.training.learning_rate)
-        streams = self.streams.at("batches", index)
+        streams = self.streams.at("batches", index, *(("again", repeat) if repeat else ()))
         assignment = Assignment(devices, self.weights(devices), rate, streams, self.training)
         return self.trainer.train(starts, assignment, offsets)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -15,13 +15,24 @@ from airfed.links.base import Link
 from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids
 from airfed.links.state import State
-from airfed.links.uplink import send_up
+from airfed.links.uplink import charge_buffers, send_up
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.models.trainer import Scalar
+
 _ALGORITHM = "algorithm"
 _OPTIMISER = "server-optimiser"
+
+
+class _Cell(NamedTuple):
+    """One receiver with its devices."""
+
+    cohort: Cohort
+    algorithms_round: Round
+    round_: Round
+    """It is held so that no other round gets its id."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Parts:
     """The experiment's algorithm and link, as the four steps of one receiver. A network gets it each round.
 
     Each step keeps its state in the round that it is given. So a receiver in a scope of its own, from
-    `round_.scope("cell-0")`, has its own algorithm's state, link's memory and optimiser.
+    `round_.scope("cell-0", members)`, has its own algorithm's state, link's memory and optimiser.
 
     Example:
         >>> import airfed
@@ -50,8 +61,11 @@ class Parts:
     _link: Link = field(repr=False)
     _local: LocalRound = field(repr=False)
     _buffer_values: int = field(repr=False)
-    _cohorts: dict[bytes, Cohort] = field(default_factory=dict, repr=False)
-    _scopes: dict[tuple[int, int], tuple[Round, Round]] = field(default_factory=dict, repr=False)
+    _state: State = field(repr=False)
+    """The run's whole tree."""
+    _receivers: dict[tuple[int, bytes], _Cell] = field(default_factory=dict, repr=False)
+    _views: list[tuple[Tensor, int]] = field(default_factory=list, repr=False)
+    """Each broadcast, with PyTorch's count of the changes to it."""
 
     @property
     def samples(self) -> Int[np.ndarray, " device"]:
@@ -64,34 +78,40 @@ class Parts:
         Args:
             devices: [device], their ids.
         """
-        return self._cohort(devices).weights
+        federation = self._local.federation
+        return in_type_of(federation.initial_params, federation.weights(checked_ids(devices)))
 
     def participants(self, round_: Round) -> Int[np.ndarray, " device"]:
-        """Return the ids of the devices that `training.participation` draws for this round.
+        """Return the ids of those of a scope's devices that `training.participation` draws for this round.
 
         Args:
-            round_: The round. Its own `devices` are all that there are.
+            round_: The receiver's scope. The draw is among all devices, so a cell may get none.
         """
         federation = self._local.federation
-        return self._training.participants(len(federation.sizes), federation.streams, round_.index)
+        drawn = self._training.participants(len(federation.sizes), federation.streams, round_.index)
+        return (
+            drawn if len(round_.devices) == len(federation.sizes) else np.intersect1d(drawn, round_.devices)
+        )
 
     def broadcast(
         self, model: Float[Tensor, " param"], devices: Int[np.ndarray, " device"], round_: Round
     ) -> Float[Tensor, "device value"]:
         """Return what each device gets over a downlink that is free and has no errors.
 
-        The rows are views of one vector, which is the model unless the algorithm adds to it.
+        The rows are views of one vector, which is the model unless the algorithm adds to it. To change them,
+        make a new tensor.
 
         Args:
             model: [parameter], the receiver's.
             devices: [device], the ids of its devices.
             round_: The receiver's scope.
         """
-        sent = self._training.algorithm.broadcast(
-            model, self._algorithms_scope(self._cohort(devices), round_)
-        )
+        sent = self._training.algorithm.broadcast(model, self._receiver(devices, round_).algorithms_round)
         _require_shape("The algorithm's broadcast", sent, None)
-        return sent.expand(len(devices), -1)
+        rows = sent.clone().expand(len(devices), -1)
+        if not rows.is_inference():
+            self._views.append((rows, rows._version))
+        return rows
 
     def train(
         self, received: Float[Tensor, "device value"], devices: Int[np.ndarray, " device"], round_: Round
@@ -104,8 +124,9 @@ class Parts:
             round_: The receiver's scope.
         """
         algorithm = self._training.algorithm
-        cohort = self._cohort(devices)
-        messages = algorithm.train(received, cohort, self._algorithms_scope(cohort, round_))
+        cohort, scope, _ = self._receiver(devices, round_)
+        messages = algorithm.train(received, cohort, scope)
+        self._require_unchanged_views()
         size = algorithm.message_size(self._parameters)
         _require_shape(
             "By its message_size, what the algorithm's train returns", messages, len(devices), size
@@ -122,7 +143,7 @@ class Parts:
             devices: [device], the id behind each row.
             round_: The receiver's scope. It can upload once in a round.
         """
-        devices = self._cohort(devices).devices
+        devices = self._receiver(devices, round_).cohort.devices
         weights = self._local.federation.weights(devices)
         delivery = send_up(self._link, messages, weights, devices, round_, self._buffer_values)
         self._local.keep_arrived(devices, delivery.arrived)
@@ -146,8 +167,8 @@ class Parts:
         training = self._training
         if training.algorithm.needs_rows and delivery.rows is None:
             raise ValueError("The algorithm needs each device's own message, but the delivery has no `rows`.")
-        cohort = self._cohort(devices)
-        update = training.algorithm.update(delivery, cohort, self._algorithms_scope(cohort, round_))
+        cohort, scope, _ = self._receiver(devices, round_)
+        update = training.algorithm.update(delivery, cohort, scope)
         _require_shape("The algorithm's update", update, self._parameters)
         step, state = training.server.step(in_type_of(model, update), round_.state.at(_OPTIMISER).data)
         round_.state[_OPTIMISER] = State(state)
@@ -157,26 +178,40 @@ class Parts:
     def _parameters(self) -> int:
         return self._local.federation.initial_params.shape[0]
 
-    def _cohort(self, devices: Any) -> Cohort:
-        """The four steps of a receiver share one, which spares a small model a tenth of its round."""
+    def _receiver(self, devices: Any, round_: Round) -> _Cell:
+        """Its four steps share one, which spares a small model a tenth of its round."""
         ids = on_host(devices)
-        key = ids.dtype.char.encode() + ids.tobytes()
-        if key not in self._cohorts:
-            ids = checked_ids(ids)
-            count = len(self._local.federation.sizes)
-            if not 0 <= max(ids.tolist(), default=-1) < count:
+        key = id(round_), ids.dtype.char.encode() + ids.tobytes()
+        if key not in self._receivers:
+            scope = round_.scope(_ALGORITHM, ids)
+            members = round_.devices.tolist()
+            is_known = max(members, default=0) < len(self._local.federation.sizes)
+            if not (len(ids) and is_known and set(members).issuperset(ids.tolist())):
                 raise ValueError(
-                    f"A receiver needs one or more of the devices 0 to {count - 1}, not {ids.tolist()}."
+                    f"A receiver needs one or more of its scope's devices, which must be the experiment's. "
+                    f"It got {ids} in a scope of {round_.devices}."
                 )
-            self._cohorts[key] = Cohort(ids, self._local)
-        return self._cohorts[key]
+            cohort = Cohort(scope.devices, round_.devices, self._local, self._state)
+            self._receivers[key] = _Cell(cohort, scope, round_)
+        return self._receivers[key]
 
-    def _algorithms_scope(self, cohort: Cohort, round_: Round) -> Round:
-        key = id(cohort), id(round_)
-        if key not in self._scopes:
-            # The round is kept too, so that no other can get its id.
-            self._scopes[key] = round_.scope(_ALGORITHM, cohort.devices), round_
-        return self._scopes[key][0]
+    def _require_unchanged_views(self) -> None:
+        if any(rows._version != version and len(rows) > 1 for rows, version in self._views):
+            raise ValueError(
+                "The rows of a broadcast share their memory, so changing one in place changed them all. "
+                "Write received + noise, or change received.clone()."
+            )
+
+
+def finish(parts: Parts, round_: Round) -> Scalar | None:
+    """End the round's training, and return its mean loss.
+
+    The buffers of all devices are averaged, so those that a network sent by another way must be paid for too.
+    """
+    local = parts._local
+    if parts._buffer_values and local.buffers_unsent:
+        charge_buffers(round_.costs, np.array(sorted(local.buffers_unsent)), parts._buffer_values, round_)
+    return local.finish()
 
 
 def _require_shape(what: str, given: Any, *shape: int | None) -> None:

@@ -119,6 +119,8 @@ class Measured(ChannelModel):
             raise SettingError("normalise", '= "each-device" needs "device" in axes.')
         if not self.path.is_file():
             raise SettingError("path", f'= "{self.path}" is not a file.')
+        # A plug-in that builds this channel as it runs must be seen to read the file, even from the cache.
+        self.path.open("rb").close()
         self._recording = load_recording(self.path, stamp(self.path), self.variable, self.axes)
         held = self._recording.gains.shape[2]
         if self.ports > min(held, MAX_PORTS):
@@ -144,6 +146,11 @@ class Measured(ChannelModel):
         identity = super().identity()
         del identity["path"]
         return identity | {"digest": self.digest}
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it knows the number of devices."""
+        return self._devices is not None
 
     def cut(self, subcarriers: int, devices: int | None = None) -> Self:
         """Return the channel of the first subcarriers and devices, which alone set its scale."""

@@ -283,6 +283,5 @@ def require_room(round_time: float, needed: float, buffer_time: float = 0.0) -> 
         part = f", {buffer_time:.3g} s of it for the model's buffers" if buffer_time else ""
         raise SettingError(
             "link.round_time",
-            f"= {round_time:g} s is shorter than the {needed:.6g} s that a round is on the air{part}. "
-            "Raise it.",
+            f"= {round_time:g} s is shorter than the {needed:.6g} s that a round takes{part}. Raise it.",
         )

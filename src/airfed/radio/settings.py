@@ -178,6 +178,6 @@ def path_gains_of(
 
 def for_devices(link: Any, devices: int) -> Any:
     """Return the link whose channel file is scaled by so many devices, and not by all that it holds."""
-    if not isinstance(link.channel, Measured):
+    if not isinstance(link.channel, Measured) or link.channel.is_cut:
         return link
     return with_settings(link, channel=link.channel.cut(link.subcarriers, devices))

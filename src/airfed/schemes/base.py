@@ -90,8 +90,17 @@ class RadioLink(RadioSettings, LinkSettings):
     def _slots_in_a_round(self, parameters: int) -> int:
         if isinstance(self.sparsify, RandomMask):
             parameters = self.sparsify.count(parameters)
-        return self._slots_for(parameters)
+        return self.slots_for(parameters)
 
-    def _slots_for(self, parameters: int) -> int:
-        """Return the subcarrier-symbols in which a device sends so many parameters."""
+    def slots_for(self, parameters: int) -> int:
+        """Return the subcarrier-symbols in which one device sends. A scheme that needs others overrides it.
+
+        Args:
+            parameters: How many values the device has to send.
+
+        Example:
+            >>> from airfed.extend import OverTheAir
+            >>> OverTheAir(max_power="0 dBm", packing="complex").slots_for(100)
+            50
+        """
         return self.radio.analog_slots(parameters)

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any
 
+from pydantic import AfterValidator
+
 from airfed.core.kinds import Kinds
 from airfed.links.base import UserLink
 from airfed.links.settings import LinkSettings
@@ -36,8 +38,15 @@ LINKS = Kinds(
     plugin=WithMethod("aggregate", 3, UserLink, beside=LinkSettings),
 )
 
-AnyLink = Annotated[Any, LINKS]
-"""The type of a setting that holds a link, such as a backhaul. It takes whatever the key `link` takes.
+
+def _can_stand_within(link: Any) -> Any:
+    if not hasattr(link, "aggregate"):
+        raise ValueError("needs a design first, so it can only be the experiment's own link.")
+    return link
+
+
+AnyLink = Annotated[Any, LINKS, AfterValidator(_can_stand_within)]
+"""The type of a setting that holds a link, such as a backhaul. It takes what `link` takes, but the swarm.
 
 Pass its value to `Round.send`.
 """

@@ -91,7 +91,17 @@ class Digital(RadioLink):
         delivery = Delivery(update, has_arrived, metrics, rows=rows_of(quantised, has_arrived))
         return with_error(delivery, weighted_sum(updates, weights))
 
-    def _slots_for(self, parameters: int) -> int:
+    def slots_for(self, parameters: int) -> int:
+        """Return the length of a turn.
+
+        Args:
+            parameters: How many values the device has to send, before `top-k` selects among them.
+
+        Example:
+            >>> from airfed.extend import Digital
+            >>> Digital(max_power="0 dBm", airtime=2).slots_for(640)
+            1280
+        """
         count = self.sparsify.count(parameters) if isinstance(self.sparsify, TopK) else parameters
         return self._turn_for(self._packet_bits(count, parameters))
 

@@ -53,7 +53,7 @@ class _Truncating:
 
     scheme: ErrorFeedback
 
-    def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+    def send(self, updates: Tensor, weights: Tensor, round_: Round) -> tuple[Delivery, Tensor]:
         is_tight = self.scheme.scaling == "tight"
         ports = select_ports(self.scheme, updates, round_, weights if is_tight else None)
         withheld = updates * ~ports.keep
@@ -63,4 +63,4 @@ class _Truncating:
         scaling = steps.tight_scaling(sent) if is_tight else steps.peak_scaling(sent)
         # All that is withheld arrives in the end, so the expected share of senders is one.
         everyone = sent.signal.new_ones(())
-        return replace(steps.receive(sent, scaling, everyone), withheld=withheld)
+        return steps.receive(sent, scaling, everyone), withheld

@@ -51,7 +51,7 @@ class NonCoherent(RadioLink):
         import torch
 
         size = updates.shape[1]
-        ports = select_for_slots(self, round_, self._slots_for(size), updates.abs().max())
+        ports = select_for_slots(self, round_, self.slots_for(size), updates.abs().max())
         weighted = weights.to(updates.dtype)[:, None] * updates
         energies = torch.stack([weighted, -weighted], dim=2).clamp_min(0).flatten(1)
         load = by_symbol(energies, self.subcarriers) / ports.path_gain
@@ -75,7 +75,17 @@ class NonCoherent(RadioLink):
         delivery = Delivery(update.to(updates), np.ones(len(updates), bool), metrics)
         return with_error(delivery, weighted.sum(0))
 
-    def _slots_for(self, parameters: int) -> int:
+    def slots_for(self, parameters: int) -> int:
+        """Return two for each value, one for each sign.
+
+        Args:
+            parameters: How many values the device has to send.
+
+        Example:
+            >>> from airfed.extend import NonCoherent
+            >>> NonCoherent(max_power="0 dBm").slots_for(100)
+            200
+        """
         return 2 * parameters
 
 

@@ -13,7 +13,7 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST, backend_for
 from airfed.kernels.devices import upload
-from airfed.links.round import Round, count, require_sent
+from airfed.links.round import Round, count, fitted, require_sent, rows_before
 from airfed.radio import arrays
 from airfed.radio.port_rules import power_floor
 from airfed.radio.radio import Radio
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _NO_PORT = -1
 _RULES_MEMORY = "port-rule"
+_LAST_PORTS = "last-ports"
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,34 @@ def select_ports(
 def select_for_slots(
     link: RadioLink, round_: Round, slots: int, peak: Float[Tensor, ""], sizes: np.ndarray | None = None
 ) -> Ports:
-    """As `select_ports`, for so many subcarrier-symbols."""
+    """As `select_ports`, for a scheme that does not send one value in each subcarrier-symbol.
+
+    Args:
+        link: As for `select_ports`.
+        round_: Likewise.
+        slots: The subcarrier-symbols in which each device sends.
+        peak: β, the largest magnitude among the values, for port rules that go by it.
+        sizes: [device], the amplitudes with which the devices should arrive, for an array's beam.
+
+    Example:
+        >>> import torch
+        >>> from airfed import extend, testing
+        >>> class Turns(extend.RadioLink):  # Each value takes four slots, and always arrives.
+        ...     usage = extend.Usage("time-division")
+        ...
+        ...     def slots_for(self, parameters):
+        ...         return 4 * parameters
+        ...
+        ...     def aggregate(self, updates, weights, round_):
+        ...         slots = self.slots_for(updates.shape[1])
+        ...         ports = extend.select_for_slots(self, round_, slots, updates.abs().max())
+        ...         round_.record(mean_gain=ports.power.mean())
+        ...         round_.charge(extend.airtime_cost(self.radio, slots, len(updates)))
+        ...         return weights @ updates
+        >>> testing.check_link(Turns(max_power="0 dBm"))
+    """
     require_sent(link, round_)
+    link = fitted(link, round_)
     radio = link.radio
     peak = peak.detach().double()
     found = port_finder(radio, round_, slots, peak, backend_for(peak.device), sizes).select(
@@ -147,7 +174,7 @@ def port_finder(
     """Return the radio's finder for the round's next transmission, with what the port rule remembers."""
     memory = radio.first_memory
     if memory is not None:
-        memory = round_.state.table(_RULES_MEMORY).read(round_.devices, memory)
+        memory, _ = rows_before(round_, _RULES_MEMORY, memory)
     return radio.finder(round_.transmission, slots, peak, backend, sizes, memory)
 
 
@@ -162,7 +189,8 @@ def keep_choice(radio: Radio, round_: Round, found: Selection) -> None:
     if not ports_last or radio.usage.access == "time-division":
         return
     ports = on_host(found.ports)
-    last_ports = round_.state.table("ports")
-    before = np.vstack([last_ports.read(round_.devices, _NO_PORT), ports[:-1]])
-    count(round_, "port_switches", int(np.count_nonzero((ports != before) & (before != _NO_PORT))))
-    last_ports.write(round_.devices, ports[-1])
+    last, is_first = rows_before(round_, _LAST_PORTS, _NO_PORT)
+    if is_first:
+        before = np.vstack([last, ports[:-1]])
+        count(round_, "port_switches", int(np.count_nonzero((ports != before) & (before != _NO_PORT))))
+    round_.state.table(_LAST_PORTS).write(round_.devices, ports[-1])

@@ -20,7 +20,7 @@ class Checkpoint:
     state: dict[str, np.ndarray]
     """The leaves of the state tree, by their paths."""
     first_loss: float
-    """The training loss of round 1, against which divergence is judged."""
+    """The first training loss, against which divergence is judged."""
 
 
 @dataclass(frozen=True)
