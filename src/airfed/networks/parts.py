@@ -26,9 +26,7 @@ _ALGORITHM = "algorithm"
 _OPTIMISER = "server-optimiser"
 
 
-class _Cell(NamedTuple):
-    """One receiver with its devices."""
-
+class _OneReceiver(NamedTuple):
     cohort: Cohort
     algorithms_round: Round
     round_: Round
@@ -63,7 +61,7 @@ class Parts:
     _buffer_values: int = field(repr=False)
     _state: State = field(repr=False)
     """The run's whole tree."""
-    _receivers: dict[tuple[int, bytes], _Cell] = field(default_factory=dict, repr=False)
+    _receivers: dict[tuple[int, bytes], _OneReceiver] = field(default_factory=dict, repr=False)
     _views: list[tuple[Tensor, int]] = field(default_factory=list, repr=False)
     """Each broadcast, with PyTorch's count of the changes to it."""
 
@@ -178,7 +176,7 @@ class Parts:
     def _parameters(self) -> int:
         return self._local.federation.initial_params.shape[0]
 
-    def _receiver(self, devices: Any, round_: Round) -> _Cell:
+    def _receiver(self, devices: Any, round_: Round) -> _OneReceiver:
         """Its four steps share one, which spares a small model a tenth of its round."""
         ids = on_host(devices)
         key = id(round_), ids.dtype.char.encode() + ids.tobytes()
@@ -192,7 +190,7 @@ class Parts:
                     f"It got {ids} in a scope of {round_.devices}."
                 )
             cohort = Cohort(scope.devices, round_.devices, self._local, self._state)
-            self._receivers[key] = _Cell(cohort, scope, round_)
+            self._receivers[key] = _OneReceiver(cohort, scope, round_)
         return self._receivers[key]
 
     def _require_unchanged_views(self) -> None:
