@@ -12,7 +12,7 @@ import pandas as pd
 from airfed.analysis.conditions import CLEARLY_MORE_POWER
 from airfed.analysis.intervals import Reading, SampleMean, mean_of, student
 from airfed.analysis.labels import SeriesTraits, Trait, joined, label, own_traits, point_traits, qualified
-from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, domain_of, grid_step
+from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, TOTALS, domain_of, grid_step
 from airfed.core.errors import InputError, suggest
 from airfed.core.groups import grouped
 from airfed.core.scales import is_same
@@ -151,8 +151,9 @@ class Series:
         """Return a run's metric in each of its rounds, with NaN where it has none."""
         if metric == "test_error":
             return 1 - self.values(run, "test_accuracy")
-        frame = self.frames[run.settings["seed"]]
-        return frame[metric].to_numpy(float) if metric in frame else np.full(len(frame), np.nan)
+        if metric in TOTALS:
+            return self.values(run, metric.removeprefix("total_")).cumsum()
+        return np.array(_column(run, metric), float)
 
     def curve(self, run: Run, x: str, y: str) -> Curve:
         """Return the rounds in which a run has both values."""
@@ -177,10 +178,15 @@ def metrics_frame(run: Run) -> pd.DataFrame:
     frame = pd.DataFrame(run.rows)
     for name in CUMULATIVE:
         if name in frame:
-            # A round in which nothing is charged costs nothing.
-            frame[name] = [row.get(name, 0) for row in run.rows]
+            frame[name] = _column(run, name)
             frame[f"total_{name}"] = pd.to_numeric(frame[name]).cumsum(skipna=False)
     return frame
+
+
+def _column(run: Run, metric: str) -> list[Any]:
+    """Where a run has a cost at all, a round in which nothing was charged cost nothing."""
+    is_cost = metric in CUMULATIVE and any(metric in row for row in run.rows)
+    return [row.get(metric, 0 if is_cost else None) for row in run.rows]
 
 
 def setting_of(run: Run, key: str) -> Any:

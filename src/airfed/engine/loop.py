@@ -77,11 +77,11 @@ def train(
 
         own: dict[str, Any] = {
             "loss": loss,
-            "peak": model.abs().max(),
+            "sum": model.sum(dtype=torch.float64),
             "evaluation": dict(evaluation(index + 1, model)),
         }
         metrics, notes, own = end_round(round_, radio, own)
-        is_finite = math.isfinite(own["peak"])
+        is_finite = math.isfinite(own["sum"])
         yield FinishedRound(
             index + 1, model, metrics, notes, own["loss"], watch.seconds, is_finite, own["evaluation"]
         )

@@ -50,6 +50,8 @@ class Copier:
         return self._plain(value, (key,))
 
     def _plain(self, value: Any, keys: tuple[str, ...], depth: int = 0) -> Any:
+        if type(value) in (str, float):
+            return value
         if isinstance(value, Mapping) and ".".join(keys).endswith("data.partition"):
             value = StoredPartition.wrap(value)
         if isinstance(value, np.ndarray | np.generic) and value.size <= MAX_POINTS:

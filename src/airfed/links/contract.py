@@ -82,9 +82,10 @@ class Checked:
         self, given: Delivery, stated: dict[str, float], updates: Tensor, round_: Round
     ) -> None:
         """A link costs what it has charged, or else what its metrics state if that is more."""
+        charged = set(map(id, round_.costs))
         for cost in given.costs:
             # It was made in a round of the link's own making.
-            if not any(cost is charged for charged in round_.costs):
+            if id(cost) not in charged:
                 round_.charge(cost)
         if self.radio and not any(cost.radio or cost.channel_uses for cost in round_.costs):
             # A scheme with physics of its own holds the band too.

@@ -52,7 +52,7 @@ class Cost(NamedTuple):
     @property
     def duration(self) -> float:
         """The seconds until the slowest device is done."""
-        if isinstance(self.seconds, float | int | None):
+        if self.seconds is None or isinstance(self.seconds, float):
             return self.seconds or 0.0
         seconds = on_host(self.seconds)
         return float(seconds.max()) if seconds.size else 0.0
@@ -68,7 +68,7 @@ def placed(cost: Cost, start: float, devices: np.ndarray) -> Cost:
             f"A cost's energy must be an array with the joules for each of the {len(devices)} devices. Those "
             "of no single device are its shared_energy."
         )
-    if isinstance(cost.seconds, str) or not cost.duration >= 0:
+    if cost.seconds is not None and (isinstance(cost.seconds, str) or not cost.duration >= 0):
         raise ValueError(
             f"A cost's seconds must be plain numbers that are not negative, unlike {cost.seconds!r}."
         )
@@ -99,7 +99,7 @@ def totals(costs: Sequence[Cost]) -> dict[str, Any]:
     sums: dict[str, Any] = {}
     peaks, starts, ends = [], [], []
     for cost in costs:
-        energy = None if cost.energy is None else cost.energy.sum()
+        energy = None if cost.energy is None else _sum(cost.energy)
         for name, amount in zip(
             _SUMS, (energy, cost.shared_energy, cost.channel_uses, cost.pilot_uses), strict=True
         ):
@@ -113,6 +113,10 @@ def totals(costs: Sequence[Cost]) -> dict[str, Any]:
     if ends:
         sums["time_s"] = max(ends) - min(starts)
     return {"peak_power_w": _largest(peaks), **sums} if peaks else sums
+
+
+def _sum(values: Any) -> Any:
+    return values.sum() if is_tensor(values) else sum(values.tolist())
 
 
 def _largest(values: list[Any]) -> Any:

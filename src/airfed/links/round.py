@@ -17,7 +17,7 @@ from airfed.links.contract import checked_metric
 from airfed.links.costs import TOTALS, Cost, placed, totals
 from airfed.links.delivery import Delivery, DeviceMetrics, Memory, error_metrics, in_type_of
 from airfed.links.scope import UPLINK, Log, Scope, is_below
-from airfed.links.state import State
+from airfed.links.state import State, replace_entries
 from airfed.radio.radio import Transmission
 from airfed.radio.settings import for_devices
 
@@ -271,7 +271,7 @@ def call_link(
     # Before the call, since a link may change the updates in place.
     error_free = traits.error_free(updates, in_type_of(updates, weights))
     delivery = chain(link, traits, state).aggregate(updates, weights, round_)
-    state.at(_MEMORY).data = State(delivery.memory).data
+    replace_entries(state.at(_MEMORY), delivery.memory)
 
     metrics = DeviceMetrics.of(delivery.metrics).unread
     # A scheme knows nothing of the error from the links and the code around it.

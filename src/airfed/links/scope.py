@@ -102,7 +102,8 @@ class Scope:
         return self.begin
 
     def add(self, cost: Cost, end: float) -> None:
-        self.origin()
+        if self.begin is None:
+            self.origin()
         self.costs.append(cost)
         if self.end is not None and end > self.end:
             self.end = end

@@ -162,6 +162,13 @@ class State(UserDict[Any, Any]):
         return branch
 
 
+def replace_entries(state: State, entries: Mapping[Any, Any]) -> None:
+    """`entries` may be the state's own dictionary, as a part that returns what it got has it."""
+    state.data = {}
+    for name, value in entries.items():
+        state[name] = value
+
+
 def _real(what: str, value: Any) -> Any:
     """A checkpoint must give back the same type, or a resumed run would differ from a fresh one."""
     if is_tensor(value):

@@ -14,7 +14,7 @@ from airfed.kernels.arrays import is_tensor, on_host
 from airfed.links.base import Link
 from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids
-from airfed.links.state import State
+from airfed.links.state import State, replace_entries
 from airfed.links.uplink import charge_buffers, send_up
 
 if TYPE_CHECKING:
@@ -86,10 +86,11 @@ class Parts:
             round_: The receiver's scope. The draw is among all devices, so a cell may get none.
         """
         federation = self._local.federation
-        drawn = self._training.participants(len(federation.sizes), federation.streams, round_.index)
-        return (
-            drawn if len(round_.devices) == len(federation.sizes) else np.intersect1d(drawn, round_.devices)
-        )
+        count = len(federation.sizes)
+        if self._training.count_participants(count) == count:
+            return round_.devices
+        drawn = self._training.participants(count, federation.streams, round_.index)
+        return drawn if len(round_.devices) == count else np.intersect1d(drawn, round_.devices)
 
     def broadcast(
         self, model: Float[Tensor, " param"], devices: Int[np.ndarray, " device"], round_: Round
@@ -168,8 +169,9 @@ class Parts:
         cohort, scope, _ = self._receiver(devices, round_)
         update = training.algorithm.update(delivery, cohort, scope)
         _require_shape("The algorithm's update", update, self._parameters)
-        step, state = training.server.step(in_type_of(model, update), round_.state.at(_OPTIMISER).data)
-        round_.state[_OPTIMISER] = State(state)
+        optimiser = round_.state.at(_OPTIMISER)
+        step, kept = training.server.step(in_type_of(model, update), optimiser.data)
+        replace_entries(optimiser, kept)
         return model.add(step, alpha=training.server_learning_rate)
 
     @property
@@ -178,13 +180,13 @@ class Parts:
 
     def _receiver(self, devices: Any, round_: Round) -> _OneReceiver:
         """Its four steps share one, which spares a small model a tenth of its round."""
-        ids = on_host(devices)
+        ids = devices if devices is round_.devices else on_host(devices)
         key = id(round_), ids.dtype.char.encode() + ids.tobytes()
         if key not in self._receivers:
             scope = round_.scope(_ALGORITHM, ids)
             members = round_.devices.tolist()
-            is_known = max(members, default=0) < len(self._local.federation.sizes)
-            if not (len(ids) and is_known and set(members).issuperset(ids.tolist())):
+            is_own = ids is round_.devices or set(members).issuperset(ids.tolist())
+            if not (len(ids) and is_own and max(members) < len(self._local.federation.sizes)):
                 raise ValueError(
                     f"A receiver needs one or more of its scope's devices, which must be the experiment's. "
                     f"It got {ids} in a scope of {round_.devices}."

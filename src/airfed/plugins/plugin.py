@@ -1,6 +1,7 @@
 """The user's own components, given as `module:attribute` or as Python objects."""
 
 import contextlib
+import functools
 import pickle
 import sys
 from collections.abc import Iterator
@@ -105,5 +106,12 @@ def plugins_in(component: object) -> Iterator[Plugin]:
         yield from plugins_in(component.beside)
     inner = unwrap(component)
     if isinstance(inner, Component):
-        for _, setting in inner:
-            yield from plugins_in(setting)
+        for setting in vars(inner).values():
+            if _may_hold_plugins(setting.__class__):
+                yield from plugins_in(setting)
+
+
+@functools.lru_cache(maxsize=256)
+def _may_hold_plugins(cls: type) -> bool:
+    """A sweep asks this of each setting of each run, and pydantic's `isinstance` is slow."""
+    return issubclass(cls, Component | Plugin)

@@ -173,7 +173,7 @@ class Flight:
         devices = round_.devices
         block_index, row = divmod(round_.index, _BLOCK_ROUNDS)
         block = _draw_block(self, round_.streams.seed, block_index)
-        arrived = block.in_time[row, devices]
+        arrived = block.in_time[row][devices]
         shares = self._shares(weights * upload(arrived, weights.device), devices)
 
         working = _at_work(self, tuple(devices.tolist()))

@@ -7,6 +7,7 @@ commit: whatever the manifest does not name is left over from an interrupted sav
 import contextlib
 import itertools
 import json
+import math
 import os
 import zlib
 from collections.abc import Iterator
@@ -133,7 +134,7 @@ class RunFolder:
         checksums = manifest.checksums
         assert checksums, "Only runs of today's format are trained."
         rounds = segment.checkpoint.round
-        lines = [json.dumps(finite(row)).encode() + b"\n" for row in segment.rows]
+        lines = [_as_line(row) for row in segment.rows]
         state = checkpoint_files.as_bytes(segment.checkpoint)
 
         with (self.path / _METRICS).open("ab") as file:
@@ -212,3 +213,12 @@ def _compare(found: int, expected: int) -> None:
 
 def _state_name(rounds: int) -> str:
     return f"state-{rounds}.safetensors"
+
+
+def _as_line(row: dict[str, Any]) -> bytes:
+    """Most values are finite floats, which a sweep of small runs has no time to pass through `finite`."""
+    strict = {
+        name: value if type(value) is float and math.isfinite(value) else finite(value)
+        for name, value in row.items()
+    }
+    return json.dumps(strict).encode() + b"\n"
