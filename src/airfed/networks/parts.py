@@ -63,7 +63,7 @@ class Parts:
     """The run's whole tree."""
     _receivers: dict[tuple[int, bytes], _OneReceiver] = field(default_factory=dict, repr=False)
     _views: list[tuple[Tensor, int]] = field(default_factory=list, repr=False)
-    """Each broadcast, with PyTorch's count of the changes to it."""
+    """Each broadcast that awaits its training, with PyTorch's count of the changes to it."""
 
     @property
     def samples(self) -> Int[np.ndarray, " device"]:
@@ -126,10 +126,9 @@ class Parts:
         cohort, scope, _ = self._receiver(devices, round_)
         messages = algorithm.train(received, cohort, scope)
         self._require_unchanged_views()
+        self._views[:] = [view for view in self._views if view[0] is not received]
         size = algorithm.message_size(self._parameters)
-        _require_shape(
-            "By its message_size, what the algorithm's train returns", messages, len(devices), size
-        )
+        _require_shape("The algorithm's messages, by its message_size,", messages, len(devices), size)
         return messages
 
     def upload(
