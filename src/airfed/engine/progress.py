@@ -51,6 +51,8 @@ class Bars:
         self._bars.update(self._sweep, description="Runs, at most", total=at_most)
 
     def advanced(self, job: int, rounds: int) -> None:
+        if self._bars.disable:
+            return
         if job not in self._tasks:
             total = self._points[job].experiment.rounds
             self._tasks[job] = self._bars.add_task(self._label(job)[:60], total=total, completed=rounds)

@@ -45,6 +45,8 @@ class Federation:
         self.sizes = np.array([len(share) for share in shares])
         """The samples on each of all devices."""
         self._parameters = len(self.initial_params)
+        self._weights_of_all = self.weights(np.arange(len(shares)))
+        self._all_devices = np.arange(len(shares)).tobytes()
 
     def weights(self, devices: Int[np.ndarray, " device"]) -> Float[Tensor, " device"]:
         """Return each one's share ρ_m of the data of `devices`."""
@@ -75,7 +77,8 @@ class Federation:
             offsets = offsets.to(starts)
         rate = scale * float(self.training.learning_rate)
         streams = self.streams.at("batches", index, *(("again", repeat) if repeat else ()))
-        assignment = Assignment(devices, self.weights(devices), rate, streams, self.training)
+        weights = self._weights_of_all if devices.tobytes() == self._all_devices else self.weights(devices)
+        assignment = Assignment(devices, weights, rate, streams, self.training)
         return self.trainer.train(starts, assignment, offsets)
 
     def merge_buffers(

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -174,7 +174,7 @@ class Flight:
         block_index, row = divmod(round_.index, _BLOCK_ROUNDS)
         block = _draw_block(self, round_.streams.seed, block_index)
         arrived = block.in_time[row][devices]
-        shares = self._shares(weights * upload(arrived, weights.device), devices)
+        shares = self._shares(weights, arrived, devices)
 
         working = _at_work(self, tuple(devices.tolist()))
         radio_energy = working.uavs * block.radio_energy[row]
@@ -203,11 +203,15 @@ class Flight:
         rows = rows_of(updates, arrived)
         return Delivery(update, arrived, DeviceMetrics(metrics, costs), {"spent": spent}, rows=rows)
 
-    def _shares(self, arrived_weights: Tensor, devices: np.ndarray) -> Tensor:
+    def _shares(self, weights: Tensor, arrived: np.ndarray, devices: np.ndarray) -> Tensor:
         """Return each update's share of the leader's step."""
-        if self.boosts is None:
-            return arrived_weights / arrived_weights.sum().clamp_min(1e-30)
-        return arrived_weights * upload(self.boosts[devices], arrived_weights.device)
+        if self.boosts is not None:
+            return weights * upload(arrived * self.boosts[devices], weights.device)
+        # On so few values, NumPy takes a third of PyTorch's time.
+        shares: Any = (
+            weights.numpy() * arrived if weights.is_cpu else weights * upload(arrived, weights.device)
+        )
+        return upload(shares / shares.sum() if arrived.any() else shares, weights.device)
 
     def is_exhausted(self, spent: Float[np.ndarray, " uav"] | float) -> bool:
         """Tell whether some battery might not last another round."""
@@ -237,8 +241,8 @@ class _Working(NamedTuple):
 @functools.lru_cache(maxsize=2)
 def _at_work(flight: Flight, devices: tuple[int, ...]) -> _Working:
     problem = flight.problem
-    followers = np.arange(problem.count)
-    uavs = np.r_[1.0, np.isin(followers, devices)]
+    followers, taking_part = np.arange(problem.count), set(devices)
+    uavs = np.array([True, *(follower in taking_part for follower in range(problem.count))], float)
     computing = uavs * problem.compute_energy
     flying = problem.flight_energy(flight.allocation.speed)
     return _Working(
