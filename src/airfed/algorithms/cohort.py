@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float, Int
 
+from airfed.kernels.arrays import detached_like
 from airfed.kernels.devices import upload
 from airfed.links.state import DeviceTable, State
 
@@ -140,6 +141,5 @@ class Cohort:
             raise ValueError(
                 f"The {name} must have the shape {shape} or {shape[1:]}, not {tuple(given.shape)}."
             )
-        if given.dtype != model.dtype or given.device != model.device or given.requires_grad:
-            given = given.detach().to(model)
+        given = detached_like(given, model)
         return given if given.ndim == 2 else given.expand(shape)

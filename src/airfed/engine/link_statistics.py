@@ -136,8 +136,9 @@ class Probe:
         setup = set_up(experiment, dataset)
         with blaming("model"):
             federation = federate(setup, dataset, threads)
-            parts = Parts(setup.training, self._link, LocalRound(federation, 0, scale=1), 0, State())
-            round_ = begin_round(setup.seed, 0, self._population, State(), threads)
+            state = State()
+            parts = Parts(setup.training, self._link, LocalRound(federation, 0, scale=1), 0, state)
+            round_ = begin_round(setup.seed, 0, self._population, state, threads)
             received = parts.broadcast(federation.initial_params, self._devices, round_)
             updates = parts.train(received, self._devices, round_)
         if not (updates.isfinite().all() and updates.any()):

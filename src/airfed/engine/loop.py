@@ -77,6 +77,7 @@ def train(
 
         own: dict[str, Any] = {
             "loss": loss,
+            # It is finite only if every parameter is, and is one number to read from a GPU.
             "sum": model.sum(dtype=torch.float64),
             "evaluation": dict(evaluation(index + 1, model)),
         }

@@ -22,6 +22,13 @@ def on_host(value: Any) -> np.ndarray:
     return np.asarray(value.detach().cpu() if is_tensor(value) else value)
 
 
+def detached_like(value: Any, like: Any) -> Any:
+    """Return a tensor without gradient, of the type and on the device of the tensor `like`."""
+    if is_tensor(value) and value.dtype is like.dtype and value.device == like.device:
+        return value.detach() if value.requires_grad else value
+    return namespace(like).as_tensor(value).detach().to(like)
+
+
 def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.ndarray:
     """Return the values [symbol, device, ...] of the chosen ports.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from airfed.kernels.arrays import is_tensor, on_host
+from airfed.kernels.arrays import detached_like, is_tensor, on_host
 from airfed.links.costs import TOTALS, Cost, airtime_cost
 from airfed.links.delivery import Delivery, DeviceMetrics, as_number
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP
@@ -126,7 +126,7 @@ class Checked:
 
 
 def _checked_arrays(given: Delivery, updates: Tensor) -> tuple[Tensor, np.ndarray, Tensor | None]:
-    update = _like(updates, given.update)
+    update = detached_like(given.update, updates)
     arrived = on_host(given.arrived)
     if update.shape != updates.shape[1:] or arrived.shape != updates.shape[:1] or arrived.dtype != bool:
         raise ValueError(
@@ -136,21 +136,13 @@ def _checked_arrays(given: Delivery, updates: Tensor) -> tuple[Tensor, np.ndarra
         )
     if given.rows is None:
         return update, arrived, None
-    rows = _like(updates, given.rows)
+    rows = detached_like(given.rows, updates)
     if rows.shape != (np.count_nonzero(arrived), *update.shape):
         raise ValueError(
             f"A delivery's rows must be those of the {np.count_nonzero(arrived)} devices that arrived, with "
             f"{len(update)} values each. They have the shape {tuple(rows.shape)}."
         )
     return update, arrived, rows
-
-
-def _like(updates: Tensor, given: Any) -> Tensor:
-    import torch
-
-    if isinstance(given, torch.Tensor) and given.dtype is updates.dtype and given.device == updates.device:
-        return given.detach() if given.requires_grad else given
-    return torch.as_tensor(given).detach().to(updates)
 
 
 def checked_metric(name: str, value: Any) -> Any:

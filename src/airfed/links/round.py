@@ -301,9 +301,9 @@ def _mask_for(caller: Round, devices: np.ndarray, columns: int | None = None) ->
     mask = caller.mask
     if mask is None:
         return None
-    rows = {device: row for row, device in enumerate(caller.devices.tolist())}
     if mask.ndim == 1 and columns in (None, mask.sum()):
         return mask
+    rows = {device: row for row, device in enumerate(caller.devices.tolist())}
     if mask.ndim == 2 and columns in (None, mask.shape[1]) and rows.keys() >= set(devices.tolist()):
         return mask[[rows[device] for device in devices.tolist()]]
     caller.note(_MASK_IS_LOST)
@@ -323,7 +323,7 @@ def rows_before(round_: Round, table: str, default: Any) -> tuple[Any, bool]:
 def count(round_: Round, name: str, amount: float) -> None:
     """Add to a metric that each transmission of a scope contributes to."""
     scope = round_._scope
-    scope.record({name: amount + scope.log.metrics.get("/".join((*scope.path, name)), 0)})
+    scope.record({name: amount + scope.log.metrics.get(scope.full_name(name), 0)})
 
 
 def checked_ids(devices: Any) -> Int[np.ndarray, " device"]:
@@ -338,14 +338,16 @@ def checked_ids(devices: Any) -> Int[np.ndarray, " device"]:
 
 
 def _as_link(link: Any) -> Any:
-    if hasattr(link, "aggregate") and not isinstance(link, type):
-        return link
-    if callable(link) and not isinstance(link, type):
-        return SimpleNamespace(aggregate=link)
-    if hasattr(link, "plan") and not isinstance(link, type):
-        raise ValueError(
-            "A link that needs a design first, as the swarm does, can only be the experiment's own."
-        )
+    # A class has its instances' methods, and is callable too.
+    if not isinstance(link, type):
+        if hasattr(link, "aggregate"):
+            return link
+        if callable(link):
+            return SimpleNamespace(aggregate=link)
+        if hasattr(link, "plan"):
+            raise ValueError(
+                "A link that needs a design first, as the swarm does, can only be the experiment's own."
+            )
     raise ValueError(
         'round_.send needs a link that is built, such as extend.Digital(max_power="0 dBm"), or a function '
         f"(updates, weights, round_). It got {link!r:.80}."

@@ -102,22 +102,24 @@ class Scope:
         return self.begin
 
     def add(self, cost: Cost, end: float) -> None:
-        if self.begin is None:
-            self.origin()
+        self.origin()
         self.costs.append(cost)
         if self.end is not None and end > self.end:
             self.end = end
         if self.parent:
             self.parent.add(cost, end)
 
+    def full_name(self, metric: str) -> str:
+        return "/".join((*self.path, metric))
+
     def record(self, metrics: dict[str, Any]) -> None:
         if self.path:
-            metrics = {"/".join((*self.path, name)): value for name, value in metrics.items()}
+            metrics = {self.full_name(name): value for name, value in metrics.items()}
         self.log.metrics |= metrics
 
     def transmission(self, streams: Streams, devices: np.ndarray) -> Transmission:
         log = self.log
-        radio = self._radio_streams_for(streams).at(*self.receiver)
+        radio = self._receiver_streams_for(streams)
         earlier = log.transmissions.get(radio.address, 0)
         return Transmission(
             log.index,
@@ -130,9 +132,11 @@ class Scope:
         )
 
     def end_transmission(self, streams: Streams) -> None:
-        radio = self._radio_streams_for(streams)
-        address = radio.at(*self.receiver).address if self.receiver else radio.address
+        address = self._receiver_streams_for(streams).address
         self.log.transmissions[address] = self.log.transmissions.get(address, 0) + 1
+
+    def _receiver_streams_for(self, streams: Streams) -> Streams:
+        return self._radio_streams_for(streams).at(*self.receiver)
 
     def _radio_streams_for(self, streams: Streams) -> Streams:
         """A part may hand its steps streams further down its own, and the radio's then go as far."""

@@ -81,13 +81,8 @@ class Federation:
         assignment = Assignment(devices, weights, rate, streams, self.training)
         return self.trainer.train(starts, assignment, offsets)
 
-    def merge_buffers(
-        self, buffers: list[dict[str, Tensor]], sizes: Int[np.ndarray | Tensor, " device"]
-    ) -> None:
-        """Average the devices' buffers by their numbers of samples. A device that was lost has size 0.
-
-        Where the arrivals are known only on a GPU, give `sizes` as a tensor, so that the host need not wait.
-        """
+    def merge_buffers(self, buffers: list[dict[str, Tensor]], sizes: Int[np.ndarray, " device"]) -> None:
+        """Average the devices' buffers by their numbers of samples."""
         samples = upload(sizes, self.device).double()
         self.trainer.merge_buffers(buffers, samples / samples.sum().clamp_min(1))
 

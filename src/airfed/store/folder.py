@@ -7,7 +7,6 @@ commit: whatever the manifest does not name is left over from an interrupted sav
 import contextlib
 import itertools
 import json
-import math
 import os
 import zlib
 from collections.abc import Iterator
@@ -216,9 +215,4 @@ def _state_name(rounds: int) -> str:
 
 
 def _as_line(row: dict[str, Any]) -> bytes:
-    """Most values are finite floats, which a sweep of small runs has no time to pass through `finite`."""
-    strict = {
-        name: value if type(value) is float and math.isfinite(value) else finite(value)
-        for name, value in row.items()
-    }
-    return json.dumps(strict).encode() + b"\n"
+    return json.dumps(finite(row)).encode() + b"\n"
