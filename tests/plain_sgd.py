@@ -12,6 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
+from airfed.kernels.devices import read
 from airfed.models.federation import Federation
 from airfed.models.trial import try_out
 from airfed.training.task import ModelFacts
@@ -93,7 +94,7 @@ def train_from_start(federation, index=0, devices=None):
 def plain_network(federation, model):
     network = model.build(federation.dataset)
     named = federation.state(federation.initial_params)
-    network.load_state_dict({name: torch.from_numpy(array) for name, array in named.items()})
+    network.load_state_dict({name: torch.from_numpy(array) for name, array in named.items()}, strict=False)
     return network
 
 
@@ -128,8 +129,8 @@ def assert_trains_as_torch(model, shape, sizes, reason=None, **training):
     torch.set_default_dtype(torch.float64)
     try:
         federation = make_federation(model, shape, sizes, **training)
-        scores = federation.evaluate(federation.initial_params)
-        updates, loss, _ = train_from_start(federation, 1)
+        scores = read(federation.scores(federation.initial_params))
+        updates, loss, *_ = train_from_start(federation, 1)
         expected, expected_loss = device_by_device(federation, model, 1)
         test = federation.dataset.test
         outputs = plain_network(federation, model).eval()(torch.tensor(test.inputs))

@@ -1,7 +1,10 @@
 """What a plug-in builds on: the types that it meets, and the built-in parts that it can reuse."""
 
 from airfed.algorithms.cohort import Cohort
-from airfed.algorithms.fedavg import FedAvg
+from airfed.algorithms.fedavg import FedAvg, RoundFacts
+from airfed.algorithms.feddyn import FedDyn
+from airfed.algorithms.fednova import FedNova
+from airfed.algorithms.scaffold import Scaffold
 from airfed.core.component import Component, InputPath
 from airfed.core.streams import Streams
 from airfed.core.units import Decibels, Duration, Frequency, Power
@@ -60,6 +63,8 @@ __all__ = [
     "Duration",
     "ErrorFeedback",
     "FedAvg",
+    "FedDyn",
+    "FedNova",
     "FewestTruncated",
     "Frequency",
     "Gains",
@@ -77,6 +82,8 @@ __all__ = [
     "RegularisedInversion",
     "Robust",
     "Round",
+    "RoundFacts",
+    "Scaffold",
     "State",
     "Streams",
     "Superposition",

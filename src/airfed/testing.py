@@ -13,15 +13,24 @@ import cloudpickle
 import numpy as np
 import torch
 
+from airfed.algorithms.catalogue import ALGORITHMS
+from airfed.core.errors import InputError, RunError
 from airfed.core.streams import Streams
 from airfed.data.partitions import PARTITIONS, deal
-from airfed.experiments.experiment import DATA
+from airfed.engine.loop import federate, train
+from airfed.engine.tasks import set_up
+from airfed.experiments.experiment import DATA, Experiment
 from airfed.kernels.devices import full_precision
 from airfed.links.base import plan_for, traits_of
 from airfed.links.contract import OVER_BUDGET
+from airfed.links.delivery import Delivery
+from airfed.links.round import Round
+from airfed.links.state import State, as_arrays, from_arrays
 from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import MODELS
 from airfed.models.federation import Federation
+from airfed.models.steps import one_torch_thread
+from airfed.networks.parts import Parts
 from airfed.plugins.sources import as_command
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import ReferencePort
@@ -31,7 +40,15 @@ from airfed.schemes.catalogue import LINKS
 from airfed.training.settings import LocalTraining
 from airfed.training.task import Task
 
-__all__ = ["check_channel", "check_data", "check_link", "check_model", "check_partition", "check_port_rule"]
+__all__ = [
+    "check_algorithm",
+    "check_channel",
+    "check_data",
+    "check_link",
+    "check_model",
+    "check_partition",
+    "check_port_rule",
+]
 
 _REPEATS = "must give the same result again: it may keep no state and use no global generator"
 
@@ -233,6 +250,100 @@ def check_model(model: Any, data: Any = "mnist-5k") -> None:
     )
     updates = first.train(start.expand(len(devices), -1), 0, devices).updates
     _require(updates.isfinite().all() and updates.any(), "Training must move the parameters by finite steps.")
+
+
+@as_command
+def check_algorithm(algorithm: Any) -> None:
+    """Check that an algorithm learns, resumes to the same bits, follows the devices' ids and uses the link.
+
+    It trains a linear model on four devices with non-IID data.
+
+    Args:
+        algorithm: Whatever `training.algorithm` takes.
+
+    Example:
+        This one counts its rounds in an attribute, which no checkpoint holds:
+
+        >>> from airfed import extend, testing
+        >>> class Slowing:
+        ...     rounds = 0
+        ...
+        ...     def train(self, received, cohort, round_):
+        ...         self.rounds += 1
+        ...         return cohort.train(received) / self.rounds
+        >>> testing.check_algorithm(Slowing)
+        Traceback (most recent call last):
+        AssertionError: An algorithm must resume from a checkpoint to the same bits...
+    """
+    made = ALGORITHMS.make(algorithm)
+    rounds = range(6)
+
+    def final(*parts: range, data_seed: int = 0, participation: float = 1, **changes: Any) -> torch.Tensor:
+        """Each part of the rounds gets the algorithm anew, and the state from a checkpoint."""
+        training = {"algorithm": _shipped(made), "participation": participation, "batch_size": 8}
+        table = {"data": _small_clients(data_seed), "model": "linear", "link": "ideal", "training": training}
+        experiment = Experiment.model_validate(table | changes | {"rounds": len(rounds)})
+        dataset = experiment.data.load()
+        with _contract(), full_precision(), one_torch_thread():
+            setup = set_up(experiment, dataset)
+            federation = federate(setup, dataset, threads=1)
+            model, state = federation.initial_params, State()
+            for part in parts:
+                *_, last = train(_shipped(setup), federation, experiment.link, model, state, part)
+                model, state = last.model, from_arrays(as_arrays(state), federation.device)
+        _require(model.isfinite().all(), "An algorithm must keep the model finite.")
+        losses.append(
+            [float(federation.scores(one)["test_loss"]) for one in (federation.initial_params, model)]
+        )
+        return model
+
+    losses: list[list[float]] = []
+    whole = final(rounds)
+    before, after = losses[0]
+    _require(
+        after < before, f"An algorithm must lower the loss, but it went from {before:.3g} to {after:.3g}."
+    )
+    _require(whole.equal(final(rounds)), f"An algorithm {_REPEATS}. Draw from round_.streams.")
+    _require(
+        whole.equal(final(rounds[:2], rounds[2:])),
+        "An algorithm must resume from a checkpoint to the same bits. Keep the receiver's values in "
+        "round_.state, and the devices' in cohort.table(name).",
+    )
+    # An algorithm may refuse to plan for these.
+    with contextlib.suppress(InputError, RunError):
+        drawn = final(rounds, participation=0.75)
+        _require(
+            drawn.allclose(final(rounds, participation=0.75, network=_star_in_reverse), rtol=1e-6, atol=1e-9),
+            "An algorithm must follow cohort.devices, not the order of the rows.",
+        )
+    _require(
+        final(rounds, link=_Silent).equal(final(rounds, link=_Silent, data_seed=1)),
+        "An algorithm must send all that the receiver learns of the data. Over a link that delivers zeros, "
+        "its model still depends on the devices' samples.",
+    )
+
+
+def _small_clients(seed: int) -> dict[str, Any]:
+    generator = np.random.default_rng(seed)
+    clients = []
+    for device, size in enumerate((20, 30, 40, 50)):
+        targets = (device + generator.integers(2, size=size)) % 4
+        clients.append((np.eye(4)[targets] + generator.normal(0, 0.3, (size, 4)), targets))
+    return {"kind": "arrays", "train": {"clients": clients}, "test": {"clients": clients}}
+
+
+def _star_in_reverse(parts: Parts, model: torch.Tensor, round_: Round) -> torch.Tensor:
+    devices = np.roll(parts.participants(round_)[::-1], round_.index)
+    messages = parts.train(parts.broadcast(model, devices, round_), devices, round_)
+    return parts.step(model, parts.upload(messages, devices, round_), devices, round_)
+
+
+class _Silent:
+    keeps_rows = True
+
+    def aggregate(self, updates: torch.Tensor, weights: torch.Tensor, round_: Round) -> Delivery:
+        zeros = torch.zeros_like(updates)
+        return Delivery(zeros[0], np.ones(len(updates), bool), rows=zeros)
 
 
 def _shipped(component: Any) -> Any:

@@ -332,7 +332,7 @@ def test_a_loader_keeps_the_samples_that_its_sampler_chose():
         ((with_classes("cat", "dog", "emu"), with_classes("emu", "dog", "cat")), "has the classes"),
         (tensors(X, Y) + tensors(X.astype("u1"), Y), "only some are uint8"),
         (pd.DataFrame(X).groupby(Y), "a DataFrameGroupBy that"),
-        (Records(image=X, mask=X, label=Y), "select_columns"),
+        (Records(image=X, idx=Y, label=Y), "select_columns"),
         (torch_data.DataLoader(tensors(X, Y), collate_fn=list), "collate_fn"),
         (torch_data.DataLoader(tensors(X, Y), sampler=[0, 0, 1]), "sampler"),
         (list(zip(X, np.eye(3)[Y], strict=True)), "may be clients or single samples"),

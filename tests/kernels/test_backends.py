@@ -164,7 +164,7 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
     monkeypatch.setattr(devices, "_on_host", read_zeros)
 
     def evaluation(number, params):
-        return federation.trainer.evaluate(params)
+        return federation.scores(params)
 
     facts = SimpleNamespace(buffer_values=0)
     setup = SimpleNamespace(

@@ -15,7 +15,7 @@ from airfed import extend
 from airfed.engine import driver
 
 EXAMPLES = ROOT / "examples/parts"
-SCAFFOLD = {"training.algorithm": "scaffold:Scaffold"}
+SCAFFOLD = {"training.algorithm": "scaffold"}
 MEDIAN = {"training.algorithm": "median:Median"}
 TIERS = "two_tiers:TwoTiers"
 DOWNLINK = "noisy_downlink:NoisyDownlink"
@@ -62,45 +62,6 @@ def test_each_example_is_short_and_uses_only_the_public_interface(path):
     ]
     private = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr.startswith("_")]
     assert all(ast.unparse(node.value) == "self" for node in private)
-
-
-# The losses x²/2 and 2(x - 1)², whose mean is least at 0.8.
-TWO_PARABOLAS = regression(
-    [(np.full((2, 1), 0.5**0.5), np.zeros(2)), (np.full((2, 1), 2**0.5), np.full(2, 2**0.5))]
-)
-
-
-def test_scaffold_follows_its_recursion_to_the_optimum_that_fedavg_misses():
-    course = [weights_after(TWO_PARABOLAS, SCAFFOLD, rounds).item() for rounds in (1, 2, 3, 30)]
-
-    assert course == pytest.approx([0.46112, 0.6977091, 0.7853054, 0.8], abs=1e-7)
-    assert weights_after(TWO_PARABOLAS, {}, 30).item() == pytest.approx(0.6925023, abs=1e-7)
-
-
-@pytest.mark.parametrize(
-    "fewer", [{"training.participation": 0.5}, {"link.scheduling": {"kind": "random", "count": 1}}]
-)
-def test_scaffold_reaches_the_optimum_with_one_device_a_round(fewer):
-    changes = SCAFFOLD | fewer | {"training.learning_rate": 0.02, "link.kind": "ideal"}
-
-    assert weights_after(TWO_PARABOLAS, changes, 150).item() == pytest.approx(0.8, abs=1e-4)
-
-
-def test_scaffold_pays_for_its_second_message_and_keeps_the_fast_kernels():
-    plain, scaffold = run({}), run(SCAFFOLD)
-
-    assert scaffold.rows[0]["channel_uses"] == 2 * plain.rows[0]["channel_uses"] == 42
-    assert scaffold.trainer == "fused"
-
-
-def test_a_swarm_is_designed_for_the_algorithms_whole_message():
-    def packet(changes):
-        [done] = airfed.run(
-            "swarm", changes | {"rounds": 2, "link.allocation": "even-split"}, progress=False
-        ).runs
-        return done.design["packet_bits"]
-
-    assert packet(SCAFFOLD) == 2 * packet({})
 
 
 def test_the_noise_of_a_downlink_settles_at_its_closed_form():

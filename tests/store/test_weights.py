@@ -52,10 +52,13 @@ def test_the_weights_keep_their_order_when_resumed_and_when_opened_without_the_c
     short = run_classes({"model": network, "link": "ideal", "rounds": 1}).runs[0]
     resumed = run_classes({"model": network, "link": "ideal", "rounds": 2}).runs[0]
 
-    runs = [short, resumed, *airfed.load_results("out").runs]
+    opened = airfed.load_results("out").runs
+    names = list(network().state_dict())
 
     assert resumed.rows[0] == short.rows[0]
-    assert [list(run.weights()) for run in runs] == [list(network().state_dict())] * 4
+    assert [list(run.weights()) for run in (short, resumed)] == [names] * 2
+    stored = [name for name in names if not name.startswith("stem.")]
+    assert [list(run.weights(frozen=False)) for run in opened] == [stored] * 2
 
 
 def test_least_squares_gives_the_order_of_its_network():

@@ -9,6 +9,7 @@ from airfed.engine import driver
 from airfed.engine.loop import federate
 from airfed.engine.tasks import set_up
 from airfed.experiments.reading import read_toml
+from airfed.kernels.devices import read
 from airfed.models import choice
 from airfed.papers import bundled
 
@@ -55,12 +56,12 @@ def test_the_gram_matrix_path_equals_autograd(intercept, monkeypatch):
     params = torch.linspace(-1, 1, 5 + intercept, dtype=torch.float64)
 
     assert (quick.trainer.name, plain.trainer.name) == ("least-squares", "grouped")
-    (updates, loss, _), expected = (
+    (updates, loss, *_), expected = (
         one.train(params.expand(5, -1), 0, np.arange(5)) for one in (quick, plain)
     )
     torch.testing.assert_close((updates, loss), (expected[0], expected[1].item()))
     torch.testing.assert_close(quick.state(params), plain.state(params))
-    assert quick.evaluate(params) == pytest.approx(plain.evaluate(params))
+    assert read(quick.scores(params)) == pytest.approx(read(plain.scores(params)))
 
 
 @pytest.mark.parametrize("like", [True, False])

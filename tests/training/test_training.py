@@ -15,6 +15,7 @@ from torch import nn
 from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams
 from airfed.core.threads import map_threads
+from airfed.kernels.devices import read
 from airfed.models import grouped, steps
 from airfed.models.catalogue import CifarCnn, LeNet
 
@@ -37,7 +38,7 @@ def rounding(request):
 def test_the_papers_networks_equal_a_loop_of_torch_sgd(model, shape, count, sizes, batch_size, rounding):
     federation = make_federation(model, shape, sizes, batch_size=batch_size)
 
-    updates, loss, _ = train_from_start(federation, 7)
+    updates, loss, *_ = train_from_start(federation, 7)
 
     expected, expected_loss = device_by_device(federation, model, 7)
     assert updates.shape == (len(sizes), count)
@@ -67,7 +68,7 @@ def test_evaluation_equals_the_plain_network(model, shape, _):
     test = federation.dataset.test
     outputs = plain_network(federation, model)(torch.from_numpy(test.inputs)).detach()
 
-    scores = federation.evaluate(federation.initial_params)
+    scores = read(federation.scores(federation.initial_params))
 
     assert scores["test_accuracy"] == pytest.approx(np.mean(outputs.argmax(1).numpy() == test.targets))
     loss = torch.nn.functional.cross_entropy(outputs, torch.from_numpy(test.targets))
@@ -165,8 +166,8 @@ def test_a_fused_round_has_a_piece_for_each_device_and_the_same_bits_on_any_thre
     def outcome(threads):
         federation = make_federation(model, (1, 28, 28), [70] * 20, threads, local_steps=1)
         pieces.clear()
-        updates, loss, _ = train_from_start(federation)
-        return updates.numpy().tobytes(), float(loss), federation.evaluate(federation.initial_params)
+        updates, loss, *_ = train_from_start(federation)
+        return updates.numpy().tobytes(), float(loss), read(federation.scores(federation.initial_params))
 
     monkeypatch.setattr(steps, "map_threads", counting)
 

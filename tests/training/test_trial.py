@@ -62,7 +62,7 @@ def with_idle_lazy_layer():
         (normalised, {"training.batch_size": 1}, "batch of one sample"),
         (Net(lambda net, y: (y, y) if net.training else y), {}, "a tuple in training mode"),
         (Net(lambda net, y: y[:, :2] if net.training else y), {}, r"\[4, 2\] in training mode"),
-        (Net(lambda net, y: {"logits": y}), {}, "returns a dict"),
+        (Net(lambda net, y: {"scores": y}), {}, "returns a dict"),
         (Net(lambda net, y: y.detach()), {}, "without a gradient"),
         (Net(lambda net, y: y.cfloat()), {}, "real floats"),
         (Net(buffer=torch.eye(2).to_sparse()), {}, "persistent=False"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -16,7 +18,16 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from airfed.models.federation import Federation
-    from airfed.models.trainer import Scalar
+    from airfed.models.personal import Tables
+    from airfed.models.trainer import Scalar, Trained
+
+
+PERSONAL = "personal-layers"
+"""The branch of the run's state with a table for each personal tensor."""
+
+
+def personal_tables(state: State) -> Tables:
+    return lambda name: state.at(PERSONAL).table(name)
 
 
 @dataclass
@@ -27,6 +38,9 @@ class LocalRound:
     index: int
     scale: float
     """The schedule's factor on the learning rate."""
+    state: State
+    """The run's whole tree."""
+    pending: State = field(default_factory=State)
     buffers_unsent: set[int] = field(default_factory=set)
     """The devices that have trained a model with buffers, and not uploaded since."""
     _trainings: list[tuple[np.ndarray, Scalar]] = field(default_factory=list)
@@ -34,16 +48,33 @@ class LocalRound:
     _repeats: dict[int, int] = field(default_factory=dict)
     _buffers: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 
-    def train(self, devices: np.ndarray, starts: Tensor, offsets: Tensor | None) -> Tensor:
+    def train(
+        self,
+        devices: np.ndarray,
+        starts: Tensor,
+        offsets: Tensor | None,
+        proximal: float,
+        wants_gradients: bool = False,
+    ) -> Trained:
         ids = devices.tolist()
         repeat = max(self._repeats.get(device, 0) for device in ids) if self._repeats else 0
         self._repeats |= dict.fromkeys(ids, repeat + 1)
-        trained = self.federation.train(starts, self.index, devices, self.scale, offsets, repeat)
+        trained = self.federation.train(
+            starts,
+            self.index,
+            devices,
+            self.scale,
+            offsets,
+            repeat,
+            proximal=proximal,
+            wants_gradients=wants_gradients,
+            tables=personal_tables(self.state),
+        )
         self._trainings.append((devices, trained.loss))
         if trained.buffers:
             self._buffers |= zip(ids, trained.buffers, strict=True)
             self.buffers_unsent.update(ids)
-        return trained.updates
+        return trained
 
     def keep_arrived(self, devices: np.ndarray, arrived: np.ndarray) -> None:
         """The buffers of a device whose message was lost do not count."""
@@ -70,7 +101,9 @@ class Cohort:
     Example:
         >>> import airfed
         >>> def pulled_to_zero(received, cohort, round_):  # A function stands for the method `train`.
-        ...     updates = cohort.train(received, offset=0.01 * received)
+        ...     updates, gradients = cohort.train_with_gradients(received, offset=0.01 * received)
+        ...     cohort.pending("gradients").write(cohort.devices, gradients)
+        ...     updates += cohort.train(received + updates)
         ...     cohort.table("latest").write(cohort.devices, updates)
         ...     return updates
         >>> changes = {"training.algorithm": pulled_to_zero, "cases": {}, "seed": 0, "rounds": 1}
@@ -82,11 +115,12 @@ class Cohort:
     """[device], their ids."""
     _members: Int[np.ndarray, " member"] = field(repr=False)
     _local: LocalRound = field(repr=False)
-    _state: State = field(repr=False)
-    """The run's whole tree."""
 
     def train(
-        self, start: Float[Tensor, "#device param"], offset: Float[Tensor, "#device param"] | None = None
+        self,
+        start: Float[Tensor, "#device param"],
+        offset: Float[Tensor, "#device param"] | None = None,
+        proximal: float = 0.0,
     ) -> Float[Tensor, "device param"]:
         """Take each device's local steps, and return its change from its start.
 
@@ -95,9 +129,30 @@ class Cohort:
         Args:
             start: [device, parameter], each device's model, or [parameter] for all.
             offset: What is added to every gradient, such as SCAFFOLD's correction. It is shaped alike.
+            proximal: μ, which adds μ(w - start) to every gradient, beside `training.proximal`.
         """
-        offsets = None if offset is None else self._for_each("offset", offset)
-        return self._local.train(self.devices, self._for_each("start", start), offsets)
+        return self._train(start, offset, proximal, wants_gradients=False).updates
+
+    def train_with_gradients(
+        self, start: Float[Tensor, "#device param"], offset: Float[Tensor, "#device param"] | None = None
+    ) -> tuple[Float[Tensor, "device param"], Float[Tensor, "device param"]]:
+        """As `train`, but also return each device's mean gradient over its steps, without the offset.
+
+        Under SGD it follows from the change, so it weighs the steps as momentum does and includes the weight
+        decay. It is zero there if the learning rate is.
+
+        Args:
+            start: As for `train`.
+            offset: As for `train`.
+        """
+        uses_sgd = self._local.federation.training.uses_sgd
+        updates, _, _, gradients = self._train(start, offset, 0.0, wants_gradients=not uses_sgd)
+        if gradients is not None:
+            return updates, gradients
+        if not self.learning_rate:
+            return updates, updates.new_zeros(updates.shape)
+        gradients = updates / (-self.learning_rate * self.effective_steps[:, None])
+        return updates, gradients if offset is None else gradients.sub_(self._for_each("offset", offset))
 
     def table(self, name: str) -> DeviceTable:
         """Return what the devices keep under this name. A device's row follows it to any receiver.
@@ -105,7 +160,15 @@ class Cohort:
         Args:
             name: The table's, such as "controls".
         """
-        return self._state.at("devices").table(name)
+        return self._local.state.at("devices").table(name)
+
+    def pending(self, name: str) -> DeviceTable:
+        """Return a table that lasts for this round only, such as for values that await an acknowledgement.
+
+        Args:
+            name: The table's.
+        """
+        return self._local.pending.table(name)
 
     @property
     def weights(self) -> Float[Tensor, " device"]:
@@ -121,9 +184,17 @@ class Cohort:
     @property
     def steps(self) -> Float[Tensor, " device"]:
         """[device], the local steps K that each takes."""
-        federation = self._local.federation
-        steps = [federation.training.count_steps(held) for held in federation.sizes[self.devices].tolist()]
-        return upload(np.array(steps), federation.device).to(self._model.dtype)
+        return self._for_steps(lambda count: count)
+
+    @property
+    def effective_steps(self) -> Float[Tensor, " device"]:
+        """[device], the plain steps that move as far under a constant gradient: FedNova's ‖a‖₁.
+
+        They differ from `steps` only under SGD with `training.momentum` or `training.proximal`.
+        """
+        training = self._local.federation.training
+        pull = self.learning_rate * training.proximal if training.uses_sgd else 0
+        return self._for_steps(lambda count: _distance(count, training.momentum, pull))
 
     @property
     def learning_rate(self) -> float:
@@ -134,6 +205,20 @@ class Cohort:
     def _model(self) -> Tensor:
         return self._local.federation.initial_params
 
+    def _for_steps(self, value: Callable[[int], float]) -> Float[Tensor, " device"]:
+        federation = self._local.federation
+        counts = map(federation.training.count_steps, federation.sizes[self.devices].tolist(), self.devices)
+        return upload(np.array(list(map(value, counts))), federation.device).to(self._model.dtype)
+
+    def _train(
+        self, start: Tensor, offset: Tensor | None, proximal: float, *, wants_gradients: bool
+    ) -> Trained:
+        if not proximal >= 0:
+            raise ValueError(f"proximal = {proximal!r} must be a number of 0 or more.")
+        starts = self._for_each("start", start)
+        offsets = None if offset is None else self._for_each("offset", offset)
+        return self._local.train(self.devices, starts, offsets, proximal, wants_gradients)
+
     def _for_each(self, name: str, given: Tensor) -> Float[Tensor, "device param"]:
         model = self._model
         shape = len(self.devices), model.shape[0]
@@ -143,3 +228,13 @@ class Cohort:
             )
         given = detached_like(given, model)
         return given if given.ndim == 2 else given.expand(shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _distance(steps: int, momentum: float, pull: float) -> float:
+    """Return how far SGD moves under a gradient of one, in units of its learning rate."""
+    distance = velocity = 0.0
+    for _ in range(steps):
+        velocity = momentum * velocity + 1 - pull * distance
+        distance += velocity
+    return distance

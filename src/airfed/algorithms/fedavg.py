@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 from jaxtyping import Float
 
 from airfed.algorithms.cohort import Cohort
 from airfed.core.component import Component
-from airfed.core.kinds import Kinds
 from airfed.links.delivery import Delivery
 from airfed.links.round import Round
-from airfed.plugins.building import WithMethod
-from airfed.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+class RoundFacts(NamedTuple):
+    """What holds for all rounds of a run. An algorithm's `plan` gets it.
+
+    Example:
+        >>> from airfed import extend
+        >>> facts = extend.RoundFacts(steps=(2, 8), uses_sgd=True, all_take_part=True, is_analog=False)
+        >>> extend.Scaffold().plan(facts).message_size(1000)
+        2000
+    """
+
+    steps: tuple[int, ...]
+    """The local steps of each of all devices, by id."""
+    uses_sgd: bool
+    """Whether `training.optimiser` is "sgd"."""
+    all_take_part: bool
+    """Whether every device trains and sends to one server in every round. A message may still be lost."""
+    is_analog: bool
+    """Whether the link is a radio scheme that delivers only a sum."""
 
 
 class FedAvg(Component):
@@ -28,6 +45,9 @@ class FedAvg(Component):
         >>> import airfed
         >>> from airfed import extend
         >>> class Normalised(extend.FedAvg):
+        ...     def plan(self, facts):
+        ...         return self
+        ...
         ...     def message_size(self, parameters):
         ...         return parameters
         ...
@@ -48,6 +68,14 @@ class FedAvg(Component):
     """Whether `update` reads `delivery.rows`. A link that has only a sum is then refused before the run."""
 
     kind: Literal["fedavg"] = "fedavg"
+
+    def plan(self, facts: RoundFacts) -> Self:
+        """Return the algorithm for one run, or raise an error that says why it cannot work there.
+
+        Args:
+            facts: What is known before the run.
+        """
+        return self
 
     def message_size(self, parameters: int) -> int:
         """Return how many values each device sends in a round. The link is planned for so many.
@@ -87,18 +115,3 @@ class FedAvg(Component):
             round_: The algorithm's scope.
         """
         return delivery.update
-
-
-class UserAlgorithm(Plugin):
-    """What the user's object lacks is FedAvg's."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name not in ("needs_rows", "message_size", "broadcast", "update"):
-                raise
-            return getattr(FedAvg(), name)
-
-
-ALGORITHMS = Kinds("algorithm", FedAvg, plugin=WithMethod("train", 3, UserAlgorithm))

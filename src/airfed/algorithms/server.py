@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import Field
 
-from airfed.core.component import Component, NonNegative, Positive
+from airfed.core.component import Component, Positive
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import on_host
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
+from airfed.training.optimisers import Decay
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 ServerState = Mapping[str, Any]
 """Named tensors, which are checkpointed. It is empty in the first round."""
-Decay = Annotated[NonNegative, Field(lt=1)]
 
 
 class Server(Protocol):

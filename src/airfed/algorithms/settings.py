@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import Field
 
-from airfed.algorithms.fedavg import ALGORITHMS, FedAvg
+from airfed.algorithms.catalogue import ALGORITHMS
+from airfed.algorithms.fedavg import FedAvg
 from airfed.algorithms.server import SERVERS, Server, Sgd
 from airfed.core.component import OFF_AT_ONE, Positive, off_as
 from airfed.core.streams import Streams

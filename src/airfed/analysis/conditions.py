@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from airfed.analysis.metrics import LOSSES
 from airfed.core.scales import quantities
 from airfed.schemes.catalogue import LINKS
-from airfed.store.records import DataSummary
+from airfed.store.records import DataSummary, MetricSummary
 
 MIXED_LIMITS = "the kind of power limit (peak or average)"
 CLEARLY_MORE_POWER = 1.1
@@ -20,10 +21,22 @@ def conditions_of(settings: Mapping[str, Any], summary: DataSummary, metric: str
     data = settings.get("data", {})
     whole = data.get("digest") or (data.get("kind"), data.get("path")), data.get("test_share")
     test_set_decides = bool(summary.test_digest) and metric not in ("train_loss", "loss_gap")
+    own = summary.metrics.get(metric, MetricSummary())
     return {
         "the evaluation data": (summary.test_digest, test_set_decides or whole),
         "the number of rounds": settings.get("rounds"),
+        "the loss": _own_loss(settings) if metric in LOSSES else None,
+        "the devices' test data": _device_tests(settings) if own.is_per_device else None,
+        f"the code of {metric}": own.source,
     }
+
+
+def _own_loss(settings: Mapping[str, Any]) -> str | None:
+    return settings.get("training", {}).get("loss", {}).get("source")
+
+
+def _device_tests(settings: Mapping[str, Any]) -> list[Any]:
+    return [settings["data"].get(key) for key in ("digest", "devices", "partition", "device_test_share")]
 
 
 def differences(own: Conditions, other: Conditions) -> str:

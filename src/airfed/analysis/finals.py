@@ -18,6 +18,11 @@ def metrics_of(series: Sequence[Series]) -> set[str]:
     return known | {"test_error"} if "test_accuracy" in known else known
 
 
+def own_metrics(series: Sequence[Series]) -> list[str]:
+    """Return the names of what the evaluations measured beside the accuracy and the loss."""
+    return list(dict.fromkeys(name for one in series for name in one.runs[0]._data.metrics))
+
+
 def require_metric(series: Sequence[Series], metric: str) -> None:
     known = metrics_of(series)
     if metric not in known:
@@ -44,7 +49,9 @@ def final_mean(series: Series, metric: str) -> SampleMean:
 
 def _value_if_diverged(series: Series, metric: str) -> float:
     """A diverged model guesses. For a loss or a cost, any value would be invented."""
-    return {"test_accuracy": series.chance, "test_error": 1 - series.chance}.get(metric, math.nan)
+    if metric in ("test_accuracy", "device_accuracy"):
+        return series.chance
+    return 1 - series.chance if metric == "test_error" else math.nan
 
 
 def rule_for_diverged(series: Series, metric: str) -> str:

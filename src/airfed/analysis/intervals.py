@@ -97,7 +97,9 @@ def student(readings: Float[np.ndarray, "3 seed ..."], domain: Domain) -> Float[
         p = np.where(centre == 0, 1, 2 * stdtr(seeds - 1, -abs(centre) / error))
         found = np.array([values.mean(axis=0), centre - margin, centre + margin])
         found = np.where(is_logarithmic, np.exp(found), found)
-    return np.array([found[0], *found[1:].clip(domain.lowest, domain.highest), p])
+    # A loss of the user's may be negative.
+    lowest = -math.inf if (readings[0] < domain.lowest).any() else domain.lowest
+    return np.array([found[0], *found[1:].clip(lowest, domain.highest), p])
 
 
 def mean_of(readings: Iterable[Reading], domain: Domain) -> SampleMean:

@@ -9,21 +9,26 @@ from airfed.analysis.intervals import POSITIVE, Domain
 CUMULATIVE = ("channel_uses", "time_s", "energy_j")
 """Costs of a round whose running totals, named `total_...`, can serve as the horizontal axis."""
 TOTALS = tuple(f"total_{name}" for name in CUMULATIVE)
-SHARES = ("test_accuracy", "test_error")
+TEST_SHARES = ("test_accuracy", "test_error")
+"""Shares of the test samples."""
+SHARES = (*TEST_SHARES, "macro_f1", "device_accuracy", "worst_10_percent")
 """Shown in percent."""
-LOSSES = ("train_loss", "test_loss", "loss", "loss_gap")
+LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss")
 
 _COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w")
 _LOGARITHMIC = (*_COSTS, "aggregation_error", "seconds", "inversion_cost", "noise_variance", "relative_noise")
 _OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
+_MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "score")
+_LESS_IS_BETTER = ("loss", "error", "mae", "mse", "rmse")
 COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
 
 
 def direction(metric: str) -> int:
-    """Return 1 if more is better, -1 if less is, and 0 if that is not known."""
-    if metric in ("test_accuracy", "snr_db"):
+    """Return 1 if more is better, -1 if less is, and 0 if the name's ending does not tell."""
+    ending = metric.lower().rpartition("_")[2]
+    if metric in ("snr_db", "worst_10_percent") or ending in _MORE_IS_BETTER:
         return 1
-    return -1 if metric in ("test_error", "aggregation_error", *_COSTS) else 0
+    return -1 if metric in _COSTS or ending in _LESS_IS_BETTER else 0
 
 
 def domain_of(metric: str) -> Domain:

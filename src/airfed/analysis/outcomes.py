@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from airfed.analysis.finals import final_mean
+from airfed.analysis.finals import final_mean, own_metrics
 from airfed.analysis.intervals import Domain, Reading, SampleMean, mean_of
 from airfed.analysis.series import Series, distinct, used_point
 from airfed.core.groups import grouped
@@ -72,6 +72,7 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     row |= {goal.metric: final.mean, "margin": final.margin, "low": final.low, "high": final.high}
     if goal.is_accuracy:
         row["accuracy_with_diverged_as_chance"] = final_mean(series, goal.metric).mean
+    row |= {metric: series.mean(metric).mean for metric in own_metrics([series]) if metric not in row}
     row |= _speed(series, goal)
     # The SNR tells why a series diverged, but must not mix with that of seeds which did not.
     snrs = [series.final(run, "snr_db") for run in series.pooled or series.runs]

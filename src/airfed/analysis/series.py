@@ -12,7 +12,7 @@ import pandas as pd
 from airfed.analysis.conditions import CLEARLY_MORE_POWER
 from airfed.analysis.intervals import Reading, SampleMean, mean_of, student
 from airfed.analysis.labels import SeriesTraits, Trait, joined, label, own_traits, point_traits, qualified
-from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, TOTALS, domain_of, grid_step
+from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, TEST_SHARES, TOTALS, domain_of, grid_step
 from airfed.core.errors import InputError, suggest
 from airfed.core.groups import grouped
 from airfed.core.scales import is_same
@@ -135,7 +135,7 @@ class Series:
 
     def step(self, metric: str) -> float:
         """Return the spacing of the grid on which a metric lies, or 0. Few values may overstate it."""
-        if metric in SHARES and (size := self.runs[0]._data.test_samples):
+        if metric in TEST_SHARES and (size := self.runs[0]._data.test_samples):
             return 1 / size
         if domain_of(metric).is_logarithmic:
             return 0

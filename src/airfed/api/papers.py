@@ -39,7 +39,8 @@ def reproduce(
     A full version takes from seconds to hours, and says how long before it begins.
 
     Args:
-        figure: "fair-fl-3" to "fair-fl-6", "fair-fl-bounds", "swarm-2" to "swarm-4", or "ris-fl".
+        figure: "fair-fl-3" to "fair-fl-6", "fair-fl-bounds", "swarm-2" to "swarm-4", "ris-fl" or
+            "niid-bench".
         overrides: New values by dotted key, such as `data.path`. Settings on which the claims rest are
             refused.
         quick: Whether to run a smaller version. Its figure says so, and a claim that only the full

@@ -39,6 +39,7 @@ class OffIf:
 
 OFF_AT_ZERO = OffIf(lambda value: value == 0)
 OFF_AT_ONE = OffIf(lambda value: value == 1)
+OFF_IF_FALSY = OffIf(lambda value: not value)
 
 
 def off_as(kind: type) -> OffIf:

@@ -51,6 +51,11 @@ class Dataset:
     """Whether the inputs came as uint8, and dividing them by 255 made fractions of them."""
     scale_problem: str = ""
     """Why the inputs are too large to train on, unless the user has said what to do with them."""
+    test_owners: Int[np.ndarray, " sample"] | None = None
+    """The device of each test sample, if the clients come with test data of their own."""
+    input_names: tuple[str, ...] = ()
+    """If a sample has several inputs, such as `input_ids` and `attention_mask`, they lie along its first axis
+    in this order."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -66,6 +71,9 @@ class Data(Protocol):
 
     @property
     def may_count_clients(self) -> bool: ...
+
+    @property
+    def device_test_share(self) -> float: ...
 
     def load(self) -> Dataset: ...
 

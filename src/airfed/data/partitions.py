@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
-from airfed.core.component import Component, Count, Number
+from airfed.core.component import OFF_AT_ONE, OFF_AT_ZERO, OFF_IF_FALSY, Component, Count, NonNegative, Number
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
@@ -46,19 +46,35 @@ class Dirichlet(RandomPartition):
     kind: Literal["dirichlet"] = "dirichlet"
     alpha: Annotated[Number, Field(ge=1e-6, le=1e6)] = 0.5
     """The concentration: the smaller, the fewer classes on a device."""
+    min_samples: Annotated[Count, OFF_AT_ONE] = 1
+    """A device that draws fewer gets the rest from the device with the most."""
+    self_balancing: Annotated[StrictBool, OFF_IF_FALSY] = False
+    """Whether a device that holds its even share gets nothing of the later classes, as in NIID-Bench."""
 
     def split(self, labels: np.ndarray, devices: int, generator: np.random.Generator) -> Shares:
+        if devices * self.min_samples > len(labels):
+            raise SettingError(
+                "data.partition.min_samples",
+                f"= {self.min_samples:,} on {devices:,} devices is more than the {len(labels):,} training "
+                "samples. Lower one of the two.",
+            )
         owners = np.empty(len(labels), int)
+        counts = np.zeros(devices, int)
         for label in np.unique(labels):
             members = generator.permutation(np.flatnonzero(labels == label))
-            ends = np.cumsum(generator.dirichlet(np.full(devices, self.alpha))) * len(members)
-            owners[members] = np.searchsorted(ends[:-1], np.arange(len(members)) + 0.5)
-        counts = np.bincount(owners, minlength=devices)
-        # Redrawing until no device is empty would never end at a small alpha.
-        for empty in np.flatnonzero(counts == 0):
-            richest = counts.argmax()
-            owners[generator.choice(np.flatnonzero(owners == richest))] = empty
-            counts[[richest, empty]] += [-1, 1]
+            # Some entries of a Dirichlet vector, scaled to a sum of one, are a Dirichlet vector again.
+            takers = np.flatnonzero(counts < (len(labels) / devices if self.self_balancing else np.inf))
+            ends = np.cumsum(generator.dirichlet(np.full(len(takers), self.alpha))) * len(members)
+            owners[members] = takers[np.searchsorted(ends[:-1], np.arange(len(members)) + 0.5)]
+            counts += np.bincount(owners[members], minlength=devices)
+        # Redrawing until each device has enough would never end at a small alpha.
+        for poor in np.flatnonzero(counts < self.min_samples):
+            while missing := self.min_samples - counts[poor]:
+                richest = counts.argmax()
+                moved = min(missing, counts[richest] - self.min_samples)
+                held = np.flatnonzero(owners == richest)
+                owners[held[generator.choice(len(held), moved, replace=False)]] = poor
+                counts[[richest, poor]] += [-moved, moved]
         return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
 
 
@@ -154,6 +170,8 @@ class Partitioned(Component):
     """Number M of devices that share the training set."""
     partition: Annotated[Partition, PARTITIONS] = Iid()
     """How the training set is dealt out, unless it comes split by client."""
+    device_test_share: Annotated[NonNegative, Field(lt=1), OFF_AT_ZERO] = 0.0
+    """The share of its samples that each device holds out as its own test data. The test set stays."""
 
     @model_validator(mode="before")
     @classmethod
@@ -165,11 +183,11 @@ class Partitioned(Component):
     def split(self, dataset: Dataset, streams: Streams) -> Shares:
         held_out = dataset.held_out
         if held_out is None or not self.partition.deals_held_out_rows:
-            return deal(self.partition, _strata(dataset.train.targets, dataset), self.devices, streams)
+            return deal(self.partition, strata(dataset.train.targets, dataset), self.devices, streams)
         targets = np.empty(len(held_out), dataset.train.targets.dtype)
         targets[~held_out], targets[held_out] = dataset.train.targets, dataset.test.targets
         index_in_train = np.cumsum(~held_out) - 1
-        dealt = deal(self.partition, _strata(targets, dataset), self.devices, streams)
+        dealt = deal(self.partition, strata(targets, dataset), self.devices, streams)
         shares = [index_in_train[rows[~held_out[rows]]] for rows in dealt]
         for device, share in enumerate(shares):
             if not len(share):
@@ -180,7 +198,7 @@ class Partitioned(Component):
         return shares
 
 
-def _strata(targets: np.ndarray, dataset: Dataset) -> np.ndarray:
+def strata(targets: np.ndarray, dataset: Dataset) -> np.ndarray:
     """Return the labels by which a partition splits: the classes, or the deciles of a regression's target."""
     if dataset.classes:
         return targets

@@ -6,7 +6,7 @@ keys what it holds. Whatever fits two forms is refused.
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,15 @@ import numpy as np
 from airfed.core.errors import SettingError
 from airfed.data.dataset import MAX_DEVICES
 from airfed.data.names import in_natural_order
-from airfed.data.values import TARGET_KEYS, as_array, inputs_and_targets, is_instance, read_items, shape_of
+from airfed.data.values import (
+    TARGET_KEYS,
+    as_array,
+    inputs_and_targets,
+    is_instance,
+    read_items,
+    shape_of,
+    stacked,
+)
 
 VALIDATION = {"val", "valid", "validation", "dev"}
 
@@ -32,8 +40,11 @@ class Part:
     name: str
     inputs: Any
     targets: Any
+    input_names: tuple[str, ...] = ()
     class_names: tuple[Any, ...] | None = None
     """What the targets' numbers stand for, if their container says so."""
+    client: Any = None
+    """The key that its client has in the training and the test set."""
 
 
 @dataclass(frozen=True)
@@ -114,9 +125,9 @@ def _parts_in(given: Any, name: str) -> DataParts:
     parts = DataParts([], [], by_client=True)
     for key, client in in_natural_order(clients).items():
         train, test = _train_and_test(client)
-        parts.train.append(_part(train, f'client "{key}" of {name}'))
+        parts.train.append(replace(_part(train, f'client "{key}" of {name}'), client=key))
         if test is not None:
-            parts.test.append(_part(test, f'the test set of client "{key}"'))
+            parts.test.append(replace(_part(test, f'the test set of client "{key}"'), client=key))
     return parts
 
 
@@ -147,7 +158,9 @@ def _clients_in(given: Any) -> Mapping[Any, Any] | None:
 def _part(given: Any, name: str) -> Part:
     given = _as_tuple(given)
     if isinstance(given, Mapping) or (isinstance(given, tuple) and len(given) == 2):
-        return Part(name, *inputs_and_targets(given))
+        inputs, targets = inputs_and_targets(given)
+        inputs, input_names = stacked(inputs, name, axis=1)
+        return Part(name, inputs, targets, input_names)
     if _is_dataset(given) or (isinstance(given, list) and all(map(_is_item, given))):
         # Hugging Face keeps the names of the classes in `features`.
         features = getattr(given, "features", None)

@@ -27,6 +27,9 @@ class Rows:
     class_names: Sequence[str] = ()
     """If the targets came as names."""
     feature_names: Sequence[Any] = ()
+    input_names: tuple[str, ...] = ()
+    test_owners: Int[np.ndarray, " row"] | None = None
+    """The client of each row of the user's own test set, if all have one."""
 
     def name_of(self, label: int) -> str:
         return self.class_names[label][:40] if self.class_names else str(label)
@@ -57,8 +60,18 @@ def rows_of(given: Any, task: str | None, alike: AlikeNames) -> Rows:
         targets, names = number_names(targets, alike, lambda row: parts[part_of_row[row]].name)
     trained = sum(sizes[: len(found.train)])
     owners = part_of_row[:trained] if found.by_client else None
+    numbers = {part.client: number for number, part in enumerate(found.train)}
+    test_owners = None
+    if found.by_client and test and all(part.client in numbers for part in test):
+        test_owners = np.repeat([numbers[part.client] for part in test], sizes[len(found.train) :])
     return Rows(
-        Samples(inputs, targets), len(targets) - trained, owners, names, _columns(parts[0].inputs) or ()
+        Samples(inputs, targets),
+        tested=len(targets) - trained,
+        owners=owners,
+        class_names=names,
+        feature_names=_columns(parts[0].inputs) or (),
+        input_names=parts[0].input_names,
+        test_owners=test_owners,
     )
 
 
@@ -128,6 +141,7 @@ def _require_same_form(parts: Sequence[Part], checked: Sequence[Samples]) -> Non
     for part, samples in zip(parts, checked, strict=True):
         form = {
             "the columns": _columns(part.inputs),
+            "the inputs": part.input_names or "without names",
             "inputs of shape": samples.inputs.shape[1:],
             "inputs of type": "uint8 (divided by 255)"
             if samples.inputs.dtype == np.uint8

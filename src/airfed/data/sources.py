@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, PrivateAttr, StrictBool, model_validator
 
-from airfed.core.component import Component, NonNegative, OffIf, ValidationContext
+from airfed.core.component import OFF_IF_FALSY, Component, NonNegative, ValidationContext
 from airfed.core.digests import digest_of
 from airfed.core.errors import InputError, RunError, SettingError
 from airfed.core.streams import Streams, seeded
@@ -34,7 +34,7 @@ class Source(Partitioned):
     """Needed where the targets may be either, as with whole numbers in a table."""
     test_share: Annotated[NonNegative, Field(lt=1)] | None = None
     """The share that is held out if there is no test set. If not given, a fifth to classify, else none."""
-    standardise: Annotated[StrictBool | None, OffIf(lambda value: not value)] = None
+    standardise: Annotated[StrictBool | None, OFF_IF_FALSY] = None
     """Whether the inputs are brought to mean 0 and variance 1. Needed where they are far above 1."""
     alike_names: AlikeNames = None
     """Whether names such as "Cat" and "cat", or "07" and "7", are the same class or device."""
@@ -55,7 +55,7 @@ class Source(Partitioned):
         return rows_of(self.given(), self.task, self.alike_names)
 
     def load(self) -> Dataset:
-        key = self.model_dump_json(exclude={"devices", "partition"}), self.origin()
+        key = self.model_dump_json(exclude={"devices", "partition", "device_test_share"}), self.origin()
         if key not in self._loaded:
             rows = self.read()
             classify = is_classification(rows, self.task)
@@ -81,9 +81,12 @@ class Source(Partitioned):
         train, test = (
             in_trained_types(rows.samples.select(own), classify=classify) for own in (trained, tested)
         )
+        if self.standardise and len(rows.input_names) > 1:
+            raise SettingError("data.standardise", "would mix the several inputs. Scale each yourself.")
         if self.standardise:
             train, test = standardised(train, test)
         owners = [] if rows.owners is None else [rows.owners[trained]]
+        test_owners = rows.test_owners if held_out is None or rows.owners is None else rows.owners[held_out]
         raw = rows.samples.inputs
         return Dataset(
             train,
@@ -92,6 +95,8 @@ class Source(Partitioned):
             digest=digest_of(train.inputs, train.targets, test.inputs, test.targets, *owners),
             shares=rows_of_each(*owners) if owners else None,
             held_out=held_out,
+            test_owners=test_owners,
+            input_names=rows.input_names,
             # Black and white become 0 and 1, which are still whole numbers.
             scaled_bytes=bool(raw.dtype == np.uint8 and (raw % 255).any()),
             scale_problem=scale_problem(train, test, rows.feature_names) if self.standardise is None else "",
@@ -133,7 +138,7 @@ class Arrays(Source):
     train: Any = Field(exclude=True, repr=False)
     """A tuple (inputs, targets), a data set, or a list or dictionary with one of these for each client."""
     test: Any = Field(None, exclude=True, repr=False)
-    """In the same forms. The test samples of clients are pooled."""
+    """In the same forms. The test samples of clients are pooled, and are also their own test data."""
 
     @model_validator(mode="after")
     def _count_clients(self) -> Self:

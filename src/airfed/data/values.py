@@ -87,24 +87,43 @@ def _readable(given: Any, name: str) -> Any:
 
 
 def inputs_and_targets(pair: Any) -> tuple[Any, Any]:
-    """Return the two halves of a pair or a dictionary. A third could be a second input."""
+    """Return the two halves of a pair or a dictionary. Several inputs stay a dictionary."""
     if isinstance(pair, tuple | list) and len(pair) == 2:
         return pair[0], pair[1]
     if not isinstance(pair, Mapping):
         raise SettingError("data", "has items that are neither pairs (input, target) nor dictionaries.")
     targets = [key for key in pair if str(key).lower() in TARGET_KEYS]
-    if len(pair) != 2 or len(targets) != 1:
+    if len({str(key).lower() for key in pair}) < max(2, len(pair)) or len(targets) != 1:
         raise SettingError(
             "data",
-            f"has the entries {', '.join(map(str, pair))}, but needs two: the inputs, and the targets under "
-            "the name y, label or target. For Hugging Face, use select_columns and rename_column.",
+            f"has the entries {', '.join(map(str, pair))}, but needs the inputs, and the targets under the "
+            "name y, label or target. For Hugging Face, use select_columns and rename_column.",
         )
-    [inputs] = pair.keys() - targets
-    return pair[inputs], pair[targets[0]]
+    inputs = {key: pair[key] for key in pair if key not in targets}
+    return inputs if len(inputs) > 1 else next(iter(inputs.values())), pair[targets[0]]
 
 
-def read_items(source: Any, name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Return the inputs and the targets of a list, a data set or a loader."""
+def stacked(inputs: Any, name: str, axis: int) -> tuple[Any, tuple[str, ...]]:
+    """Return a dictionary of inputs as one array, with their names along `axis`. Other inputs have none."""
+    if not isinstance(inputs, Mapping):
+        return inputs, ()
+    arrays = {str(key): as_array(inputs[key], f"{key} in {name}") for key in sorted(inputs, key=str)}
+    forms = {(array.shape, array.dtype.kind in "biuf") for array in arrays.values()}
+    if len(forms) != 1 or any(len(shape) < axis for shape, _ in forms):
+        found = ", ".join(f"{key} {array.shape}" for key, array in arrays.items())
+        raise SettingError(
+            "data",
+            f"has the inputs {found} in {name}. Several inputs must be numbers of one shape, as input_ids "
+            "and attention_mask are. Remove the others. For Hugging Face, use select_columns.",
+        )
+    # Bytes would pass for pixels.
+    wide = [array.astype(np.int64) if array.dtype == np.uint8 else array for array in arrays.values()]
+    return np.stack(wide if len(wide) > 1 else list(arrays.values()), axis), tuple(arrays)
+
+
+def read_items(source: Any, name: str) -> tuple[list[np.ndarray], list[np.ndarray], tuple[str, ...]]:
+    """Return the inputs and the targets of a list, a data set or a loader, and the names of the inputs."""
+    input_names: set[tuple[str, ...]] = set()
     inputs: list[np.ndarray] = []
     targets: list[np.ndarray] = []
     if is_instance(source, "torch.utils.data", "DataLoader"):
@@ -117,12 +136,16 @@ def read_items(source: Any, name: str) -> tuple[list[np.ndarray], list[np.ndarra
         items: Iterable[Any] = source if is_stream else map(source.__getitem__, range(count))
         for item in items:
             item_input, item_target = inputs_and_targets(item)
+            item_input, own_names = stacked(item_input, name, axis=0)
+            input_names.add(own_names)
             # Copies, since a data set may fill the same buffer for each item.
             inputs.append(_in_numpy(item_input, f"inputs in {name}").copy())
             targets.append(_in_numpy(item_target, f"targets in {name}").copy())
             if is_stream or len(inputs) == 1:
                 require_room((count or len(inputs), *inputs[0].shape), inputs[0].itemsize)
-    return inputs, targets
+    if len(input_names) > 1:
+        raise SettingError("data", f"has items whose inputs differ in their names in {name}.")
+    return inputs, targets, min(input_names, default=())
 
 
 def _samples_of_loader(loader: Any) -> Any:

@@ -32,6 +32,8 @@ from airfed.store.state import Checkpoint, Failure
 from airfed.store.versions import differences
 
 CHECKPOINT_SECONDS = 3.0
+_CHECKPOINT_BYTES = 20e6
+"""A larger checkpoint is stored less often in proportion, so that storing stays a small share of a run."""
 ATTEMPTS = 3
 """Workers that may die or raise in a row on one run before it counts as their cause."""
 _POLL_SECONDS = 0.2
@@ -217,9 +219,9 @@ class _Driver:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
         threads = self.resources.threads_each(side_by_side)
         has_plugins = any(plugins_in(self.jobs[active.lease.number].point.experiment))
-        request = SegmentRequest(
-            active.checkpoint, threads, self.resources.processor, CHECKPOINT_SECONDS, has_plugins
-        )
+        size = active.checkpoint.size if active.checkpoint else 0
+        seconds = CHECKPOINT_SECONDS * max(1, size / _CHECKPOINT_BYTES)
+        request = SegmentRequest(active.checkpoint, threads, self.resources.processor, seconds, has_plugins)
         on_round = functools.partial(self.progress.advanced, active.lease.number)
         self.active[self.pool.submit(active.work, request, on_round)] = active
 

@@ -2,7 +2,6 @@
 
 import math
 
-from airfed.algorithms.settings import Training
 from airfed.data.dataset import Dataset
 from airfed.experiments.experiment import Experiment
 from airfed.schemes.footprint import link_bytes
@@ -18,17 +17,19 @@ def peak_bytes(experiment: Experiment, dataset: Dataset, task: Task) -> float:
     training = experiment.training
     devices = training.count_participants(len(task.samples))
     updates = _FLOAT_BYTES * devices * task.parameters
-    batches = sum(_batch_bytes(training, held) for held in task.samples) * devices / len(task.samples)
+    batches = (
+        sum(map(_batch_bytes, map(training.batch, task.samples), task.samples, task.processed))
+        * devices
+        / len(task.samples)
+    )
     link = link_bytes(experiment.link, devices, task.parameters)
     # The scores of all test samples, and their logarithms.
     evaluation = 2 * _FLOAT_BYTES * len(dataset.test) * dataset.classes
     return max(updates + batches, updates + link, evaluation)
 
 
-def _batch_bytes(training: Training, held: int) -> float:
+def _batch_bytes(size: int, held: int, processed: int) -> float:
     """A device draws the samples of all its steps at once."""
-    size = training.batch(held)
     if size == held:
         return 0
-    processed = training.samples_processed(held)
     return _INDEX_BYTES * processed + _ARRAY_BYTES * math.ceil(processed / size)

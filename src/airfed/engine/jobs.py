@@ -11,7 +11,7 @@ from airfed.core.files import portable
 from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
 from airfed.engine.footprint import peak_bytes
-from airfed.engine.tasks import describe_task
+from airfed.engine.tasks import describe_task, set_up
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for
@@ -19,7 +19,7 @@ from airfed.networks.star import Star
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
 from airfed.schemes.checks import check_round_time
-from airfed.store.records import DataSummary, Description, Request
+from airfed.store.records import DataSummary, Description, MetricSummary, Request
 from airfed.training.task import Task
 
 
@@ -83,7 +83,8 @@ def prepare(point: Point) -> Job:
     try:
         dataset = experiment.data.load()
         with watching(any(plugins_in(experiment))) as opened:
-            task = describe_task(experiment, dataset)
+            setup = set_up(experiment, dataset)
+            task = describe_task(experiment, dataset, setup)
             plan = plan_for(experiment.link, task)
         if isinstance(experiment.network, Star):
             first = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
@@ -95,5 +96,11 @@ def prepare(point: Point) -> Job:
     evaluated = dataset.test or dataset.train
     # Chance accuracy follows from the classes that occur, and class numbers may have gaps.
     classes = len(np.unique(evaluated.targets)) if dataset.classes else 0
-    data = DataSummary(classes=classes, test_samples=len(dataset.test), test_digest=evaluated.digest)
+    metrics = {
+        metric.name: MetricSummary(is_per_device=metric.is_per_device, source=metric.identity().get("source"))
+        for metric in setup.metrics
+    }
+    data = DataSummary(
+        classes=classes, test_samples=len(dataset.test), test_digest=evaluated.digest, metrics=metrics
+    )
     return Job(point, dataset.digest, data, plan, identity, task, memory, opened)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from airfed.algorithms.cohort import LocalRound
+from airfed.algorithms.fedavg import FedAvg
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
@@ -72,15 +73,14 @@ class Probe:
         self._point = point
         self._is_real = updates == "real"
         model, devices = experiment.model, experiment.data.devices
-        if (
-            not self._is_real
-            and isinstance(model, ImageNetwork)
-            and devices
-            and not experiment.data.may_count_clients
-        ):
-            # All sizes are known, so the data need not be downloaded.
-            size = experiment.training.algorithm.message_size(model.parameters)
-            task = Task((1,) * devices, (1,) * devices, 1, size, 1, experiment.seed)
+        is_plain = type(experiment.training.algorithm) is FedAvg and not experiment.training.personal
+        has_known_sizes = (
+            isinstance(model, ImageNetwork) and is_plain and not experiment.data.may_count_clients
+        )
+        if not self._is_real and has_known_sizes and devices:
+            # The data need not be downloaded.
+            assert isinstance(model, ImageNetwork)
+            task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
             plan = plan_for(experiment.link, task)
         else:
             job = prepare(point)
@@ -137,7 +137,7 @@ class Probe:
         with blaming("model"):
             federation = federate(setup, dataset, threads)
             state = State()
-            parts = Parts(setup.training, self._link, LocalRound(federation, 0, scale=1), 0, state)
+            parts = Parts(setup.training, self._link, LocalRound(federation, 0, 1, state), 0)
             round_ = begin_round(setup.seed, 0, self._population, state, threads)
             received = parts.broadcast(federation.initial_params, self._devices, round_)
             updates = parts.train(received, self._devices, round_)

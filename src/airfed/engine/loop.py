@@ -1,6 +1,7 @@
 """The one training loop, and the segments of it between checkpoints."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from airfed.algorithms.cohort import LocalRound
+from airfed.algorithms.cohort import LocalRound, personal_tables
 from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset
 from airfed.engine.processors import Processor
@@ -20,12 +21,13 @@ from airfed.kernels.devices import Stopwatch, read, working_on
 from airfed.links.base import Link, traits_of
 from airfed.links.clock import begin_round, end_round, is_exhausted
 from airfed.links.state import State, as_arrays, from_arrays
+from airfed.models.evaluation import Evaluator
 from airfed.models.federation import Federation
 from airfed.models.steps import one_torch_thread
 from airfed.networks.parts import Parts, finish
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
-from airfed.store.state import Checkpoint, Segment, Status
+from airfed.store.state import OTHER_FROZEN_WEIGHTS, Checkpoint, Segment, Status
 
 DIVERGENCE = 1e6
 """A run has diverged when a loss is this many times the training loss of its first round."""
@@ -69,8 +71,8 @@ def train(
     for index in rounds:
         watch = Stopwatch(federation.device)
         round_ = begin_round(setup.seed, index, len(setup.shares), state, federation.threads)
-        local = LocalRound(federation, index, setup.training.schedule.scale(index, rounds.stop))
-        parts = Parts(setup.training, link, local, setup.facts.buffer_values, state)
+        local = LocalRound(federation, index, setup.training.schedule.scale(index, setup.rounds), state)
+        parts = Parts(setup.training, link, local, setup.facts.buffer_values)
         model = setup.network.advance(parts, model, round_)
         loss = finish(parts, round_)
         watch.stop()
@@ -107,6 +109,7 @@ class Loop:
         self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins]
         with self._numerics():
             self.federation = federate(setup, dataset, threads, processor.device)
+        self._evaluator = Evaluator(self.federation, setup.split, setup.metrics)
 
     def advance(self, start: Checkpoint | None, seconds: float, on_round: Callable[[int], None]) -> Segment:
         """Train from a checkpoint until the run ends or `seconds` have passed. Nothing is written."""
@@ -115,16 +118,18 @@ class Loop:
         rows = []
         notes: dict[str, None] = {}
         with self._numerics():
-            start = start or Checkpoint(0, federation.state(federation.initial_params), {}, math.nan)
+            frozen = federation.trainer.frozen_checksum
+            start = start or Checkpoint(0, federation.state(federation.initial_params), {}, math.nan, frozen)
+            if start.frozen_checksum != frozen:
+                raise ValueError(f"{OTHER_FROZEN_WEIGHTS} To train it anew, add --force.")
             state = from_arrays(start.state, federation.device)
             if is_exhausted(state):
                 return self._segment([], start, "exhausted", [])
             first_loss = start.first_loss
             model = federation.restore(start.model)
             rounds = range(start.round, self.setup.rounds)
-            for done in train(
-                self.setup, federation, self.link, model, state, rounds, self._evaluation_if_due
-            ):
+            evaluation = functools.partial(self._evaluation_if_due, state)
+            for done in train(self.setup, federation, self.link, model, state, rounds, evaluation):
                 if math.isnan(first_loss) and done.loss is not None:
                     first_loss = done.loss
                 row, status = self._judge(done, first_loss, state)
@@ -133,7 +138,7 @@ class Loop:
                 on_round(done.number)
                 if status != "unfinished" or time.monotonic() > deadline:
                     break
-            end = Checkpoint(done.number, federation.state(done.model), as_arrays(state), first_loss)
+            end = Checkpoint(done.number, federation.state(done.model), as_arrays(state), first_loss, frozen)
         return self._segment(rows, end, status, [*notes, *self._notes_on_state()])
 
     def _segment(
@@ -147,12 +152,12 @@ class Loop:
             rows, end, status, all_notes, hardware, federation.trainer.name, federation.trainer_reason
         )
 
-    def _evaluation_if_due(self, number: int, params: Tensor) -> dict[str, Any]:
+    def _evaluation_if_due(self, state: State, number: int, params: Tensor) -> dict[str, Any]:
         is_due = number >= self.setup.rounds or number % self.setup.evaluate_every == 0
-        return self._evaluation(params) if is_due else {}
+        return self._evaluation(params, state) if is_due else {}
 
-    def _evaluation(self, params: Tensor) -> dict[str, Any]:
-        scores = dict(self.federation.trainer.evaluate(params))
+    def _evaluation(self, params: Tensor, state: State) -> dict[str, Any]:
+        scores: dict[str, Any] = self._evaluator.scores(params, personal_tables(state))
         return scores | {"params": params} if self.setup.least_squares else scores
 
     def _notes_on_state(self) -> list[str]:
@@ -172,9 +177,11 @@ class Loop:
         status = self._status(done, first_loss, state)
         scores = dict(done.evaluation)
         if status != "unfinished" and not scores:
-            scores = read(self._evaluation(done.model))
+            scores = read(self._evaluation(done.model, state))
         if scores and (problem := self.setup.least_squares):
             scores["loss_gap"] = problem.gap(scores.pop("params"))
+        for name in row.keys() & scores.keys():
+            raise ValueError(f'The link or the network records "{name}" too. Give the metric another `name`.')
         row |= scores
         # The training loss comes before the round's noise, so it cannot tell of the last round.
         if _exploded(scores.get("test_loss", scores.get("loss", 0)), first_loss):

@@ -11,6 +11,7 @@ from jaxtyping import Complex, Float, Int
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
+from airfed.engine.tasks import set_up
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
@@ -145,10 +146,10 @@ def _finder(experiment: Experiment, radio: Radio, count: int, index: int) -> Por
     listener = _Listener(radio)
     first = 0 if radio.first_memory is not None or _counts_airtime(radio) else index
     if first < index:
-        facts = experiment.model.examine(experiment.data.load())
-        if _counts_airtime(radio) and facts.buffer_values:
+        setup = set_up(experiment, experiment.data.load())
+        if _counts_airtime(radio) and setup.facts.buffer_values:
             raise InputError("A trace cannot tell how long the model's buffers took. Set link.round_time.")
-        listener.slots = radio.slots_for(training.algorithm.message_size(facts.parameters))
+        listener.slots = radio.slots_for(setup.message_size)
         listener.senders = most_senders(
             traits_of(experiment.link).scheduling, training.count_participants(count)
         )

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from airfed.algorithms.settings import Training
-from airfed.core.component import Component, Count, off_as
+from airfed.core.component import OFF_IF_FALSY, Component, Count, off_as
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.data.dataset import Data
@@ -16,12 +16,14 @@ from airfed.data.npz import Npz
 from airfed.data.sources import Arrays, UserData
 from airfed.data.tables import Table
 from airfed.links.base import Link, traits_of
+from airfed.links.contract import TAKEN_NAMES
 from airfed.links.schedulers import Counted
 from airfed.models.catalogue import MODELS, LeNet, Model
 from airfed.networks.catalogue import NETWORKS, Network
 from airfed.networks.star import Star
 from airfed.schemes.catalogue import LINKS
 from airfed.schemes.unused import Unused, unused_settings
+from airfed.training.metrics import METRICS, Metric
 
 DATA = Kinds(
     "data set",
@@ -53,6 +55,8 @@ class Experiment(Component):
     """The model that is trained."""
     training: Training = Training()
     """What each device does in a round."""
+    metrics: Annotated[tuple[Annotated[Metric, METRICS], ...], OFF_IF_FALSY] = ()
+    """What is measured in each evaluated round, beside the accuracy and the loss."""
     link: Annotated[Link, LINKS]
     """What carries the updates to the server."""
     network: Annotated[Network, NETWORKS, off_as(Star)] = Star()
@@ -69,6 +73,20 @@ class Experiment(Component):
                 'needs each device\'s own message, but this link delivers only their sum. Use "digital", '
                 '"ideal" or "swarm". A link of your own that returns `rows` declares keeps_rows = True.',
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_metric_names(self) -> Self:
+        names = [metric.name for metric in self.metrics]
+        for metric, name in zip(self.metrics, names, strict=True):
+            is_taken = name in TAKEN_NAMES or name.startswith("total_") or names.count(name) > 1
+            if is_taken or not name.isidentifier() or (name in METRICS.classes and name != metric.kind):
+                cause = "is taken" if name.isidentifier() else "has other signs than letters, digits and _"
+                raise SettingError(
+                    "metrics",
+                    f'has the name "{name}", which {cause}. Give another, as in '
+                    '{ kind = "mine:score", name = "my_score" }.',
+                )
         return self
 
     def unused_settings(self) -> list[Unused]:

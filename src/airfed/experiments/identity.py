@@ -7,7 +7,7 @@ from typing import Any, Self
 from airfed.core.digests import digest_of_json
 from airfed.experiments.experiment import Experiment
 from airfed.links.base import Plan
-from airfed.training.settings import Cosine
+from airfed.training.schedules import depends_on_rounds
 
 NUMERICS_VERSION = 1
 """Rises with each release that changes the numbers of any run. Stored runs of another one are not reused."""
@@ -24,7 +24,7 @@ class Identity:
     def of(cls, experiment: Experiment, data_digest: str, plan: Plan) -> Self:
         settings = with_data_digest(experiment.identity(), data_digest)
         # Where the rounds only say when to stop, a longer run continues a shorter one.
-        rounds_matter = plan.depends_on_rounds or isinstance(experiment.training.schedule, Cosine)
+        rounds_matter = plan.depends_on_rounds or depends_on_rounds(experiment.training.schedule)
         return cls(settings if rounds_matter else _without(settings, "rounds"))
 
     @functools.cached_property

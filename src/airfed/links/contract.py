@@ -36,6 +36,7 @@ _RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "lo
 _RESERVED |= {"run", "series", "seed", "status", "max_power_w"}
 _ONE_NUMBER = {*TOTALS, "snr_db", "aggregation_error", "arrivals"}
 """Metrics that the report adds up or plots."""
+TAKEN_NAMES = {*_RESERVED, *_ONE_NUMBER, "test_error", "case"}
 
 
 @dataclass(frozen=True)

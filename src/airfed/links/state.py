@@ -222,7 +222,12 @@ def _leaf(path: str, value: Any) -> dict[str, np.ndarray]:
     return {f"{path}#tensor" if is_tensor(value) else path: on_host(value)}
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray], device: torch.device) -> State:
+def branch_from_arrays(arrays: Mapping[str, np.ndarray], name: str) -> State:
+    """Return a copy of one branch, with NumPy arrays in place of its tensors."""
+    return from_arrays({key: arrays[key] for key in arrays if key.startswith(f"{name}/")}, None).at(name)
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], device: torch.device | None) -> State:
     """Return a copy of the state that gave these arrays, with its tensors on `device`."""
     root = State()
     for key, array in arrays.items():
@@ -234,7 +239,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], device: torch.device) -> State
         state = root
         for branch in branches:
             state = state.at(branch)
-        value = upload(array, device) if "tensor" in marks else array
+        value = upload(array, device) if device and "tensor" in marks else array
         if "rows" in marks:
             state.table(name).write(arrays[f"{path}#ids"], value)
         elif "ids" not in marks:

@@ -1,24 +1,21 @@
-"""The built-in networks, and the way in for the user's own."""
+"""The built-in networks, and what every model offers."""
 
 from __future__ import annotations
 
+import functools
 import math
-import weakref
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-import numpy as np
 from pydantic import StrictBool
 
-from airfed.core.component import Component, ValidationContext
+from airfed.core.component import Component
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
-from airfed.core.streams import seeded
-from airfed.data.dataset import Dataset, Samples
-from airfed.plugins.blame import blaming
-from airfed.plugins.building import Draft, call
-from airfed.plugins.plugin import Plugin
+from airfed.core.streams import Streams, seeded
+from airfed.data.dataset import Dataset
+from airfed.models.layouts import arranged, can_arrange, image_shape
+from airfed.models.user_model import UserModel
 from airfed.training.task import ModelFacts
 
 if TYPE_CHECKING:
@@ -27,13 +24,10 @@ if TYPE_CHECKING:
 
 _CLASSES = 10
 
-_tried: dict[object, ModelFacts] = {}
-"""The points of a sweep share the trial of their model."""
-_arranged_data: weakref.WeakKeyDictionary[Dataset, Dataset] = weakref.WeakKeyDictionary()
-"""The runs of a sweep share one copy."""
-
 
 class Model(Protocol):
+    def identity(self) -> dict[str, Any]: ...
+
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
         """Refuse data, or sizes of the devices' `batches`, on which the model cannot train."""
 
@@ -54,6 +48,11 @@ class Model(Protocol):
 
         Only matrix products and convolutions count, with two operations for a multiply-add.
         """
+
+
+def weights_seed(streams: Streams) -> int:
+    """Return the seed under which a run builds its network."""
+    return int(streams.generator("weights").integers(2**63))
 
 
 class StaticModel(Component):
@@ -80,7 +79,7 @@ class ImageNetwork(StaticModel):
     """Of training on one sample, as `Model.count_operations` defines them."""
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
-        if not _can_arrange(dataset.input_shape, self.input_shape):
+        if not can_arrange(dataset.input_shape, self.input_shape):
             raise SettingError(
                 "model.kind",
                 f'= "{self.kind}" takes inputs of shape {self.input_shape}, but those of the data are '
@@ -95,7 +94,7 @@ class ImageNetwork(StaticModel):
 
     def arrange(self, dataset: Dataset) -> Dataset:
         """Images may have their channels anywhere."""
-        return _arranged(dataset, self.input_shape)
+        return arranged(dataset, self.input_shape)
 
     def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
         return self.operations
@@ -104,7 +103,7 @@ class ImageNetwork(StaticModel):
         if math.prod(shape) == math.prod(self.input_shape):
             return "Reshape them, so that each image has an axis for its channels, its rows and its columns."
         fitting = [
-            network.kind for network in (LeNet(), CifarCnn()) if _can_arrange(shape, network.input_shape)
+            network.kind for network in (LeNet(), CifarCnn()) if can_arrange(shape, network.input_shape)
         ]
         return f'Write "{fitting[0] if fitting else "linear"}".'
 
@@ -179,6 +178,9 @@ class Linear(StaticModel):
     """Whether a constant is added to each output."""
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
+        if len(dataset.input_names) > 1:
+            names = " and ".join(dataset.input_names)
+            raise SettingError("model.kind", f'= "linear" takes one input, but the data have {names}.')
         features = math.prod(dataset.input_shape)
         if self.intercept:
             features += 1
@@ -201,122 +203,57 @@ class Linear(StaticModel):
         return 4 * math.prod(dataset.input_shape) * max(1, dataset.classes)
 
 
-@dataclass(frozen=True, eq=False)
-class UserModel(Plugin):
-    """Any `nn.Module`, or a class or function that makes one from the table's other keys."""
+class ResNet(StaticModel):
+    """A residual network (arXiv 1512.03385) for images of any size, with any number of classes."""
 
-    is_copied: bool = True
-    """Whether it gives the same tensors or modules again, so that each use needs a deep copy."""
-    command: str = ""
-    """The token of its command. A later one tries it anew, since not all that it uses is in its name."""
-
-    @classmethod
-    def make(cls, kind: Any, settings: Mapping[str, Any], context: ValidationContext) -> UserModel:
-        from torch import nn
-
-        from airfed.models.contents import share_state
-
-        draft = Draft(kind, settings, context)
-        given = draft.given
-        if isinstance(given, nn.Module):
-            draft.refuse_settings()
-            return replace(draft.finish(cls, given), command=context.token)
-        if not callable(given):
-            raise draft.refusal("must be an nn.Module, or a function that makes one.")
-        network = draft.construct()
-        if not isinstance(network, nn.Module):
-            raise draft.refusal(f"must return an nn.Module, not a {type(network).__name__}.")
-        # Its layers and weights may come from a file, so the network that it builds is named too.
-        model = draft.finish(cls, given, network)
-        return replace(model, is_copied=share_state(network, draft.construct()), command=context.token)
-
-    def build(self, dataset: Dataset) -> nn.Module:
-        from airfed.models.contents import copy_of, give_buffers_own_memory
-
-        network = copy_of(self._given()) if self.is_copied else self._given()
-        # A network may freeze some of its layers in `train()`, and need not return itself from there.
-        network.cpu().train()
-        give_buffers_own_memory(network)
-        return network
+    kind: Literal["resnet"] = "resnet"
+    depth: Literal[8, 14, 18, 20, 32, 34, 44, 56, 110] = 20
+    """The layers with weights. 18 and 34 have four stages of 64 to 512 channels, and the others three of 16
+    to 64. All begin with a 3×3 convolution and no pooling, as is usual for CIFAR-10."""
+    norm: Literal["group", "batch"] = "group"
+    """GroupNorm with two groups, or BatchNorm, whose statistics cost airtime and suffer on non-IID data."""
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
-        from airfed.models.trial import try_out
-
-        data = dataset.digest, dataset.classes, dataset.scaled_bytes
-        key = self.command, self.kind, self.naming.digest, data, 1 in batches
-        if key not in _tried:
-            if self.is_copied:
-                self._require_true_copies()
-            _tried[key] = try_out(self.kind, lambda: self.build(dataset), dataset, batches)
-        return _tried[key]
-
-    def arrange(self, dataset: Dataset) -> Dataset:
-        """The user's network gets the data as they are."""
-        return dataset
-
-    def input_type(self, network: nn.Module, dataset: Dataset) -> torch.dtype:
-        from airfed.models.probing import input_type
-
-        return input_type(network, dataset)
-
-    def materialize(self, network: nn.Module, dataset: Dataset) -> None:
-        from airfed.models.probing import shape_lazy_layers
-
-        with blaming(self.kind):
-            shape_lazy_layers(network, dataset, self.input_type(network, dataset))
-
-    def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
-        from airfed.models.probing import measure_operations, shape_lazy_layers
-
+        if dataset.input_names or not image_shape(dataset.input_shape):
+            raise SettingError(
+                "model.kind",
+                f'= "resnet" takes images, but the inputs have the shape {dataset.input_shape}. Reshape them '
+                'to [channel, row, column], or write "linear".',
+            )
+        if not dataset.classes:
+            raise SettingError("model.kind", '= "resnet" needs classes. Write "linear", or your own.')
         with seeded(0):
             network = self.build(dataset)
-            if facts.is_lazy:
-                shape_lazy_layers(network, dataset, facts.input_type)
-            return measure_operations(self.kind, network, dataset, batch, facts.input_type)
+        statistics = sum(buffer.numel() for buffer in network.buffers() if buffer.is_floating_point())
+        parameters = sum(weight.numel() for weight in network.parameters())
+        return ModelFacts(parameters, statistics, obstacle="has residual connections")
 
-    def _given(self) -> nn.Module:
+    def arrange(self, dataset: Dataset) -> Dataset:
+        return arranged(dataset, self._image_shape(dataset))
+
+    def build(self, dataset: Dataset) -> nn.Module:
         from torch import nn
 
-        if isinstance(self.target, nn.Module):
-            return self.target
-        return call(self.kind, self.target, self.settings, self.folder)
+        from airfed.models.resnet import ResidualNetwork
 
-    def _require_true_copies(self) -> None:
-        from airfed.models.contents import lost_in_a_copy
-        from airfed.models.trial import refusal, refuse_ties
+        blocks = {18: [2, 2, 2, 2], 34: [3, 4, 6, 3]}.get(self.depth, [(self.depth - 2) // 6] * 3)
+        narrowest = 64 if len(blocks) == 4 else 16
+        widths = [narrowest * 2**stage for stage, count in enumerate(blocks) for _ in range(count)]
+        norm = nn.BatchNorm2d if self.norm == "batch" else functools.partial(nn.GroupNorm, 2)
+        return ResidualNetwork(self._image_shape(dataset)[0], widths, dataset.classes, norm)
+
+    def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
+        import torch
+
+        from airfed.models.probing import measure_operations
 
         with seeded(0):
-            network = self._given()
-        refuse_ties(self.kind, network)
-        if loss := lost_in_a_copy(network):
-            raise refusal(
-                self.kind,
-                f"{loss}. Each run needs a copy, since the network or a part of it exists already. Give a "
-                "function that builds all of it anew, with a clone of any tensor from outside.",
-            )
+            return measure_operations(self.kind, self.build(dataset), self.arrange(dataset), 1, torch.float32)
+
+    def _image_shape(self, dataset: Dataset) -> tuple[int, ...]:
+        shape = image_shape(dataset.input_shape)
+        assert shape
+        return shape
 
 
-MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, Linear, plugin=UserModel.make)
-
-
-def _can_arrange(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """A flat colour image cannot be arranged, since its channels may come first or last."""
-    channels, *plane = wanted
-    if shape in (wanted, (*plane, channels)):
-        return True
-    return channels == 1 and shape in (tuple(plane), (math.prod(plane),))
-
-
-def _arranged(dataset: Dataset, wanted: tuple[int, ...]) -> Dataset:
-    """Bring images from the layouts of other libraries into PyTorch's [channel, row, column]."""
-    if dataset.input_shape == wanted:
-        return dataset
-    channels, *plane = wanted
-
-    def arrange(samples: Samples) -> Samples:
-        channels_last = samples.inputs.reshape(len(samples), *plane, channels)
-        return Samples(np.ascontiguousarray(np.moveaxis(channels_last, -1, 1)), samples.targets)
-
-    if dataset not in _arranged_data:
-        _arranged_data[dataset] = replace(dataset, train=arrange(dataset.train), test=arrange(dataset.test))
-    return _arranged_data[dataset]
+MODELS = Kinds("model", LeNet, CifarCnn, RisCnn, ResNet, Linear, plugin=UserModel.make)

@@ -1,5 +1,6 @@
 """The one place that picks how a run's devices are trained."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -10,17 +11,19 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Shares
 from airfed.kernels.choice import HOST, backend_for, wants_plain
 from airfed.kernels.graphs import can_capture
-from airfed.models.catalogue import Linear, Model
+from airfed.models.catalogue import Linear, Model, weights_seed
 from airfed.models.grouped import Grouped
 from airfed.models.layers import Activation, Convolution, Dropout, Pooling, Reshape
 from airfed.models.one_by_one import OneByOne
-from airfed.models.probing import float_type, shape_lazy_layers
+from airfed.models.probing import float_type, ready
 from airfed.models.quadratic import Quadratic
 from airfed.models.recognising import Obstacle
 from airfed.models.stack import Stack, rewritten
 from airfed.models.steps import Feed, as_vector, trained_parameters
 from airfed.models.tracing import is_static, trace
 from airfed.models.trainer import Trainer
+from airfed.training.losses import UserLoss
+from airfed.training.optimisers import UserOptimiser
 from airfed.training.settings import LocalTraining
 from airfed.training.task import ModelFacts
 
@@ -52,44 +55,64 @@ def choose_trainer(
     # A backend outlives its runs, and each run has notes of its own.
     backend.notes.clear()
     dataset = model.arrange(dataset)
-    if isinstance(model, Linear) and _is_small_least_squares(dataset, shares, facts, training):
-        return TrainerChoice(Quadratic(dataset, shares, model.intercept, training))
+    steps = training.plain_steps(max(map(len, shares)))
+    is_small = len(shares) * facts.parameters**2 < _MOST_GRAM_VALUES
+    if isinstance(model, Linear) and not dataset.classes and steps and is_small:
+        return TrainerChoice(Quadratic(dataset, shares, model.intercept, steps))
 
     def build() -> nn.Module:
-        with seeded(int(streams.generator("weights").integers(2**63))):
-            network = model.build(dataset)
-            if facts.is_lazy:
-                shape_lazy_layers(network, dataset, facts.input_type)
-        return network
+        with seeded(weights_seed(streams)):
+            return ready(model.build(dataset), dataset, facts)
+
+    def one_by_one(reason: str) -> TrainerChoice:
+        # All threads share autocast's rounded weights, and each drops them while the others need them.
+        count = 1 if facts.uses_autocast or facts.keeps_records else min(threads, len(shares))
+        first = build()
+        copies = itertools.chain([first], (build() for _ in range(count - 1)))
+        feed = Feed.of(dataset, shares, facts.input_type or float_type(first), device, training.loss)
+        renew = build if facts.keeps_records else None
+        is_fixed = not (renew or _beyond_sgd(training) or _needs_autograd(training))
+        may_capture = can_capture(device) and is_fixed and is_static(build())
+        return TrainerChoice(OneByOne(copies, feed, facts.changing, renew, may_capture=may_capture), reason)
 
     threads = backend.threads(threads)
     classifies = bool(dataset.classes)
+    if reason := _needs_autograd(training):
+        return one_by_one(reason)
     try:
         if facts.obstacle:
             raise Obstacle(facts.obstacle)
         network = build()
         traced = trace(network, dataset.input_shape, training.batch(max(map(len, shares))))
     except Obstacle as obstacle:
-        # All threads share autocast's rounded weights, and each drops them while the others need them.
-        on_one_thread = facts.uses_autocast or facts.keeps_records
-        copies = [build() for _ in range(1 if on_one_thread else min(threads, len(shares)))]
-        feed = Feed.of(dataset, shares, facts.input_type or float_type(copies[0]), device)
-        renew = build if facts.keeps_records else None
-        may_capture = can_capture(device) and not renew and is_static(build())
-        trainer = OneByOne(copies, feed, facts.changing, renew, may_capture=may_capture)
-        return TrainerChoice(trainer, f"The model {obstacle}.")
+        return one_by_one(f"The model {obstacle}.")
 
     stack = rewritten(traced, classifies=classifies)
     feed = Feed.of(dataset, shares, float_type(network), device)
     params = as_vector(trained_parameters(network)).to(device)
-    grouped = Grouped(stack, params, feed, backend, threads)
-    if backend is not HOST:
-        return TrainerChoice(grouped, "AIRFED_BACKEND asks for plain PyTorch." if wants_plain() else None)
-    if reason := _not_for_our_kernels(stack, classifies=classifies):
-        return TrainerChoice(grouped, reason)
-    from airfed.models.fused import Fused
+    if backend is HOST:
+        reason = _not_for_our_kernels(stack, classifies=classifies)
+    elif wants_plain():
+        reason = "AIRFED_BACKEND asks for plain PyTorch."
+    if backend is HOST and not reason:
+        from airfed.models.fused import Fused
 
-    return TrainerChoice(Fused(stack, params, feed, threads))
+        return TrainerChoice(Fused(stack, params, feed, threads))
+    if beyond := _beyond_sgd(training):
+        return one_by_one(f"{reason or ''} Only the fused kernels take {beyond}.".strip())
+    return TrainerChoice(Grouped(stack, params, feed, backend, threads), reason)
+
+
+def _needs_autograd(training: LocalTraining) -> str | None:
+    if isinstance(training.loss, UserLoss):
+        return "The loss is your own."
+    return "The optimiser is your own." if isinstance(training.optimiser, UserOptimiser) else None
+
+
+def _beyond_sgd(training: LocalTraining) -> str | None:
+    if not training.uses_sgd:
+        return "Adam"
+    return "augmentation" if training.augment else None
 
 
 def _not_for_our_kernels(stack: Stack, *, classifies: bool) -> str | None:
@@ -112,11 +135,3 @@ def _not_for_our_kernels(stack: Stack, *, classifies: bool) -> str | None:
 def _suits_our_kernel(layer: Convolution) -> bool:
     *_, tall, wide = layer.weight.shape
     return layer.is_plain and layer.padding[0] < tall == wide
-
-
-def _is_small_least_squares(
-    dataset: Dataset, shares: Shares, facts: ModelFacts, training: LocalTraining
-) -> bool:
-    if dataset.classes or not training.is_plain_descent(max(map(len, shares))):
-        return False
-    return len(shares) * facts.parameters**2 < _MOST_GRAM_VALUES

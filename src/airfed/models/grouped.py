@@ -16,6 +16,7 @@ from airfed.kernels.graphs import repeated
 from airfed.models.stack import Stack
 from airfed.models.steps import Feed, LocalSgd, SampleTensors, side_by_side
 from airfed.models.trainer import Assignment, Trained
+from airfed.training.losses import STANDARD, as_compared
 
 GROUP_VALUES = 1_200_000
 """In a group's widest layer, or in its weights: enough to fill the vector lanes, few enough for the cache."""
@@ -28,17 +29,37 @@ Batches = list[Int[np.ndarray, " sample"]]
 """One device's samples for each of its steps."""
 
 
-class Grouped:
+class StackTrainer:
+    """What the trainers of a stack share. A stack has neither buffers nor frozen weights."""
+
+    frozen_checksum: int | None = None
+
+    def __init__(self, stack: Stack, params: Tensor, feed: Feed, threads: int) -> None:
+        self.stack = stack
+        self.initial_params = params
+        self.feed = feed
+        self.threads = threads
+        self.shapes: Mapping[str, torch.Size] = {name: torch.Size(slot.shape) for name, slot in stack.slots}
+        self.buffers: dict[str, Tensor] = {}
+
+    def merge_buffers(self, buffers: object, weights: object) -> None:
+        """There are none."""
+
+    def state(self, params: Tensor) -> dict[str, Tensor]:
+        return self.stack.state(params)
+
+    def restore(self, state: Mapping[str, Tensor]) -> Tensor:
+        return self.stack.restore(state)
+
+
+class Grouped(StackTrainer):
     """Each group runs on one thread. The groups do not depend on the threads, so neither does the result."""
 
     name = "grouped"
 
     def __init__(self, stack: Stack, params: Tensor, feed: Feed, backend: Backend, threads: int) -> None:
-        self.stack = stack
-        self.initial_params = params
-        self.feed = feed
+        super().__init__(stack, params, feed, threads)
         self.backend = backend
-        self.threads = threads
 
     def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
         devices = assignment.devices
@@ -114,24 +135,13 @@ class Grouped:
                     mask[step, device, : len(batch)] = drawn
         return masks
 
-    def merge_buffers(self, buffers: object, weights: object) -> None:
-        """A stack has none."""
-
-    def evaluate(self, params: Tensor) -> dict[str, Tensor]:
+    def predict(self, params: Tensor, inputs: Tensor, own_buffers: object = None) -> Tensor:
         stride = max(1, self.backend.room * PASS_ACTIVATIONS // self.stack.widest)
 
-        def predict(inputs: Tensor) -> Tensor:
-            return self.stack(params[None], inputs[None], self.backend)[0]
+        def predict_part(part: Tensor) -> Tensor:
+            return self.stack(params[None], part[None], self.backend)[0]
 
-        return self.feed.scores(
-            torch.cat(side_by_side(predict, self.feed.test.inputs.split(stride), self.threads))
-        )
-
-    def state(self, params: Tensor) -> dict[str, Tensor]:
-        return self.stack.state(params)
-
-    def restore(self, state: Mapping[str, Tensor]) -> Tensor:
-        return self.stack.restore(state)
+        return torch.cat(side_by_side(predict_part, inputs.split(stride), self.threads))
 
 
 @dataclass(frozen=True)
@@ -186,7 +196,8 @@ class _Leg:
         weights = weights.detach().requires_grad_()
         inputs, targets = self.table.take(samples)
         outputs = self.stack(weights, inputs, self.backend, masks)
-        losses = (self.table.losses(outputs, targets) * shares).sum(dim=1)
+        each = STANDARD(*as_compared(outputs.flatten(0, 1), targets.flatten()))
+        losses = (each.view(targets.shape) * shares).sum(dim=1)
         (gradient,) = torch.autograd.grad(losses.sum(), weights)
         return losses.detach(), gradient
 

@@ -15,9 +15,11 @@ from airfed.core.streams import generator_state, seeded
 from airfed.kernels.devices import upload
 from airfed.kernels.graphs import Work, repeated
 from airfed.models.contents import tensors_of, untrained_names
+from airfed.models.frozen import checksum, frozen_weights
 from airfed.models.grouped import LEG_STEPS
+from airfed.models.optimising import OptimiserSteps, SgdSteps, pieces, weights_of
 from airfed.models.probing import Build
-from airfed.models.steps import Feed, LocalSgd, as_vector, side_by_side, trained_parameters
+from airfed.models.steps import Feed, as_vector, side_by_side, trained_parameters
 from airfed.models.trainer import Assignment, Trained, evaluation_seed
 
 _EVALUATION_BATCH = 250
@@ -31,7 +33,7 @@ class OneByOne:
     """Holds a copy of the network for each thread, and the server's buffers, such as BatchNorm's.
 
     A frozen parameter counts as a buffer if it is among the `changing`. The others may be a large backbone,
-    which is too costly to average. `renew` builds a new network for each piece of work, so that no attribute
+    so all copies share them. `renew` builds a new network for each piece of work, so that no attribute
     passes from one to the next.
     """
 
@@ -39,7 +41,7 @@ class OneByOne:
 
     def __init__(
         self,
-        copies: list[nn.Module],
+        copies: Iterable[nn.Module],
         feed: Feed,
         changing: Collection[str],
         renew: Build | None,
@@ -47,24 +49,30 @@ class OneByOne:
         may_capture: bool,
     ) -> None:
         self.device = feed.train.inputs.device
-        self.copies = [network.to(self.device) for network in copies]
         self._renew = renew
         self._may_capture = may_capture
         self._run = uuid.uuid4()
         """Names the graph, which holds this run's data and settings. Runs may share a network."""
-        self._memory = [tensor.detach() for tensor in _dense_tensors(copies[0])]
         self.feed = feed
-        self.initial_params = as_vector(trained_parameters(copies[0]))
-        parameters = dict(copies[0].named_parameters())
-        self._trained = [name for name, weight in parameters.items() if weight.requires_grad]
-        saved = copies[0].state_dict()
-        for network in copies[1:]:
-            network.load_state_dict(saved)
-        untrained = untrained_names(copies[0])
-        self._frozen = {
-            name: saved[name].clone() for name in untrained if name in parameters and name not in changing
+        networks = (network.to(self.device) for network in copies)
+        first = next(networks)
+        self._memory = [tensor.detach() for tensor in _dense_tensors(first)]
+        self.initial_params = as_vector(trained_parameters(first))
+        self.shapes: Mapping[str, torch.Size] = {
+            name: weight.shape for name, weight in first.named_parameters() if weight.requires_grad
         }
-        self.buffers = {name: saved[name].clone() for name in untrained if name not in self._frozen}
+        frozen = frozen_weights(first, changing)
+        self._frozen = {name: checksum([weight]) for name, weight in frozen.items()}
+        self.frozen_checksum = checksum(frozen.values()) if frozen else None
+        saved = self._saved(first)
+        self.buffers = {name: saved[name].clone() for name in untrained_names(first) if name in saved}
+        self.copies = [first]
+        # One at a time, so that no more than two hold frozen weights of their own.
+        for network in networks:
+            for name, weight in frozen.items():
+                network.get_parameter(name).data = weight.data
+            network.load_state_dict(saved, strict=False)
+            self.copies.append(network)
         self._draws: bool | None = None
         """Whether the network uses a global generator, as dropout does. None until it has run."""
 
@@ -73,6 +81,7 @@ class OneByOne:
         sizes = [tuple(map(len, own)) for own in batches]
         # One graph must serve all devices.
         suits_a_graph = self._may_capture and len(set(sizes)) == 1 and len(sizes[0]) <= LEG_STEPS
+        gradients = starts.new_empty(starts.shape) if assignment.wants_gradients else None
         updates = starts.new_empty(starts.shape)
         losses = starts.new_empty(len(batches), dtype=torch.float64)
         rate = starts.new_full((), assignment.rate)
@@ -80,17 +89,22 @@ class OneByOne:
         offset_rows = starts[:, :0] if offsets is None else offsets
 
         def train_device(network: nn.Module, row: int) -> dict[str, Tensor]:
-            work: Work = functools.partial(self._descend, network, assignment.sgd, sizes[row])
+            work: Work = functools.partial(
+                self._descend, network, assignment, assignment.devices[row], sizes[row]
+            )
             samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
             # No graph can take a new seed. The first device of a run shows whether the network needs one.
             if suits_a_graph and self._draws is False and self._keeps_its_memory():
-                work = functools.partial(repeated, (self._run, sizes[row]), work)
-            given = starts[row], offset_rows[row], rate, samples, *self.buffers.values()
+                work = functools.partial(repeated, (self._run, assignment.sgd, sizes[row]), work)
+            own = assignment.own_buffers[row] if assignment.own_buffers else {}
+            given = starts[row], offset_rows[row], rate, samples, *{**self.buffers, **own}.values()
             updates[row], losses[row], *buffers = work(*given)
+            if gradients is not None:
+                gradients[row] = buffers.pop()
             return dict(zip(self.buffers, buffers, strict=True))
 
         own_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
-        return Trained(updates, losses @ assignment.weights, own_buffers if self.buffers else [])
+        return Trained(updates, losses @ assignment.weights, own_buffers if self.buffers else [], gradients)
 
     def _keeps_its_memory(self) -> bool:
         """A graph holds addresses, which a line such as `weight.data = ...` in `forward` makes stale."""
@@ -100,7 +114,8 @@ class OneByOne:
     def _descend(
         self,
         network: nn.Module,
-        sgd: LocalSgd,
+        assignment: Assignment,
+        device: int,
         sizes: Sequence[int],
         start: Tensor,
         offset: Tensor,
@@ -108,64 +123,74 @@ class OneByOne:
         samples: Tensor,
         *buffers: Tensor,
     ) -> list[Tensor]:
-        """Return one device's update, its mean loss and its buffers."""
-        weights = self._load(network, start, buffers)
-        anchors = _pieces(start, weights)
-        offsets = _pieces(offset, weights) if offset.numel() else [None] * len(weights)
-        velocities: dict[int, Tensor] = {}
+        """Return one device's update, its mean loss, its buffers and any mean gradient."""
+        tensors = self._load(network, start, buffers)
+        weights = weights_of(tensors, start, offset)
+        uses_sgd = assignment.training.uses_sgd
+        steps = SgdSteps(weights, assignment.sgd, rate) if uses_sgd else OptimiserSteps(weights, assignment)
+        augment = assignment.augmenter(device)
+
+        @torch.enable_grad()
+        def backward(inputs: Tensor, targets: Tensor) -> Tensor:
+            _clear_gradients(tensors)
+            # The model may change its inputs in place, and an optimiser may evaluate a batch again.
+            outputs = network(inputs if uses_sgd else inputs.clone())
+            # A `squeeze()` in the model drops the axis of a batch of one.
+            loss = self.feed.losses(outputs.reshape(len(targets), -1), targets).mean()
+            # `autograd.grad` would skip the hooks on accumulated gradients, and reentrant checkpoints.
+            loss.backward()
+            return loss.detach()
+
         total = start.new_zeros((), dtype=torch.float64)
         for batch in samples.split(list(sizes)):
             inputs, targets = self.feed.train.take(batch)
-            _clear_gradients(weights)
-            with torch.enable_grad():
-                # A `squeeze()` in the model drops the axis of a batch of one.
-                outputs = network(inputs).reshape(len(batch), -1)
-                loss = self.feed.train.losses(outputs, targets).mean()
-                # `autograd.grad` would skip the hooks on accumulated gradients, and reentrant checkpoints.
-                loss.backward()
-            total += loss.detach()
-            for number, gradient in enumerate(map(_gradient, weights, offsets)):
-                if gradient is None:
-                    continue
-                weight = weights[number].detach()
-                direction = sgd.direction(gradient, weight, anchors[number], velocities.get(number))
-                weight.addcmul_(direction, rate, value=-1)
-                if sgd.momentum:
-                    velocities[number] = direction
-        _clear_gradients(weights)
+            total += steps.take(functools.partial(backward, augment(inputs), targets))
+        _clear_gradients(tensors)
         held = tensors_of(network, remove_duplicate=False)
-        own_buffers = (held[name].detach().clone() for name in self.buffers)
-        return [as_vector(weights) - start, total / len(sizes), *own_buffers]
+        results = [as_vector(tensors) - start, total / len(sizes)]
+        results += [held[name].detach().clone() for name in self.buffers]
+        if isinstance(steps, OptimiserSteps) and assignment.wants_gradients:
+            results.append(steps.mean_gradient)
+        return results
 
     def merge_buffers(self, buffers: Sequence[Mapping[str, Tensor]], weights: Tensor) -> None:
         shares = weights / weights.sum().clamp_min(1e-30)
-        for name, old in self.buffers.items():
-            self.buffers[name] = _mean(old, torch.stack([own[name] for own in buffers]), shares)
+        for name in buffers[0]:
+            self.buffers[name] = _mean(
+                self.buffers[name], torch.stack([own[name] for own in buffers]), shares
+            )
 
-    def evaluate(self, params: Tensor) -> dict[str, Tensor]:
-        parts = self.feed.test.inputs.split(_EVALUATION_BATCH)
+    def predict(
+        self, params: Tensor, inputs: Tensor, own_buffers: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        parts = inputs.split(_EVALUATION_BATCH)
+        buffers = {**self.buffers, **(own_buffers or {})}
 
         @torch.no_grad()
         def predict_part(network: nn.Module, part: int) -> Tensor:
             # For each part, since a pass may change the state and any copy may get the next part.
-            self._load(network, params, self.buffers.values())
+            self._load(network, params, buffers.values())
             network.eval()
             return network(parts[part].clone()).reshape(len(parts[part]), -1)
 
         seeds = list(map(evaluation_seed, range(len(parts))))
-        return self.feed.scores(torch.cat(self._each(predict_part, seeds)))
+        return torch.cat(self._each(predict_part, seeds))
 
     def state(self, params: Tensor) -> dict[str, Tensor]:
         self._load(self.copies[0], params, self.buffers.values())
-        for network in self.copies:
-            self._require_still_frozen(network)
-        return {name: value.clone() for name, value in self.copies[0].state_dict().items()}
+        self._require_still_frozen()
+        return {name: value.clone() for name, value in self._saved(self.copies[0]).items()}
 
-    def _require_still_frozen(self, network: nn.Module) -> None:
+    def _saved(self, network: nn.Module) -> dict[str, Tensor]:
+        return {name: value for name, value in network.state_dict().items() if name not in self._frozen}
+
+    def _require_still_frozen(self) -> None:
         """A model may wait longer than its trial lasts."""
-        held = tensors_of(network, remove_duplicate=False)
-        for name, values in self._frozen.items():
-            if held[name].grad is not None or not held[name].allclose(values, 0, 0, equal_nan=True):
+        for name, expected in self._frozen.items():
+            weights = [network.get_parameter(name) for network in self.copies]
+            distinct = {weight.data_ptr(): weight for weight in weights}.values()
+            is_unfrozen = any(weight.grad is not None for weight in weights)
+            if is_unfrozen or any(checksum([weight]) != expected for weight in distinct):
                 raise ValueError(
                     f'The model has changed or unfrozen its frozen parameter "{name}". Keep it in a buffer, '
                     "or let it require a gradient from the start."
@@ -174,18 +199,17 @@ class OneByOne:
     def restore(self, state: Mapping[str, Tensor]) -> Tensor:
         for network in self.copies:
             network.train()
-            network.load_state_dict(state)
+            network.load_state_dict(state, strict=False)
         self.buffers = {name: state[name] for name in self.buffers}
-        self._frozen = {name: state[name] for name in self._frozen}
-        return as_vector([state[name] for name in self._trained])
+        return as_vector([state[name] for name in self.shapes])
 
     @torch.no_grad()
     def _load(self, network: nn.Module, params: Tensor, buffers: Iterable[Tensor]) -> list[Tensor]:
         """Return the trained weights. The mode comes first, since `eval()` may have folded them together."""
         network.train()
         held = tensors_of(network, remove_duplicate=False)
-        weights = [held[name] for name in self._trained]
-        for weight, values in zip(weights, _pieces(params, weights), strict=True):
+        weights = [held[name] for name in self.shapes]
+        for weight, values in zip(weights, pieces(params, weights), strict=True):
             weight.copy_(values)
         for name, values in zip(self.buffers, buffers, strict=True):
             held[name].copy_(values)
@@ -224,7 +248,7 @@ class OneByOne:
 
     def _replace_network(self, new: nn.Module) -> None:
         [old] = self.copies
-        self._require_still_frozen(old)
+        self._require_still_frozen()
         new.to(self.device).load_state_dict(old.state_dict())
         self.copies = [new]
 
@@ -256,14 +280,6 @@ def _mean(old: Tensor, local: Tensor, shares: Float[Tensor, " device"]) -> Tenso
     return (origin + change).to(old)
 
 
-def _gradient(weight: Tensor, offset: Tensor | None) -> Tensor | None:
-    """Return its gradient plus any offset, or None if it has neither and so takes no step."""
-    if weight.grad is None:
-        return offset
-    gradient = weight.grad.to_dense()
-    return gradient if offset is None else gradient + offset
-
-
 def _clear_gradients(weights: Iterable[Tensor]) -> None:
     for weight in weights:
         weight.grad = None
@@ -271,8 +287,3 @@ def _clear_gradients(weights: Iterable[Tensor]) -> None:
 
 def _dense_tensors(network: nn.Module) -> list[Tensor]:
     return [one for one in (*network.parameters(), *network.buffers()) if one.layout == torch.strided]
-
-
-def _pieces(params: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
-    pieces = params.split([weight.numel() for weight in weights])
-    return [piece.view(weight.shape) for piece, weight in zip(pieces, weights, strict=True)]

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from airfed.data.dataset import Dataset
+from airfed.models.calling import adapted
 from airfed.models.steps import trained_parameters
 from airfed.plugins.blame import blaming
+from airfed.training.task import ModelFacts
 
 Build = Callable[[], nn.Module]
 """Returns a new network."""
@@ -53,6 +55,14 @@ def takes_indices(network: nn.Module, shape: tuple[int, ...]) -> bool:
             if step.equal(high - middle) and step.any() and step.abs().max() == 1:
                 return True
     return False
+
+
+def ready(network: nn.Module, dataset: Dataset, facts: ModelFacts) -> nn.Module:
+    """Return a new network as the trainers need it."""
+    network = adapted(network, dataset, returns_logits=facts.returns_logits)
+    if facts.is_lazy:
+        shape_lazy_layers(network, dataset, facts.input_type)
+    return network
 
 
 def shape_lazy_layers(network: nn.Module, dataset: Dataset, dtype: torch.dtype | None) -> None:

@@ -3,25 +3,30 @@
 A round takes microseconds this way, where autograd's fixed costs would take a millisecond.
 """
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from airfed.data.dataset import Dataset, Samples, Shares
+from airfed.models.steps import Feed
 from airfed.models.trainer import Assignment, Trained
-from airfed.training.settings import LocalTraining
 
 
 class Quadratic:
     """Trains the linear model where all devices take plain steps. Any intercept follows the weights."""
 
     name = "least-squares"
+    frozen_checksum: int | None = None
 
-    def __init__(self, dataset: Dataset, shares: Shares, intercept: bool, training: LocalTraining) -> None:
+    def __init__(self, dataset: Dataset, shares: Shares, intercept: bool, steps: int) -> None:
+        self._dataset = dataset
+        self._shares = shares
         self._intercept = intercept
-        self._steps = training.local_steps
+        self._steps = steps
         rows = self._rows(dataset.train)
         # With v = (w, -1), a device's mean loss is v' A v, and its gradient the top of 2 A v.
         self._moments = np.array([rows[share].T @ rows[share] / len(share) for share in shares])
@@ -29,6 +34,14 @@ class Quadratic:
         self._scored = self._rows(dataset.test) if dataset.test else rows
         self._score_name = "test_loss" if dataset.test else "loss"
         self.initial_params = torch.zeros(rows.shape[1] - 1, dtype=torch.float64)
+        self.shapes: Mapping[str, torch.Size] = {
+            name: values.shape for name, values in self.state(self.initial_params).items()
+        }
+        self.buffers: dict[str, Tensor] = {}
+
+    @functools.cached_property
+    def feed(self) -> Feed:
+        return Feed.of(self._dataset, self._shares, torch.float64, torch.device("cpu"))
 
     def _rows(self, samples: Samples) -> np.ndarray:
         ones = np.ones((len(samples), int(self._intercept)))
@@ -58,7 +71,11 @@ class Quadratic:
     def merge_buffers(self, buffers: object, weights: object) -> None:
         """The linear model has none."""
 
-    def evaluate(self, params: Tensor) -> dict[str, float]:
+    def predict(self, params: Tensor, inputs: Tensor, own_buffers: object = None) -> Tensor:
+        return functional.linear(inputs.flatten(1), *self.state(params).values())
+
+    def scores(self, params: Tensor) -> dict[str, float]:
+        """Return those of `feed`, without PyTorch's fixed costs."""
         errors = self._scored[:, :-1] @ params.numpy() - self._scored[:, -1]
         return {self._score_name: float(errors @ errors) / len(errors)}
 

@@ -55,7 +55,7 @@ class Reference:
                 inputs, targets = self.feed.train.take(torch.from_numpy(batch))
                 network.zero_grad()
                 outputs = network(inputs).reshape(len(batch), -1)
-                self.feed.train.losses(outputs, targets).mean().backward()
+                self.feed.losses(outputs, targets).mean().backward()
                 _step(network, velocities)
 
     def agree(self, used: nn.Module, fresh: nn.Module) -> bool:
@@ -85,20 +85,20 @@ class Reference:
         params = trainer.initial_params
         for index in range(_ROUNDS):
             start = trainer.state(params)
-            updates, _, buffers = trainer.train(params.expand(len(_DEVICES), -1), _assignment(index))
+            updates, _, buffers, _ = trainer.train(params.expand(len(_DEVICES), -1), _assignment(index))
             if buffers:
                 trainer.merge_buffers(buffers, torch.tensor(_DEVICES[-1] == _DEVICES).double())
             params = params + updates[-1]
             found = trainer.state(params)
 
             network = self.build()
-            network.load_state_dict(start)
+            network.load_state_dict(start, strict=False)
             self.train(network, _DEVICES[-1], index)
             if name := _first_difference(found, network.state_dict(), start):
                 return f'"{name}"'
 
-            network.load_state_dict(found)
-            scores = read(trainer.evaluate(params))
+            network.load_state_dict(found, strict=False)
+            scores = read(self.feed.scores(trainer.predict(params, self.feed.test.inputs)))
             if not math.isclose(
                 _finite(scores["test_loss"]), _finite(self._test_loss(network)), rel_tol=1e-4
             ):
@@ -145,7 +145,7 @@ def _assignment(index: int) -> Assignment:
 
 
 def _first_difference(found: _State, expected: _State, start: _State) -> str | None:
-    return next((name for name in expected if not _is_close(found[name], expected[name], start[name])), None)
+    return next((name for name in found if not _is_close(found[name], expected[name], start[name])), None)
 
 
 def _is_close(found: Tensor, expected: Tensor, start: Tensor) -> bool:

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self, TypeVar
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch.nn import functional
 
 from airfed.core.threads import map_threads
 from airfed.data.dataset import Dataset, Samples, Shares
 from airfed.kernels.devices import resident
+from airfed.training.losses import STANDARD, Loss, as_compared
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,18 +26,12 @@ class SampleTensors:
 
     inputs: Tensor
     targets: Tensor
-    has_classes: bool
+    """Whole numbers for classes, and floats in a regression."""
 
     def take(self, indices: Int[Tensor, "*sample"]) -> tuple[Tensor, Tensor]:
         """Return copies of the inputs and the targets, which the model may change."""
         inputs = self.inputs.index_select(0, indices.flatten())
         return inputs.unflatten(0, indices.shape), self.targets[indices]
-
-    def losses(self, outputs: Float[Tensor, "*sample output"], targets: Tensor) -> Float[Tensor, "*sample"]:
-        if not self.has_classes:
-            return (outputs.reshape(targets.shape) - targets.to(outputs.dtype)).square()
-        flat = functional.cross_entropy(outputs.flatten(0, -2), targets.flatten(), reduction="none")
-        return flat.view(targets.shape)
 
 
 _tables: weakref.WeakKeyDictionary[Samples, dict[object, SampleTensors]] = weakref.WeakKeyDictionary()
@@ -51,27 +45,37 @@ class Feed:
     """Without a test set, the training set stands in."""
     has_test_set: bool
     shares: Shares
+    loss: Loss
 
     @classmethod
-    def of(cls, dataset: Dataset, shares: Shares, dtype: torch.dtype, device: torch.device) -> Self:
+    def of(
+        cls, dataset: Dataset, shares: Shares, dtype: torch.dtype, device: torch.device, loss: Loss = STANDARD
+    ) -> Self:
         def table(samples: Samples) -> SampleTensors:
-            has_classes = bool(dataset.classes)
+            target_type = torch.int64 if dataset.classes else torch.float64
             known = _tables.setdefault(samples, {})
-            key = dtype, device, has_classes
+            key = dtype, device, target_type
             if key not in known:
                 inputs = resident(samples.inputs, dtype, device)
-                known[key] = SampleTensors(inputs, resident(samples.targets, None, device), has_classes)
+                known[key] = SampleTensors(inputs, resident(samples.targets, target_type, device))
             return known[key]
 
-        return cls(table(dataset.train), table(dataset.test or dataset.train), bool(dataset.test), shares)
+        return cls(
+            table(dataset.train), table(dataset.test or dataset.train), bool(dataset.test), shares, loss
+        )
 
+    def losses(self, outputs: Float[Tensor, "sample output"], targets: Tensor) -> Float[Tensor, " sample"]:
+        return self.loss(*as_compared(outputs, targets))
+
+    @torch.no_grad()
     def scores(self, outputs: Float[Tensor, "sample output"]) -> dict[str, Tensor]:
         """Return the accuracy and the mean loss of the outputs for all test samples."""
-        test = self.test
-        loss = test.losses(outputs, test.targets).double().mean()
-        if not test.has_classes:
+        targets = self.test.targets
+        # The user's loss may change its outputs in place.
+        loss = self.losses(outputs.clone(), targets).double().mean()
+        if targets.is_floating_point():
             return {"test_loss" if self.has_test_set else "loss": loss}
-        hits = (outputs.argmax(dim=1) == test.targets).double().mean()
+        hits = (outputs.argmax(dim=1) == targets).double().mean()
         # The largest of several NaNs is an arbitrary class, which would pass for chance accuracy.
         return {"test_accuracy": hits.where(loss.isfinite(), math.nan), "test_loss": loss}
 

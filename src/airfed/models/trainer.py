@@ -1,16 +1,16 @@
 """What every way of local training offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Size, Tensor
 
 from airfed.core.streams import Streams
 from airfed.data.dataset import Shares
-from airfed.models.steps import LocalSgd
+from airfed.models.steps import Feed, LocalSgd
 from airfed.training.settings import LocalTraining
 
 Scalar = float | Tensor
@@ -29,15 +29,30 @@ class Assignment:
     streams: Streams
     """The round's. Each device has its own below them."""
     training: LocalTraining
+    proximal: float = 0.0
+    """The algorithm's, which adds to that of `training`."""
+    wants_gradients: bool = False
+    """Whether an optimiser other than SGD is to return each device's mean gradient."""
+    own_buffers: Sequence[Mapping[str, Tensor]] = ()
+    """Each device's personal ones, if there are any. They take the place of the server's."""
 
     @property
     def sgd(self) -> LocalSgd:
         training = self.training
-        return LocalSgd(float(training.momentum), float(training.weight_decay), float(training.proximal))
+        proximal = float(training.proximal + self.proximal)
+        return LocalSgd(float(training.momentum), float(training.weight_decay), proximal)
 
     def batches(self, device: int, shares: Shares) -> list[Int[np.ndarray, " sample"]]:
         """Return a device's samples for each of its steps."""
-        return self.training.batches(shares[device], self.streams.at(device))
+        return self.training.batches(shares[device], self.streams.at(device), device)
+
+    def augmenter(self, device: int) -> Callable[[Tensor], Tensor]:
+        """Return what a device does to the inputs of each of its batches, in their order."""
+        augment = self.training.augment
+        if augment is None:
+            return lambda inputs: inputs
+        generator = self.streams.generator(device, "augment")
+        return lambda inputs: augment(inputs, generator)
 
     def model_seed(self, device: int) -> int:
         """Return the seed of what a device's model draws, such as dropout's masks."""
@@ -53,6 +68,8 @@ class Trained(NamedTuple):
     """The mean over the devices, by the assignment's weights."""
     buffers: list[dict[str, Tensor]]
     """Each device's, such as BatchNorm's statistics. The list is empty if the model has none."""
+    gradients: Float[Tensor, "device param"] | None = None
+    """Each device's mean over its steps, if the assignment wants them."""
 
 
 def evaluation_seed(part: int) -> int:
@@ -64,6 +81,17 @@ class Trainer(Protocol):
     name: str
     """Recorded with the run."""
     initial_params: Float[Tensor, " param"]
+    shapes: Mapping[str, Size]
+    """Of the trained parameters, by name and in their order in the vector."""
+    frozen_checksum: int | None
+    """Of the frozen weights, if there are any. They are in no `state`."""
+
+    @property
+    def feed(self) -> Feed: ...
+
+    @property
+    def buffers(self) -> Mapping[str, Tensor]:
+        """The server's."""
 
     def train(
         self,
@@ -78,11 +106,13 @@ class Trainer(Protocol):
     ) -> None:
         """Make their weighted mean the server's buffers. If all weights are zero, the old ones stay."""
 
-    def evaluate(self, params: Float[Tensor, " param"]) -> Mapping[str, Scalar]:
-        """Return the accuracy and mean loss on the test set, or without one the training set's `loss`."""
+    def predict(
+        self, params: Float[Tensor, " param"], inputs: Tensor, own_buffers: Mapping[str, Tensor] | None = None
+    ) -> Float[Tensor, "sample output"]:
+        """Return the outputs in evaluation mode."""
 
     def state(self, params: Float[Tensor, " param"]) -> dict[str, Tensor]:
-        """Return the network's state dictionary."""
+        """Return the network's state dictionary, without its frozen weights."""
 
     def restore(self, state: Mapping[str, Tensor]) -> Float[Tensor, " param"]:
         """Take up a state dictionary, and return its trained parameters."""

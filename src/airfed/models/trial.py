@@ -14,6 +14,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import full_precision
 from airfed.models.buffers import count_changed
+from airfed.models.calling import adapted, logits_in
 from airfed.models.contents import (
     attributes_of,
     is_generator,
@@ -55,9 +56,9 @@ _SAVED_TYPES = {
 def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int]) -> ModelFacts:
     """Return the facts of a network that trains as in plain PyTorch. `batches` has the run's batch sizes."""
 
-    def build_seeded() -> nn.Module:
+    def build_seeded(returns_logits: bool = False) -> nn.Module:
         with seeded(0):
-            return build()
+            return adapted(build(), dataset, returns_logits=returns_logits)
 
     with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
         spare = build_seeded()
@@ -71,8 +72,18 @@ def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int])
                 "for whole numbers or indices. Give them as int64, as with x.astype(numpy.int64). If they "
                 "are pixels, give them as floats from 0 to 1.",
             )
-        facts = _ModelTrial(kind, build_seeded, dataset, dtype).facts(batches)
-    return replace(facts, takes_indices=indexes)
+        returns_logits = _returns_logits(spare, dataset, dtype)
+        del spare
+        facts = _ModelTrial(kind, lambda: build_seeded(returns_logits), dataset, dtype).facts(batches)
+    return replace(facts, takes_indices=indexes, returns_logits=returns_logits)
+
+
+def _returns_logits(network: nn.Module, dataset: Dataset, dtype: torch.dtype) -> bool:
+    network.eval()
+    # The trial proper tells of any error.
+    with contextlib.suppress(Exception), torch.no_grad():
+        return logits_in(network(torch.tensor(dataset.train.inputs[FEW_SAMPLES]).to(dtype))) is not None
+    return False
 
 
 def refusal(kind: str, reason: str) -> SettingError:
@@ -147,7 +158,7 @@ class _ModelTrial:
     def _check_types(self, network: nn.Module) -> None:
         types = {one.dtype for one in network.parameters() if one.is_floating_point() or one.is_complex()}
         if types - {torch.float32, torch.float64}:
-            raise self._refusal("must have float32 or float64 parameters.")
+            raise self._refusal("must have float32 or float64 parameters. Convert it with `.float()`.")
         for name, value in network.state_dict().items():
             if not torch.is_tensor(value):
                 raise self._refusal("has extra state that is not a tensor. Keep it in a buffer.")
@@ -158,6 +169,8 @@ class _ModelTrial:
                 )
 
     def _refuse_other_layout(self, network: nn.Module) -> None:
+        if self.dataset.input_names:
+            return
         for code, inputs in _with_channels_first(self.dataset.train.inputs[FEW_SAMPLES]).items():
             with contextlib.suppress(RunError):
                 with blaming(self.kind), torch.no_grad():
@@ -255,6 +268,8 @@ class _ModelTrial:
 
         The trace adds in another order. Only float64 and random numbers keep that from flipping a ReLU.
         """
+        if self.dataset.input_names:
+            return "takes named inputs"
         network = self._network()
         try:
             traced = trace(network, self.dataset.input_shape, batch)

@@ -14,7 +14,7 @@ from airfed.kernels.arrays import is_tensor, on_host
 from airfed.links.base import Link
 from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids
-from airfed.links.state import State, replace_entries
+from airfed.links.state import replace_entries
 from airfed.links.uplink import charge_buffers, send_up
 
 if TYPE_CHECKING:
@@ -59,8 +59,6 @@ class Parts:
     _link: Link = field(repr=False)
     _local: LocalRound = field(repr=False)
     _buffer_values: int = field(repr=False)
-    _state: State = field(repr=False)
-    """The run's whole tree."""
     _receivers: dict[tuple[int, bytes], _OneReceiver] = field(default_factory=dict, repr=False)
     _views: list[tuple[Tensor, int]] = field(default_factory=list, repr=False)
     """Each broadcast that awaits its training, with PyTorch's count of the changes to it."""
@@ -190,7 +188,7 @@ class Parts:
                     f"A receiver needs one or more of its scope's devices, which must be the experiment's. "
                     f"It got {ids} in a scope of {round_.devices}."
                 )
-            cohort = Cohort(scope.devices, round_.devices, self._local, self._state)
+            cohort = Cohort(scope.devices, round_.devices, self._local)
             self._receivers[key] = _OneReceiver(cohort, scope, round_)
         return self._receivers[key]
 

@@ -13,7 +13,7 @@ import pandas as pd
 from airfed.core.errors import InputError, suggest
 from airfed.core.files import replace_file
 from airfed.core.text import describe
-from airfed.papers import fair_fl, fair_fl_bounds, ris_fl, swarm
+from airfed.papers import fair_fl, fair_fl_bounds, niid_bench, ris_fl, swarm
 from airfed.papers.claims import Findings, Lab
 from airfed.report.tables import as_csv
 
@@ -33,6 +33,7 @@ class Study:
 _MNIST = "48 runs of 100 rounds on MNIST, about 12 minutes of one core (fair-fl-3 and 4 share them)"
 _CIFAR = "up to 18 runs of 300 rounds on CIFAR-10, about 2 hours of one core (fair-fl-5 and 6 share them)"
 _FASHION = "16 runs of up to 500 rounds on Fashion-MNIST, about 3 hours of one core"
+_NIID = "6 runs of 500 epochs on MNIST and Fashion-MNIST, about an hour of one core"
 _GRID = ("link.max_power", "link.channel.ports")
 _BANDS = ("link.uplink_bandwidth", "link.downlink_bandwidth")
 
@@ -42,6 +43,7 @@ STUDIES = {
     "fair-fl-5": Study(fair_fl.figure_5, _CIFAR, _GRID),
     "fair-fl-6": Study(fair_fl.figure_6, _CIFAR, _GRID),
     "fair-fl-bounds": Study(fair_fl_bounds.check, "10 small simulations, a few seconds", ("",)),
+    "niid-bench": Study(niid_bench.check, _NIID, ("link", "data.kind", "data.partition")),
     "ris-fl": Study(ris_fl.check, _FASHION, ("link.scheduling", "training.batch_size")),
     "swarm-2": Study(swarm.figure_2, "300 small runs, under a minute", ("training.target_gap",)),
     "swarm-3": Study(swarm.figure_3, "21 designs, under a minute", ("link.jitter_variance", *_BANDS)),
@@ -69,7 +71,7 @@ def find(name: str, overrides: Mapping[str, Any]) -> Study:
     for key in overrides:
         plain = key.removeprefix("sweep.")
         sweeps_more = key.startswith("sweep") and not (
-            plain == "seed" and name.startswith(("fair-fl", "ris-fl"))
+            plain == "seed" and name.startswith(("fair-fl", "niid-bench", "ris-fl"))
         )
         if key.partition(".")[0] in ("cases", "search", "figure"):
             raise InputError(

@@ -116,7 +116,7 @@ class WithMethod:
         if isinstance(given, type) and issubclass(given, Component):
             return key in given.model_fields
         # A function that builds the object may pass its **keywords on to a built-in class.
-        is_factory = not isinstance(given, type) and _open_arguments(given, draft.settings) != self.arguments
+        is_factory = not isinstance(given, type) and open_arguments(given, draft.settings) != self.arguments
         parameters = inspect.signature(given).parameters.values()
         return _names(given, key) or (is_factory and any(one.kind == one.VAR_KEYWORD for one in parameters))
 
@@ -125,7 +125,7 @@ class WithMethod:
         if self._is_ready(given):
             draft.refuse_settings()
             target = built = given
-        elif self.arguments and _open_arguments(given, settings) == self.arguments:
+        elif self.arguments and open_arguments(given, settings) == self.arguments:
             draft.check_settings(self.arguments)
             target = SimpleNamespace(**{self.method: functools.partial(given, **settings)})
             built = None
@@ -143,10 +143,13 @@ def _names(given: Callable[..., Any], key: str) -> bool:
     return key in inspect.signature(given).parameters
 
 
-def _open_arguments(given: object, settings: Mapping[str, Any]) -> int:
+def open_arguments(given: object, settings: Mapping[str, Any]) -> int:
     """Count the positional arguments of a function that the settings leave open."""
     if isinstance(given, type) or not callable(given):
         return 0
-    parameters = inspect.signature(given).parameters.values()
+    try:
+        parameters = inspect.signature(given).parameters.values()
+    except ValueError:  # PyTorch's compiled functions tell none.
+        return 0
     positional = [one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
     return sum(one.default is one.empty and one.name not in settings for one in positional)

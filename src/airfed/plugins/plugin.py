@@ -109,6 +109,9 @@ def plugins_in(component: object) -> Iterator[Plugin]:
         for setting in vars(inner).values():
             if _may_hold_plugins(setting.__class__):
                 yield from plugins_in(setting)
+            elif setting.__class__ is tuple and setting and isinstance(setting[0], Component | Plugin):
+                for entry in setting:
+                    yield from plugins_in(entry)
 
 
 @functools.lru_cache(maxsize=256)

@@ -96,7 +96,9 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
         first.set_xscale(settings.xscale)
     values = [value for line in lines for value in drawer.means(line).y if not math.isnan(value)]
     is_wide = isinstance(drawer, OverSetting) and 0 < _LOGARITHMIC_FROM * min(values, default=0) < max(values)
-    suits_log = drawer.y in _LOGARITHMIC or (is_wide and drawer.y != "test_accuracy")
+    suits_log = drawer.y in _LOGARITHMIC or (is_wide and (drawer.y == "test_error" or drawer.y not in SHARES))
+    # Rounding can take a gap below zero. A loss of the user's may really be there.
+    suits_log = suits_log and (drawer.y == "loss_gap" or min(values, default=0) >= 0)
     has_positive = any(ax.dataLim.y1 > 0 for ax in axes)
     first.set_yscale(settings.yscale or ("log" if suits_log and has_positive else "linear"))
     if isinstance(drawer, OverRounds):

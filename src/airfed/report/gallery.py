@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from airfed.analysis.finals import metrics_of
+from airfed.analysis.finals import metrics_of, own_metrics
 from airfed.analysis.metrics import TOTALS
 from airfed.analysis.series import Series
 from airfed.core.scales import scale_of
@@ -47,8 +47,12 @@ def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
         if x in known and not any(_is_rescaled(series, x, earlier) for earlier in shown):
             shown.append(x)
             yield _figure(metric, x)
-    for y in ("train_loss", "snr_db", "arrivals"):
-        if y in known and any(not np.isnan(one.values(run, y)).all() for one in series for run in one.runs):
+    for y in (*own_metrics(series), "train_loss", "snr_db", "arrivals"):
+        if (
+            y in known
+            and y != metric
+            and any(not np.isnan(one.values(run, y)).all() for one in series for run in one.runs)
+        ):
             yield _figure(y, "round")
 
 

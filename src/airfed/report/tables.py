@@ -6,13 +6,15 @@ from typing import Any
 
 import pandas as pd
 
+from airfed.analysis.finals import own_metrics
 from airfed.analysis.labels import value_labels
+from airfed.analysis.metrics import SHARES
 from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
 from airfed.analysis.series import Series, distinct
 from airfed.core.groups import grouped
 from airfed.core.scales import quantities
 from airfed.core.text import as_text, leaves
-from airfed.report.words import interval, metric_title, number, peak
+from airfed.report.words import interval, metric_title, number, peak, shown_scale
 
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
 
@@ -23,10 +25,13 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     table = outcomes(series, goal)
     words = {"Series": table["series"], "Outcome": table["outcome"]}
     title = "Accuracy (%)" if goal.is_accuracy else goal.metric.replace("_", " ").capitalize()
-    words[title] = [_final(one, goal) for one in series]
+    words[title] = [_mean(one, goal.metric, ".1f" if goal.is_accuracy else ".3g") for one in series]
     partly_diverged = (table["diverged"] > 0) & (table["pooled"] > 0)
     if goal.is_accuracy and partly_diverged.any():
         words["With diverged as chance"] = _column(100 * table["accuracy_with_diverged_as_chance"], ".1f")
+    for metric in own_metrics(series):
+        form = ".1f" if metric in SHARES else ".3g"
+        words[metric_title(metric)] = [_mean(one, metric, form) for one in series]
     if goal.target is not None:
         target = f"{100 * goal.target:g}%" if goal.is_accuracy else f"{goal.target:g}"
         words[f"Rounds to {target}"] = [_rounds(one, goal) for one in series]
@@ -68,9 +73,8 @@ def _column(values: pd.Series, form: str) -> list[str]:
     return [number(value, form) for value in values]
 
 
-def _final(series: Series, goal: Goal) -> str:
-    final = series.mean(goal.metric)
-    text = interval(final, ".1f", 100) if goal.is_accuracy else interval(final, ".3g")
+def _mean(series: Series, metric: str, form: str) -> str:
+    text = interval(series.mean(metric), form, shown_scale(metric))
     return text + _among(len(series.pooled), len(series.runs))
 
 

@@ -20,8 +20,10 @@ from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Data, Dataset, Samples
 from airfed.data.partitions import PARTITIONS
+from airfed.data.splits import split
 from airfed.experiments.experiment import DATA, Experiment
-from airfed.models.catalogue import MODELS, Model
+from airfed.models.catalogue import MODELS, Model, weights_seed
+from airfed.store.state import OTHER_FROZEN_WEIGHTS
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,7 +60,7 @@ class Rebuilder:
 
         self._require_same_partition()
         dataset = copy.deepcopy(self._dataset)
-        dataset = replace(dataset, shares=self._data.split(dataset, Streams(self.settings["seed"])))
+        dataset = replace(dataset, shares=split(self._data, dataset, Streams(self.settings["seed"])).shares)
         with contextlib.suppress(NotStored):
             dataset = self._model.arrange(dataset)
             network = self._network()
@@ -68,15 +70,21 @@ class Rebuilder:
             return replace(dataset, train=_cast(dataset.train, dtype), test=_cast(dataset.test, dtype))
         return dataset
 
-    def model(self, weights: Mapping[str, np.ndarray]) -> nn.Module:
+    def network(self, weights: Mapping[str, np.ndarray], frozen_checksum: int | None) -> nn.Module:
+        """Return it in training mode. With a checksum, the `weights` lack the frozen ones."""
         import torch
 
+        from airfed.models.frozen import checksum, frozen_weights
+
         network = self._network()
+        frozen = {} if frozen_checksum is None else frozen_weights(network, changing=weights)
         try:
-            network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+            network.load_state_dict(frozen | {name: torch.tensor(array) for name, array in weights.items()})
         except RuntimeError as error:
             raise InputError(f"The stored weights no longer fit the model's code. {error}") from error
-        return network.eval()
+        if frozen_checksum not in (None, checksum(frozen.values())):
+            raise InputError(OTHER_FROZEN_WEIGHTS)
+        return network
 
     @functools.cached_property
     def _model(self) -> Model:
@@ -87,7 +95,7 @@ class Rebuilder:
         model = self._model
         if changed := _change_of(model, self.settings["model"]):
             warnings.warn(f"{changed} Its present form gets the weights.", AirfedWarning, stacklevel=5)
-        with seeded(0):
+        with seeded(weights_seed(Streams(self.settings["seed"]))):
             network = model.build(self._dataset)
             model.materialize(network, self._dataset)
         return network

@@ -33,6 +33,12 @@ class Request(Record):
     """The experiment's, seen from the output folder. Paths in the settings start from it."""
 
 
+class MetricSummary(Record):
+    is_per_device: bool = False
+    source: str | None = None
+    """The digest of the user's code."""
+
+
 class DataSummary(Record):
     """What a verdict must know of a run's data. Zero and None stand for what is not known."""
 
@@ -40,6 +46,8 @@ class DataSummary(Record):
     test_samples: int = 0
     test_digest: str | None = None
     """Of the training set, if that is what is evaluated."""
+    metrics: dict[str, MetricSummary] = {}
+    """What an evaluation measures beside the accuracy and the loss, by name."""
 
 
 class Description(Record):

@@ -1,5 +1,6 @@
 """A stored run, as users see it."""
 
+import math
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from airfed.algorithms.cohort import PERSONAL
 from airfed.core.errors import InputError
 from airfed.core.files import locate
 from airfed.data.dataset import Dataset
 from airfed.experiments.identity import NUMERICS_VERSION
+from airfed.links.state import branch_from_arrays
 from airfed.plugins.plugin import activate_sources
 from airfed.plugins.sources import as_command
 from airfed.store.folder import DamagedRun, RunFolder
@@ -88,7 +91,7 @@ class Run:
     def final(self) -> dict[str, float | None]:
         """The last evaluation, with None for a value that is not finite."""
         for row in reversed(self.rows):
-            if evaluation := {key: row[key] for key in EVALUATION if key in row}:
+            if evaluation := {key: row[key] for key in (*EVALUATION, *self._data.metrics) if key in row}:
                 return evaluation
         return {}
 
@@ -97,22 +100,41 @@ class Run:
         """The median wall time of a round, without evaluation. None before the first round."""
         return statistics.median(row["seconds"] for row in self.rows) if self.rows else None
 
-    def weights(self) -> dict[str, np.ndarray]:
+    @as_command
+    def weights(self, device: int | None = None, *, frozen: bool = True) -> dict[str, np.ndarray]:
         """Return the trained model's state dictionary as NumPy arrays.
+
+        Args:
+            device: The id of the device whose personal layers are wanted. Without it they are left out.
+            frozen: Whether to include frozen weights. They are not stored, so the model is built for them,
+                as by `model`.
 
         Returns:
             The parameters and buffers, with the names and in the order of the model's `state_dict()`.
 
         Raises:
-            InputError: The run has trained no round, or its files are damaged.
+            InputError: The run has trained no round, or its files are damaged. Or as for `model`.
         """
-        return self._checkpoint().model
+        checkpoint = self._checkpoint()
+        weights = self._stored_weights(checkpoint, device)
+        if not frozen or checkpoint.frozen_checksum is None:
+            return weights
+        try:
+            network = self._rebuilder().network(checkpoint.model, checkpoint.frozen_checksum)
+        except InputError as error:
+            raise InputError(f"{error} weights(frozen=False) gives the trained weights alone.") from error
+        left_out = checkpoint.model.keys() - weights.keys()
+        built = {name: value.numpy() for name, value in network.state_dict().items() if name not in left_out}
+        return built | weights
 
     @as_command
-    def model(self) -> "nn.Module":
+    def model(self, device: int | None = None) -> "nn.Module":
         """Return the trained network, on the CPU and in evaluation mode.
 
         The data and your plug-in files are read again.
+
+        Args:
+            device: The id of the device whose personal layers it gets. A run with such layers needs it.
 
         Raises:
             InputError: The data have changed since the run, or the weights no longer fit the model's code.
@@ -129,7 +151,13 @@ class Run:
             >>> abs(accuracy - run.final["test_accuracy"]) < 0.002
             True
         """
-        return self._rebuilder().model(self._checkpoint().model)
+        checkpoint = self._checkpoint()
+        weights = self._stored_weights(checkpoint, device)
+        if len(weights) < len(checkpoint.model):
+            raise InputError(
+                "This run has personal layers, and so a model for each device. Write model(device=0)."
+            )
+        return self._rebuilder().network(weights, checkpoint.frozen_checksum).eval()
 
     @as_command
     def dataset(self) -> Dataset:
@@ -153,6 +181,19 @@ class Run:
         activate_sources(self._origin.experiment)
         return Rebuilder(self.settings, self.si_settings, self._origin, self._reader.load_data)
 
+    def _stored_weights(self, checkpoint: Checkpoint, device: int | None) -> dict[str, np.ndarray]:
+        """The checkpoint's model has the initial values, which a device keeps until it first trains."""
+        tables = branch_from_arrays(checkpoint.state, PERSONAL)
+        if device is None:
+            return {name: array for name, array in checkpoint.model.items() if name not in tables}
+        devices = self.settings["data"].get("devices") or math.inf
+        if not (isinstance(device, int | np.integer) and 0 <= device < devices):
+            raise InputError(
+                f"device = {device!r} must be the id of one of the run's devices, counted from 0."
+            )
+        own = {name: table.read([device], checkpoint.model[name])[0] for name, table in tables.items()}
+        return checkpoint.model | {name: np.asarray(row) for name, row in own.items()}
+
     def _checkpoint(self) -> Checkpoint:
         if not self.rounds:
             raise InputError(f"The run in {self.folder} has trained no round. {self.error or ''}".strip())
@@ -175,7 +216,7 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
     # A continued run was also evaluated where it once ended. A fresh one would not have been.
     for row in rows[:-1]:
         if row["round"] % request.settings["evaluate_every"]:
-            for key in EVALUATION:
+            for key in (*EVALUATION, *description.data.metrics):
                 row.pop(key, None)
     return Run(
         folder=folder.path,

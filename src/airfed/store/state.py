@@ -8,6 +8,10 @@ import numpy as np
 Status = Literal["unfinished", "completed", "diverged", "exhausted", "failed"]
 RESULTS: tuple[Status, ...] = ("completed", "diverged", "exhausted")
 """A run with one of these is never trained further."""
+OTHER_FROZEN_WEIGHTS = (
+    "The model now gets other frozen weights than this run had. A run does not store them, so the model's "
+    "code, its pretrained file and PyTorch's random numbers must be the same."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,13 @@ class Checkpoint:
     """The leaves of the state tree, by their paths."""
     first_loss: float
     """The first training loss, against which divergence is judged."""
+    frozen_checksum: int | None = None
+    """Of the frozen weights, if the model has any. They are left out of `model`, and are built again."""
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(array.nbytes for array in (*self.model.values(), *self.state.values()))
 
 
 @dataclass(frozen=True)

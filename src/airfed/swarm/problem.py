@@ -84,11 +84,13 @@ class Problem:
                 f"gives {count} followers, but the data are split over {len(task.samples)} devices. "
                 "Change the followers, or how the data are split.",
             )
-        packet = float(
+        message = float(
             swarm.packet * task.message_ratio if swarm.packet else BITS_IN_A_NUMBER * task.parameters
         )
+        # The design has one size of packet for both directions.
+        packet = message * max(1, task.broadcast_ratio / task.message_ratio)
         processor = swarm.processor
-        averaging = processor.averaging_cycles(task, packet)
+        averaging = processor.averaging_cycles(task, message)
         training = processor.training_cycles(task)
         energy = tuple(processor.energy(np.append(averaging, training)).tolist())
         seconds = processor.seconds(float(training.max()) + averaging)

@@ -65,7 +65,8 @@ class Swarm(Component):
     the paper's 1.6 bit/s/Hz."""
     packet: units.Bits | None = None
     """The size of one model on the air, where a kB is 1000 bytes. Without it, each parameter takes 32 bits,
-    which is our assumption. An algorithm that sends more than the model has a packet in proportion."""
+    which is our assumption. Where an algorithm sends more than the model in either direction, the packets of
+    both grow in proportion."""
     max_power: units.Power = typed("0.5 W")
     """The most transmit power of each UAV. The default is the paper's."""
     uplink_bandwidth: units.Frequency = typed("1 MHz")

@@ -1,14 +1,22 @@
 """The settings of local training, and the mini-batches that follow from them."""
 
-import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Int
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import (
+    Field,
+    StrictStr,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from airfed.core.component import (
     OFF_AT_ZERO,
+    OFF_IF_FALSY,
     OR_NONE,
     Component,
     Count,
@@ -17,8 +25,13 @@ from airfed.core.component import (
     off_as,
 )
 from airfed.core.errors import SettingError
-from airfed.core.kinds import Kinds
 from airfed.core.streams import Streams
+from airfed.training.augmentation import AUGMENTATIONS, Augmentation
+from airfed.training.losses import LOSSES, STANDARD, Loss, StandardLoss
+from airfed.training.optimisers import OPTIMISERS, DeviceAdam, DeviceSgd, UserOptimiser
+from airfed.training.schedules import SCHEDULES, Constant, Schedule
+
+StepCount = Annotated[Count, Field(le=10_000)]
 
 
 def _either(expected: str) -> WrapValidator:
@@ -33,48 +46,14 @@ def _either(expected: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
-class Constant(Component):
-    """The same learning rate in every round."""
-
-    kind: Literal["constant"] = "constant"
-
-    def scale(self, index: int, rounds: int) -> float:
-        return 1.0
-
-
-class Stepwise(Component):
-    """The learning rate is multiplied by `factor` after `every` rounds, again and again."""
-
-    kind: Literal["step"] = "step"
-    factor: Annotated[Positive, Field(le=1)]
-    """What the learning rate is multiplied by."""
-    every: Count = 1
-    """Rounds between two such steps."""
-
-    def scale(self, index: int, rounds: int) -> float:
-        return self.factor ** (index // self.every)
-
-
-class Cosine(Component):
-    """The learning rate falls towards zero along half a cosine, over the experiment's rounds.
-
-    It depends on `rounds`, so raising these trains a run anew.
-    """
-
-    kind: Literal["cosine"] = "cosine"
-
-    def scale(self, index: int, rounds: int) -> float:
-        return (1 + math.cos(math.pi * index / rounds)) / 2
-
-
-SCHEDULES = Kinds("schedule", Constant, Stepwise, Cosine)
-
-
 class LocalTraining(Component):
-    """What the devices do in a round: stochastic gradient descent, as in FAir-FL, eqs. (10) and (11)."""
+    """What the devices do in a round: by default SGD, as in FAir-FL, eqs. (10) and (11)."""
 
-    local_steps: Annotated[Count, Field(le=10_000)] = 5
-    """Mini-batch steps E on each device in a round. The default is our assumption."""
+    local_steps: Annotated[
+        StepCount | tuple[StepCount, ...],
+        _either("a whole number from 1 to 10,000, or a list with one for each device"),
+    ] = 5
+    """Mini-batch steps E in a round, on all devices or on each. The default is our assumption."""
     batch_size: Annotated[Count | Literal["full"], _either('a whole number above zero, or "full"')] = 64
     """Samples B in a step. A device with fewer uses all of its own."""
     learning_rate: Annotated[
@@ -87,44 +66,80 @@ class LocalTraining(Component):
     local_epochs: Annotated[Count, Field(le=1_000)] | None = None
     """Passes over a device's data in a round, in place of `local_steps`. A last batch of one sample joins
     the one before."""
-    schedule: Annotated[Constant | Stepwise | Cosine, SCHEDULES, off_as(Constant)] = Constant()
+    optimiser: Annotated[DeviceSgd | DeviceAdam | UserOptimiser, OPTIMISERS, off_as(DeviceSgd)] = DeviceSgd()
+    """The devices' optimiser. It starts afresh in each round."""
+    schedule: Annotated[Schedule, SCHEDULES, off_as(Constant)] = Constant()
     """How the learning rate changes from round to round."""
     momentum: Annotated[NonNegative, Field(lt=1), OFF_AT_ZERO] = 0.0
     """As in PyTorch's SGD. It starts afresh in each round."""
     weight_decay: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
-    """As in PyTorch's SGD."""
+    """As in PyTorch's SGD, Adam or AdamW."""
     proximal: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
     """FedProx's μ, which adds μ/2 ‖w - w_global‖² to each device's loss."""
+    loss: Annotated[Loss, LOSSES, off_as(StandardLoss)] = STANDARD
+    """What the devices minimise. It is the loss on the test set too."""
+    augment: Annotated[Annotated[Augmentation, AUGMENTATIONS] | None, OR_NONE] = None
+    """A random change to the inputs, drawn anew for each batch."""
+    personal: Annotated[tuple[StrictStr, ...], OFF_IF_FALSY] = ()
+    """Patterns such as "head.*" for the parameters and buffers that stay on their device."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_optimisers_defaults(cls, table: Any) -> Any:
+        if not isinstance(table, Mapping):
+            return table
+        given = table.get("optimiser")
+        kind = given.get("kind") if isinstance(given, Mapping) else given
+        optimiser = OPTIMISERS.classes.get(kind) if isinstance(kind, str) else None
+        return {**getattr(optimiser, "defaults", {}), **table}
 
     @model_validator(mode="after")
-    def _check_one_length(self) -> Self:
+    def _check_effects(self) -> Self:
         if self.local_epochs and not self.is_default("local_steps"):
             raise SettingError("local_steps", "has no effect beside local_epochs. Remove one of the two.")
+        for key in ("momentum", "weight_decay"):
+            if getattr(self, key) and key not in self.optimiser.takes:
+                raise SettingError(
+                    key,
+                    f'has no effect on the optimiser "{self.optimiser.kind}". Write {key} = 0, and give the '
+                    "optimiser's own settings in its table or function.",
+                )
         return self
+
+    @property
+    def uses_sgd(self) -> bool:
+        return isinstance(self.optimiser, DeviceSgd)
 
     def batch(self, held: int) -> int:
         return held if self.batch_size == "full" else min(self.batch_size, held)
 
-    def samples_processed(self, held: int) -> int:
-        return self.local_epochs * held if self.local_epochs else self.local_steps * self.batch(held)
+    def samples_processed(self, held: int, device: int) -> int:
+        if self.local_epochs:
+            return self.local_epochs * held
+        return self.count_steps(held, device) * self.batch(held)
 
-    def count_steps(self, held: int) -> int:
-        if not self.local_epochs:
-            return self.local_steps
-        return self.local_epochs * (len(_cuts(held, self.batch(held))) + 1)
+    def count_steps(self, held: int, device: int) -> int:
+        if self.local_epochs:
+            return self.local_epochs * (len(_cuts(held, self.batch(held))) + 1)
+        return self.local_steps if isinstance(self.local_steps, int) else self.local_steps[device]
 
-    def is_plain_descent(self, most_held: int) -> bool:
+    def plain_steps(self, most_held: int) -> int | None:
+        """Return the steps of each device, if all take the same steps of plain gradient descent."""
         plain = {"local_steps", "batch_size", "learning_rate", "target_gap"}
-        return self.batch(most_held) == most_held and self.identity().keys() <= plain
+        is_plain = self.batch(most_held) == most_held and self.identity().keys() <= plain
+        return self.local_steps if is_plain and isinstance(self.local_steps, int) else None
 
-    def batches(self, share: Int[np.ndarray, " own"], streams: Streams) -> list[Int[np.ndarray, " sample"]]:
+    def batches(
+        self, share: Int[np.ndarray, " own"], streams: Streams, device: int = 0
+    ) -> list[Int[np.ndarray, " sample"]]:
         """Return a device's samples for each step of a round, each batch drawn without replacement."""
         size = self.batch(len(share))
+        steps = self.count_steps(len(share), device)
         if size == len(share):
-            return [share] * (self.local_epochs or self.local_steps)
+            return [share] * steps
         generator = streams.generator()
         if not self.local_epochs:
-            return [generator.choice(share, size, False) for _ in range(self.local_steps)]
+            return [generator.choice(share, size, False) for _ in range(steps)]
         batches = []
         for _ in range(self.local_epochs):
             batches += np.split(generator.permutation(share), _cuts(len(share), size))

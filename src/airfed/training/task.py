@@ -19,7 +19,7 @@ class ModelFacts:
     """What a model is on some data. The built-in ones know it, and a trial finds it for the user's."""
 
     parameters: int
-    """The trained values, which cross the link."""
+    """The trained values, which cross the link. A run's own facts leave out its personal layers."""
     buffer_values: int = 0
     """The other values that training changes, such as BatchNorm's statistics."""
     takes_indices: bool = False
@@ -35,6 +35,8 @@ class ModelFacts:
     """Whether an attribute piles up as it runs, as a counter or a list of activations does."""
     obstacle: str | None = None
     """What is known to keep it off the fast path. It completes "The model ..."."""
+    returns_logits: bool = False
+    """Whether its scores come in an object, under `logits`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,8 @@ class Task:
     """What each device sends beside its update."""
     message_ratio: float = 1
     """The size of a message over that of the model."""
+    broadcast_ratio: float = 1
+    """The same for what the server sends to the devices."""
 
     @property
     def operations(self) -> float:

@@ -1,0 +1,36 @@
+"""The built-in algorithms, and the way in for the user's own."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from airfed.algorithms.fedavg import FedAvg, RoundFacts
+from airfed.algorithms.feddyn import FedDyn
+from airfed.algorithms.fednova import FedNova
+from airfed.algorithms.scaffold import Scaffold
+from airfed.core.kinds import Kinds
+from airfed.plugins.building import WithMethod
+from airfed.plugins.plugin import Plugin
+
+
+class UserAlgorithm(Plugin):
+    """What the user's object lacks is FedAvg's."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in ("needs_rows", "message_size", "broadcast", "update"):
+                raise
+            return getattr(FedAvg(), name)
+
+    def plan(self, facts: RoundFacts) -> Self:
+        planned = self.target.plan(facts) if hasattr(self.target, "plan") else self.target
+        if not callable(getattr(planned, "train", None)):
+            raise ValueError("An algorithm's plan must return an algorithm, such as `self`.")
+        # It stays in its adapter, which takes its source to the workers.
+        return replace(self, target=planned)
+
+
+ALGORITHMS = Kinds(
+    "algorithm", FedAvg, Scaffold, FedDyn, FedNova, plugin=WithMethod("train", 3, UserAlgorithm)
+)

@@ -1,0 +1,101 @@
+"""SCAFFOLD (arXiv 1910.06378), with option II.
+
+Departures from the paper: means go by the devices' samples, as FedAvg's do. The new c_m is the mean gradient
+of a device's steps under any optimiser, which for plain SGD is the paper's c_m - c - Δ/(Kη).
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import PrivateAttr
+
+from airfed.algorithms.cohort import Cohort
+from airfed.algorithms.controls import Controls
+from airfed.algorithms.fedavg import FedAvg, RoundFacts
+from airfed.core.errors import SettingError
+from airfed.links.delivery import Delivery
+from airfed.links.round import Round
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Scaffold(FedAvg):
+    """Each device adds c - c_m to its gradients: c_m is its mean gradient, and c that of all devices.
+
+    With SGD and equal steps, one vector gives the server both the update and c, so a round takes FedAvg's
+    uplink. Otherwise a device sends two. The server always broadcasts c with the model.
+
+    Example:
+        >>> from airfed import extend, testing
+        >>> testing.check_algorithm(extend.Scaffold())
+    """
+
+    kind: Literal["scaffold"] = "scaffold"  # type: ignore[assignment]
+    sends: Literal["change", "control"] | None = None
+    """What the server learns c from. With "change", as in the paper, it adds up the changes of the c_m, and
+    so the link's errors too. With "control" it gets the new c_m, which needs all devices in every round. Both
+    are the same without errors. If not given, it is "control" where an analog link allows that."""
+
+    _has_two_parts: bool = PrivateAttr(True)
+
+    def plan(self, facts: RoundFacts) -> Self:
+        if self.sends == "control" and not facts.all_take_part:
+            raise SettingError(
+                "training.algorithm.sends",
+                '= "control" needs every device in every round, on a star without link.scheduling.',
+            )
+        default = "control" if facts.is_analog and facts.all_take_part else "change"
+        planned = self.model_copy(update={"sends": self.sends or default})
+        planned._has_two_parts = not facts.uses_sgd or len(set(facts.steps)) > 1
+        return planned
+
+    def message_size(self, parameters: int) -> int:
+        return 2 * parameters if self._has_two_parts else parameters
+
+    def broadcast(self, model: Tensor, round_: Round) -> Tensor:
+        import torch
+
+        return torch.cat([model, round_.state.setdefault("control", torch.zeros_like(model))])
+
+    def train(self, received: Tensor, cohort: Cohort, round_: Round) -> Tensor:
+        import torch
+
+        start, control = received.chunk(2, dim=1)
+        controls = Controls(cohort, round_)
+        own = controls.own(start)
+        updates, gradients = cohort.train_with_gradients(start, offset=control - own)
+        changes = gradients - own
+        controls.propose(changes)
+        if not self._has_two_parts:
+            # The weighted sum of these equals that of the updates.
+            return -_reach(cohort) * gradients if self.sends == "control" else updates
+        second = gradients if self.sends == "control" else changes
+        # Both parts share a link's power and its quantiser, so they get one size. The server is told it.
+        scale = updates.norm() / second.norm()
+        scale = scale.where(scale.isfinite() & (scale > 0), 1)
+        round_.state["scale"] = scale
+        return torch.cat([updates, scale * second], dim=1)
+
+    def update(self, delivery: Delivery, cohort: Cohort, round_: Round) -> Tensor:
+        control = round_.state["control"]
+        update = delivery.update[: len(control)]
+        if not (cohort.learning_rate and delivery.arrived.any()):
+            return update
+        controls = Controls(cohort, round_)
+        scale = round_.state["scale"] if self._has_two_parts else -_reach(cohort)
+        if self.sends == "control":
+            mean = delivery.update[-len(control) :] / scale
+        else:
+            mean = control + controls.total(delivery)[-len(control) :] / scale
+            if not self._has_two_parts:
+                # A device's change of c_m is -Δ/(Kη) - c.
+                mean -= controls.shares(delivery.arrived).sum() * control
+        controls.settle(mean, delivery.arrived)
+        return update
+
+
+def _reach(cohort: Cohort) -> Tensor:
+    """Return Kη, by which a mean gradient of one moves each device."""
+    return cohort.learning_rate * cohort.effective_steps[0]

@@ -1,0 +1,129 @@
+"""Trying the parts of local training on a few samples, so that one that cannot work is refused at once."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from airfed.core.errors import RunError, SettingError
+from airfed.core.streams import Streams, seeded
+from airfed.data.dataset import Dataset
+from airfed.kernels.devices import full_precision
+from airfed.models.buffers import count_changed
+from airfed.models.catalogue import Model
+from airfed.models.contents import untrained_names
+from airfed.models.frozen import frozen_weights
+from airfed.models.optimising import OptimiserSteps, weights_of
+from airfed.models.personal import matching
+from airfed.models.probing import float_type, ready
+from airfed.models.steps import Feed, as_vector, one_torch_thread, trained_parameters
+from airfed.models.trainer import Assignment
+from airfed.plugins.blame import blaming
+from airfed.training.losses import as_compared
+from airfed.training.metrics import Metric, Predictions
+from airfed.training.settings import LocalTraining
+from airfed.training.task import ModelFacts
+
+_BATCH = 5
+"""Where the run's batches are larger. A loss that adds up over the samples must not pass for ten classes."""
+_MOST_TESTED = 2_000
+
+
+def rehearse(
+    model: Model, facts: ModelFacts, dataset: Dataset, training: LocalTraining, metrics: Sequence[Metric]
+) -> ModelFacts:
+    """Return the facts of what crosses the link, which is the model without its personal layers."""
+    dataset = model.arrange(dataset)
+    with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
+        network = ready(model.build(dataset), dataset, facts)
+        frozen = frozen_weights(network, facts.changing)
+        state = network.state_dict()
+        buffers = {name: state[name].clone() for name in untrained_names(network) if name not in frozen}
+        sizes = {name: one.numel() for name, one in network.named_parameters() if one.requires_grad}
+        personal = matching(training.personal, [*sizes, *buffers])
+        shared = sum(size for name, size in sizes.items() if name not in personal)
+        if not shared:
+            raise SettingError("training.personal", "matches every parameter, so nothing is left to send.")
+
+        feed = Feed.of(
+            dataset, [], facts.input_type or float_type(network), torch.device("cpu"), training.loss
+        )
+        outputs = _step(network, feed, training)
+        for metric in metrics:
+            _measure(metric, feed, outputs)
+    own_buffers = {name: buffers[name] for name in personal if name in buffers}
+    kept = count_changed(own_buffers, [network.state_dict()])
+    return replace(facts, parameters=shared, buffer_values=max(0, facts.buffer_values - kept))
+
+
+def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
+    """Take one local step, and return its outputs."""
+    count = len(feed.train.targets)
+    size = _BATCH if training.batch(count) > _BATCH else max(2, training.batch(count))
+    inputs, targets = feed.train.take(torch.linspace(0, count - 1, size).long())
+    rate = float(training.learning_rate)
+    assignment = Assignment(np.arange(1), torch.ones(1), rate, Streams(0), training)
+    with _refused_as("training.augment", training.augment):
+        inputs = assignment.augmenter(0)(inputs)
+        if not inputs.isfinite().all():
+            raise SettingError("training.augment", "returns inputs that are not finite.")
+    tensors: list[Tensor] = [*trained_parameters(network)]
+    outputs = []
+
+    @torch.enable_grad()
+    def backward() -> Tensor:
+        network.zero_grad()
+        outputs.append(network(inputs.clone()).reshape(size, -1))
+        with _refused_as("training.loss", training.loss):
+            return _checked_backward(feed.losses(outputs[-1], targets).mean(), training, tensors)
+
+    backward()
+    if not training.uses_sgd:
+        start = as_vector(tensors)
+        has_gradient = any(one.grad is not None and one.grad.to_dense().any() for one in tensors)
+        with _refused_as("training.optimiser", training.optimiser):
+            OptimiserSteps(weights_of(tensors, start, start[:0]), assignment).take(backward)
+        if has_gradient and rate > 1e-6 and as_vector(tensors).equal(start):
+            raise SettingError(
+                "training.optimiser", "moves no parameter in a step. It must work on those that it is given."
+            )
+    return outputs[0].detach()
+
+
+def _checked_backward(loss: Tensor, training: LocalTraining, tensors: Sequence[Tensor]) -> Tensor:
+    own = getattr(training.loss, "target", None)
+    if isinstance(own, nn.Module) and trained_parameters(own):
+        raise SettingError("training.loss", "has parameters, which nothing trains. Put them into the model.")
+    if not loss.requires_grad:
+        raise SettingError("training.loss", "has no gradient, as after detach(), argmax() or NumPy.")
+    loss.backward()
+    gradients = [one.grad.to_dense() for one in tensors if one.grad is not None]
+    if own and not (loss.isfinite() and all(gradient.isfinite().all() for gradient in gradients)):
+        raise SettingError(
+            "training.loss",
+            "or its gradient is not finite on the untrained model. Its outputs are raw scores, which may "
+            "be zero or negative, and not probabilities.",
+        )
+    return loss.detach()
+
+
+def _measure(metric: Metric, feed: Feed, outputs: Tensor) -> None:
+    """A metric may need every class, so it gets real targets, with random outputs."""
+    targets = feed.test.targets[:: 1 + len(feed.test.targets) // _MOST_TESTED]
+    guesses = torch.randn(len(targets), outputs.shape[1], dtype=outputs.dtype)
+    devices = np.arange(len(targets)) % 2
+    with _refused_as("metrics", metric), torch.no_grad():
+        metric(Predictions(*as_compared(guesses, targets), guesses[:, 0], devices))
+
+
+@contextlib.contextmanager
+def _refused_as(key: str, part: Any) -> Iterator[None]:
+    try:
+        with blaming(getattr(part, "kind", key)):
+            yield
+    except RunError as error:
+        raise SettingError(key, f"cannot work: {error}") from error

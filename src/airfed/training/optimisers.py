@@ -1,0 +1,82 @@
+"""The optimisers on the devices. Each starts afresh in each round."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from airfed.core.component import Component, NonNegative, Positive
+from airfed.core.errors import SettingError
+from airfed.core.kinds import Kinds
+from airfed.plugins.functions import AsFunction
+from airfed.plugins.plugin import Plugin
+
+if TYPE_CHECKING:
+    from torch import Tensor, optim
+
+Decay = Annotated[NonNegative, Field(lt=1)]
+
+
+class DeviceSgd(Component):
+    """`torch.optim.SGD`, with `training.momentum` and `training.weight_decay`."""
+
+    takes: ClassVar[tuple[str, ...]] = ("momentum", "weight_decay")
+    """The keys of `training` that it uses beside the learning rate."""
+    defaults: ClassVar[dict[str, float]] = {}
+    """For keys of `training` that are left out, where they differ from those of SGD."""
+
+    kind: Literal["sgd"] = "sgd"
+
+
+class DeviceAdam(Component):
+    """`torch.optim.Adam`, with `training.weight_decay`. Its default `training.learning_rate` is 0.001."""
+
+    takes: ClassVar[tuple[str, ...]] = ("weight_decay",)
+    defaults: ClassVar[dict[str, float]] = {"learning_rate": 0.001}
+
+    kind: Literal["adam"] = "adam"
+    beta_1: Decay = 0.9
+    """The share of the mean gradient that is kept from one step to the next."""
+    beta_2: Decay = 0.999
+    """The share of the mean square that is kept from one step to the next."""
+    epsilon: Positive = 1e-8
+    """It keeps the divisor above zero."""
+
+    def build(self, weights: Sequence[Tensor], rate: float, weight_decay: float) -> optim.Optimizer:
+        from torch import optim
+
+        cls = optim.AdamW if isinstance(self, DeviceAdamW) else optim.Adam
+        return cls(weights, rate, (self.beta_1, self.beta_2), self.epsilon, weight_decay)
+
+
+class DeviceAdamW(DeviceAdam):
+    """`torch.optim.AdamW`. As there, the default learning rate is 0.001 and the default weight decay 0.01."""
+
+    defaults = DeviceAdam.defaults | {"weight_decay": 0.01}
+
+    kind: Literal["adamw"] = "adamw"  # type: ignore[assignment]
+
+
+class UserOptimiser(Plugin):
+    takes: ClassVar[tuple[str, ...]] = ()
+
+    def build(self, weights: Sequence[Tensor], rate: float, weight_decay: float) -> Any:
+        optimiser = self.target(list(weights), rate)
+        if not callable(getattr(optimiser, "step", None)):
+            raise SettingError(
+                "training.optimiser",
+                f"must return a torch optimiser, not a {type(optimiser).__name__}. Write, for example, "
+                "`return torch.optim.RMSprop(parameters, learning_rate)`.",
+            )
+        return optimiser
+
+
+OPTIMISERS = Kinds(
+    "optimiser",
+    DeviceSgd,
+    DeviceAdam,
+    DeviceAdamW,
+    plugin=AsFunction(UserOptimiser, ("parameters", "learning_rate"), builds_classes=False),
+)
