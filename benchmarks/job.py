@@ -32,11 +32,15 @@ class Job:
         changes = dict(changes or {})
         if isinstance(name := changes.get("model"), str) and hasattr(networks, name):
             changes["model"] = getattr(networks, name)
-        path = {"data.path": os.environ[data.upper()]} if os.environ.get(data.upper()) else {}
+        path = self.folder(data)
         self.experiment = bundled.points(f"fair-fl-{data}", {"sweep": {}, **path, **changes})[0].experiment
         self.dataset = self.experiment.data.load()
         self.setup = set_up(self.experiment, self.dataset)
         self.inputs, self.targets = map(torch.from_numpy, vars(self.dataset.train).values())
+
+    @staticmethod
+    def folder(data):
+        return {"data.path": os.environ[data.upper()]} if os.environ.get(data.upper()) else {}
 
     def network(self):
         """Return the network with airfed's initial weights, in the layout that PyTorch is fastest with."""

@@ -11,6 +11,7 @@ from airfed.cli.main import app
 from airfed.engine.cluster import LOOPBACK_ONLY
 
 os.environ.update(LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 # At their usual low priority, Ray's workers would wait for the tests that run beside them.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 

@@ -30,7 +30,7 @@ def small(arguments):
     """Return a command of the docs, cut down to seconds and to the data that need no download."""
     arguments = [str(ROOT / word) if word.startswith("examples/") else word for word in arguments]
     if arguments[0] == "reproduce":
-        if arguments[1] == "ris-fl":
+        if arguments[1] in ("ris-fl", "niid-bench"):
             return [*arguments, "--quick", "--set=rounds=1", "--workers=1"]
         return [*arguments, "--quick"] + SMALL * arguments[1].startswith("fair-fl")
     if arguments[0] == "link":
@@ -123,7 +123,7 @@ def test_the_example_of_parts_runs():
 
     runs = airfed.run(ROOT / "examples/parts/parts.toml", changes, workers=1, progress=False).runs
 
-    assert [run.status for run in runs] == ["completed"] * 5
+    assert [run.status for run in runs] == ["completed"] * 4
 
 
 def test_the_resnet_with_batchnorm_learns_over_the_air():

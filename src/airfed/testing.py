@@ -284,8 +284,8 @@ def check_algorithm(algorithm: Any) -> None:
         table = {"data": _small_clients(data_seed), "model": "linear", "link": "ideal", "training": training}
         experiment = Experiment.model_validate(table | changes | {"rounds": len(rounds)})
         dataset = experiment.data.load()
+        setup = set_up(experiment, dataset)
         with _contract(), full_precision(), one_torch_thread():
-            setup = set_up(experiment, dataset)
             federation = federate(setup, dataset, threads=1)
             model, state = federation.initial_params, State()
             for part in parts:

@@ -1,15 +1,13 @@
 """Trying the parts of local training on a few samples, so that one that cannot work is refused at once."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from airfed.core.errors import RunError, SettingError
+from airfed.core.errors import SettingError
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset
 from airfed.kernels.devices import full_precision
@@ -22,7 +20,7 @@ from airfed.models.personal import matching
 from airfed.models.probing import float_type, ready
 from airfed.models.steps import Feed, as_vector, one_torch_thread, trained_parameters
 from airfed.models.trainer import Assignment
-from airfed.plugins.blame import blaming
+from airfed.plugins.blame import refused_as
 from airfed.training.losses import as_compared
 from airfed.training.metrics import Metric, Predictions
 from airfed.training.settings import LocalTraining
@@ -67,7 +65,7 @@ def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
     inputs, targets = feed.train.take(torch.linspace(0, count - 1, size).long())
     rate = float(training.learning_rate)
     assignment = Assignment(np.arange(1), torch.ones(1), rate, Streams(0), training)
-    with _refused_as("training.augment", training.augment):
+    with refused_as("training.augment", getattr(training.augment, "kind", "")):
         inputs = assignment.augmenter(0)(inputs)
         if not inputs.isfinite().all():
             raise SettingError("training.augment", "returns inputs that are not finite.")
@@ -78,14 +76,14 @@ def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
     def backward() -> Tensor:
         network.zero_grad()
         outputs.append(network(inputs.clone()).reshape(size, -1))
-        with _refused_as("training.loss", training.loss):
+        with refused_as("training.loss", training.loss.kind):
             return _checked_backward(feed.losses(outputs[-1], targets).mean(), training, tensors)
 
     backward()
     if not training.uses_sgd:
         start = as_vector(tensors)
         has_gradient = any(one.grad is not None and one.grad.to_dense().any() for one in tensors)
-        with _refused_as("training.optimiser", training.optimiser):
+        with refused_as("training.optimiser", training.optimiser.kind):
             OptimiserSteps(weights_of(tensors, start, start[:0]), assignment).take(backward)
         if has_gradient and rate > 1e-6 and as_vector(tensors).equal(start):
             raise SettingError(
@@ -116,14 +114,5 @@ def _measure(metric: Metric, feed: Feed, outputs: Tensor) -> None:
     targets = feed.test.targets[:: 1 + len(feed.test.targets) // _MOST_TESTED]
     guesses = torch.randn(len(targets), outputs.shape[1], dtype=outputs.dtype)
     devices = np.arange(len(targets)) % 2
-    with _refused_as("metrics", metric), torch.no_grad():
+    with refused_as("metrics", metric.kind), torch.no_grad():
         metric(Predictions(*as_compared(guesses, targets), guesses[:, 0], devices))
-
-
-@contextlib.contextmanager
-def _refused_as(key: str, part: Any) -> Iterator[None]:
-    try:
-        with blaming(getattr(part, "kind", key)):
-            yield
-    except RunError as error:
-        raise SettingError(key, f"cannot work: {error}") from error

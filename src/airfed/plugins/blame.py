@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from airfed.core.errors import InputError, RunError
+from airfed.core.errors import InputError, RunError, SettingError
 
 _NOT_THE_USERS = (
     str(Path(__file__).parents[1]),
@@ -29,3 +29,13 @@ def blaming(kind: str) -> Iterator[None]:
         shown = traceback.TracebackException.from_exception(error)
         shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(_NOT_THE_USERS)]
         raise RunError(f'"{kind}" raised an error:\n{"".join(shown.format()).rstrip()}') from error
+
+
+@contextlib.contextmanager
+def refused_as(key: str, kind: str) -> Iterator[None]:
+    """As `blaming`, for a trial whose failure shows that the setting `key` is wrong."""
+    try:
+        with blaming(kind):
+            yield
+    except RunError as error:
+        raise SettingError(key, f"cannot work: {error}") from error

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 
 class Loss(Protocol):
+    @property
+    def kind(self) -> str: ...
+
     def __call__(self, outputs: Tensor, targets: Tensor) -> Float[Tensor, " sample"]:
         """The arguments are those of `as_compared`."""
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from airfed.core.component import Component, Count, Positive
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
-from airfed.plugins.blame import blaming
+from airfed.plugins.blame import refused_as
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
 
@@ -74,7 +74,7 @@ def depends_on_rounds(schedule: Schedule) -> bool:
 def check_schedule(schedule: Schedule, rounds: int) -> None:
     if not isinstance(schedule, UserSchedule):
         return
-    with blaming(schedule.kind):
+    with refused_as("training.schedule", schedule.kind):
         first, again = ([schedule.scale(index, rounds) for index in range(rounds)] for _ in range(2))
     if first != again:
         raise SettingError("training.schedule", "must give the same factors again, or no run could resume.")
