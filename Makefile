@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 REQUIREMENTS := pyproject.toml constraints.txt src/airfed/__init__.py
-# The demo needs airfed alone. The tests also need Ray, Flower, Sionna and the linters.
+# The demo needs airfed alone. The tests also need Ray, Flower, Sionna, Transformers and the linters.
 BASE := .venv/.base
 DEV := .venv/.dev
 DOCS := .venv/.docs

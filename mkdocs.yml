@@ -42,6 +42,7 @@ nav:
       - experiments.md
       - data.md
       - channel-files.md
+      - algorithm.md
       - extend.md
       - comparing.md
       - figures.md
@@ -51,6 +52,7 @@ nav:
       - gpu.md
       - flower.md
   - Models:
+      - learning.md
       - over-the-air.md
       - schemes.md
       - scheduling.md

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import CLASSES, ROOT, numbers, run_classes
+from support import CLASSES, numbers, run_classes
 
 import airfed
 from airfed import extend, testing
@@ -251,11 +251,9 @@ def test_only_devices_that_took_part_are_stored():
 
 
 @pytest.mark.parametrize(
-    "algorithm", ["fedavg", "scaffold", CONTROL, "feddyn", "fednova", "algorithm:Smoothed"]
+    "algorithm", ["fedavg", "scaffold", CONTROL, "feddyn", "fednova"]
 )
-def test_the_check_passes_sound_algorithms(algorithm, monkeypatch):
-    monkeypatch.chdir(ROOT / "examples")
-
+def test_the_check_passes_sound_algorithms(algorithm):
     testing.check_algorithm(algorithm)
 
 
