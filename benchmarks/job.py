@@ -16,7 +16,7 @@ import torch
 from airfed.core.streams import Streams, seeded
 from airfed.core.threads import usable_cores
 from airfed.engine.loop import federate, train
-from airfed.engine.tasks import set_up
+from airfed.engine.setup import set_up
 from airfed.kernels.devices import working_on
 from airfed.links.state import State
 from airfed.models.steps import one_torch_thread

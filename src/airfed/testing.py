@@ -5,9 +5,11 @@ A check returns nothing. A broken promise raises an AssertionError that names it
 """
 
 import contextlib
+import functools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -18,7 +20,7 @@ from airfed.core.errors import InputError, RunError
 from airfed.core.streams import Streams
 from airfed.data.partitions import PARTITIONS, deal
 from airfed.engine.loop import federate, train
-from airfed.engine.tasks import set_up
+from airfed.engine.setup import set_up
 from airfed.experiments.experiment import DATA, Experiment
 from airfed.kernels.devices import full_precision
 from airfed.links.base import plan_for, traits_of
@@ -275,52 +277,53 @@ def check_algorithm(algorithm: Any) -> None:
         Traceback (most recent call last):
         AssertionError: An algorithm must resume from a checkpoint to the same bits...
     """
-    made = ALGORITHMS.make(algorithm)
-    rounds = range(6)
-
-    def final(*parts: range, data_seed: int = 0, participation: float = 1, **changes: Any) -> torch.Tensor:
-        """Each part of the rounds gets the algorithm anew, and the state from a checkpoint."""
-        training = {"algorithm": _shipped(made), "participation": participation, "batch_size": 8}
-        table = {"data": _small_clients(data_seed), "model": "linear", "link": "ideal", "training": training}
-        experiment = Experiment.model_validate(table | changes | {"rounds": len(rounds)})
-        dataset = experiment.data.load()
-        setup = set_up(experiment, dataset)
-        with _contract(), full_precision(), one_torch_thread():
-            federation = federate(setup, dataset, threads=1)
-            model, state = federation.initial_params, State()
-            for part in parts:
-                *_, last = train(_shipped(setup), federation, experiment.link, model, state, part)
-                model, state = last.model, from_arrays(as_arrays(state), federation.device)
-        _require(model.isfinite().all(), "An algorithm must keep the model finite.")
-        losses.append(
-            [float(federation.scores(one)["test_loss"]) for one in (federation.initial_params, model)]
-        )
-        return model
-
-    losses: list[list[float]] = []
-    whole = final(rounds)
-    before, after = losses[0]
+    final = functools.partial(_final_model, ALGORITHMS.make(algorithm))
+    whole = final()
     _require(
-        after < before, f"An algorithm must lower the loss, but it went from {before:.3g} to {after:.3g}."
+        whole.loss < math.log(4), f"An algorithm must lower the loss of guessing, but has {whole.loss:.3g}."
     )
-    _require(whole.equal(final(rounds)), f"An algorithm {_REPEATS}. Draw from round_.streams.")
+    _require(whole.model.equal(final().model), f"An algorithm {_REPEATS}. Draw from round_.streams.")
     _require(
-        whole.equal(final(rounds[:2], rounds[2:])),
+        whole.model.equal(final(resumed_at=2).model),
         "An algorithm must resume from a checkpoint to the same bits. Keep the receiver's values in "
         "round_.state, and the devices' in cohort.table(name).",
     )
-    # An algorithm may refuse to plan for these.
+    # Its plan may refuse missing devices.
     with contextlib.suppress(InputError, RunError):
-        drawn = final(rounds, participation=0.75)
+        drawn, reordered = (final(participation=0.75, network=one) for one in ("star", _star_in_any_order))
         _require(
-            drawn.allclose(final(rounds, participation=0.75, network=_star_in_reverse), rtol=1e-6, atol=1e-9),
+            drawn.model.allclose(reordered.model, rtol=1e-6, atol=1e-9),
             "An algorithm must follow cohort.devices, not the order of the rows.",
         )
     _require(
-        final(rounds, link=_Silent).equal(final(rounds, link=_Silent, data_seed=1)),
+        final(link=_Silent).model.equal(final(link=_Silent, data_seed=1).model),
         "An algorithm must send all that the receiver learns of the data. Over a link that delivers zeros, "
         "its model still depends on the devices' samples.",
     )
+
+
+class _FinalModel(NamedTuple):
+    model: torch.Tensor
+    loss: float
+
+
+def _final_model(
+    algorithm: Any, resumed_at: int = 0, data_seed: int = 0, participation: float = 1, **changes: Any
+) -> _FinalModel:
+    training = {"algorithm": _shipped(algorithm), "participation": participation, "batch_size": 8}
+    table = {"data": _small_clients(data_seed), "model": "linear", "link": "ideal", "training": training}
+    experiment = Experiment.model_validate(table | changes | {"rounds": 6})
+    dataset = experiment.data.load()
+    setup = set_up(experiment, dataset)
+    with _contract(), full_precision(), one_torch_thread():
+        federation = federate(setup, dataset, threads=1)
+        model, state = federation.initial_params, State()
+        for rounds in filter(None, (range(resumed_at), range(resumed_at, setup.rounds))):
+            # As on another worker: with a new copy of the algorithm, and the state from a checkpoint.
+            *_, last = train(_shipped(setup), federation, experiment.link, model, state, rounds)
+            model, state = last.model, from_arrays(as_arrays(state), federation.device)
+    _require(model.isfinite().all(), "An algorithm must keep the model finite.")
+    return _FinalModel(model, float(federation.scores(model)["test_loss"]))
 
 
 def _small_clients(seed: int) -> dict[str, Any]:
@@ -332,7 +335,7 @@ def _small_clients(seed: int) -> dict[str, Any]:
     return {"kind": "arrays", "train": {"clients": clients}, "test": {"clients": clients}}
 
 
-def _star_in_reverse(parts: Parts, model: torch.Tensor, round_: Round) -> torch.Tensor:
+def _star_in_any_order(parts: Parts, model: torch.Tensor, round_: Round) -> torch.Tensor:
     devices = np.roll(parts.participants(round_)[::-1], round_.index)
     messages = parts.train(parts.broadcast(model, devices, round_), devices, round_)
     return parts.step(model, parts.upload(messages, devices, round_), devices, round_)

@@ -250,9 +250,7 @@ def test_only_devices_that_took_part_are_stored():
     assert stored_bytes(400) == stored_bytes(4)
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["fedavg", "scaffold", CONTROL, "feddyn", "fednova"]
-)
+@pytest.mark.parametrize("algorithm", ["fedavg", "scaffold", CONTROL, "feddyn", "fednova"])
 def test_the_check_passes_sound_algorithms(algorithm):
     testing.check_algorithm(algorithm)
 

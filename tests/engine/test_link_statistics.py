@@ -85,6 +85,23 @@ def test_links_with_memory_are_marked_in_the_table(cli_json, tiny):
     assert rows[2]["aggregation_error"] > 0.8 and rows[0]["point"] == {}
 
 
+def test_a_scheme_that_keeps_its_memory_in_the_state_is_marked_too(tiny):
+    class Remembering(extend.OverTheAir):
+        def aggregate(self, updates, weights, round_):
+            round_.state["last"] = updates.mean()
+            return super().aggregate(updates, weights, round_)
+
+    cases = {
+        "state": {"link.kind": Remembering},
+        "scheduled": {"link.scheduling": {"kind": "random", "count": 2}},
+    }
+
+    assert airfed.measure_link(tiny, {"cases": cases}, symbols=1)["first_round_only"].tolist() == [
+        True,
+        False,
+    ]
+
+
 def test_gaussian_updates_need_no_data_for_a_built_in_network(tiny):
     missing = {"data": {"kind": "mnist", "path": "nowhere", "devices": 2}}
 

@@ -7,7 +7,7 @@ from support import CASES, numbers
 import airfed
 from airfed.engine import driver
 from airfed.engine.loop import federate
-from airfed.engine.tasks import set_up
+from airfed.engine.setup import set_up
 from airfed.experiments.reading import read_toml
 from airfed.kernels.devices import read
 from airfed.models import choice

@@ -11,7 +11,7 @@ from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.core.scales import is_number
 from airfed.core.text import as_toml
 from airfed.engine.jobs import Job, prepare
-from airfed.engine.tasks import least_squares
+from airfed.engine.setup import least_squares
 from airfed.experiments.axes import Axes, combinations
 from airfed.experiments.cases import Case
 from airfed.experiments.dotted import covers, look_up

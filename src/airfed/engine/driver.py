@@ -20,7 +20,7 @@ from airfed.core.files import portable
 from airfed.engine.jobs import Job
 from airfed.engine.resources import Resources
 from airfed.engine.segments import Outcome, SegmentRequest, Work
-from airfed.engine.tasks import set_up
+from airfed.engine.setup import set_up
 from airfed.engine.workers import Pool
 from airfed.plugins.opened_files import merged
 from airfed.plugins.plugin import plugins_in

@@ -11,7 +11,8 @@ from airfed.core.files import portable
 from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
 from airfed.engine.footprint import peak_bytes
-from airfed.engine.tasks import describe_task, set_up
+from airfed.engine.setup import set_up
+from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for

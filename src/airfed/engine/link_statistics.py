@@ -16,14 +16,15 @@ from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.engine.jobs import prepare
-from airfed.engine.tasks import set_up
+from airfed.engine.setup import set_up
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
 from airfed.links.base import Link, plan_for, traits_of
 from airfed.links.clock import begin_round
 from airfed.links.delivery import Delivery
+from airfed.links.scheduled import LAST_SCHEDULED
 from airfed.links.scope import UPLINK
-from airfed.links.state import State
+from airfed.links.state import State, as_arrays
 from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import ImageNetwork
 from airfed.networks.parts import Parts
@@ -32,6 +33,7 @@ from airfed.plugins.blame import blaming
 from airfed.plugins.plugin import with_settings
 from airfed.radio.arrays import has_array
 from airfed.schemes.footprint import link_bytes
+from airfed.schemes.ports import PORT_TABLES
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -116,7 +118,7 @@ class Probe:
                 self.notes += [note for note in delivery.notes if note not in self.notes]
             seconds = time.perf_counter() - began
         summary = _summary(pd.DataFrame(rows)) | {"seconds": seconds}
-        if rounds.state[UPLINK].get("memory") or traits_of(self._link).sparsify:
+        if _keeps_memory(rounds.state[UPLINK]):
             summary["first_round_only"] = True
         return summary
 
@@ -137,7 +139,8 @@ class Probe:
         with blaming("model"):
             federation = federate(setup, dataset, threads)
             state = State()
-            parts = Parts(setup.training, self._link, LocalRound(federation, 0, 1, state), 0)
+            local = LocalRound(federation, 0, setup.training.schedule.scale(0, setup.rounds), state)
+            parts = Parts(setup.training, self._link, local, 0)
             round_ = begin_round(setup.seed, 0, self._population, state, threads)
             received = parts.broadcast(federation.initial_params, self._devices, round_)
             updates = parts.train(received, self._devices, round_)
@@ -167,6 +170,12 @@ def _repeatable(link: Any, devices: int, seed: int, *, with_beams: bool) -> Link
         path_loss = path_loss.placed(devices, seed)
     server = link.server.compared() if with_beams else link.server
     return with_settings(link, path_loss=path_loss, server=server, round_time=None)
+
+
+def _keeps_memory(state: State) -> bool:
+    """Tell whether a scheme keeps anything. The tables of the ports and of the scheduler are not its own."""
+    names = (path.rpartition("/")[2].partition("#")[0] for path in as_arrays(state))
+    return any(name not in (*PORT_TABLES, LAST_SCHEDULED) for name in names)
 
 
 def _statistics(delivery: Delivery) -> dict[str, float]:

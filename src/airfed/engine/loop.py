@@ -15,7 +15,7 @@ from airfed.algorithms.cohort import LocalRound, personal_tables
 from airfed.core.streams import Streams
 from airfed.data.dataset import Dataset
 from airfed.engine.processors import Processor
-from airfed.engine.tasks import Setup
+from airfed.engine.setup import Setup
 from airfed.kernels.choice import backend_for
 from airfed.kernels.devices import Stopwatch, read, working_on
 from airfed.links.base import Link, traits_of

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from airfed.data.dataset import Dataset
 from airfed.engine.processors import Processor
-from airfed.engine.tasks import Setup
+from airfed.engine.setup import Setup
 from airfed.links.base import Link
 from airfed.plugins.opened_files import watching
 from airfed.store.state import Checkpoint, Failure, Segment

@@ -11,7 +11,7 @@ from jaxtyping import Complex, Float, Int
 from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
-from airfed.engine.tasks import set_up
+from airfed.engine.setup import set_up
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from airfed.core import processes
 from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, goes_on, settled
-from airfed.engine.tasks import Setup
+from airfed.engine.setup import Setup
 from airfed.links.base import Link
 from airfed.store.state import Failure
 

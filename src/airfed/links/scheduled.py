@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from airfed.links.round import Round
     from airfed.links.schedulers import ByBeam, Scheduler
 
+LAST_SCHEDULED = "last-scheduled"
 _NEVER = -1
 _NOBODY = "In some rounds link.scheduling left nothing to send."
 
@@ -92,7 +93,7 @@ class Scheduled:
         devices = round_.devices
         seed = round_.streams.seed
         path_loss = self.radio.settings.path_loss if self.radio else None
-        last_chosen = round_.state.table("last-scheduled")
+        last_chosen = round_.state.table(LAST_SCHEDULED)
         contenders = Contenders(
             index=round_.index,
             devices=devices.copy(),

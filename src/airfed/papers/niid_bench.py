@@ -43,7 +43,9 @@ def check(lab: Lab) -> Findings:
     if lab.quick:
         results = {"mnist": lab.run("niid-bench", _QUICK)}
     else:
-        results = {kind: lab.run("niid-bench", {"data.kind": kind}) for kind in _TABLE}
+        # As one sweep, so that both data sets are checked before any run.
+        both = lab.run("niid-bench", {"sweep.data.kind": list(_TABLE)})
+        results = {kind: both.where(**{"data.kind": kind}) for kind in _TABLE}
     claims = []
     for kind, own in results.items():
         row = _TABLE[kind]

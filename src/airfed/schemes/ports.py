@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _NO_PORT = -1
 _RULES_MEMORY = "port-rule"
 _LAST_PORTS = "last-ports"
+PORT_TABLES = _RULES_MEMORY, _LAST_PORTS
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,175 @@
+"""An experiment joined with its data: the split, the step size, the metrics and the planned algorithm."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from airfed.algorithms.fedavg import FedAvg, RoundFacts
+from airfed.algorithms.settings import Training
+from airfed.core.errors import SettingError
+from airfed.core.streams import Streams
+from airfed.data.dataset import Dataset, Shares
+from airfed.data.splits import Split, split
+from airfed.experiments.experiment import Experiment
+from airfed.links.base import traits_of
+from airfed.models.catalogue import Linear, Model
+from airfed.networks.catalogue import Network
+from airfed.networks.star import Star
+from airfed.plugins.blame import blaming
+from airfed.theory.least_squares import LeastSquares
+from airfed.training.losses import UserLoss
+from airfed.training.metrics import DeviceAccuracy, DeviceLoss, Metric, UserMetric
+from airfed.training.schedules import check_schedule
+from airfed.training.task import ModelFacts
+
+MAX_LEAST_SQUARES_PARAMETERS = 2_000
+
+_REHEARSED = ("optimiser", "loss", "augment", "personal")
+_rehearsals: dict[object, ModelFacts] = {}
+"""The points of a sweep share them."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that the loop needs beside the link and the samples. It travels to the workers."""
+
+    seed: int
+    rounds: int
+    evaluate_every: int
+    model: Model
+    facts: ModelFacts
+    split: Split
+    training: Training
+    """With the learning rate as a number, and the algorithm as planned."""
+    metrics: tuple[Metric, ...]
+    network: Network
+    least_squares: LeastSquares | None
+
+    @property
+    def shares(self) -> Shares:
+        return self.split.shares
+
+    @property
+    def message_size(self) -> int:
+        with blaming("training.algorithm"):
+            size = self.training.algorithm.message_size(self.facts.parameters)
+        if not (isinstance(size, int) and size > 0):
+            raise SettingError(
+                "training.algorithm", f"must have a whole message_size above zero, not {size!r}."
+            )
+        return size
+
+
+def least_squares(experiment: Experiment, dataset: Dataset) -> LeastSquares | None:
+    model = experiment.model
+    # Its optimum is that of one model for all training samples.
+    is_whole = not (experiment.training.personal or experiment.data.device_test_share)
+    is_squared = not (dataset.classes or isinstance(experiment.training.loss, UserLoss))
+    if isinstance(model, Linear) and is_squared and is_whole:
+        return _least_squares(dataset, model.intercept)
+    return None
+
+
+def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
+    training = experiment.training
+    problem = least_squares(experiment, dataset)
+    if problem is None and (training.target_gap or training.learning_rate == "1/smoothness"):
+        key = "target_gap" if training.target_gap else 'learning_rate = "1/smoothness"'
+        raise SettingError(
+            f"training.{key}",
+            "is known only for plain least squares: the linear model on a regression task, without a loss of "
+            "your own, personal layers or data.device_test_share. Remove it.",
+        )
+    if problem and training.learning_rate == "1/smoothness":
+        if not problem.curvature[1] > 0:
+            raise SettingError(
+                "training.learning_rate", '= "1/smoothness" is infinite, since every feature is zero.'
+            )
+        training = training.model_copy(update={"learning_rate": 1 / problem.curvature[1]})
+    dealt = split(experiment.data, dataset, Streams(experiment.seed))
+    facts = experiment.model.examine(dataset, {training.batch(len(share)) for share in dealt.shares})
+    check_schedule(training.schedule, experiment.rounds)
+    metrics = _metrics(experiment, dataset)
+    return Setup(
+        experiment.seed,
+        experiment.rounds,
+        experiment.evaluate_every,
+        experiment.model,
+        _rehearsed(experiment.model, facts, dataset, training, metrics),
+        dealt,
+        _with_planned_algorithm(experiment, training, dealt.shares),
+        metrics,
+        experiment.network,
+        problem,
+    )
+
+
+def _metrics(experiment: Experiment, dataset: Dataset) -> tuple[Metric, ...]:
+    has_held_out = experiment.data.device_test_share > 0
+    for metric in experiment.metrics:
+        if metric.needs_classes and not dataset.classes:
+            raise SettingError(
+                "metrics", f'has "{metric.name}", which needs classes, but the task is regression.'
+            )
+        if metric.is_per_device and not has_held_out and dataset.test_owners is None:
+            raise SettingError(
+                "metrics",
+                f'has "{metric.name}", which needs test data for each device. Write '
+                "data.device_test_share = 0.2, or give each client a test set.",
+            )
+    usual = DeviceAccuracy() if dataset.classes else DeviceLoss()
+    return (
+        (usual, *experiment.metrics)
+        if has_held_out and usual not in experiment.metrics
+        else experiment.metrics
+    )
+
+
+def _rehearsed(
+    model: Model, facts: ModelFacts, dataset: Dataset, training: Training, metrics: tuple[Metric, ...]
+) -> ModelFacts:
+    own_metrics = [metric for metric in metrics if isinstance(metric, UserMetric)]
+    parts = {key: value for key, value in training.identity().items() if key in _REHEARSED}
+    if not (own_metrics or parts):
+        return facts
+    from airfed.engine.rehearsal import rehearse
+
+    identities = [part.identity() for part in (model, *own_metrics)]
+    key = repr([identities, parts, training.batch_size]), facts, dataset.digest
+    if key not in _rehearsals:
+        _rehearsals[key] = rehearse(model, facts, dataset, training, own_metrics)
+    return _rehearsals[key]
+
+
+def _with_planned_algorithm(experiment: Experiment, training: Training, shares: Shares) -> Training:
+    devices = len(shares)
+    if not isinstance(training.local_steps, int) and len(training.local_steps) != devices:
+        raise SettingError(
+            "training.local_steps",
+            f"lists the steps of {len(training.local_steps):,} devices, but there are {devices:,}.",
+        )
+    if type(training.algorithm) is FedAvg:
+        return training
+    link = traits_of(experiment.link)
+    are_all_drawn = training.count_participants(devices) == devices
+    facts = RoundFacts(
+        steps=tuple(map(training.count_steps, map(len, shares), range(devices))),
+        uses_sgd=training.uses_sgd,
+        all_take_part=are_all_drawn and link.scheduling is None and isinstance(experiment.network, Star),
+        is_analog=link.radio is not None and not link.keeps_rows,
+    )
+    with blaming("training.algorithm"):
+        return training.model_copy(update={"algorithm": training.algorithm.plan(facts)})
+
+
+@functools.lru_cache(maxsize=1)
+def _least_squares(dataset: Dataset, intercept: bool) -> LeastSquares:
+    inputs = dataset.train.inputs.reshape(len(dataset.train), -1).astype(float)
+    if inputs.shape[1] > MAX_LEAST_SQUARES_PARAMETERS:
+        raise SettingError(
+            "model.kind", f'= "linear" is limited to {MAX_LEAST_SQUARES_PARAMETERS:,} features in regression.'
+        )
+    return LeastSquares(
+        np.c_[inputs, np.ones(len(inputs))] if intercept else inputs, dataset.train.targets.astype(float)
+    )
