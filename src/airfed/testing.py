@@ -296,9 +296,9 @@ def check_algorithm(algorithm: Any) -> None:
             "An algorithm must follow cohort.devices, not the order of the rows.",
         )
     _require(
-        final(link=_Silent).model.equal(final(link=_Silent, data_seed=1).model),
-        "An algorithm must send all that the receiver learns of the data. Over a link that delivers zeros, "
-        "its model still depends on the devices' samples.",
+        final(link=_FixedLink).model.equal(final(link=_FixedLink, data_seed=1).model),
+        "An algorithm must send all that the receiver learns of the data. Over a link that delivers fixed "
+        "values, its model still depends on the devices' samples.",
     )
 
 
@@ -341,12 +341,13 @@ def _star_in_any_order(parts: Parts, model: torch.Tensor, round_: Round) -> torc
     return parts.step(model, parts.upload(messages, devices, round_), devices, round_)
 
 
-class _Silent:
+class _FixedLink:
     keeps_rows = True
 
     def aggregate(self, updates: torch.Tensor, weights: torch.Tensor, round_: Round) -> Delivery:
-        zeros = torch.zeros_like(updates)
-        return Delivery(zeros[0], np.ones(len(updates), bool), rows=zeros)
+        # Zeros would hide a factor that came by another way.
+        fixed = torch.linspace(-0.01, 0.02, updates.shape[1]).to(updates)
+        return Delivery(fixed, np.ones(len(updates), bool), rows=fixed.repeat(len(updates), 1))
 
 
 def _shipped(component: Any) -> Any:

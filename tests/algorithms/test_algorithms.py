@@ -272,11 +272,12 @@ def goes_by_rows(received, cohort, round_):
 
 class Smuggles(extend.FedAvg):
     def train(self, received, cohort, round_):
-        round_.state["mean"] = cohort.weights @ cohort.train(received)
-        return torch.zeros_like(received)
+        updates = cohort.train(received)
+        round_.state["sizes"] = updates.abs().mean(dim=0)
+        return updates
 
     def update(self, delivery, cohort, round_):
-        return round_.state["mean"]
+        return delivery.update.sign() * round_.state["sizes"]
 
 
 @pytest.mark.parametrize(
@@ -297,3 +298,37 @@ def test_the_check_names_a_broken_promise(algorithm, promise):
 def test_a_list_of_steps_must_fit_the_devices():
     with pytest.raises(airfed.InputError, match="steps of 2 devices, but there are 4"):
         run_classes({"training.local_steps": [2, 8]})
+
+
+def in_two_groups(parts, model, round_):
+    devices = parts.participants(round_)
+    groups = np.array_split(devices, 2)
+    messages = torch.cat([parts.train(parts.broadcast(model, own, round_), own, round_) for own in groups])
+    return parts.step(model, parts.upload(messages, devices, round_), devices, round_)
+
+
+@pytest.mark.parametrize("algorithm", ["scaffold", FEDDYN, "fednova"])
+def test_devices_may_train_in_groups_before_one_upload(algorithm):
+    changes = {"training.local_steps": [2, 8]}
+
+    in_groups = model_after(4, algorithm, changes | {"network": in_two_groups})
+
+    np.testing.assert_allclose(in_groups, model_after(4, algorithm, changes))
+
+
+@pytest.mark.parametrize("algorithm", ["scaffold", "feddyn"])
+def test_a_link_that_loses_messages_must_say_what_arrived(algorithm):
+    def only_even_ids(updates, weights, round_):
+        arrived = round_.devices % 2 == 0
+        return extend.Delivery(weights[arrived] @ updates[arrived], arrived)
+
+    [run] = run_classes({"link": only_even_ids, "training.algorithm": algorithm}).runs
+
+    assert run.status == "failed" and "lost some and gives no `rows`" in run.error
+
+
+def test_fednova_does_not_guess_how_far_an_unknown_optimiser_moves():
+    changes = {"training.optimiser": torch.optim.RMSprop, "training.local_steps": [2, 8]}
+
+    with pytest.raises(airfed.InputError, match="must know how far"):
+        model_after(1, "fednova", changes)

@@ -13,6 +13,8 @@ from airfed.algorithms.settings import Training
 from airfed.core.streams import Streams
 from airfed.engine import loop
 from airfed.engine.jobs import prepare
+from airfed.engine.setup import set_up
+from airfed.experiments.experiment import Experiment
 from airfed.extend import OverTheAir
 from airfed.kernels import devices
 from airfed.kernels.choice import HOST, backend_for
@@ -168,7 +170,7 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
 
     facts = SimpleNamespace(buffer_values=0)
     setup = SimpleNamespace(
-        seed=0, shares=federation.shares, training=Training(), facts=facts, network=Star()
+        seed=0, rounds=2, shares=federation.shares, training=Training(), facts=facts, network=Star()
     )
 
     rounds = list(
@@ -178,6 +180,33 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
     # The digital link also reads who arrived.
     assert readings[-1] >= 4 and readings == [*[1] * (kind == "digital"), readings[-1]] * 2
     assert rounds[-1].model.is_meta and "test_accuracy" in rounds[-1].evaluation
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        {"algorithm": "scaffold"},
+        {"algorithm": "scaffold", "optimiser": "adam", "augment": "crop-flip", "participation": 0.5},
+        {"algorithm": "feddyn", "personal": ["11.*"]},
+        {"algorithm": "fednova", "local_steps": [1, 2, 1]},
+    ],
+)
+def test_the_algorithms_keep_their_tensors_on_the_device(training, monkeypatch):
+    monkeypatch.setattr(
+        devices, "_on_host", lambda tensors: [torch.zeros_like(one, device="cpu") for one in tensors]
+    )
+    table = {
+        "data": {"kind": "mnist-5k", "devices": 3},
+        "link": "ideal",
+        "training": {"local_steps": 1} | training,
+    }
+    experiment = Experiment.model_validate(table)
+    setup = set_up(experiment, experiment.data.load())
+    federation = loop.federate(setup, experiment.data.load(), 1, "meta")
+
+    *_, last = loop.train(setup, federation, experiment.link, federation.initial_params, State(), range(2))
+
+    assert last.model.is_meta and last.model.shape == federation.initial_params.shape
 
 
 @needs_gpu

@@ -147,6 +147,15 @@ def test_losses_of_different_kinds_are_not_ranked_but_their_accuracies_are():
     assert results.compare()["not_compared"].tolist() == [None]
 
 
+def test_a_loss_that_falls_without_end_has_diverged():
+    def model():
+        return nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 3))
+
+    training = {"loss": nn.NLLLoss(reduction="none"), "local_steps": 20}
+
+    assert run_classes({"training": training, "model": model, "link": "ideal"}).runs[0].status == "diverged"
+
+
 def test_a_negative_loss_keeps_its_interval_and_its_axis():
     results = invented({"a": [-1.0, -1.2, -1.1]}, "test_loss")
 
@@ -252,6 +261,9 @@ def test_a_longer_run_continues_with_adam_and_augmentation():
             "(?s)training.loss cannot work.*weight",
         ),
         ({"loss": nn.Bilinear(3, 1, 1)}, "training.loss"),
+        ({"loss": lambda y_true, y_pred: y_true - y_pred}, "takes `y_true` first"),
+        ({"optimiser": {"kind": optim.Adam, "lr": 0.1}}, "training.learning_rate"),
+        ({"optimiser": lambda parameters, rate: optim.Adam(parameters)}, "ignores its second argument"),
         ({"optimiser": "adma"}, 'Did you mean "adam"'),
         ({"optimiser": "adam", "momentum": 0.9}, 'momentum has no effect on the optimiser "adam"'),
         ({"optimiser": optim.Adam, "weight_decay": 0.1}, "weight_decay has no effect"),

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 import airfed
+from airfed.analysis.metrics import direction
 from airfed.core.streams import Streams, seeded
 from airfed.data.partitions import Dirichlet
 from airfed.data.splits import split
@@ -43,6 +44,12 @@ def plain():
 
 def normalised():
     return nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, 3), nn.BatchNorm1d(3))
+
+
+def tied():
+    network = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6), nn.Linear(6, 3))
+    network[1].weight = network[0].weight
+    return network
 
 
 def finished(experiment, changes):
@@ -224,6 +231,12 @@ def test_metrics_of_other_test_data_or_other_code_are_not_compared():
     assert found == ["the devices' test data", "the code of top_accuracy", None]
 
 
+def test_a_name_tells_which_way_is_better_only_where_it_is_clear():
+    names = ("top_5_accuracy", "roc_auc_score", "my_rmse", "brier_score", "error_bars")
+
+    assert list(map(direction, names)) == [1, 1, -1, 0, 0]
+
+
 def test_an_edited_metric_is_measured_anew():
     def value(number):
         Path("mine.py").write_text(f"def score(outputs, targets):\n    return {number}")
@@ -240,6 +253,9 @@ def test_an_edited_metric_is_measured_anew():
         ({"training.personal": ["*"]}, "nothing is left to send"),
         ({"metrics": ["worst_10_percent"]}, "needs test data for each device"),
         ({"metrics": [by_device]}, "needs test data for each device"),
+        ({"model": tied, "training.personal": ["1.*"]}, '"0.weight", which is tied to "1.weight"'),
+        ({"metrics": ["sklearn.metrics:r2_score"]}, "takes `y_true` first"),
+        ({"metrics": [lambda outputs, targets, k: k]}, "further arguments are keys of its table"),
         ({"metrics": ["macro-f1"]}, 'Did you mean "macro_f1"'),
         ({"metrics": ["macro_f1", "macro_f1"]}, "is taken"),
         ({"metrics": [{"kind": top_accuracy, "name": "test_loss"}]}, "is taken"),

@@ -118,8 +118,17 @@ def test_named_inputs_give_one_data_set_in_every_form():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"data.test": texts(slice(5)) | {"idx": np.arange(5)}}, r"idx \(5,\).*select_columns"),
+        ({"data.test": texts(slice(5)) | {"idx": np.arange(5)}}, r"idx \(5,\) .*select_columns"),
         ({"data.test": texts(slice(5)) | {"token_type_ids": MASKS[:5]}}, "has the inputs"),
+        (
+            {"data": {"train": ({"input_ids": TOKENS, "mask": MASKS}, LABELS), "test": None}},
+            'reads the input "mask"',
+        ),
+        (
+            {"data.test": texts(slice(5)) | {"attention_mask": MASKS[:5] / 1}},
+            "all whole numbers or all floats",
+        ),
+        ({"training.augment": lambda inputs: inputs}, "takes one input"),
         ({"data.standardise": True}, "would mix"),
         ({"model": "linear"}, "takes one input"),
         ({"model": "resnet"}, "takes images"),
@@ -130,6 +139,26 @@ def test_named_inputs_give_one_data_set_in_every_form():
 def test_what_does_not_fit_named_inputs_is_refused(changes, cause):
     with pytest.raises(airfed.InputError, match=cause):
         airfed.run(TEXTS | {"model": bert}, changes)
+
+
+class Pixels(nn.Linear):
+    def forward(self, *, pixel_values):
+        return {"logits": super().forward(pixel_values.flatten(1))}
+
+
+def test_a_single_named_input_keeps_its_shape():
+    images = RNG.normal(size=(60, 1, 6, 6))
+    experiment = {"rounds": 2, "link": "ideal", "training": {"augment": {"kind": "crop-flip", "padding": 1}}}
+
+    def losses(inputs, model):
+        data = {"kind": "arrays", "train": (inputs, LABELS), "devices": 2}
+        return [
+            row["test_loss"] for row in airfed.run(experiment | {"data": data, "model": model}).runs[0].rows
+        ]
+
+    plain = losses(images, lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3)))
+    assert losses({"pixel_values": images}, lambda: Pixels(36, 3)) == pytest.approx(plain, rel=1e-5)
+    assert losses({"pixel_values": images}, "linear") == losses(images, "linear")
 
 
 def backbone():

@@ -48,7 +48,10 @@ def _own_public_members(cls: griffe.Class) -> list[griffe.Object]:
 
 
 def methods(cls: griffe.Class) -> list[griffe.Function]:
-    return [one for one in _own_public_members(cls) if one.is_function]
+    """An override without a docstring is explained by its base."""
+    inherited = {name for base in cls.mro() for name in base.members}
+    own = [one for one in _own_public_members(cls) if one.is_function]
+    return [one for one in own if one.docstring or one.name not in inherited]
 
 
 def attributes(cls: griffe.Class) -> list[griffe.Attribute]:

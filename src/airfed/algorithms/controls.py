@@ -21,6 +21,17 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def common_factor(round_: Round, proposed: Float[Tensor, ""]) -> Float[Tensor, ""]:
+    """Return the factor on all of a round's messages, which the receiver finds in its state as "factor".
+
+    A network may train one receiver's devices in several groups. The first group's then holds for all.
+    """
+    state = round_.state
+    if state.get("factor-round") != round_.index:
+        state["factor"], state["factor-round"] = proposed, round_.index
+    return state["factor"]
+
+
 @dataclass(frozen=True)
 class Controls:
     cohort: Cohort
@@ -41,7 +52,16 @@ class Controls:
     def total(self, delivery: Delivery) -> Float[Tensor, " message"]:
         """Return the sum of the messages that arrived, weighted by their `shares`."""
         shares = self.shares(delivery.arrived)
-        return shares.sum() * delivery.update if delivery.rows is None else shares @ delivery.rows
+        if delivery.rows is not None:
+            return shares @ delivery.rows
+        # A scheduler scales the weights of those that it chose to a sum of one. Of a link, that is not known.
+        if len(shares) < len(delivery.metrics.get("scheduled", self.cohort.devices)):
+            raise ValueError(
+                "This algorithm needs the sum of the messages that arrived, but the link lost some and gives "
+                "no `rows`. Give its Delivery the rows, or let it estimate the mean of all and mark all as "
+                "arrived."
+            )
+        return shares.sum() * delivery.update
 
     def settle(self, mean: Float[Tensor, " param"], arrived: Bool[np.ndarray, " device"]) -> None:
         """Store the receiver's new mean, and let the devices that arrived take their changes."""

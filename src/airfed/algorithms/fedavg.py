@@ -20,15 +20,15 @@ class RoundFacts(NamedTuple):
 
     Example:
         >>> from airfed import extend
-        >>> facts = extend.RoundFacts(steps=(2, 8), uses_sgd=True, all_take_part=True, is_analog=False)
+        >>> facts = extend.RoundFacts(steps=(2, 8), optimiser="sgd", all_take_part=True, is_analog=False)
         >>> extend.Scaffold().plan(facts).message_size(1000)
         2000
     """
 
     steps: tuple[int, ...]
     """The local steps of each of all devices, by id."""
-    uses_sgd: bool
-    """Whether `training.optimiser` is "sgd"."""
+    optimiser: str
+    """That of the devices: "sgd", "adam", "adamw", or "own" for any of yours."""
     all_take_part: bool
     """Whether every device trains and sends to one server in every round. A message may still be lost."""
     is_analog: bool

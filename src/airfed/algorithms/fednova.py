@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from airfed.algorithms.cohort import Cohort
-from airfed.algorithms.fedavg import FedAvg
+from airfed.algorithms.controls import common_factor
+from airfed.algorithms.fedavg import FedAvg, RoundFacts
+from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
 from airfed.links.delivery import Delivery
 from airfed.links.round import Round
@@ -26,14 +28,25 @@ class FedNova(FedAvg):
 
     kind: Literal["fednova"] = "fednova"  # type: ignore[assignment]
 
+    def plan(self, facts: RoundFacts) -> Self:
+        if facts.optimiser == "own" and len(set(facts.steps)) > 1:
+            raise SettingError(
+                "training.algorithm",
+                '= "fednova" must know how far some steps move, which it cannot for an optimiser of your '
+                'own. Use "sgd" with training.momentum, or "adam".',
+            )
+        return self
+
     def train(self, received: Tensor, cohort: Cohort, round_: Round) -> Tensor:
         steps = cohort.effective_steps
-        # The common factor gives the messages FedAvg's size, on which a link with a fixed scale counts.
-        return cohort.train(received) * (cohort.weights @ steps / steps)[:, None]
+        # It gives the messages FedAvg's size, on which a link with a fixed scale counts.
+        factor = common_factor(round_, cohort.weights @ steps)
+        return cohort.train(received) * (factor / steps)[:, None]
 
     def update(self, delivery: Delivery, cohort: Cohort, round_: Round) -> Tensor:
-        if delivery.arrived.all() or not delivery.arrived.any():
+        if not delivery.arrived.any():
             return delivery.update
-        steps, weights = cohort.effective_steps, cohort.weights
-        arrived = weights * upload(delivery.arrived, weights.device)
-        return delivery.update * (arrived @ steps / arrived.sum()) / (weights @ steps)
+        weights = cohort.weights
+        weights = weights * upload(delivery.arrived, weights.device)
+        mean_steps = weights @ cohort.effective_steps / weights.sum()
+        return delivery.update * (mean_steps / round_.state["factor"])

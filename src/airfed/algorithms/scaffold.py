@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import PrivateAttr
 
 from airfed.algorithms.cohort import Cohort
-from airfed.algorithms.controls import Controls
+from airfed.algorithms.controls import Controls, common_factor
 from airfed.algorithms.fedavg import FedAvg, RoundFacts
 from airfed.core.errors import SettingError
 from airfed.links.delivery import Delivery
@@ -48,7 +48,7 @@ class Scaffold(FedAvg):
             )
         default = "control" if facts.is_analog and facts.all_take_part else "change"
         planned = self.model_copy(update={"sends": self.sends or default})
-        planned._has_two_parts = not facts.uses_sgd or len(set(facts.steps)) > 1
+        planned._has_two_parts = facts.optimiser != "sgd" or len(set(facts.steps)) > 1
         return planned
 
     def message_size(self, parameters: int) -> int:
@@ -72,10 +72,9 @@ class Scaffold(FedAvg):
             # The weighted sum of these equals that of the updates.
             return -_reach(cohort) * gradients if self.sends == "control" else updates
         second = gradients if self.sends == "control" else changes
-        # Both parts share a link's power and its quantiser, so they get one size. The server is told it.
-        scale = updates.norm() / second.norm()
-        scale = scale.where(scale.isfinite() & (scale > 0), 1)
-        round_.state["scale"] = scale
+        # Both parts share a link's power and its quantiser, so they get one size.
+        ratio = updates.norm() / second.norm()
+        scale = common_factor(round_, ratio.where(ratio.isfinite() & (ratio > 0), 1))
         return torch.cat([updates, scale * second], dim=1)
 
     def update(self, delivery: Delivery, cohort: Cohort, round_: Round) -> Tensor:
@@ -84,7 +83,7 @@ class Scaffold(FedAvg):
         if not (cohort.learning_rate and delivery.arrived.any()):
             return update
         controls = Controls(cohort, round_)
-        scale = round_.state["scale"] if self._has_two_parts else -_reach(cohort)
+        scale = round_.state["factor"] if self._has_two_parts else -_reach(cohort)
         if self.sends == "control":
             mean = delivery.update[-len(control) :] / scale
         else:

@@ -25,13 +25,13 @@ def conditions_of(settings: Mapping[str, Any], summary: DataSummary, metric: str
     return {
         "the evaluation data": (summary.test_digest, test_set_decides or whole),
         "the number of rounds": settings.get("rounds"),
-        "the loss": _own_loss(settings) if metric in LOSSES else None,
+        "the loss": own_loss(settings) if metric in LOSSES else None,
         "the devices' test data": _device_tests(settings) if own.is_per_device else None,
         f"the code of {metric}": own.source,
     }
 
 
-def _own_loss(settings: Mapping[str, Any]) -> str | None:
+def own_loss(settings: Mapping[str, Any]) -> str | None:
     return settings.get("training", {}).get("loss", {}).get("source")
 
 

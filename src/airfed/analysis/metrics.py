@@ -18,14 +18,14 @@ LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss")
 _COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w")
 _LOGARITHMIC = (*_COSTS, "aggregation_error", "seconds", "inversion_cost", "noise_variance", "relative_noise")
 _OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
-_MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "score")
+_MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "r2")
 _LESS_IS_BETTER = ("loss", "error", "mae", "mse", "rmse")
 COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
 
 
 def direction(metric: str) -> int:
     """Return 1 if more is better, -1 if less is, and 0 if the name's ending does not tell."""
-    ending = metric.lower().rpartition("_")[2]
+    ending = metric.lower().removesuffix("_score").rpartition("_")[2]
     if metric in ("snr_db", "worst_10_percent") or ending in _MORE_IS_BETTER:
         return 1
     return -1 if metric in _COSTS or ending in _LESS_IS_BETTER else 0

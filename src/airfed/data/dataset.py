@@ -54,8 +54,8 @@ class Dataset:
     test_owners: Int[np.ndarray, " sample"] | None = None
     """The device of each test sample, if the clients come with test data of their own."""
     input_names: tuple[str, ...] = ()
-    """If a sample has several inputs, such as `input_ids` and `attention_mask`, they lie along its first axis
-    in this order."""
+    """The keywords under which the model takes them, if any. Several, such as `input_ids` and
+    `attention_mask`, lie along a sample's first axis in this order."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -108,17 +108,19 @@ def stacked(inputs: Any, name: str, axis: int) -> tuple[Any, tuple[str, ...]]:
     if not isinstance(inputs, Mapping):
         return inputs, ()
     arrays = {str(key): as_array(inputs[key], f"{key} in {name}") for key in sorted(inputs, key=str)}
-    forms = {(array.shape, array.dtype.kind in "biuf") for array in arrays.values()}
-    if len(forms) != 1 or any(len(shape) < axis for shape, _ in forms):
-        found = ", ".join(f"{key} {array.shape}" for key, array in arrays.items())
+    if len(arrays) == 1:
+        return next(iter(arrays.values())), tuple(arrays)
+    forms = {(array.shape, array.dtype.kind in "biu", array.dtype.kind == "f") for array in arrays.values()}
+    if len(forms) != 1 or any(len(shape) < axis for shape, *_ in forms):
+        found = ", ".join(f"{key} {array.shape} of {array.dtype}" for key, array in arrays.items())
         raise SettingError(
             "data",
-            f"has the inputs {found} in {name}. Several inputs must be numbers of one shape, as input_ids "
-            "and attention_mask are. Remove the others. For Hugging Face, use select_columns.",
+            f"has the inputs {found} in {name}. Several inputs must have one shape, and be all whole numbers "
+            "or all floats. Remove those that the model does not take. For Hugging Face, use select_columns.",
         )
     # Bytes would pass for pixels.
     wide = [array.astype(np.int64) if array.dtype == np.uint8 else array for array in arrays.values()]
-    return np.stack(wide if len(wide) > 1 else list(arrays.values()), axis), tuple(arrays)
+    return np.stack(wide, axis), tuple(arrays)
 
 
 def read_items(source: Any, name: str) -> tuple[list[np.ndarray], list[np.ndarray], tuple[str, ...]]:

@@ -30,7 +30,7 @@ from airfed.plugins.plugin import plugins_in
 from airfed.store.state import OTHER_FROZEN_WEIGHTS, Checkpoint, Segment, Status
 
 DIVERGENCE = 1e6
-"""A run has diverged when a loss is this many times the training loss of its first round."""
+"""A run has diverged when a loss is this many times the training loss of its first round, of either sign."""
 
 _KEEPS_STATE = (
     '"{}" changed a value of its own while it ran. No checkpoint holds that, and runs may share it. If it '
@@ -207,4 +207,4 @@ class Loop:
 
 
 def _exploded(loss: float, first_loss: float) -> bool:
-    return not math.isfinite(loss) or loss > DIVERGENCE * first_loss > 0
+    return not math.isfinite(loss) or abs(loss) > DIVERGENCE * abs(first_loss) > 0

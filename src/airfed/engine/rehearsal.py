@@ -1,5 +1,6 @@
 """Trying the parts of local training on a few samples, so that one that cannot work is refused at once."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from airfed.core.errors import SettingError
+from airfed.core.groups import grouped
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset
 from airfed.kernels.devices import full_precision
 from airfed.models.buffers import count_changed
 from airfed.models.catalogue import Model
-from airfed.models.contents import untrained_names
+from airfed.models.contents import tensors_of, untrained_names
 from airfed.models.frozen import frozen_weights
-from airfed.models.optimising import OptimiserSteps, weights_of
+from airfed.models.optimising import Backward, OptimiserSteps, weights_of
 from airfed.models.personal import matching
 from airfed.models.probing import float_type, ready
 from airfed.models.steps import Feed, as_vector, one_torch_thread, trained_parameters
@@ -36,12 +38,16 @@ def rehearse(
 ) -> ModelFacts:
     """Return the facts of what crosses the link, which is the model without its personal layers."""
     dataset = model.arrange(dataset)
+    if training.augment and len(dataset.input_names) > 1:
+        names = " and ".join(dataset.input_names)
+        raise SettingError("training.augment", f"takes one input, but the data have {names}.")
     with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
         network = ready(model.build(dataset), dataset, facts)
         frozen = frozen_weights(network, facts.changing)
         state = network.state_dict()
         buffers = {name: state[name].clone() for name in untrained_names(network) if name not in frozen}
         sizes = {name: one.numel() for name, one in network.named_parameters() if one.requires_grad}
+        _refuse_tied(training.personal, network)
         personal = matching(training.personal, [*sizes, *buffers])
         shared = sum(size for name, size in sizes.items() if name not in personal)
         if not shared:
@@ -56,6 +62,17 @@ def rehearse(
     own_buffers = {name: buffers[name] for name in personal if name in buffers}
     kept = count_changed(own_buffers, [network.state_dict()])
     return replace(facts, parameters=shared, buffer_values=max(0, facts.buffer_values - kept))
+
+
+def _refuse_tied(patterns: Sequence[str], network: nn.Module) -> None:
+    """Under its other name, such a tensor would pass for a shared one."""
+    named = tensors_of(network, remove_duplicate=False)
+    for names in grouped((id(tensor), name) for name, tensor in named.items()).values():
+        if len(names) > 1 and any(fnmatch.filter(names, pattern) for pattern in patterns):
+            raise SettingError(
+                "training.personal",
+                f'matches "{names[0]}", which is tied to "{names[1]}". A tied weight cannot be personal.',
+            )
 
 
 def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
@@ -81,15 +98,35 @@ def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
 
     backward()
     if not training.uses_sgd:
-        start = as_vector(tensors)
-        has_gradient = any(one.grad is not None and one.grad.to_dense().any() for one in tensors)
         with refused_as("training.optimiser", training.optimiser.kind):
-            OptimiserSteps(weights_of(tensors, start, start[:0]), assignment).take(backward)
-        if has_gradient and rate > 1e-6 and as_vector(tensors).equal(start):
-            raise SettingError(
-                "training.optimiser", "moves no parameter in a step. It must work on those that it is given."
-            )
+            _check_optimiser(tensors, backward, assignment)
     return outputs[0].detach()
+
+
+def _check_optimiser(tensors: Sequence[Tensor], backward: Backward, assignment: Assignment) -> None:
+    start = as_vector(tensors)
+    has_gradient = any(one.grad is not None and one.grad.to_dense().any() for one in tensors)
+
+    def after_a_step(rate: float) -> Tensor:
+        weights = weights_of(tensors, start, start[:0])
+        for weight in weights:
+            weight.tensor.detach().copy_(weight.anchor)
+        with seeded(0):
+            OptimiserSteps(weights, replace(assignment, rate=rate)).take(backward)
+        return as_vector(tensors)
+
+    # A smaller rate might be lost in rounding.
+    rate = max(assignment.rate, 1e-3)
+    moved = after_a_step(rate)
+    if has_gradient and moved.equal(start):
+        raise SettingError(
+            "training.optimiser", "moves no parameter. It must work on those that it is given."
+        )
+    if has_gradient and assignment.training.sets_the_rate and moved.equal(after_a_step(rate / 2)):
+        raise SettingError(
+            "training.optimiser",
+            "ignores its second argument, so training.learning_rate and training.schedule have no effect.",
+        )
 
 
 def _checked_backward(loss: Tensor, training: LocalTraining, tensors: Sequence[Tensor]) -> Tensor:

@@ -20,6 +20,7 @@ from airfed.plugins.blame import blaming
 from airfed.theory.least_squares import LeastSquares
 from airfed.training.losses import UserLoss
 from airfed.training.metrics import DeviceAccuracy, DeviceLoss, Metric, UserMetric
+from airfed.training.optimisers import UserOptimiser
 from airfed.training.schedules import check_schedule
 from airfed.training.task import ModelFacts
 
@@ -136,7 +137,7 @@ def _rehearsed(
     from airfed.engine.rehearsal import rehearse
 
     identities = [part.identity() for part in (model, *own_metrics)]
-    key = repr([identities, parts, training.batch_size]), facts, dataset.digest
+    key = repr([identities, parts, training.batch_size, training.sets_the_rate]), facts, dataset.digest
     if key not in _rehearsals:
         _rehearsals[key] = rehearse(model, facts, dataset, training, own_metrics)
     return _rehearsals[key]
@@ -155,7 +156,7 @@ def _with_planned_algorithm(experiment: Experiment, training: Training, shares: 
     are_all_drawn = training.count_participants(devices) == devices
     facts = RoundFacts(
         steps=tuple(map(training.count_steps, map(len, shares), range(devices))),
-        uses_sgd=training.uses_sgd,
+        optimiser="own" if isinstance(training.optimiser, UserOptimiser) else training.optimiser.kind,
         all_take_part=are_all_drawn and link.scheduling is None and isinstance(experiment.network, Star),
         is_analog=link.radio is not None and not link.keeps_rows,
     )

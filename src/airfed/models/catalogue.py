@@ -214,7 +214,7 @@ class ResNet(StaticModel):
     """GroupNorm with two groups, or BatchNorm, whose statistics cost airtime and suffer on non-IID data."""
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
-        if dataset.input_names or not image_shape(dataset.input_shape):
+        if len(dataset.input_names) > 1 or not image_shape(dataset.input_shape):
             raise SettingError(
                 "model.kind",
                 f'= "resnet" takes images, but the inputs have the shape {dataset.input_shape}. Reshape them '

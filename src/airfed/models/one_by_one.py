@@ -54,23 +54,25 @@ class OneByOne:
         self._run = uuid.uuid4()
         """Names the graph, which holds this run's data and settings. Runs may share a network."""
         self.feed = feed
-        networks = (network.to(self.device) for network in copies)
+        networks = iter(copies)
         first = next(networks)
+        frozen = frozen_weights(first, changing)
+        self._frozen = {name: checksum([weight]) for name, weight in frozen.items()}
+        self.frozen_checksum = checksum(frozen.values()) if frozen else None
+        first.to(self.device)
         self._memory = [tensor.detach() for tensor in _dense_tensors(first)]
         self.initial_params = as_vector(trained_parameters(first))
         self.shapes: Mapping[str, torch.Size] = {
             name: weight.shape for name, weight in first.named_parameters() if weight.requires_grad
         }
-        frozen = frozen_weights(first, changing)
-        self._frozen = {name: checksum([weight]) for name, weight in frozen.items()}
-        self.frozen_checksum = checksum(frozen.values()) if frozen else None
         saved = self._saved(first)
         self.buffers = {name: saved[name].clone() for name in untrained_names(first) if name in saved}
         self.copies = [first]
         # One at a time, so that no more than two hold frozen weights of their own.
         for network in networks:
-            for name, weight in frozen.items():
-                network.get_parameter(name).data = weight.data
+            network.to(self.device)
+            for name in self._frozen:
+                network.get_parameter(name).data = first.get_parameter(name).data
             network.load_state_dict(saved, strict=False)
             self.copies.append(network)
         self._draws: bool | None = None

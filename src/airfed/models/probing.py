@@ -59,7 +59,7 @@ def takes_indices(network: nn.Module, shape: tuple[int, ...]) -> bool:
 
 def ready(network: nn.Module, dataset: Dataset, facts: ModelFacts) -> nn.Module:
     """Return a new network as the trainers need it."""
-    network = adapted(network, dataset, returns_logits=facts.returns_logits)
+    network = adapted(network, facts.input_names, returns_logits=facts.returns_logits)
     if facts.is_lazy:
         shape_lazy_layers(network, dataset, facts.input_type)
     return network

@@ -14,7 +14,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import full_precision
 from airfed.models.buffers import count_changed
-from airfed.models.calling import adapted, logits_in
+from airfed.models.calling import adapted, is_never_read, logits_in
 from airfed.models.contents import (
     attributes_of,
     is_generator,
@@ -58,7 +58,7 @@ def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int])
 
     def build_seeded(returns_logits: bool = False) -> nn.Module:
         with seeded(0):
-            return adapted(build(), dataset, returns_logits=returns_logits)
+            return adapted(build(), dataset.input_names, returns_logits=returns_logits)
 
     with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
         spare = build_seeded()
@@ -75,7 +75,9 @@ def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int])
         returns_logits = _returns_logits(spare, dataset, dtype)
         del spare
         facts = _ModelTrial(kind, lambda: build_seeded(returns_logits), dataset, dtype).facts(batches)
-    return replace(facts, takes_indices=indexes, returns_logits=returns_logits)
+    return replace(
+        facts, takes_indices=indexes, input_names=dataset.input_names, returns_logits=returns_logits
+    )
 
 
 def _returns_logits(network: nn.Module, dataset: Dataset, dtype: torch.dtype) -> bool:
@@ -153,7 +155,16 @@ class _ModelTrial:
             if nn.parameter.is_lazy(value):
                 raise self._refusal(f'never uses its lazy layer "{name}", which so has no shape. Remove it.')
         refuse_ties(self.kind, network)
+        self._check_named_inputs(network)
         self._check_outputs(network, self._inputs())
+
+    @torch.no_grad()
+    def _check_named_inputs(self, network: nn.Module) -> None:
+        """One that is the same everywhere, as a tokeniser's `token_type_ids` may be, can go unread."""
+        names = self.dataset.input_names
+        for number, name in enumerate(names if len(names) > 1 else ()):
+            if np.ptp(self.dataset.train.inputs[:, number]) and is_never_read(network, self._inputs(), name):
+                raise self._refusal(f'never reads the input "{name}". Check its spelling, or remove it.')
 
     def _check_types(self, network: nn.Module) -> None:
         types = {one.dtype for one in network.parameters() if one.is_floating_point() or one.is_complex()}

@@ -79,7 +79,7 @@ class UserModel(Plugin):
         from airfed.models.calling import take_named_inputs
         from airfed.models.probing import input_type
 
-        with take_named_inputs(network, dataset):
+        with take_named_inputs(network, dataset.input_names):
             return input_type(network, dataset)
 
     def materialize(self, network: nn.Module, dataset: Dataset) -> None:
@@ -87,7 +87,7 @@ class UserModel(Plugin):
         from airfed.models.probing import shape_lazy_layers
 
         dtype = self.input_type(network, dataset)
-        with blaming(self.kind), take_named_inputs(network, dataset):
+        with blaming(self.kind), take_named_inputs(network, dataset.input_names):
             shape_lazy_layers(network, dataset, dtype)
 
     def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:

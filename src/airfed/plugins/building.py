@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -143,13 +143,16 @@ def _names(given: Callable[..., Any], key: str) -> bool:
     return key in inspect.signature(given).parameters
 
 
-def open_arguments(given: object, settings: Mapping[str, Any]) -> int:
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # PyTorch's compiled functions tell none.
+        return []
+
+
+def open_arguments(given: object, settings: Container[str]) -> int:
     """Count the positional arguments of a function that the settings leave open."""
     if isinstance(given, type) or not callable(given):
         return 0
-    try:
-        parameters = inspect.signature(given).parameters.values()
-    except ValueError:  # PyTorch's compiled functions tell none.
-        return 0
-    positional = [one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    positional = [one for one in parameters_of(given) if one.kind <= one.POSITIONAL_OR_KEYWORD]
     return sum(one.default is one.empty and one.name not in settings for one in positional)

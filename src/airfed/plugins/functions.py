@@ -6,8 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airfed.core.component import Component, ValidationContext
-from airfed.plugins.building import Draft, open_arguments
+from airfed.plugins.building import Draft, open_arguments, parameters_of
 from airfed.plugins.plugin import Plugin
+
+_TARGETS_FIRST = ("y_true", "y", "target", "targets", "label", "labels")
+"""As in scikit-learn and Keras."""
+
+
+def argument_names(function: Any) -> list[str]:
+    """Those of a module are its `forward`'s."""
+    return [one.name for one in parameters_of(getattr(function, "forward", function))]
 
 
 @dataclass(frozen=True)
@@ -16,8 +24,8 @@ class AsFunction:
 
     adapter: type[Plugin]
     arguments: tuple[str, ...]
-    optional: int = 0
-    """So many of the last arguments may be left out."""
+    optional: str = ""
+    """A further argument, which a function asks for by this name."""
     builds_classes: bool = True
     """Whether a class is built from the settings and its object called, as `nn.L1Loss` is."""
     beside: type[Component] | None = None
@@ -29,12 +37,20 @@ class AsFunction:
         is_built = self.builds_classes and isinstance(draft.given, type)
         function = draft.construct() if is_built else draft.given
         keywords = {} if is_built else draft.settings
-        least = len(self.arguments) - self.optional
-        count = open_arguments(function, keywords) if callable(function) else None
-        if count is None or count > len(self.arguments):
-            raise draft.refusal(f"must be a function ({', '.join(self.arguments[:least])}).")
+        given = [*keywords, self.optional]
+        if not callable(function) or open_arguments(function, given) > len(self.arguments):
+            wanted = ", ".join(self.arguments)
+            raise draft.refusal(
+                f"must be a function ({wanted}). Any further arguments are keys of its table."
+            )
+        names = argument_names(function)
+        if self.arguments[0] == "outputs" and names and names[0] in _TARGETS_FIRST:
+            raise draft.refusal(
+                f"takes `{names[0]}` first, but would get the model's outputs there. Call it from a function "
+                "(outputs, targets) of your own."
+            )
         if keywords:
-            draft.check_settings(max(least, count))
+            draft.check_settings(len(self.arguments) + (self.optional in names))
         target = functools.partial(function, **keywords) if keywords else function
         plugin = draft.finish(self.adapter, target, function if is_built else None)
         if not self.beside:

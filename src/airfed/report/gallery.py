@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from airfed.analysis.conditions import own_loss
 from airfed.analysis.finals import metrics_of, own_metrics
 from airfed.analysis.metrics import TOTALS
 from airfed.analysis.series import Series
@@ -47,7 +48,8 @@ def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
         if x in known and not any(_is_rescaled(series, x, earlier) for earlier in shown):
             shown.append(x)
             yield _figure(metric, x)
-    for y in (*own_metrics(series), "train_loss", "snr_db", "arrivals"):
+    has_one_loss = len({own_loss(one.runs[0].si_settings) for one in series}) == 1
+    for y in (*own_metrics(series), *["train_loss"] * has_one_loss, "snr_db", "arrivals"):
         if (
             y in known
             and y != metric

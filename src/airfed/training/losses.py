@@ -66,4 +66,4 @@ class UserLoss(Plugin):
         return losses
 
 
-LOSSES = Kinds("loss", StandardLoss, plugin=AsFunction(UserLoss, ("outputs", "targets")))
+LOCAL_LOSSES = Kinds("loss", StandardLoss, plugin=AsFunction(UserLoss, ("outputs", "targets")))

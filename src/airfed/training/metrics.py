@@ -15,8 +15,7 @@ from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
 from airfed.kernels.arrays import on_host
-from airfed.plugins.building import open_arguments
-from airfed.plugins.functions import AsFunction
+from airfed.plugins.functions import AsFunction, argument_names
 from airfed.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
@@ -133,17 +132,15 @@ class UserMetric(Plugin):
 
     @property
     def is_per_device(self) -> bool:
-        return open_arguments(self.target, {}) == 3
+        return "devices" in argument_names(self.target)
 
     def __call__(self, predictions: Predictions) -> float:
         import torch
 
         # Copies, since the next metric gets the same predictions.
-        arguments = [predictions.outputs.clone(), predictions.targets.clone()]
-        if self.is_per_device:
-            arguments.append(torch.tensor(predictions.devices))
+        devices = {"devices": torch.tensor(predictions.devices)} if self.is_per_device else {}
         with seeded(0):
-            value = self.target(*arguments)
+            value = self.target(predictions.outputs.clone(), predictions.targets.clone(), **devices)
         number = on_host(value) if hasattr(value, "__float__") else None
         if number is None or number.size != 1 or number.dtype.kind not in "biuf":
             found = (
@@ -161,5 +158,5 @@ METRICS = Kinds(
     DeviceAccuracy,
     WorstTenPercent,
     DeviceLoss,
-    plugin=AsFunction(UserMetric, ("outputs", "targets", "devices"), optional=1, beside=MetricName),
+    plugin=AsFunction(UserMetric, ("outputs", "targets"), optional="devices", beside=MetricName),
 )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from airfed.core.component import Component, NonNegative, Positive
+from airfed.core.component import Component, NonNegative, Positive, ValidationContext
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.plugins.functions import AsFunction
@@ -73,10 +73,12 @@ class UserOptimiser(Plugin):
         return optimiser
 
 
-OPTIMISERS = Kinds(
-    "optimiser",
-    DeviceSgd,
-    DeviceAdam,
-    DeviceAdamW,
-    plugin=AsFunction(UserOptimiser, ("parameters", "learning_rate"), builds_classes=False),
-)
+def _own_optimiser(kind: Any, settings: Mapping[str, Any], context: ValidationContext) -> Plugin:
+    for key in settings.keys() & {"lr", "learning_rate"}:
+        raise SettingError(key, "belongs in training.learning_rate.")
+    return AsFunction(UserOptimiser, ("parameters", "learning_rate"), builds_classes=False)(
+        kind, settings, context
+    )
+
+
+OPTIMISERS = Kinds("optimiser", DeviceSgd, DeviceAdam, DeviceAdamW, plugin=_own_optimiser)

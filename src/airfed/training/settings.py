@@ -27,7 +27,7 @@ from airfed.core.component import (
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
 from airfed.training.augmentation import AUGMENTATIONS, Augmentation
-from airfed.training.losses import LOSSES, STANDARD, Loss, StandardLoss
+from airfed.training.losses import LOCAL_LOSSES, STANDARD, Loss, StandardLoss
 from airfed.training.optimisers import OPTIMISERS, DeviceAdam, DeviceSgd, UserOptimiser
 from airfed.training.schedules import SCHEDULES, Constant, Schedule
 
@@ -76,7 +76,7 @@ class LocalTraining(Component):
     """As in PyTorch's SGD, Adam or AdamW."""
     proximal: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
     """FedProx's μ, which adds μ/2 ‖w - w_global‖² to each device's loss."""
-    loss: Annotated[Loss, LOSSES, off_as(StandardLoss)] = STANDARD
+    loss: Annotated[Loss, LOCAL_LOSSES, off_as(StandardLoss)] = STANDARD
     """What the devices minimise. It is the loss on the test set too."""
     augment: Annotated[Annotated[Augmentation, AUGMENTATIONS] | None, OR_NONE] = None
     """A random change to the inputs, drawn anew for each batch."""
@@ -108,7 +108,12 @@ class LocalTraining(Component):
 
     @property
     def uses_sgd(self) -> bool:
+        """Whether it is the built-in one, whose steps are known."""
         return isinstance(self.optimiser, DeviceSgd)
+
+    @property
+    def sets_the_rate(self) -> bool:
+        return "learning_rate" in self.model_fields_set or not isinstance(self.schedule, Constant)
 
     def batch(self, held: int) -> int:
         return held if self.batch_size == "full" else min(self.batch_size, held)

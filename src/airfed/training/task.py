@@ -35,6 +35,8 @@ class ModelFacts:
     """Whether an attribute piles up as it runs, as a counter or a list of activations does."""
     obstacle: str | None = None
     """What is known to keep it off the fast path. It completes "The model ..."."""
+    input_names: tuple[str, ...] = ()
+    """The keywords under which it takes its inputs, if any."""
     returns_logits: bool = False
     """Whether its scores come in an object, under `logits`."""
 
