@@ -138,6 +138,15 @@ def invented(finals, metric="test_accuracy", point=None, test_samples=10**9):
     return airfed.Results(runs, Path())
 
 
+def regression(clients, **training):
+    return {
+        "data": {"kind": "arrays", "train": {"clients": clients}, "task": "regression", "standardise": False},
+        "model": {"kind": "linear", "intercept": False},
+        "training": {"local_steps": 5, "batch_size": "full", "learning_rate": 0.1} | training,
+        "link": "ideal",
+    }
+
+
 def run_small(changes=None, out="out", **options):
     return airfed.run(SMALL, changes, out=out, progress=False, **options)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import CLASSES, numbers, run_classes
+from support import CLASSES, numbers, regression, run_classes
 
 import airfed
 from airfed import extend, testing
@@ -13,15 +13,6 @@ from airfed.schemes.catalogue import LINKS
 FEDDYN = {"kind": "feddyn", "alpha": 1.0}
 CONTROL, CHANGE = ({"kind": "scaffold", "sends": what} for what in ("control", "change"))
 DRIFT = "algorithm/control_drift"
-
-
-def regression(clients, **training):
-    return {
-        "data": {"kind": "arrays", "train": {"clients": clients}, "task": "regression", "standardise": False},
-        "model": {"kind": "linear", "intercept": False},
-        "training": {"local_steps": 5, "batch_size": "full", "learning_rate": 0.1} | training,
-        "link": "ideal",
-    }
 
 
 def parabolas(first=2, second=2):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import CLASSES, ROOT, numbers, run_classes
+from support import CLASSES, ROOT, numbers, regression, run_classes
 from torch import nn
 
 import airfed
@@ -35,15 +35,6 @@ def run(changes, out="out"):
 
 def model_of(done):
     return np.concatenate([array.ravel() for array in done.weights().values()])
-
-
-def regression(clients, **training):
-    return {
-        "data": {"kind": "arrays", "train": {"clients": clients}, "task": "regression", "standardise": False},
-        "model": {"kind": "linear", "intercept": False},
-        "training": {"local_steps": 5, "batch_size": "full", "learning_rate": 0.1} | training,
-        "link": "ideal",
-    }
 
 
 def weights_after(experiment, changes, rounds):

@@ -29,12 +29,16 @@ from airfed.training.settings import LocalTraining
 from airfed.training.task import ModelFacts
 
 _BATCH = 5
-"""Where the run's batches are larger. A loss that adds up over the samples must not pass for ten classes."""
 _MOST_TESTED = 2_000
 
 
 def rehearse(
-    model: Model, facts: ModelFacts, dataset: Dataset, training: LocalTraining, metrics: Sequence[Metric]
+    model: Model,
+    facts: ModelFacts,
+    dataset: Dataset,
+    training: LocalTraining,
+    metrics: Sequence[Metric],
+    devices: int,
 ) -> ModelFacts:
     """Return the facts of what crosses the link, which is the model without its personal layers."""
     dataset = model.arrange(dataset)
@@ -58,7 +62,7 @@ def rehearse(
         )
         outputs = _step(network, feed, training)
         for metric in metrics:
-            _measure(metric, feed, outputs)
+            _measure(metric, feed, outputs, devices)
     own_buffers = {name: buffers[name] for name in personal if name in buffers}
     kept = count_changed(own_buffers, [network.state_dict()])
     return replace(facts, parameters=shared, buffer_values=max(0, facts.buffer_values - kept))
@@ -78,7 +82,7 @@ def _refuse_tied(patterns: Sequence[str], network: nn.Module) -> None:
 def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
     """Take one local step, and return its outputs."""
     count = len(feed.train.targets)
-    size = _BATCH if training.batch(count) > _BATCH else max(2, training.batch(count))
+    size = min(_BATCH, max(2, training.batch(count)))
     inputs, targets = feed.train.take(torch.linspace(0, count - 1, size).long())
     rate = float(training.learning_rate)
     assignment = Assignment(np.arange(1), torch.ones(1), rate, Streams(0), training)
@@ -146,10 +150,10 @@ def _checked_backward(loss: Tensor, training: LocalTraining, tensors: Sequence[T
     return loss.detach()
 
 
-def _measure(metric: Metric, feed: Feed, outputs: Tensor) -> None:
+def _measure(metric: Metric, feed: Feed, outputs: Tensor, devices: int) -> None:
     """A metric may need every class, so it gets real targets, with random outputs."""
     targets = feed.test.targets[:: 1 + len(feed.test.targets) // _MOST_TESTED]
     guesses = torch.randn(len(targets), outputs.shape[1], dtype=outputs.dtype)
-    devices = np.arange(len(targets)) % 2
+    owners = np.arange(len(targets)) % devices
     with refused_as("metrics", metric.kind), torch.no_grad():
-        metric(Predictions(*as_compared(guesses, targets), guesses[:, 0], devices))
+        metric(Predictions(*as_compared(guesses, targets), guesses[:, 0], owners))

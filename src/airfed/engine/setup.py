@@ -97,7 +97,7 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
         experiment.rounds,
         experiment.evaluate_every,
         experiment.model,
-        _rehearsed(experiment.model, facts, dataset, training, metrics),
+        _rehearsed(experiment.model, facts, dataset, training, metrics, len(dealt.shares)),
         dealt,
         _with_planned_algorithm(experiment, training, dealt.shares),
         metrics,
@@ -120,16 +120,20 @@ def _metrics(experiment: Experiment, dataset: Dataset) -> tuple[Metric, ...]:
                 "data.device_test_share = 0.2, or give each client a test set.",
             )
     usual = DeviceAccuracy() if dataset.classes else DeviceLoss()
-    return (
-        (usual, *experiment.metrics)
-        if has_held_out and usual not in experiment.metrics
-        else experiment.metrics
-    )
+    if has_held_out and usual not in experiment.metrics:
+        return usual, *experiment.metrics
+    return experiment.metrics
 
 
 def _rehearsed(
-    model: Model, facts: ModelFacts, dataset: Dataset, training: Training, metrics: tuple[Metric, ...]
+    model: Model,
+    facts: ModelFacts,
+    dataset: Dataset,
+    training: Training,
+    metrics: tuple[Metric, ...],
+    devices: int,
 ) -> ModelFacts:
+    """Refuse parts that cannot work, and take the personal layers out of the facts."""
     own_metrics = [metric for metric in metrics if isinstance(metric, UserMetric)]
     parts = {key: value for key, value in training.identity().items() if key in _REHEARSED}
     if not (own_metrics or parts):
@@ -139,7 +143,7 @@ def _rehearsed(
     identities = [part.identity() for part in (model, *own_metrics)]
     key = repr([identities, parts, training.batch_size, training.sets_the_rate]), facts, dataset.digest
     if key not in _rehearsals:
-        _rehearsals[key] = rehearse(model, facts, dataset, training, own_metrics)
+        _rehearsals[key] = rehearse(model, facts, dataset, training, own_metrics, devices)
     return _rehearsals[key]
 
 
