@@ -8,8 +8,8 @@ from job import THREADS, Job, Laps, alone, in_turns, main, peak_megabytes
 
 import airfed
 
-ROUNDS = 100
-ROUNDS_WITH_CHECKPOINTS = 2_000
+ROUNDS = 50
+ROUNDS_WITH_CHECKPOINTS = 1_000
 
 
 def round_seconds(changes):

@@ -17,7 +17,7 @@ from airfed.kernels.devices import upload
 if TYPE_CHECKING:
     import torch
 
-_GROWTH = 1.5
+_GROWTH = 2
 """The factor by which a full table grows, so that a new device seldom costs a copy of all rows."""
 
 
@@ -78,7 +78,7 @@ class DeviceTable:
             self._rows = _empty_rows(len(known), like=rows)
         elif len(known) > len(self._rows):
             before = self._rows
-            self._rows = _empty_rows(max(len(known), int(_GROWTH * len(before))), like=before)
+            self._rows = _empty_rows(max(len(known), _GROWTH * len(before)), like=before)
             self._rows[: len(before)] = before
         self._rows[self._index(np.array(places, int))] = rows
 

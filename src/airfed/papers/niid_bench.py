@@ -51,7 +51,7 @@ def check(lab: Lab) -> Findings:
         row = _TABLE[kind]
         for case, published in zip(CASES, row.accuracies, strict=True):
             mean, margin = _best_accuracy(own, case)
-            claim = f"{row.title}, {case}: {published:.2f}% within {row.tolerance:g} points"
+            claim = f"{row.title}, {case}: {published:.2f}% within {row.tolerance:.1f} points"
             spread = "" if math.isnan(margin) else f" ± {margin:.2f}"
             measured = f"{mean:.2f}{spread}%, which is {mean - published:+.2f} points"
             claims.append(Claim(claim, verdict_of(abs(mean - published) <= row.tolerance), measured))
@@ -77,7 +77,7 @@ def _plot(results: Mapping[str, Results], quick: bool) -> Figure:
             row = _TABLE[kind]
             places = np.arange(len(CASES))
             if not quick:
-                label = f"Published, ± {row.tolerance:g}"
+                label = "Published, with our tolerance"
                 ax.errorbar(places - 0.08, row.accuracies, row.tolerance, fmt="k*", capsize=3, label=label)
             means, margins = zip(*(_best_accuracy(own, case) for case in CASES), strict=True)
             ax.errorbar(places + 0.08, means, np.nan_to_num(margins), fmt="o", color="C0", label="airfed")

@@ -33,7 +33,7 @@ class Study:
 _MNIST = "48 runs of 100 rounds on MNIST, about 12 minutes of one core (fair-fl-3 and 4 share them)"
 _CIFAR = "up to 18 runs of 300 rounds on CIFAR-10, about 2 hours of one core (fair-fl-5 and 6 share them)"
 _FASHION = "16 runs of up to 500 rounds on Fashion-MNIST, about 3 hours of one core"
-_NIID = "6 runs of 500 epochs on MNIST and Fashion-MNIST, about an hour of one core"
+_NIID = "6 runs of 500 epochs on MNIST and Fashion-MNIST, about 70 minutes of one core"
 _GRID = ("link.max_power", "link.channel.ports")
 _BANDS = ("link.uplink_bandwidth", "link.downlink_bandwidth")
 

@@ -21,7 +21,7 @@ def as_bytes(checkpoint: Checkpoint) -> bytes:
     if checkpoint.frozen_checksum is not None:
         arrays[_FROZEN] = np.array(checkpoint.frozen_checksum, np.int64)
     arrays |= {_MODEL + name: array for name, array in checkpoint.model.items()}
-    arrays |= {_STATE + path: np.array(array, order="C") for path, array in checkpoint.state.items()}
+    arrays |= {_STATE + path: np.asarray(array, order="C") for path, array in checkpoint.state.items()}
     arrays[_ORDER] = np.frombuffer(json.dumps(list(arrays)).encode(), np.uint8)
     return safetensors.numpy.save(arrays)
 
