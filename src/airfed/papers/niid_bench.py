@@ -84,5 +84,5 @@ def _plot(results: Mapping[str, Results], quick: bool) -> Figure:
             ax.set_xticks(places, [case.replace(", ", ",\n") for case in CASES])
             ax.set(title=row.title, xlim=(-0.5, len(CASES) - 0.5), ylabel="Best test accuracy (%)")
             ax.margins(y=0.3)
-            ax.legend(loc="upper right", ncols=2)
+            ax.legend(loc="upper right", ncols=2, frameon=True)
     return figure
