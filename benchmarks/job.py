@@ -19,6 +19,7 @@ from airfed.engine.loop import federate, train
 from airfed.engine.setup import set_up
 from airfed.kernels.devices import working_on
 from airfed.links.state import State
+from airfed.models.catalogue import weights_seed
 from airfed.models.steps import one_torch_thread
 from airfed.papers import bundled
 
@@ -44,7 +45,7 @@ class Job:
 
     def network(self):
         """Return the network with airfed's initial weights, in the layout that PyTorch is fastest with."""
-        with seeded(int(Streams(0).generator("weights").integers(2**63))):
+        with seeded(weights_seed(Streams(0))):
             network = self.experiment.model.build(self.dataset)
         return network.train().to(memory_format=torch.channels_last)
 

@@ -14,7 +14,7 @@ from torch import nn
 import airfed
 from airfed import bounds
 from airfed.models.catalogue import RisCnn
-from airfed.papers import bundled, fair_fl, fair_fl_bounds, ris_fl
+from airfed.papers import bundled, fair_fl, fair_fl_bounds, niid_bench, ris_fl
 from airfed.papers.claims import Claim, Difference, Lab
 
 KNOWN = fair_fl_bounds.KNOWN
@@ -203,3 +203,12 @@ def test_a_bad_request_is_refused(cli, arguments, cause):
     result = cli("reproduce", *arguments)
 
     assert result.exit_code == 2 and cause in result.stderr
+
+
+def test_a_cell_of_niid_bench_holds_only_within_its_tolerance():
+    # These lie 0.29 above, 0.31 below and 0.31 above the published ones.
+    finals = dict(zip(niid_bench.CASES, ([0.9938], [0.9858], [0.9933]), strict=True))
+
+    findings = niid_bench.check(Lab(lambda name, overrides: invented(finals), airfed.design, quick=True))
+
+    assert [claim.verdict for claim in findings.claims] == ["holds", "fails", "fails"]

@@ -18,6 +18,7 @@ from airfed.data.partitions import Dirichlet
 from airfed.data.splits import split
 from airfed.experiments.experiment import DATA
 from airfed.models.catalogue import weights_seed
+from airfed.training.metrics import Predictions, WorstTenPercent
 
 RNG = np.random.default_rng(0)
 
@@ -171,6 +172,15 @@ def test_held_out_rows_of_clients_are_their_own_test_data():
     run = finished(CLIENTS, {"data.test": None, "model": "linear", "metrics": [by_device]})
 
     assert run.final["by_device"] == pytest.approx(60.2)
+
+
+def test_the_worst_tenth_of_25_devices_are_three():
+    # Device m gets m of its 25 samples right.
+    devices = np.repeat(np.arange(25), 25)
+    targets = torch.tensor(np.tile(np.arange(25), 25) >= devices).long()
+    predictions = Predictions(torch.tensor([1.0, 0.0]).expand(625, 2), targets, torch.zeros(625), devices)
+
+    assert WorstTenPercent()(predictions) == pytest.approx((0 + 1 + 2) / 3 / 25)
 
 
 def test_a_regression_gets_the_devices_loss():

@@ -54,7 +54,7 @@ class LocalRound:
         starts: Tensor,
         offsets: Tensor | None,
         proximal: float,
-        wants_gradients: bool = False,
+        wants_gradients: bool,
     ) -> Trained:
         ids = devices.tolist()
         repeat = max(self._repeats.get(device, 0) for device in ids) if self._repeats else 0

@@ -70,7 +70,7 @@ class Scaffold(FedAvg):
         controls.propose(changes)
         if not self._has_two_parts:
             # The weighted sum of these equals that of the updates.
-            return -_reach(cohort) * gradients if self.sends == "control" else updates
+            return -_effective_rate(cohort) * gradients if self.sends == "control" else updates
         second = gradients if self.sends == "control" else changes
         # Both parts share a link's power and its quantiser, so they get one size.
         ratio = updates.norm() / second.norm()
@@ -83,7 +83,7 @@ class Scaffold(FedAvg):
         if not (cohort.learning_rate and delivery.arrived.any()):
             return update
         controls = Controls(cohort, round_)
-        scale = round_.state["factor"] if self._has_two_parts else -_reach(cohort)
+        scale = round_.state["factor"] if self._has_two_parts else -_effective_rate(cohort)
         if self.sends == "control":
             mean = delivery.update[-len(control) :] / scale
         else:
@@ -95,6 +95,6 @@ class Scaffold(FedAvg):
         return update
 
 
-def _reach(cohort: Cohort) -> Tensor:
+def _effective_rate(cohort: Cohort) -> Tensor:
     """Return Kη, by which a mean gradient of one moves each device."""
     return cohort.learning_rate * cohort.effective_steps[0]

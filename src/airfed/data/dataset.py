@@ -13,6 +13,8 @@ from airfed.core.digests import digest_of
 from airfed.core.streams import Streams
 
 MAX_DEVICES = 10_000
+MOST_CHANNELS = 4
+"""An image's axis of no more entries is taken for its channels."""
 
 Devices = Annotated[Count, Field(le=MAX_DEVICES)]
 Shares = list[Int[np.ndarray, " sample"]]

@@ -17,11 +17,9 @@ def peak_bytes(experiment: Experiment, dataset: Dataset, task: Task) -> float:
     training = experiment.training
     devices = training.count_participants(len(task.samples))
     updates = _FLOAT_BYTES * devices * task.parameters
-    batches = (
-        sum(map(_batch_bytes, map(training.batch, task.samples), task.samples, task.processed))
-        * devices
-        / len(task.samples)
-    )
+    of_each = zip(task.samples, task.processed, strict=True)
+    of_all = sum(_batch_bytes(training.batch(held), held, processed) for held, processed in of_each)
+    batches = of_all * devices / len(task.samples)
     link = link_bytes(experiment.link, devices, task.parameters)
     # The scores of all test samples, and their logarithms.
     evaluation = 2 * _FLOAT_BYTES * len(dataset.test) * dataset.classes

@@ -76,12 +76,9 @@ class Probe:
         self._is_real = updates == "real"
         model, devices = experiment.model, experiment.data.devices
         is_plain = type(experiment.training.algorithm) is FedAvg and not experiment.training.personal
-        has_known_sizes = (
-            isinstance(model, ImageNetwork) and is_plain and not experiment.data.may_count_clients
-        )
-        if not self._is_real and has_known_sizes and devices:
-            # The data need not be downloaded.
-            assert isinstance(model, ImageNetwork)
+        is_known = is_plain and not experiment.data.may_count_clients
+        if not self._is_real and isinstance(model, ImageNetwork) and devices and is_known:
+            # All sizes are known, so the data need not be downloaded.
             task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
             plan = plan_for(experiment.link, task)
         else:

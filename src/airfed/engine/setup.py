@@ -26,8 +26,8 @@ from airfed.training.task import ModelFacts
 
 MAX_LEAST_SQUARES_PARAMETERS = 2_000
 
-_REHEARSED = ("optimiser", "loss", "augment", "personal")
-_rehearsals: dict[object, ModelFacts] = {}
+_TRIED_KEYS = ("optimiser", "loss", "augment", "personal")
+_dry_runs: dict[object, ModelFacts] = {}
 """The points of a sweep share them."""
 
 
@@ -97,7 +97,7 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
         experiment.rounds,
         experiment.evaluate_every,
         experiment.model,
-        _rehearsed(experiment.model, facts, dataset, training, metrics, len(dealt.shares)),
+        _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares)),
         dealt,
         _with_planned_algorithm(experiment, training, dealt.shares),
         metrics,
@@ -125,7 +125,7 @@ def _metrics(experiment: Experiment, dataset: Dataset) -> tuple[Metric, ...]:
     return experiment.metrics
 
 
-def _rehearsed(
+def _facts_after_dry_run(
     model: Model,
     facts: ModelFacts,
     dataset: Dataset,
@@ -135,16 +135,16 @@ def _rehearsed(
 ) -> ModelFacts:
     """Refuse parts that cannot work, and take the personal layers out of the facts."""
     own_metrics = [metric for metric in metrics if isinstance(metric, UserMetric)]
-    parts = {key: value for key, value in training.identity().items() if key in _REHEARSED}
+    parts = {key: value for key, value in training.identity().items() if key in _TRIED_KEYS}
     if not (own_metrics or parts):
         return facts
-    from airfed.engine.rehearsal import rehearse
+    from airfed.engine.dry_run import dry_run
 
     identities = [part.identity() for part in (model, *own_metrics)]
     key = repr([identities, parts, training.batch_size, training.sets_the_rate]), facts, dataset.digest
-    if key not in _rehearsals:
-        _rehearsals[key] = rehearse(model, facts, dataset, training, own_metrics, devices)
-    return _rehearsals[key]
+    if key not in _dry_runs:
+        _dry_runs[key] = dry_run(model, facts, dataset, training, own_metrics, devices)
+    return _dry_runs[key]
 
 
 def _with_planned_algorithm(experiment: Experiment, training: Training, shares: Shares) -> Training:

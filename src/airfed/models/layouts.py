@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from airfed.data.dataset import Dataset, Samples
+from airfed.data.dataset import MOST_CHANNELS, Dataset, Samples
 
-_MOST_CHANNELS = 4
 _arranged_data: weakref.WeakKeyDictionary[Dataset, Dataset] = weakref.WeakKeyDictionary()
 """The runs of a sweep share one copy."""
 
@@ -19,7 +18,7 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
         return 1, *shape
     if len(shape) != 3:
         return None
-    has_channels_last = shape[-1] <= _MOST_CHANNELS < shape[0]
+    has_channels_last = shape[-1] <= MOST_CHANNELS < shape[0]
     return (shape[-1], *shape[:2]) if has_channels_last else shape
 
 

@@ -71,8 +71,7 @@ class Feed:
     def scores(self, outputs: Float[Tensor, "sample output"]) -> dict[str, Tensor]:
         """Return the accuracy and the mean loss of the outputs for all test samples."""
         targets = self.test.targets
-        # The user's loss may change its outputs in place.
-        loss = self.losses(outputs.clone(), targets).double().mean()
+        loss = self.losses(outputs, targets).double().mean()
         if targets.is_floating_point():
             return {"test_loss" if self.has_test_set else "loss": loss}
         hits = (outputs.argmax(dim=1) == targets).double().mean()

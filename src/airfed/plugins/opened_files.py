@@ -19,8 +19,8 @@ from airfed.plugins.libraries import is_foundation, lies_among_libraries, packag
 EDITED = "edited during the run"
 """Stands for a digest, and equals that of no file."""
 _COMPILERS = ("numba", "triton", "torch._inductor", "torch._dynamo", "importlib.metadata")
-_HUB = "huggingface_hub"
-"""It reads the user's token, of which nothing may be stored. What it fetches counts by its content."""
+_IGNORED = (*_COMPILERS, "huggingface_hub")
+"""The hub's client reads the user's token, of which nothing may be stored. Its files count by content."""
 _LOADERS = ("importlib._bootstrap", "linecache")
 _SYSTEM = ("proc", "sys", "dev", "etc")
 _LARGE_BYTES = 2**20
@@ -109,8 +109,7 @@ def _is_by_plugin() -> bool:
     # Past this function and the hook.
     for frame, _ in traceback.walk_stack(sys._getframe(2)):
         module = frame.f_globals.get("__name__") or "__main__"
-        ignored = (*_COMPILERS, _HUB) if is_inside else (*_COMPILERS, _HUB, *_LOADERS)
-        if module == __name__ or module.startswith(ignored):
+        if module == __name__ or module.startswith(_IGNORED if is_inside else _IGNORED + _LOADERS):
             return False
         if package_of(module) == "airfed" and (is_inside or module.startswith("airfed.engine")):
             return is_inside

@@ -12,6 +12,7 @@ from airfed.core.component import Component
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.core.streams import seeded
+from airfed.data.dataset import MOST_CHANNELS
 from airfed.kernels.arrays import is_tensor
 from airfed.kernels.devices import upload
 from airfed.plugins.functions import AsFunction
@@ -20,7 +21,6 @@ from airfed.plugins.plugin import Plugin
 if TYPE_CHECKING:
     from torch import Tensor
 
-_MOST_CHANNELS = 4
 _global_generators = threading.Lock()
 
 
@@ -59,7 +59,7 @@ class CropFlip(Component):
         return padded.gather(2, index).view(inputs.shape)
 
     def _require_images(self, shape: tuple[int, ...]) -> None:
-        if len(shape) not in (2, 3) or min(shape[-2:]) <= _MOST_CHANNELS:
+        if len(shape) not in (2, 3) or min(shape[-2:]) <= MOST_CHANNELS:
             raise SettingError(
                 "training.augment",
                 f'= "crop-flip" takes images [channel, row, column] or [row, column], but the inputs have '

@@ -50,8 +50,8 @@ STANDARD = StandardLoss()
 
 class UserLoss(Plugin):
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        # The test set's targets serve every round.
-        losses = self.target(outputs, targets.clone())
+        # Copies, since it may change them in place, and the accuracy and the metrics need them too.
+        losses = self.target(outputs.clone(), targets.clone())
         if not (is_tensor(losses) and losses.shape == targets.shape and losses.is_floating_point()):
             found = (
                 f"{losses.dtype} of the shape {tuple(losses.shape)}"

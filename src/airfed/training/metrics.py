@@ -28,8 +28,8 @@ class Predictions(NamedTuple):
     outputs: Tensor
     targets: Tensor
     losses: Tensor
-    devices: Int[np.ndarray, " sample"] | None
-    """Whose own test data the samples are, if they are."""
+    devices: Int[np.ndarray, " sample"]
+    """The device that each sample belongs to."""
 
     @property
     def hits(self) -> np.ndarray:
@@ -111,9 +111,8 @@ class DeviceLoss(_BuiltInMetric):
         return float(_mean_of_each_device(on_host(predictions.losses), predictions.devices).mean())
 
 
-def _mean_of_each_device(values: np.ndarray, devices: np.ndarray | None) -> np.ndarray:
+def _mean_of_each_device(values: np.ndarray, devices: np.ndarray) -> np.ndarray:
     """A client that came without test samples is left out."""
-    assert devices is not None
     counts = np.bincount(devices)
     return np.bincount(devices, values)[counts > 0] / counts[counts > 0]
 

@@ -28,7 +28,7 @@ from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
 from airfed.training.augmentation import AUGMENTATIONS, Augmentation
 from airfed.training.losses import LOCAL_LOSSES, STANDARD, Loss, StandardLoss
-from airfed.training.optimisers import OPTIMISERS, DeviceAdam, DeviceSgd, UserOptimiser
+from airfed.training.optimisers import OPTIMISERS, Decay, DeviceAdam, DeviceSgd, UserOptimiser
 from airfed.training.schedules import SCHEDULES, Constant, Schedule
 
 StepCount = Annotated[Count, Field(le=10_000)]
@@ -70,7 +70,7 @@ class LocalTraining(Component):
     """The devices' optimiser. It starts afresh in each round."""
     schedule: Annotated[Schedule, SCHEDULES, off_as(Constant)] = Constant()
     """How the learning rate changes from round to round."""
-    momentum: Annotated[NonNegative, Field(lt=1), OFF_AT_ZERO] = 0.0
+    momentum: Annotated[Decay, OFF_AT_ZERO] = 0.0
     """As in PyTorch's SGD. It starts afresh in each round."""
     weight_decay: Annotated[NonNegative, OFF_AT_ZERO] = 0.0
     """As in PyTorch's SGD, Adam or AdamW."""

@@ -32,7 +32,7 @@ _BATCH = 5
 _MOST_TESTED = 2_000
 
 
-def rehearse(
+def dry_run(
     model: Model,
     facts: ModelFacts,
     dataset: Dataset,
