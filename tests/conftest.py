@@ -1,6 +1,7 @@
 import compileall
 import json
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -11,7 +12,8 @@ from airfed.cli.main import app
 from airfed.engine.cluster import LOOPBACK_ONLY
 
 os.environ.update(LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+# No test may pass only because this machine has downloaded a model before.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_CACHE=str(ROOT / "tests/no-cache"))
 # At their usual low priority, Ray's workers would wait for the tests that run beside them.
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
@@ -80,6 +82,21 @@ def tiny(tmp_path):
     path = tmp_path / "tiny.toml"
     path.write_text(TINY)
     return path
+
+
+@pytest.fixture
+def examples(tmp_path):
+    """A copy, with a tiny model in a folder that has the hub model's name. Transformers looks there first."""
+    import transformers
+
+    copy = shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("results"))
+    folder = copy / "sentence-transformers/all-MiniLM-L6-v2"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "a", "return", "message", "loop", "node"]
+    vocabulary = {word: index for index, word in enumerate(words)}
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
+    return copy
 
 
 @pytest.fixture

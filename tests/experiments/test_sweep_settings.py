@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import ROOT
 from torch import nn
 
 import airfed
@@ -208,12 +207,12 @@ def test_an_override_inside_a_swept_table_shows_in_the_swept_value():
     assert point.values == {"link": {"kind": "cotaf", "threshold": 0.5}}
 
 
-def test_no_bundled_experiment_and_no_example_warns():
+def test_no_bundled_experiment_and_no_example_warns(examples):
     for name in bundled.experiments():
         assert bundled.points(name, {})
     assert bundled.points("fair-fl-mnist", fair_fl._QUICK_MNIST)
     assert bundled.points("fair-fl-cifar10", fair_fl._QUICK_CIFAR | fair_fl._HIGH_THRESHOLD)
-    for path in (ROOT / "examples").rglob("*.toml"):
+    for path in examples.rglob("*.toml"):
         assert expand(read_toml(path), {}, path.name, path.parent)
 
 

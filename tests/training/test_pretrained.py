@@ -97,6 +97,17 @@ def test_lora_sends_and_stores_only_what_it_trains_and_resumes_to_the_same_bits(
     assert list(fresh.weights()) == list(lora().state_dict())
 
 
+def test_the_example_of_lora_sends_its_trained_factors_and_its_head(examples):
+    changes = {"rounds": 1, "link.subcarriers": 1}
+
+    results = airfed.run(examples / "lora.toml", changes, out="lora", workers=1)
+
+    sent = [results.where(case=case).runs[0].rows[0]["channel_uses"] for case in ("LoRA", "FFA-LoRA")]
+    # Two layers of width 8 have factors of rank 4, and the head has four classes.
+    factor, head = 2 * 8 * 4, (8 + 1) * 4
+    assert sent == [2 * factor + head, factor + head]
+
+
 def test_named_inputs_give_one_data_set_in_every_form():
     from transformers import BatchEncoding
 
