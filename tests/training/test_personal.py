@@ -288,6 +288,16 @@ def test_what_cannot_work_is_refused_before_the_run(changes, cause):
     assert not list(Path().glob("out/runs/*/"))
 
 
+def test_a_metric_is_tried_with_each_number_of_devices_in_a_sweep():
+    def third_device(outputs, targets, devices):
+        return outputs[devices == 2].max()
+
+    changes = {"metrics": [third_device], "data.device_test_share": 0.2, "sweep": {"data.devices": [3, 2]}}
+
+    with pytest.raises(airfed.InputError, match="third_device"):
+        run_classes(changes)
+
+
 def test_a_metric_of_classes_is_refused_in_a_regression():
     with pytest.raises(airfed.InputError, match="needs classes"):
         airfed.run(SMALL, {"metrics": ["macro_f1"]})

@@ -141,7 +141,8 @@ def _facts_after_dry_run(
     from airfed.engine.dry_run import dry_run
 
     identities = [part.identity() for part in (model, *own_metrics)]
-    key = repr([identities, parts, training.batch_size, training.sets_the_rate]), facts, dataset.digest
+    settings = repr([identities, parts, training.batch_size, training.sets_the_rate])
+    key = settings, facts, dataset.digest, devices
     if key not in _dry_runs:
         _dry_runs[key] = dry_run(model, facts, dataset, training, own_metrics, devices)
     return _dry_runs[key]
