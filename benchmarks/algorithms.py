@@ -50,7 +50,8 @@ def print_times(results):
 
 def report():
     print("LeNet on MNIST, error-free, 20 devices")
-    cases = {name: {"training.algorithm": name} for name in ("fedavg", "scaffold", "feddyn", "fednova")}
+    cases = {name: {"training.algorithm": name} for name in ("fedavg", "scaffold", "fednova")}
+    cases |= {"feddyn": {"training.algorithm": {"kind": "feddyn", "alpha": 0.2}}}
     cases |= {"adam": {"training": {"optimiser": "adam", "learning_rate": 0.001}}}
     cases |= {"crop-flip": {"training.augment": "crop-flip"}}
     print_times(in_turns({name: partial(alone, round_seconds, cases[name]) for name in cases}))

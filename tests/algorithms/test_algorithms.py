@@ -10,7 +10,7 @@ from airfed import extend, testing
 from airfed.engine import driver
 from airfed.schemes.catalogue import LINKS
 
-FEDDYN = {"kind": "feddyn", "alpha": 1.0}
+FEDDYN, WEAK_FEDDYN = ({"kind": "feddyn", "alpha": alpha} for alpha in (1.0, 0.01))
 CONTROL, CHANGE = ({"kind": "scaffold", "sends": what} for what in ("control", "change"))
 DRIFT = "algorithm/control_drift"
 
@@ -57,7 +57,7 @@ def test_the_course_on_two_parabolas(algorithm, steps, expected):
     assert course == pytest.approx(expected, abs=1e-7)
 
 
-@pytest.mark.parametrize("algorithm", ["scaffold", FEDDYN])
+@pytest.mark.parametrize("algorithm", ["scaffold", CONTROL, FEDDYN])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -152,7 +152,7 @@ def test_a_swarm_is_designed_for_scaffolds_broadcast():
         changes = {"rounds": 2, "link.allocation": "even-split", "training.algorithm": algorithm}
         return airfed.run("swarm", changes, progress=False).runs[0].design["packet_bits"]
 
-    assert packet("scaffold") == 2 * packet("fedavg") == 2 * packet("feddyn")
+    assert packet("scaffold") == 2 * packet("fedavg") == 2 * packet(FEDDYN)
 
 
 def with_noise(updates, weights, round_):
@@ -188,7 +188,42 @@ def test_over_the_air_scaffold_sends_its_controls_unless_devices_are_missing():
         course(CONTROL, fewer)
 
 
-@pytest.mark.parametrize("algorithm", ["scaffold", "feddyn"])
+@pytest.mark.parametrize("steps", [3, [1, 2, 3, 4]])
+@pytest.mark.parametrize("participation", [1, 0.5])
+def test_both_forms_of_scaffold_agree_where_packets_are_lost_but_not_changed(steps, participation):
+    link = {"kind": "digital", "bits": 32, "max_power": "-20 dBm", "airtime": 8, "coherence": "round"}
+    changes = {"link": link, "training.local_steps": steps, "training.participation": participation}
+
+    control, change = (model_after(12, one, changes, CLASSES) for one in (CONTROL, CHANGE))
+
+    np.testing.assert_allclose(control, change, atol=1e-9)
+
+
+@pytest.mark.parametrize("participation", [1, 0.5])
+def test_by_default_the_errors_of_a_quantiser_do_not_add_up_in_the_control(participation):
+    link = {"kind": "digital", "max_power": "30 dBm"}
+    changes = {"link": link, "training.participation": participation, "rounds": 100}
+
+    default, change = (
+        np.mean([row[DRIFT] for row in finished(CLASSES, changes | {"training.algorithm": one}).rows[-20:]])
+        for one in ("scaffold", CHANGE)
+    )
+
+    assert default < change / 3
+
+
+def test_feddyn_needs_its_alpha_and_says_when_it_is_hardly_damped():
+    def notes(changes):
+        return " ".join(finished(parabolas(), {"training.algorithm": FEDDYN, "rounds": 4} | changes).notes)
+
+    assert "momentum" not in notes({})
+    assert "momentum" in notes({"training.algorithm": WEAK_FEDDYN})
+    assert "momentum" in notes({"training.schedule": {"kind": "step", "factor": 0.1}})
+    with pytest.raises(airfed.InputError, match="alpha is missing"):
+        notes({"training.algorithm": "feddyn"})
+
+
+@pytest.mark.parametrize("algorithm", ["scaffold", WEAK_FEDDYN])
 def test_lost_packets_leave_the_control_exact(algorithm):
     link = {"kind": "digital", "bits": 32, "max_power": "-20 dBm", "airtime": 8, "coherence": "round"}
 
@@ -198,7 +233,7 @@ def test_lost_packets_leave_the_control_exact(algorithm):
     assert max(row.get(DRIFT, 0) for row in rows) < 1e-12
 
 
-@pytest.mark.parametrize("algorithm", ["scaffold", "feddyn", "fednova"])
+@pytest.mark.parametrize("algorithm", ["scaffold", WEAK_FEDDYN, "fednova"])
 @pytest.mark.parametrize("kind", sorted(LINKS.classes.keys() - {"ideal", "swarm"}))
 def test_each_algorithm_learns_over_each_scheme(algorithm, kind):
     link = {"kind": kind, "max_power": "20 dBm", "subcarriers": 4}
@@ -218,7 +253,7 @@ def test_runs_with_state_resume_to_the_same_bits_on_any_number_of_workers(monkey
         "training.local_steps": 2,
         "cases": {
             "scaffold": {"training.algorithm": "scaffold", "training.optimiser": "adam"},
-            "feddyn": {"training.algorithm": "feddyn"},
+            "feddyn": {"training.algorithm": WEAK_FEDDYN},
             "personal": {"training.algorithm": "scaffold", "training.personal": ["1.*"]},
         },
     }
@@ -241,7 +276,7 @@ def test_only_devices_that_took_part_are_stored():
     assert stored_bytes(400) == stored_bytes(4)
 
 
-@pytest.mark.parametrize("algorithm", ["fedavg", "scaffold", CONTROL, "feddyn", "fednova"])
+@pytest.mark.parametrize("algorithm", ["fedavg", "scaffold", CONTROL, WEAK_FEDDYN, "fednova"])
 def test_the_check_passes_sound_algorithms(algorithm):
     testing.check_algorithm(algorithm)
 
@@ -307,7 +342,7 @@ def test_devices_may_train_in_groups_before_one_upload(algorithm):
     np.testing.assert_allclose(in_groups, model_after(4, algorithm, changes))
 
 
-@pytest.mark.parametrize("algorithm", ["scaffold", "feddyn"])
+@pytest.mark.parametrize("algorithm", ["scaffold", WEAK_FEDDYN])
 def test_a_link_that_loses_messages_must_say_what_arrived(algorithm):
     def only_even_ids(updates, weights, round_):
         arrived = round_.devices % 2 == 0
@@ -316,6 +351,18 @@ def test_a_link_that_loses_messages_must_say_what_arrived(algorithm):
     [run] = run_classes({"link": only_even_ids, "training.algorithm": algorithm}).runs
 
     assert run.status == "failed" and "lost some and gives no `rows`" in run.error
+
+
+def test_scaffold_fails_on_a_link_that_promises_rows_and_gives_a_sum():
+    class SumOnly(extend.Ideal):
+        def aggregate(self, updates, weights, round_):
+            return weights @ updates
+
+    changes = {"link": SumOnly(), "training.algorithm": "scaffold", "training.participation": 0.5}
+
+    [run] = run_classes(changes).runs
+
+    assert run.status == "failed" and "declares keeps_rows" in run.error
 
 
 def test_fednova_does_not_guess_how_far_an_unknown_optimiser_moves():

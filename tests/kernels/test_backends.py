@@ -187,7 +187,7 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
     [
         {"algorithm": "scaffold"},
         {"algorithm": "scaffold", "optimiser": "adam", "augment": "crop-flip", "participation": 0.5},
-        {"algorithm": "feddyn", "personal": ["11.*"]},
+        {"algorithm": {"kind": "feddyn", "alpha": 0.01}, "personal": ["11.*"]},
         {"algorithm": "fednova", "local_steps": [1, 2, 1]},
     ],
 )

@@ -63,6 +63,16 @@ class Controls:
             )
         return shares.sum() * delivery.update
 
+    def swap_copies(
+        self, received: Float[Tensor, "arrived param"], arrived: Bool[np.ndarray, " device"]
+    ) -> Float[Tensor, "arrived param"]:
+        """Store the receiver's copies of these devices' vectors, and return those that it had."""
+        devices = self.cohort.devices[arrived]
+        copies = self.round_.state.table("copies")
+        before = copies.read(devices, received.new_zeros(received.shape[1]))
+        copies.write(devices, received)
+        return before
+
     def settle(self, mean: Float[Tensor, " param"], arrived: Bool[np.ndarray, " device"]) -> None:
         """Store the receiver's new mean, and let the devices that arrived take their changes."""
         state = self.round_.state

@@ -20,7 +20,7 @@ class RoundFacts(NamedTuple):
 
     Example:
         >>> from airfed import extend
-        >>> facts = extend.RoundFacts(steps=(2, 8), optimiser="sgd", all_take_part=True, is_analog=False)
+        >>> facts = extend.RoundFacts((2, 8), "sgd", all_take_part=True, has_rows=True, is_exact=True)
         >>> extend.Scaffold().plan(facts).message_size(1000)
         2000
     """
@@ -31,8 +31,10 @@ class RoundFacts(NamedTuple):
     """That of the devices: "sgd", "adam", "adamw", or "own" for any of yours."""
     all_take_part: bool
     """Whether every device trains and sends to one server in every round. A message may still be lost."""
-    is_analog: bool
-    """Whether the link is a radio scheme that delivers only a sum."""
+    has_rows: bool
+    """Whether the receiver gets each message on its own, in `delivery.rows`."""
+    is_exact: bool
+    """Whether a message that arrives is known to be unchanged, as on `ideal` and in a swarm."""
 
 
 class FedAvg(Component):

@@ -14,6 +14,12 @@ from airfed.links.round import Round
 if TYPE_CHECKING:
     from torch import Tensor
 
+_LEAST_DAMPING = 0.01
+_HARDLY_DAMPED = (
+    f"FedDyn's alpha × local steps × learning rate was below {_LEAST_DAMPING}. Its server then repeats old "
+    "updates as a high momentum does, and the loss may rise. Try a larger alpha, or less decay of the rate."
+)
+
 
 class FedDyn(FedAvg):
     """Each device adds α(w - w_global) - g_m to its gradients, and the server follows the mean h of the g_m.
@@ -28,8 +34,9 @@ class FedDyn(FedAvg):
     """
 
     kind: Literal["feddyn"] = "feddyn"  # type: ignore[assignment]
-    alpha: Positive = 0.01
-    """The weight α of the regulariser. The default is our assumption, and is worth a sweep."""
+    alpha: Positive
+    """The weight α of the regulariser. No one value suits all jobs: with K steps at the learning rate η, the
+    server's step acts as a momentum of about 1 - αKη. Sweep it from 0.1/(Kη) upwards."""
 
     def train(self, received: Tensor, cohort: Cohort, round_: Round) -> Tensor:
         controls = Controls(cohort, round_)
@@ -40,6 +47,8 @@ class FedDyn(FedAvg):
     def update(self, delivery: Delivery, cohort: Cohort, round_: Round) -> Tensor:
         if not (cohort.learning_rate and delivery.arrived.any()):
             return delivery.update
+        damping = self.alpha * cohort.learning_rate * (cohort.weights @ cohort.effective_steps)
+        round_.note(_HARDLY_DAMPED, when=damping < _LEAST_DAMPING)
         controls = Controls(cohort, round_)
         mean = round_.state.get("control", 0) - self.alpha * controls.total(delivery)
         controls.settle(mean, delivery.arrived)

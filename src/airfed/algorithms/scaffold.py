@@ -35,18 +35,21 @@ class Scaffold(FedAvg):
     kind: Literal["scaffold"] = "scaffold"  # type: ignore[assignment]
     sends: Literal["change", "control"] | None = None
     """What the server learns c from. With "change", as in the paper, it adds up the changes of the c_m, and
-    so the link's errors too. With "control" it gets the new c_m, which needs all devices in every round. Both
-    are the same without errors. If not given, it is "control" where an analog link allows that."""
+    so the link's errors too. With "control" it gets the new c_m, which needs a link with rows, or all devices
+    in every round. Both are the same without errors. If not given, it is "control" where the link may have
+    errors and allows that."""
 
     _has_two_parts: bool = PrivateAttr(True)
 
     def plan(self, facts: RoundFacts) -> Self:
-        if self.sends == "control" and not facts.all_take_part:
+        allows_control = facts.has_rows or facts.all_take_part
+        if self.sends == "control" and not allows_control:
             raise SettingError(
                 "training.algorithm.sends",
-                '= "control" needs every device in every round, on a star without link.scheduling.',
+                '= "control" needs every device in every round, on a star without link.scheduling, or a link '
+                'that delivers each message, such as "digital".',
             )
-        default = "control" if facts.is_analog and facts.all_take_part else "change"
+        default = "control" if allows_control and not facts.is_exact else "change"
         planned = self.model_copy(update={"sends": self.sends or default})
         planned._has_two_parts = facts.optimiser != "sgd" or len(set(facts.steps)) > 1
         return planned
@@ -69,7 +72,7 @@ class Scaffold(FedAvg):
         changes = gradients - own
         controls.propose(changes)
         if not self._has_two_parts:
-            # The weighted sum of these equals that of the updates.
+            # Over all devices, the weighted sum of these equals that of the updates.
             return -_effective_rate(cohort) * gradients if self.sends == "control" else updates
         second = gradients if self.sends == "control" else changes
         # Both parts share a link's power and its quantiser, so they get one size.
@@ -79,19 +82,28 @@ class Scaffold(FedAvg):
 
     def update(self, delivery: Delivery, cohort: Cohort, round_: Round) -> Tensor:
         control = round_.state["control"]
-        update = delivery.update[: len(control)]
+        size = len(control)
+        update = delivery.update[:size]
         if not (cohort.learning_rate and delivery.arrived.any()):
             return update
         controls = Controls(cohort, round_)
+        shares = controls.shares(delivery.arrived)
         scale = round_.state["factor"] if self._has_two_parts else -_effective_rate(cohort)
-        if self.sends == "control":
-            mean = delivery.update[-len(control) :] / scale
-        else:
-            mean = control + controls.total(delivery)[-len(control) :] / scale
+        received = controls.total(delivery)[-size:] / scale
+        # The new c is the old one, plus what was received, minus the part of the old one that this replaces.
+        if self.sends == "change":
+            # With one vector, a device's change of c_m is -Δ/(Kη) - c.
+            replaced = 0 if self._has_two_parts else shares.sum() * control
+        elif delivery.rows is not None:
+            replaced = shares @ controls.swap_copies(delivery.rows[:, -size:] / scale, delivery.arrived)
             if not self._has_two_parts:
-                # A device's change of c_m is -Δ/(Kη) - c.
-                mean -= controls.shares(delivery.arrived).sum() * control
-        controls.settle(mean, delivery.arrived)
+                # The corrections c - c_m cancel only in the mean of all devices.
+                update = update + scale * (control - replaced / shares.sum())
+        elif cohort.share == 1 and delivery.arrived.all():
+            replaced = control
+        else:
+            raise ValueError("The link declares keeps_rows, but its delivery has no `rows`.")
+        controls.settle(control - replaced + received, delivery.arrived)
         return update
 
 

@@ -163,7 +163,8 @@ def _with_planned_algorithm(experiment: Experiment, training: Training, shares: 
         steps=tuple(map(training.count_steps, map(len, shares), range(devices))),
         optimiser="own" if isinstance(training.optimiser, UserOptimiser) else training.optimiser.kind,
         all_take_part=are_all_drawn and link.scheduling is None and isinstance(experiment.network, Star),
-        is_analog=link.radio is not None and not link.keeps_rows,
+        has_rows=link.keeps_rows,
+        is_exact=not (link.radio or link.sparsify or link.is_opaque),
     )
     with blaming("training.algorithm"):
         return training.model_copy(update={"algorithm": training.algorithm.plan(facts)})
