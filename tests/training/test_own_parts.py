@@ -18,6 +18,7 @@ from airfed.core.streams import seeded
 from airfed.training.augmentation import CropFlip
 
 SHAPE = (1, 8, 8)
+NLL = nn.NLLLoss(reduction="none")
 MODELS = {
     "fused": (
         nn.Conv2d(1, 3, 3),
@@ -151,9 +152,22 @@ def test_a_loss_that_falls_without_end_has_diverged():
     def model():
         return nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 3))
 
-    training = {"loss": nn.NLLLoss(reduction="none"), "local_steps": 20}
+    def negative_margin(outputs, targets):
+        return functional.nll_loss(outputs, targets, reduction="none") + outputs.mean(dim=1)
+
+    training = {"loss": negative_margin, "local_steps": 20}
 
     assert run_classes({"training": training, "model": model, "link": "ideal"}).runs[0].status == "diverged"
+
+
+def test_nll_loss_on_log_probabilities_is_the_cross_entropy():
+    def model(normalise):
+        return nn.Sequential(nn.Linear(6, 3), nn.LogSoftmax(1) if normalise else nn.Identity())
+
+    usual = {"model": {"kind": model, "normalise": False}, "link": "ideal"}
+    ported = usual | {"model": {"kind": model, "normalise": True}, "training.loss": NLL}
+
+    assert run_classes(ported).runs[0].final == pytest.approx(run_classes(usual).runs[0].final, rel=1e-5)
 
 
 def test_a_negative_loss_keeps_its_interval_and_its_axis():
@@ -231,7 +245,17 @@ class Langevin(optim.SGD):
 
 
 def test_parts_that_draw_give_the_same_bits_on_any_number_of_threads():
-    changes = {"training": {"optimiser": Langevin, "augment": jitter, "local_steps": 2}}
+    def noisy(outputs, targets):
+        return focal(outputs + torch.randn_like(outputs), targets)
+
+    training = {
+        "optimiser": Langevin,
+        "learning_rate": 0.1,
+        "augment": jitter,
+        "loss": noisy,
+        "local_steps": 2,
+    }
+    changes = {"training": training, "data.device_test_share": 0.2, "metrics": ["device_loss"]}
 
     [one], [two] = (run_classes(changes, f"out-{threads}", threads=threads).runs for threads in (1, 2))
 
@@ -243,6 +267,18 @@ def test_a_longer_run_continues_with_adam_and_augmentation():
     run_classes(changes | {"rounds": 2})
 
     assert numbers(run_classes(changes).runs[0]) == numbers(run_classes(changes, "fresh").runs[0])
+
+
+def test_a_class_with_a_default_rate_of_its_own_is_not_given_ours():
+    experiment = CLASSES | {"training": {"optimiser": "torch.optim:Adam"}}
+
+    with pytest.raises(airfed.InputError, match=r"learning_rate must be given.* is 0\.001"):
+        airfed.run(experiment)
+    assert airfed.run(experiment, {"training.learning_rate": 0.1}).runs[0].status == "completed"
+
+
+def unseeded():
+    return np.random.default_rng().random()
 
 
 @pytest.mark.parametrize(
@@ -260,6 +296,9 @@ def test_a_longer_run_continues_with_adam_and_augmentation():
             {"loss": nn.CrossEntropyLoss(torch.ones(7), reduction="none")},
             "(?s)training.loss cannot work.*weight",
         ),
+        ({"loss": NLL}, "falls without end"),
+        ({"loss": lambda outputs, targets: focal(outputs, targets) * unseeded()}, "same result again"),
+        ({"augment": lambda inputs: inputs * unseeded()}, "same result again"),
         ({"loss": nn.Bilinear(3, 1, 1)}, "training.loss"),
         ({"loss": lambda y_true, y_pred: y_true - y_pred}, "takes `y_true` first"),
         ({"optimiser": {"kind": optim.Adam, "lr": 0.1}}, "training.learning_rate"),

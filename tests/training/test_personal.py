@@ -245,6 +245,11 @@ def test_a_name_tells_which_way_is_better_only_where_it_is_clear():
     names = ("top_5_accuracy", "roc_auc_score", "my_rmse", "brier_score", "error_bars")
 
     assert list(map(direction, names)) == [1, 1, -1, 0, 0]
+    assert list(map(direction, ("std_accuracy", "cell/neg_log_loss", "loss_gap"))) == [0, 0, -1]
+
+
+def unseeded(outputs, targets):
+    return np.random.default_rng().random()
 
 
 def test_an_edited_metric_is_measured_anew():
@@ -266,6 +271,7 @@ def test_an_edited_metric_is_measured_anew():
         ({"model": tied, "training.personal": ["1.*"]}, '"0.weight", which is tied to "1.weight"'),
         ({"metrics": ["sklearn.metrics:r2_score"]}, "takes `y_true` first"),
         ({"metrics": [lambda outputs, targets, k: k]}, "further arguments are keys of its table"),
+        ({"metrics": [unseeded]}, "same result again"),
         ({"metrics": ["macro-f1"]}, 'Did you mean "macro_f1"'),
         ({"metrics": ["macro_f1", "macro_f1"]}, "is taken"),
         ({"metrics": [{"kind": top_accuracy, "name": "test_loss"}]}, "is taken"),

@@ -1,6 +1,7 @@
 """What is known of a metric: which way is better, which values it can take, and on what grid they lie."""
 
 import math
+import re
 from collections.abc import Iterable
 from fractions import Fraction
 
@@ -20,12 +21,18 @@ _LOGARITHMIC = (*_COSTS, "aggregation_error", "seconds", "inversion_cost", "nois
 _OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
 _MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "r2")
 _LESS_IS_BETTER = ("loss", "error", "mae", "mse", "rmse")
+_QUALIFIERS = {"std", "sd", "stdev", "deviation", "var", "variance", "cv", "gini", "spread", "range", "gap"}
+_QUALIFIERS |= {"drop", "gain", "neg", "negative", "minus", "attack", "backdoor"}
+"""Beside one of these, the last word no longer tells which way is better, as in `std_accuracy`."""
 COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
 
 
 def direction(metric: str) -> int:
-    """Return 1 if more is better, -1 if less is, and 0 if the name's ending does not tell."""
-    ending = metric.lower().removesuffix("_score").rpartition("_")[2]
+    """Return 1 if more is better, -1 if less is, and 0 if the name does not tell."""
+    words = re.split("[_/]", metric.lower().removesuffix("_score"))
+    if metric not in _COSTS and _QUALIFIERS.intersection(words):
+        return 0
+    ending = words[-1]
     if metric in ("snr_db", "worst_10_percent") or ending in _MORE_IS_BETTER:
         return 1
     return -1 if metric in _COSTS or ending in _LESS_IS_BETTER else 0

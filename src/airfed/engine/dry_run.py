@@ -1,7 +1,7 @@
 """Trying the parts of local training on a few samples, so that one that cannot work is refused at once."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +30,8 @@ from airfed.training.task import ModelFacts
 
 _BATCH = 5
 _MOST_TESTED = 2_000
+_SHIFT = 1e4
+"""Added to all scores, it changes no prediction."""
 
 
 def dry_run(
@@ -87,7 +89,8 @@ def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
     rate = float(training.learning_rate)
     assignment = Assignment(np.arange(1), torch.ones(1), rate, Streams(0), training)
     with refused_as("training.augment", getattr(training.augment, "kind", "")):
-        inputs = assignment.augmenter(0)(inputs)
+        plain = inputs
+        inputs = _repeated("training.augment", lambda: assignment.augmenter(0)(plain.clone()))
         if not inputs.isfinite().all():
             raise SettingError("training.augment", "returns inputs that are not finite.")
     tensors: list[Tensor] = [*trained_parameters(network)]
@@ -101,10 +104,37 @@ def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
             return _checked_backward(feed.losses(outputs[-1], targets).mean(), training, tensors)
 
     backward()
+    with refused_as("training.loss", training.loss.kind):
+        _check_loss(feed, outputs[0].detach(), targets)
     if not training.uses_sgd:
         with refused_as("training.optimiser", training.optimiser.kind):
             _check_optimiser(tensors, backward, assignment)
     return outputs[0].detach()
+
+
+def _repeated(key: str, call: Callable[[], Tensor]) -> Tensor:
+    """Return what a part gives, which must be the same a second time."""
+    first, again = call(), call()
+    if not first.allclose(again, rtol=0, atol=0, equal_nan=True):
+        raise SettingError(
+            key,
+            "must give the same result again, or no run could be repeated. Keep no state in it, and draw "
+            "from the global generators of PyTorch, NumPy or Python, which are seeded.",
+        )
+    return first
+
+
+def _check_loss(feed: Feed, outputs: Tensor, targets: Tensor) -> None:
+    _repeated("training.loss", lambda: feed.test_losses(outputs, targets))
+    if targets.is_floating_point():
+        return
+    are_normalised = any(((one.sum(dim=1) - 1).abs() < 1e-3).all() for one in (outputs, outputs.exp()))
+    if not are_normalised and feed.test_losses(outputs + _SHIFT, targets).mean() < -_SHIFT / 10:
+        raise SettingError(
+            "training.loss",
+            "falls without end when all scores rise, as NLLLoss does. The model gives raw scores, so take "
+            "their log_softmax first, or use the cross-entropy.",
+        )
 
 
 def _check_optimiser(tensors: Sequence[Tensor], backward: Backward, assignment: Assignment) -> None:
@@ -155,5 +185,6 @@ def _measure(metric: Metric, feed: Feed, outputs: Tensor, devices: int) -> None:
     targets = feed.test.targets[:: 1 + len(feed.test.targets) // _MOST_TESTED]
     guesses = torch.randn(len(targets), outputs.shape[1], dtype=outputs.dtype)
     owners = np.arange(len(targets)) % devices
+    predictions = Predictions(*as_compared(guesses, targets), guesses[:, 0], owners)
     with refused_as("metrics", metric.kind), torch.no_grad():
-        metric(Predictions(*as_compared(guesses, targets), guesses[:, 0], owners))
+        _repeated("metrics", lambda: torch.tensor(metric(predictions)))

@@ -72,7 +72,6 @@ class Evaluator:
                 outputs.append(trainer.predict(whole, inputs, buffers))
         return torch.cat(outputs)[upload(np.concatenate(rows_of_devices).argsort(), params.device)]
 
-    @torch.no_grad()
     def _predictions(self, outputs: Tensor, samples: SampleTensors, owners: np.ndarray) -> Predictions:
-        losses = self.federation.trainer.feed.losses(outputs, samples.targets)
+        losses = self.federation.trainer.feed.test_losses(outputs, samples.targets)
         return Predictions(*as_compared(outputs.cpu(), samples.targets.cpu()), losses.cpu(), owners)

@@ -11,10 +11,11 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from airfed.core.streams import seeded
 from airfed.core.threads import map_threads
 from airfed.data.dataset import Dataset, Samples, Shares
 from airfed.kernels.devices import resident
-from airfed.training.losses import STANDARD, Loss, as_compared
+from airfed.training.losses import STANDARD, Loss, StandardLoss, as_compared
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,10 +69,18 @@ class Feed:
         return self.loss(*as_compared(outputs, targets))
 
     @torch.no_grad()
+    def test_losses(self, outputs: Float[Tensor, "sample output"], targets: Tensor) -> Tensor:
+        """The user's loss may draw random numbers, and must give a model the same score each time."""
+        if isinstance(self.loss, StandardLoss):
+            return self.losses(outputs, targets)
+        with seeded(0, outputs.device):
+            return self.losses(outputs, targets)
+
+    @torch.no_grad()
     def scores(self, outputs: Float[Tensor, "sample output"]) -> dict[str, Tensor]:
         """Return the accuracy and the mean loss of the outputs for all test samples."""
         targets = self.test.targets
-        loss = self.losses(outputs, targets).double().mean()
+        loss = self.test_losses(outputs, targets).double().mean()
         if targets.is_floating_point():
             return {"test_loss" if self.has_test_set else "loss": loss}
         hits = (outputs.argmax(dim=1) == targets).double().mean()

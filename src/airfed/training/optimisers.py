@@ -10,6 +10,7 @@ from pydantic import Field
 from airfed.core.component import Component, NonNegative, Positive, ValidationContext
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
+from airfed.plugins.building import parameters_of
 from airfed.plugins.functions import AsFunction
 from airfed.plugins.plugin import Plugin
 
@@ -61,6 +62,12 @@ class DeviceAdamW(DeviceAdam):
 
 class UserOptimiser(Plugin):
     takes: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def own_rate(self) -> float | None:
+        """Its default for the second argument, as the classes of `torch.optim` have one."""
+        defaults = [one.default for one in parameters_of(self.target)[1:2]]
+        return next((default for default in defaults if isinstance(default, int | float)), None)
 
     def build(self, weights: Sequence[Tensor], rate: float, weight_decay: float) -> Any:
         optimiser = self.target(list(weights), rate)

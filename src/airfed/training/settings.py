@@ -104,6 +104,13 @@ class LocalTraining(Component):
                     f'has no effect on the optimiser "{self.optimiser.kind}". Write {key} = 0, and give the '
                     "optimiser's own settings in its table or function.",
                 )
+        own_rate = self.optimiser.own_rate if isinstance(self.optimiser, UserOptimiser) else None
+        if own_rate not in (None, self.learning_rate) and "learning_rate" not in self.model_fields_set:
+            raise SettingError(
+                "learning_rate",
+                f'must be given. Its default is {self.learning_rate}, but that of "{self.optimiser.kind}" is '
+                f"{own_rate}.",
+            )
         return self
 
     @property
