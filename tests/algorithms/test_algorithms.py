@@ -218,6 +218,9 @@ def test_feddyn_needs_its_alpha_and_says_when_it_is_hardly_damped():
 
     assert "momentum" not in notes({})
     assert "momentum" in notes({"training.algorithm": WEAK_FEDDYN})
+    # With Kη = 0.5, the limit is at α = 0.02.
+    assert "momentum" in notes({"training.algorithm": FEDDYN | {"alpha": 0.019}})
+    assert "momentum" not in notes({"training.algorithm": FEDDYN | {"alpha": 0.021}})
     assert "momentum" in notes({"training.schedule": {"kind": "step", "factor": 0.1}})
     with pytest.raises(airfed.InputError, match="alpha is missing"):
         notes({"training.algorithm": "feddyn"})
@@ -264,6 +267,19 @@ def test_runs_with_state_resume_to_the_same_bits_on_any_number_of_workers(monkey
     in_pieces = run_classes(changes, "pieces", workers=2)
 
     assert [run.status for run in straight.runs] == ["completed"] * 3
+    assert list(map(numbers, in_pieces.runs)) == list(map(numbers, straight.runs))
+
+
+def test_the_servers_copies_of_the_controls_resume_to_the_same_bits():
+    link = {"kind": "digital", "max_power": "30 dBm"}
+    changes = {"link": link, "training.algorithm": "scaffold", "training.participation": 0.5}
+    changes |= {"sweep": {"seed": [0, 1]}}
+    straight = run_classes(changes, "straight", workers=1)
+    run_classes(changes | {"rounds": 2}, "pieces", workers=1)
+
+    in_pieces = run_classes(changes, "pieces", workers=2)
+
+    assert [run.status for run in straight.runs] == ["completed"] * 2
     assert list(map(numbers, in_pieces.runs)) == list(map(numbers, straight.runs))
 
 

@@ -35,9 +35,9 @@ class Scaffold(FedAvg):
     kind: Literal["scaffold"] = "scaffold"  # type: ignore[assignment]
     sends: Literal["change", "control"] | None = None
     """What the server learns c from. With "change", as in the paper, it adds up the changes of the c_m, and
-    so the link's errors too. With "control" it gets the new c_m, which needs a link with rows, or all devices
-    in every round. Both are the same without errors. If not given, it is "control" where the link may have
-    errors and allows that."""
+    so the link's errors too. With "control" it gets the new c_m, which needs all devices in every round, or a
+    link that delivers each message, such as `digital`. Both are the same without errors. If not given, it is
+    "control" where the link may have errors and allows that."""
 
     _has_two_parts: bool = PrivateAttr(True)
 

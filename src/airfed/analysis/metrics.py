@@ -29,13 +29,16 @@ COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
 
 def direction(metric: str) -> int:
     """Return 1 if more is better, -1 if less is, and 0 if the name does not tell."""
-    words = re.split("[_/]", metric.lower().removesuffix("_score"))
-    if metric not in _COSTS and _QUALIFIERS.intersection(words):
-        return 0
-    ending = words[-1]
-    if metric in ("snr_db", "worst_10_percent") or ending in _MORE_IS_BETTER:
+    if metric in ("snr_db", "worst_10_percent"):
         return 1
-    return -1 if metric in _COSTS or ending in _LESS_IS_BETTER else 0
+    if metric in _COSTS:
+        return -1
+    words = re.split("[_/]", metric.lower().removesuffix("_score"))
+    if _QUALIFIERS.intersection(words):
+        return 0
+    if words[-1] in _MORE_IS_BETTER:
+        return 1
+    return -1 if words[-1] in _LESS_IS_BETTER else 0
 
 
 def domain_of(metric: str) -> Domain:

@@ -85,12 +85,11 @@ def _step(network: nn.Module, feed: Feed, training: LocalTraining) -> Tensor:
     """Take one local step, and return its outputs."""
     count = len(feed.train.targets)
     size = min(_BATCH, max(2, training.batch(count)))
-    inputs, targets = feed.train.take(torch.linspace(0, count - 1, size).long())
+    original, targets = feed.train.take(torch.linspace(0, count - 1, size).long())
     rate = float(training.learning_rate)
     assignment = Assignment(np.arange(1), torch.ones(1), rate, Streams(0), training)
     with refused_as("training.augment", getattr(training.augment, "kind", "")):
-        plain = inputs
-        inputs = _repeated("training.augment", lambda: assignment.augmenter(0)(plain.clone()))
+        inputs = _repeated("training.augment", lambda: assignment.augmenter(0)(original.clone()))
         if not inputs.isfinite().all():
             raise SettingError("training.augment", "returns inputs that are not finite.")
     tensors: list[Tensor] = [*trained_parameters(network)]

@@ -66,8 +66,9 @@ class UserOptimiser(Plugin):
     @property
     def own_rate(self) -> float | None:
         """Its default for the second argument, as the classes of `torch.optim` have one."""
-        defaults = [one.default for one in parameters_of(self.target)[1:2]]
-        return next((default for default in defaults if isinstance(default, int | float)), None)
+        arguments = parameters_of(self.target)
+        default = arguments[1].default if len(arguments) > 1 else None
+        return default if isinstance(default, int | float) else None
 
     def build(self, weights: Sequence[Tensor], rate: float, weight_decay: float) -> Any:
         optimiser = self.target(list(weights), rate)
