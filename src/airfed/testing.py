@@ -25,6 +25,7 @@ from airfed.experiments.experiment import DATA, Experiment
 from airfed.kernels.devices import full_precision
 from airfed.links.base import plan_for, traits_of
 from airfed.links.contract import OVER_BUDGET
+from airfed.links.costs import totals
 from airfed.links.delivery import Delivery
 from airfed.links.round import Round
 from airfed.links.state import State, as_arrays, from_arrays
@@ -39,6 +40,7 @@ from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, Choice, choose_in_order, first_memory_of
 from airfed.schemes.catalogue import LINKS
+from airfed.schemes.packets import takes_what_it_needs
 from airfed.training.settings import LocalTraining
 from airfed.training.task import Task
 
@@ -168,8 +170,9 @@ def check_link(link: Any, *, devices: int = 5) -> None:
                 delivery = run.send(index, ready, scale * updates[order], shares, order, devices)
             _require(delivery.update.isfinite().all(), "A link must give a finite update.")
             if radio := traits_of(made).radio:
-                budget = len(order) * radio.budget(size)
-                spent = np.asarray(delivery.metrics.get("energy_j", 0)) / budget
+                seconds = delivery.metrics["time_s"] if takes_what_it_needs(made) else 0
+                budget = len(order) * max(radio.budget(size), radio.settings.max_power * seconds)
+                spent = float(totals(delivery.costs).get("energy_j", 0)) / budget
                 _require(spent <= 1.1, f"A link must keep to P on average, but spent {spent:.3g} times that.")
             _require(
                 OVER_BUDGET not in delivery.notes,

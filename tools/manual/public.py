@@ -13,6 +13,7 @@ MODULES = (
     "airfed",
     "airfed.extend",
     "airfed.testing",
+    "airfed.allocation",
     "airfed.beamforming",
     "airfed.bounds",
     "airfed.flower",

@@ -13,7 +13,10 @@ from manual import markup, public, settings_pages
 _PAGES = {
     "python.md": ("Python API", ["airfed"]),
     "plug-ins.md": ("API for plug-ins", ["airfed.extend", "airfed.testing"]),
-    "tools.md": ("Beams, bounds and Flower", ["airfed.beamforming", "airfed.bounds", "airfed.flower"]),
+    "tools.md": (
+        "Allocations, beams, bounds and Flower",
+        ["airfed.allocation", "airfed.beamforming", "airfed.bounds", "airfed.flower"],
+    ),
 }
 _WIDEST_SIGNATURE = 80
 _STARS = {griffe.ParameterKind.var_positional: "*", griffe.ParameterKind.var_keyword: "**"}

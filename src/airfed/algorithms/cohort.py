@@ -76,6 +76,11 @@ class LocalRound:
             self.buffers_unsent.update(ids)
         return trained
 
+    @property
+    def trainings(self) -> int:
+        """How often a cohort has trained so far."""
+        return len(self._trainings)
+
     def keep_arrived(self, devices: np.ndarray, arrived: np.ndarray) -> None:
         """The buffers of a device whose message was lost do not count."""
         if self._buffers:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from airfed.analysis import conditions
+from airfed.analysis import conditions, targets
 from airfed.analysis.finals import final_mean, finals_by_seed, rule_for_diverged
 from airfed.analysis.intervals import Domain, SampleMean, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined
@@ -15,8 +15,9 @@ from airfed.analysis.metrics import direction, domain_of
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.core.groups import grouped
+from airfed.experiments.targets import TO_TARGET, CostLimit
 
-_SPENDING = ("peak_power_w", "energy_j", "total_energy_j")
+_SPENDING = ("peak_power_w", "energy_j", "total_energy_j", "energy_to_target_j")
 """These mean the same under any kind of power limit."""
 
 
@@ -36,6 +37,10 @@ class Standing:
     difference: float = math.nan
     mismatch: str = ""
     """Why it cannot be compared with the baseline, if so."""
+    missed: int = 0
+    """The seeds that miss the target, if the metric is counted to one."""
+    unknown: str = ""
+    """Why it has no value at the budget, if so."""
 
     @property
     def is_baseline(self) -> bool:
@@ -54,11 +59,17 @@ class Comparison:
     baseline: str
     standings: list[Standing]
     """In the order of the series."""
+    budget: CostLimit | None = None
+    """At which all runs were stopped."""
 
     @property
     def others(self) -> list[Standing]:
         """All but the baseline."""
         return [one for one in self.standings if not one.is_baseline]
+
+    @property
+    def series(self) -> list[Series]:
+        return [one.series for one in self.standings]
 
     def by_point(self) -> dict[str, list[Standing]]:
         return grouped((one.point_label, one) for one in self.standings)
@@ -73,22 +84,36 @@ class Comparison:
         row = {"case": series.case, "point": series.point, "seeds": gap.seeds}
         row |= {"difference": standing.difference, "low": difference.low, "high": difference.high}
         row |= {"ratio": ratio.mean, "ratio_low": ratio.low, "ratio_high": ratio.high}
-        row |= {"p": gap.p, "p_adjusted": gap.p_adjusted, "not_compared": standing.mismatch or None}
+        row |= {
+            "p": gap.p,
+            "p_adjusted": gap.p_adjusted,
+            "not_compared": standing.mismatch or standing.unknown or None,
+        }
         for prefix, one in (("", series), ("baseline_", standing.baseline)):
             row[f"{prefix}diverged"] = one.diverged if one else 0
+            row[f"{prefix}missed"] = targets.misses(one) if one and self.metric in TO_TARGET else 0
             row[f"{prefix}energy_j"] = one.mean("total_energy_j").mean if one else math.nan
             row[f"{prefix}peak_power_w"] = one.mean("peak_power_w").mean if one else math.nan
         return row
 
     def caveats(self) -> list[str]:
         """Return what a reader must know to trust the numbers."""
-        everyone = [one.series for one in self.standings]
+        everyone = self.series
         seeds = len({run.settings["seed"] for one in everyone for run in one.runs})
         affected = grouped((text, one.series) for one in self.standings for text in self._caveats(one, seeds))
         caveats = [f"{_some(series)}: {caveat}" for caveat, series in affected.items()]
+        timed = [one for one in everyone if any("time_s" in row for row in one.runs[0].rows)]
+        on_the_air = [one for one in timed if one.time_is_airtime]
+        if self._is_about_time and 0 < len(on_the_air) < len(timed):
+            caveats.append(f"{_some(on_the_air)}: the time is airtime alone, unlike that of the others.")
         if self.others and all(len(one.runs) < 2 for one in everyone):
             caveats.append("One seed gives no interval or test. Add seed = [0, 1, 2, 3, 4] under [sweep].")
         return caveats
+
+    @property
+    def _is_about_time(self) -> bool:
+        totals = self.metric, self.budget and self.budget.total
+        return any(name in ("time_s", "total_time_s", "time_to_target_s") for name in totals)
 
     def _caveats(self, standing: Standing, seeds: int) -> Iterator[str]:
         series, metric = standing.series, self.metric
@@ -96,7 +121,12 @@ class Comparison:
             advice = " `airfed search` ranks such cases by peak power and by energy, at equal accuracy."
             advice = advice if standing.mismatch == conditions.MIXED_LIMITS else ""
             yield f"not compared with {self.baseline}, since they differ in {standing.mismatch}.{advice}"
-        if series.diverged:
+        if standing.unknown:
+            yield f"not compared, since it {standing.unknown}."
+            return
+        if standing.missed:
+            yield f"seeds missed the target. {targets.CENSORING}"
+        if series.diverged and metric not in TO_TARGET:
             yield f"seeds diverged. {rule_for_diverged(series, metric)}"
         recording = (run for run in series.pooled if metric in series.frames[run.settings["seed"]])
         if any(math.isnan(series.final(run, metric)) for run in recording):
@@ -107,8 +137,13 @@ class Comparison:
             yield "stored by an older release, whose numbers may differ from today's."
 
 
-def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comparison:
+def compare(
+    series: Sequence[Series], baseline: str | None, metric: str, budget: CostLimit | None = None
+) -> Comparison:
     """Without a `baseline`, the first case is taken."""
+    reasons = [""] * len(series)
+    if budget:
+        series, reasons = map(list, zip(*targets.at_budget(series, budget), strict=True))
     names = list(dict.fromkeys(one.case for one in series))
     baseline = names[0] if baseline is None else baseline
     if baseline not in names:
@@ -119,19 +154,22 @@ def compare(series: Sequence[Series], baseline: str | None, metric: str) -> Comp
     limits = conditions.one_kind_per_scheme(list(map(conditions.limit_of, links, peaks)))
     finals = [final_mean(one, metric) for one in series]
     standings = list(map(Standing, series, limits, finals))
+    for standing, reason in zip(standings, reasons, strict=True):
+        standing.unknown = reason
+        standing.missed = targets.misses(standing.series) if metric in TO_TARGET else 0
     for group in grouped((repr(one.series.point), one) for one in standings).values():
-        _judge(group, baseline, metric)
+        _judge(group, baseline, metric, any_rounds=budget is not None)
     for standing, gap in zip(standings, with_holm([one.gap for one in standings]), strict=True):
         standing.gap = gap
-    return Comparison(metric, baseline, standings)
+    return Comparison(metric, baseline, standings, budget)
 
 
-def _judge(standings: Sequence[Standing], baseline_name: str, metric: str) -> None:
+def _judge(standings: Sequence[Standing], baseline_name: str, metric: str, *, any_rounds: bool) -> None:
     """Pair each case of one point with the baseline, and rank those that can be compared with it."""
     baseline = next((one for one in standings if one.series.case == baseline_name), None)
     for one in standings:
         one.baseline = baseline.series if baseline else None
-        one.mismatch = _mismatch(one, baseline or standings[0], metric)
+        one.mismatch = _mismatch(one, baseline or standings[0], metric, any_rounds)
         if one.baseline and not (one.is_baseline or one.mismatch):
             own, other = finals_by_seed(one.series, metric), finals_by_seed(one.baseline, metric)
             one.gap, one.difference = paired(own, other, domain_of(metric)), paired(own, other, Domain()).mean
@@ -141,13 +179,14 @@ def _judge(standings: Sequence[Standing], baseline_name: str, metric: str) -> No
             one.rank = rank
 
 
-def _mismatch(one: Standing, other: Standing, metric: str) -> str:
+def _mismatch(one: Standing, other: Standing, metric: str, any_rounds: bool) -> str:
     """Return what keeps two cases from being compared, if anything does."""
     runs = one.series.runs[0], other.series.runs[0]
     # This comes first, since older releases kept too little to tell whether the data differ.
     if len({run.older and run.release for run in runs}) > 1:
         return "the release of airfed"
-    terms = (conditions.conditions_of(run.si_settings, run._data, metric) for run in runs)
+    unstated = {"rounds": None} if any_rounds else {}
+    terms = (conditions.conditions_of(run.si_settings | unstated, run._data, metric) for run in runs)
     mixed = conditions.MIXED_LIMITS if _mix_limits([one, other], metric) else ""
     return conditions.differences(*terms) or mixed
 
@@ -161,7 +200,11 @@ def _ranks(standings: Sequence[Standing], metric: str) -> list[int | None]:
     by_seed = [finals_by_seed(one.series, metric) for one in standings]
     common = [seed for seed in max(by_seed, key=len) if all(seed in finals for finals in by_seed if finals)]
     shared = ([finals[seed] for seed in common if finals] for finals in by_seed)
-    return ranks([-direction(metric) * mean_of(finals, domain_of(metric)).mean for finals in shared])
+    scores = [-direction(metric) * mean_of(finals, domain_of(metric)).mean for finals in shared]
+    places = ranks(scores)
+    # Those that miss the target share the last place, since nothing orders them.
+    last = sum(place is not None for place in places) + 1
+    return [last if one.missed and last > 1 else place for one, place in zip(standings, places, strict=True)]
 
 
 def _some(series: Sequence[Series], shown: int = 6) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from airfed.analysis.metrics import LOSSES
 from airfed.core.scales import quantities
+from airfed.experiments.targets import TO_TARGET
 from airfed.schemes.catalogue import LINKS
 from airfed.store.records import DataSummary, MetricSummary
 
@@ -24,7 +25,8 @@ def conditions_of(settings: Mapping[str, Any], summary: DataSummary, metric: str
     own = summary.metrics.get(metric, MetricSummary())
     return {
         "the evaluation data": (summary.test_digest, test_set_decides or whole),
-        "the number of rounds": settings.get("rounds"),
+        "the number of rounds": None if metric in TO_TARGET else settings.get("rounds"),
+        "the target": settings.get("target") if metric in TO_TARGET else None,
         "the loss": own_loss(settings) if metric in LOSSES else None,
         "the devices' test data": _device_tests(settings) if own.is_per_device else None,
         f"the code of {metric}": own.source,

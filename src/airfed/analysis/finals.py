@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from airfed.analysis import targets
 from airfed.analysis.intervals import Reading, SampleMean, mean_of
 from airfed.analysis.metrics import domain_of
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
+from airfed.experiments.targets import TO_TARGET
 
 
 def metrics_of(series: Sequence[Series]) -> set[str]:
@@ -25,6 +27,8 @@ def own_metrics(series: Sequence[Series]) -> list[str]:
 
 def require_metric(series: Sequence[Series], metric: str) -> None:
     known = metrics_of(series)
+    if metric in TO_TARGET and not known & TO_TARGET.keys():
+        raise InputError(f'"{metric}" needs a target. Write target = 0.9 at the top of the experiment.')
     if metric not in known:
         raise InputError(f'These runs have no metric "{metric}". {suggest(metric, known)}')
 
@@ -34,6 +38,8 @@ def finals_by_seed(series: Series, metric: str) -> dict[int, Reading]:
 
     If one of them has no value, none is returned, since the others would flatter their case.
     """
+    if metric in TO_TARGET:
+        return targets.readings(series, metric)
     finals = {run.settings["seed"]: series.final(run, metric) for run in series.pooled}
     diverged = [run.settings["seed"] for run in series.runs if run.status == "diverged"]
     finals |= dict.fromkeys(diverged, _value_if_diverged(series, metric))

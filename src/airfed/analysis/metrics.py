@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from airfed.analysis.intervals import POSITIVE, Domain
+from airfed.experiments.targets import TO_TARGET
 
 CUMULATIVE = ("channel_uses", "time_s", "energy_j")
 """Costs of a round whose running totals, named `total_...`, can serve as the horizontal axis."""
@@ -16,7 +17,7 @@ SHARES = (*TEST_SHARES, "macro_f1", "device_accuracy", "worst_10_percent")
 """Shown in percent."""
 LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss")
 
-_COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w")
+_COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w", *(TO_TARGET.keys() - {"rounds_to_target"}))
 _LOGARITHMIC = (*_COSTS, "aggregation_error", "seconds", "inversion_cost", "noise_variance", "relative_noise")
 _OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
 _MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "r2")
@@ -31,7 +32,7 @@ def direction(metric: str) -> int:
     """Return 1 if more is better, -1 if less is, and 0 if the name does not tell."""
     if metric in ("snr_db", "worst_10_percent"):
         return 1
-    if metric in _COSTS:
+    if metric in _COSTS or metric in TO_TARGET:
         return -1
     words = re.split("[_/]", metric.lower().removesuffix("_score"))
     if _QUALIFIERS.intersection(words):
@@ -45,6 +46,8 @@ def domain_of(metric: str) -> Domain:
     """A plug-in's metric in watts, joules or seconds is known by its ending."""
     if metric in _LOGARITHMIC:
         return POSITIVE
+    if metric == "rounds_to_target":
+        return Domain(1)
     if metric.endswith(("_w", "_j", "_s")):
         return Domain(is_logarithmic=True)
     if metric in (*SHARES, *_OTHER_SHARES):

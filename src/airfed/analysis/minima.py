@@ -11,8 +11,10 @@ import pandas as pd
 from airfed.analysis import conditions
 from airfed.analysis.intervals import POSITIVE, Domain, Reading, SampleMean, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined, own_traits, point_traits, qualified
+from airfed.analysis.metrics import domain_of
 from airfed.core.groups import grouped
 from airfed.core.scales import Scale, quantities
+from airfed.core.text import finite
 from airfed.experiments.axes import used_values
 from airfed.experiments.dotted import look_up
 from airfed.experiments.search import grid_scale
@@ -20,6 +22,7 @@ from airfed.store.migrations import RELEASES
 from airfed.store.searches import Attempt, CaseSearch, SearchRecord, SeedSearch
 
 POWER_LIMIT = "link.max_power"
+_UNITS = {"time_to_target_s": "s", "energy_to_target_j": "J", "battery_to_target_wh": "Wh"}
 MEASURES = ("minimum", "energy", "peak")
 
 
@@ -84,7 +87,8 @@ class CaseResult:
     @property
     def is_whole(self) -> bool:
         """Whether the setting is a count. A learning rate is none, even if it is typed as 1."""
-        return isinstance(look_up(self.search.settings, self.record.key), int)
+        key = self.record.key
+        return key == "rounds_to_target" or isinstance(look_up(self.search.settings, key), int)
 
     @property
     def gap_unit(self) -> str:
@@ -92,7 +96,8 @@ class CaseResult:
 
     @property
     def at_bottom(self) -> list[int]:
-        return [seed for seed, attempt in self.reached.items() if attempt.step == self.search.bottom]
+        reached = {} if self.record.is_measured else self.reached
+        return [seed for seed, attempt in reached.items() if attempt.step == self.search.bottom]
 
     @property
     def is_bound(self) -> bool:
@@ -106,13 +111,13 @@ class CaseResult:
     @property
     def terms(self) -> conditions.Conditions:
         # The searched setting has no one value.
-        settings = self.search.settings | {self.record.key: None}
+        settings = self.search.settings | {"rounds" if self.record.is_measured else self.record.key: None}
         return conditions.conditions_of(settings, self.search.data, self.record.metric)
 
     @functools.cached_property
     def minimum(self) -> Measure:
         reached = self.reached if self.is_complete and self.search.has_setting else {}
-        return Measure({seed: self._cell(attempt.step) for seed, attempt in reached.items()}, self._domain)
+        return Measure({seed: self._cell(attempt) for seed, attempt in reached.items()}, self._domain)
 
     @functools.cached_property
     def energy(self) -> Measure:
@@ -146,6 +151,8 @@ class CaseResult:
 
     @property
     def _domain(self) -> Domain:
+        if self.record.is_measured:
+            return domain_of(self.record.key)
         first = self.scale.numbers[0]
         if self.search.starts_at_lowest:
             return Domain(self.scale.numbers[self.search.bottom])
@@ -153,8 +160,11 @@ class CaseResult:
             return Domain()
         return Domain(0, is_logarithmic=bool(self.scale.unit) and first > 0)
 
-    def _cell(self, step: int) -> Reading:
+    def _cell(self, attempt: Attempt) -> Reading:
         """The true minimum lies between the value that missed the target and the one that met it."""
+        if attempt.measured:
+            return Reading(*attempt.measured)
+        step = attempt.step
         value = self.scale.numbers[step]
         if step == self.search.bottom:
             return Reading.on_grid(value, 1 if self.is_whole and not self.is_bound else 0)
@@ -162,12 +172,28 @@ class CaseResult:
         shift = 0.5 if self.is_whole else 0
         return Reading(value, self.scale.numbers[step - 1] + shift, value + shift)
 
+    def number(self, attempt: Attempt) -> float:
+        """Return the value that a run tried, or the cost that it measured."""
+        if self.record.is_measured:
+            return attempt.measured[0] if attempt.measured else math.nan
+        return self.scale.numbers[attempt.step]
+
+    def typed(self, attempt: Attempt) -> Any:
+        """Return the same as it would be typed."""
+        if self.record.is_measured:
+            return finite(self.number(attempt))
+        return self.record.values[attempt.step]
+
     def _cost(self, name: str) -> Measure:
         readings = {}
         for walk in self.search.walks:
             if (cost := getattr(walk.least, name, None)) is None:
                 return Measure({}, POSITIVE)
-            readings[walk.seed] = Reading(cost, *sorted([cost, self._cost_a_step_below(walk, name)]))
+            ends = sorted([cost, self._cost_a_step_below(walk, name)])
+            if name == "energy_j" and (measured := self.reached[walk.seed].measured) and measured[0]:
+                # It is known to the same rounds as the searched cost.
+                ends = [cost * end / measured[0] for end in measured[1:]]
+            readings[walk.seed] = Reading(cost, *ends)
         return Measure(readings, POSITIVE)
 
     def _cost_a_step_below(self, walk: SeedSearch, name: str) -> float:
@@ -184,7 +210,7 @@ class CaseResult:
 
 def results_of(record: SearchRecord) -> list[CaseResult]:
     labels = map(joined, point_traits([search.point for search in record.contenders]))
-    scale = grid_scale(record.values)
+    scale = Scale([], _UNITS.get(record.key, "")) if record.is_measured else grid_scale(record.values)
     limits = conditions.one_kind_per_scheme([_limit(record, one) for one in record.contenders])
     results = [CaseResult(record, scale, *own) for own in zip(record.contenders, labels, limits, strict=True)]
     for group in by_point(results).values():
@@ -257,14 +283,14 @@ def _ranks_by_minimum(results: list[CaseResult]) -> list[int | None]:
 def attempts_frame(results: Sequence[CaseResult]) -> pd.DataFrame:
     rows = []
     for result in results:
-        record, search, numbers = result.record, result.search, result.scale.numbers
+        record, search = result.record, result.search
         used = used_values(search.point, search.settings)
         stages = [("tuning", trial.settings, trial.walks) for trial in search.trials]
         for stage, settings, walks in [*stages, ("reported", search.tuned, search.walks)]:
             head = {"case": search.case, **used, "stage": stage, **settings}
             rows += [
                 head
-                | {"seed": walk.seed, record.key: record.values[one.step], "number": numbers[one.step]}
+                | {"seed": walk.seed, record.key: result.typed(one), "number": result.number(one)}
                 | {record.metric: one.final}
                 | one.model_dump(include={"status", "met", "energy_j", "peak_power_w", "run"})
                 for walk in walks
@@ -275,9 +301,7 @@ def attempts_frame(results: Sequence[CaseResult]) -> pd.DataFrame:
 
 def as_row(result: CaseResult) -> dict[str, Any]:
     record, search, minimum = result.record, result.search, result.minimum.estimate
-    by_seed = {
-        str(walk.seed): record.values[walk.least.step] if walk.least else None for walk in search.walks
-    }
+    by_seed = {str(walk.seed): result.typed(walk.least) if walk.least else None for walk in search.walks}
     row = {
         "case": search.case,
         "point": search.point,

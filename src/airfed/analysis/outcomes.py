@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from airfed.analysis import targets
 from airfed.analysis.finals import final_mean, own_metrics
-from airfed.analysis.intervals import Domain, Reading, SampleMean, mean_of
+from airfed.analysis.intervals import Domain, SampleMean, mean_of
 from airfed.analysis.series import Series, distinct, used_point
 from airfed.core.groups import grouped
-from airfed.store.run import Run
+from airfed.experiments.targets import TO_TARGET, learning_metric, meets
 
 COSTS = ("total_energy_j", "peak_power_w", "total_channel_uses", "total_time_s")
 
@@ -26,34 +27,32 @@ class Goal:
 
     metric: str
     target: float | None
+    """None where there is none, or where the series have different ones."""
+    is_chosen: bool = True
+    """Whether the user has named the target."""
 
     @classmethod
     def choose(cls, series: Sequence[Series], target: float | None) -> "Goal":
-        """Without a target, take the experiment's gap, or 95% of the best accuracy rounded down to 5%."""
+        """Without a target, take the experiment's, or 95% of the best accuracy rounded down to 5%."""
         runs = [run for one in series for run in one.runs]
-        measured = {metric for run in runs for metric in run.final}
-        if "loss_gap" in measured:
+        metric = learning_metric({metric for run in runs for metric in run.final})
+        own = {run.settings.get("target") for run in runs} - {None}
+        if target is not None or own:
+            return cls(metric, own.pop() if target is None and len(own) == 1 else target)
+        if metric == "loss_gap":
             gaps = (run.settings["training"].get("target_gap") for run in runs)
-            return cls("loss_gap", target or next(filter(None, gaps), None))
-        if measured and "test_accuracy" not in measured:
-            return cls("test_loss" if "test_loss" in measured else "loss", target)
+            return cls(metric, next(filter(None, gaps), None), is_chosen=False)
         best = max((run.final.get("test_accuracy") or 0 for run in runs), default=0)
-        if target is None and best > _LEARNT_ABOVE:
-            target = math.floor(0.95 * best * 20) / 20
-        return cls("test_accuracy", target)
+        return cls(
+            metric, math.floor(0.95 * best * 20) / 20 if best > _LEARNT_ABOVE else None, is_chosen=False
+        )
 
     @property
     def is_accuracy(self) -> bool:
         return self.metric == "test_accuracy"
 
-    def first_round(self, run: Run) -> int | None:
-        """Return the first evaluated round at which a run meets the target."""
-        return next((row["round"] for row in run.rows if self.is_met(row.get(self.metric))), None)
-
     def is_met(self, value: float | None) -> bool:
-        if value is None or self.target is None:
-            return False
-        return value >= self.target if self.is_accuracy else value <= self.target
+        return meets(self.metric, value, self.target)
 
 
 def outcomes(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
@@ -85,27 +84,23 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     return row
 
 
-def rounds_to_target(series: Series, goal: Goal) -> SampleMean:
-    """The mean of only those seeds that get there would flatter a series, so a single miss leaves none."""
-    readings = []
-    for run in series.pooled:
-        first = goal.first_round(run)
-        if first is None:
-            return SampleMean()
-        # The target may have been met in any round since the evaluation before.
-        before = max((row["round"] for row in run.rows[: first - 1] if goal.metric in row), default=0)
-        readings.append(Reading(first, before + 0.5, first + 0.5))
-    return mean_of(readings, Domain(1, series.runs[0].settings["rounds"]))
+def to_target(series: Series, metric: str) -> SampleMean:
+    if metric != "rounds_to_target":
+        return final_mean(series, metric)
+    return mean_of(targets.readings(series, metric).values(), Domain(1, series.runs[0].settings["rounds"]))
 
 
 def _speed(series: Series, goal: Goal) -> dict[str, Any]:
-    rounds = rounds_to_target(series, goal)
+    series = targets.with_target(series, goal.target)
+    rounds = to_target(series, "rounds_to_target")
     speed: dict[str, Any] = {
-        "target": goal.target,
-        "reached_target": sum(goal.first_round(run) is not None for run in series.pooled),
+        "target": series.runs[0].settings.get("target"),
+        "reached_target": len(targets.judged(series)) - targets.misses(series),
         "rounds_to_target": rounds.mean,
         "rounds_margin": rounds.margin,
     }
+    counted = {metric for run in series.runs for metric in run.to_target}
+    speed |= {metric: to_target(series, metric).mean for metric in TO_TARGET if metric in counted}
     if goal.metric == "loss_gap" and goal.target and len(series.pooled) > 1:
         # The predictor speaks of the round at which the expected gap crosses, so this mean is arithmetic.
         gaps = pd.DataFrame([series.values(run, goal.metric) for run in series.pooled]).mean(skipna=False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from airfed.analysis.outcomes import Goal
+from airfed.analysis import targets
 from airfed.analysis.search_plan import Entry, SearchPlan
 from airfed.analysis.series import POOLED, Series
 from airfed.analysis.stepping import Stepper
@@ -21,6 +21,7 @@ from airfed.engine.jobs import Job
 from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import warn_of_notes
+from airfed.experiments.targets import TO_TARGET, spent
 from airfed.store.run import Run
 from airfed.store.searches import Attempt, CaseSearch, SearchRecord, SeedSearch, Trial
 
@@ -111,7 +112,8 @@ class _Conductor:
         left_before = walker.steps_left
         # A swarm that cannot fly at this value misses the target. Any other failure says nothing of it.
         error = None if job.plan.refusal or run.status != "failed" else f"{job.point.source}: {run.error}"
-        attempts = [*walker.walk.attempts, _attempt(step, job, run, self._plan.goal)]
+        error = error or _lacking_cost(job, run, self._plan)
+        attempts = [*walker.walk.attempts, _attempt(step, job, run, self._plan)]
         walker.walk = walker.walk.changed(attempts=attempts, error=error)
         self.runs_at_most -= left_before - 1 - walker.steps_left
 
@@ -130,7 +132,9 @@ class _Conductor:
             key=plan.key,
             values=plan.grid.values,
             metric=plan.goal.metric,
-            target=plan.settings.target,
+            target=plan.target,
+            budget=budget.text if (budget := plan.settings.budget()) else None,
+            is_airtime=all(Series({}, [run]).time_is_airtime for run in runs),
             baseline=plan.baseline,
             contenders=[self._case_search(course) for course in self._courses],
             versions=list(versions.values()),
@@ -177,16 +181,32 @@ class _Conductor:
         return jobs
 
 
-def _attempt(step: int, job: Job, run: Run, goal: Goal) -> Attempt:
+def _lacking_cost(job: Job, run: Run, plan: SearchPlan) -> str | None:
+    budget = plan.settings.budget()
+    cost = budget.cost if budget else TO_TARGET.get(plan.key)
+    if cost and run.rows and not any(cost in row for row in run.rows):
+        return f"{job.point.source}: this link records no {cost}. Give it a processor, or remove the case."
+    return None
+
+
+def _attempt(step: int, job: Job, run: Run, plan: SearchPlan) -> Attempt:
+    goal, budget = plan.goal, plan.settings.budget()
+    run = run._with_target(goal.target)
     series = Series({}, [run])
     final = run.final.get(goal.metric)
+    met, energy = run.status in POOLED and goal.is_met(final), "total_energy_j"
+    if budget or plan.settings.is_measured:
+        first = run.to_target.get("rounds_to_target")
+        met = first is not None and (not budget or budget.allows(spent(run.rows, budget.cost, int(first))))
+        energy = "energy_to_target_j"
     return Attempt(
         step=step,
         run=run.folder.name,
         status=run.status,
         final=final,
-        met=run.status in POOLED and goal.is_met(final),
-        energy_j=finite(series.final(run, "total_energy_j")),
+        met=met and not _lacking_cost(job, run, plan),
+        measured=targets.reading(run, plan.key) if plan.settings.is_measured else None,
+        energy_j=finite(series.final(run, energy)),
         peak_power_w=finite(series.final(run, "peak_power_w")),
         notes=[*run.notes, job.plan.refusal] if job.plan.refusal else run.notes,
     )
@@ -199,7 +219,11 @@ def _merit(trial: Trial, plan: SearchPlan) -> tuple[int, float, float]:
     """
     reached = [walk.least for walk in trial.walks if walk.least]
     misses = len(trial.walks) - len(reached)
-    needed = statistics.mean(plan.grid.scale.numbers[one.step] for one in reached) if reached else 0
+    values = [
+        math.log(one.measured[0] or 1e-300) if one.measured else plan.grid.scale.numbers[one.step]
+        for one in reached
+    ]
+    needed = statistics.mean(values) if reached else 0
     sign = -1 if plan.goal.is_accuracy else 1
     judged = reached or [attempt for walk in trial.walks for attempt in walk.attempts]
     scores = [sign * one.final for one in judged if one.final is not None and one.status in POOLED]

@@ -61,17 +61,21 @@ class SearchPlan:
         self.entries = [self._entry(case, point) for case in self._cases for point in combinations(axes)]
         self.seeds = self._seeds()
         sweep.review(self._checked)
+        self.target = self._target()
         self.goal = self._goal()
         self._warn_of_replaced_values()
 
     def job(self, entry: Entry, candidate: dict[str, Any], seed: int, step: int) -> Job:
-        tried = candidate | {self.key: self.grid.values[step], "seed": seed}
+        tried = candidate | self._at(self.grid.values[step]) | {"seed": seed}
         return replace(prepare(self.sweep.point(entry.case, entry.point, tried)), by_search=True)
 
     def stepper(self, entry: Entry, *, tuning: bool) -> Stepper:
         if not entry.has_setting:
             return Stepper(entry.steps[:1], bisects=False)
         return Stepper(entry.steps, self.grid.is_bisected, not tuning, self.goal.is_accuracy)
+
+    def _at(self, value: Any) -> dict[str, Any]:
+        return {} if self.settings.is_measured else {self.key: value}
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"{self.sweep.source}: {reason}")
@@ -129,7 +133,7 @@ class SearchPlan:
                     f'the case "{case.name}" sets {self.key}, which is searched. Remove it there.'
                 )
         for tuned in (key for case in self._cases for key in self._tuned_axes(case)):
-            if tuned == "seed" or covers(self.key, tuned):
+            if tuned in ("seed", "target") or covers(self.key, tuned):
                 raise self._refusal(
                     f"{tuned} cannot be tuned, since the search sets it. Remove it from tune."
                 )
@@ -155,7 +159,7 @@ class SearchPlan:
             self.grid.values[step] for step in ((steps[0], steps[-1]) if self.grid.is_bisected else steps)
         ]
         trials = [
-            (candidate, [self.sweep.point(case, swept, candidate | {self.key: value}) for value in values])
+            (candidate, [self.sweep.point(case, swept, candidate | self._at(value)) for value in values])
             for candidate in combinations(self._tuned_axes(case))
         ]
         idle = _without_effect(trials)
@@ -188,7 +192,7 @@ class SearchPlan:
 
     def _seeds(self) -> list[int]:
         first = self.entries[0]
-        tried = first.candidates[0] | {self.key: self.grid.values[first.steps[0]]}
+        tried = first.candidates[0] | self._at(self.grid.values[first.steps[0]])
         swept = [{"seed": seed} for seed in self.sweep.axes.get("seed", [])] or [{}]
         points = [self.sweep.point(first.case, first.point | seed, tried) for seed in swept]
         seeds = list(dict.fromkeys(point.experiment.seed for point in points))
@@ -199,15 +203,22 @@ class SearchPlan:
             )
         return seeds
 
+    def _target(self) -> float:
+        own = {job.point.experiment.target for entry in self.entries for job in entry.ends}
+        target = self.settings.target or (own.pop() if len(own) == 1 else None)
+        if target is None:
+            raise self._refusal("search.target is missing, and the experiment has no one `target` instead.")
+        return target
+
     def _goal(self) -> Goal:
         metrics = {_metric(job) for entry in self.entries for job in entry.ends}
         if len(metrics) > 1:
             raise self._refusal(
                 f"one target cannot serve both {' and '.join(sorted(metrics))}. Search them apart."
             )
-        goal = Goal(metrics.pop(), self.settings.target)
-        if goal.is_accuracy and self.settings.target > 1:
-            raise self._refusal(f"search.target = {goal.target:g} must be an accuracy up to 1, such as 0.9.")
+        goal = Goal(metrics.pop(), self.target)
+        if goal.is_accuracy and self.target > 1:
+            raise self._refusal(f"search.target = {self.target:g} must be an accuracy up to 1, such as 0.9.")
         return goal
 
 

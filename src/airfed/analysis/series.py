@@ -20,6 +20,7 @@ from airfed.core.text import as_data, as_text, as_toml, leaves
 from airfed.core.units import to_decibels
 from airfed.experiments.axes import used_values
 from airfed.experiments.dotted import look_up
+from airfed.experiments.targets import TO_TARGET
 from airfed.store.reading import by_series
 from airfed.store.run import EVALUATION, Run
 
@@ -86,6 +87,13 @@ class Series:
         return sum(run.status == "diverged" for run in self.runs)
 
     @property
+    def time_is_airtime(self) -> bool:
+        """Whether its time is that of its transmissions alone."""
+        run = self.runs[0]
+        beside = ("compute_time_s", "idle_time_s", "other_time_s")
+        return run.design is None and not any(row.get(part) for row in run.rows for part in beside)
+
+    @property
     def chance(self) -> float:
         """The accuracy of guessing, or NaN if the number of classes is not known."""
         return 1 / (max(run._data.classes for run in self.runs) or math.nan)
@@ -110,7 +118,7 @@ class Series:
         """Return the last round's value, or NaN. The peak power and the error are those of all rounds."""
         if metric in ("aggregation_error", "snr_db"):
             return self._whole_error(run, metric)
-        if metric in EVALUATION:
+        if metric in EVALUATION or metric in TO_TARGET:
             final = run.final.get(metric)
             return math.nan if final is None else final
         values = self.values(run, metric) if run.rows else np.array([math.nan])

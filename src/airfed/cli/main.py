@@ -158,16 +158,23 @@ def compare(
     metric: Annotated[
         str | None, typer.Option(help="Whose final value to compare.  [default: test_accuracy, or the loss]")
     ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TOTAL=AMOUNT", help='Stop every run at a budget, such as "total_time_s=30 s".'),
+    ] = None,
+    target: Annotated[
+        float | None, typer.Option(help="For a metric such as time_to_target_s.  [default: the experiment's]")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Test each case against a baseline, seed by seed, at each swept point."""
     with plain_messages():
         results = airfed.load_results(folder)
         if as_json:
-            print_json(results.compare(baseline, metric).to_dict("records"))
+            print_json(results.compare(baseline, metric, at=at, target=target).to_dict("records"))
         else:
-            print_table(results.compare(baseline, metric, as_text=True))
-            print(results.verdict(baseline, metric))
+            print_table(results.compare(baseline, metric, at=at, target=target, as_text=True))
+            print(results.verdict(baseline, metric, at=at, target=target))
 
 
 @app.command(cls=Command)
@@ -183,7 +190,7 @@ def search(
     as_json: Json = False,
     tf32: Tf32 = False,
 ) -> None:
-    """Find the minimum power, ports, devices or rounds that meets a target. Run again, it resumes."""
+    """Find the minimum power, ports, rounds, time or energy that meets a target. Run again, it resumes."""
     with plain_messages():
         with stdout_kept_clean():
             resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device, "ray": ray}

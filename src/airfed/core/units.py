@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(.*)", re.DOTALL)
 _DASHES = str.maketrans(dict.fromkeys("−–—‐‑", "-"))
+JOULES_IN_A_WH = 3600.0
 _LARGEST = 1e30
 """Far beyond any radio, yet small enough that products of quantities stay finite."""
 
@@ -106,10 +107,10 @@ _WATTS = Units("dBm", _prefixed("W", "muμnpk"), {"dBm": 1e-3, "dBW": 1.0}, why=
 Power = Annotated[float, _WATTS]
 """The type of a setting that is a power. The user writes "-5 dBm" or "0.3 mW", and the field holds watts."""
 PowerOrZero = Annotated[float, replace(_WATTS, zero=True)]
-_HERTZ = Units("Hz", _prefixed("Hz", "kMG"))
-Frequency = Annotated[float, _HERTZ]
+HERTZ = Units("Hz", _prefixed("Hz", "kMG"))
+Frequency = Annotated[float, HERTZ]
 """The type of a setting that is a frequency. The user writes "15 kHz", and the field holds hertz."""
-FrequencyOrZero = Annotated[float, replace(_HERTZ, zero=True)]
+FrequencyOrZero = Annotated[float, replace(HERTZ, zero=True)]
 PowerDensity = Annotated[float, Units("dBm/Hz", _prefixed("W/Hz", "m"), {"dBm/Hz": 1e-3, "dBW/Hz": 1.0})]
 Decibels = Annotated[
     float, Units("dB", {}, {"dB": 1.0, "dBi": 1.0}, why=", since {0} dB is not a ratio of {0}")
@@ -118,10 +119,13 @@ Decibels = Annotated[
 
 The user writes "20 dB", and the field holds the plain ratio, 100.
 """
-Duration = Annotated[float, Units("s", _prefixed("s", "muμ") | {"min": 60.0})]
+SECONDS = Units("s", _prefixed("s", "muμ") | {"min": 60.0, "h": 3600.0})
+Duration = Annotated[float, SECONDS]
 """The type of a setting that is a time. The user writes "5 ms", and the field holds seconds."""
+DurationOrZero = Annotated[float, replace(SECONDS, zero=True)]
 Delay = Annotated[float, Units("ns", _prefixed("s", "muμn"), zero=True)]
-Energy = Annotated[float, Units("J", _prefixed("J", "mkM") | {"Wh": 3600.0})]
+JOULES = Units("J", _prefixed("J", "mkM") | {"Wh": JOULES_IN_A_WH, "mWh": JOULES_IN_A_WH / 1000})
+Energy = Annotated[float, JOULES]
 Bits = Annotated[
     float,
     Units("kB", _prefixed("bit", "kMG") | {"B": 8.0, "kB": 8e3, "MB": 8e6, "KiB": 2.0**13, "MiB": 2.0**23}),

@@ -92,7 +92,7 @@ def prepare(point: Point) -> Job:
             check_round_time(plan.link, first, task)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
-    identity = Identity.of(experiment, dataset.digest, plan)
+    identity = Identity.of(experiment, dataset.digest, plan, varies_target=point.varies_target)
     memory = peak_bytes(experiment, dataset, task)
     evaluated = dataset.test or dataset.train
     # Chance accuracy follows from the classes that occur, and class numbers may have gaps.

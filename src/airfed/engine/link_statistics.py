@@ -27,6 +27,7 @@ from airfed.links.scope import UPLINK
 from airfed.links.state import State, as_arrays
 from airfed.links.uplink import LinkRounds
 from airfed.models.catalogue import ImageNetwork
+from airfed.networks.fleet import Fleet, FleetRound
 from airfed.networks.parts import Parts
 from airfed.networks.star import Star
 from airfed.plugins.blame import blaming
@@ -88,7 +89,7 @@ class Probe:
             raise InputError(f"{point.source}: {plan.refusal}")
         self.notes = list(plan.notes)
         """What a run would tell the user. Measuring adds to them."""
-        self._link = _repeatable(plan.link, len(task.samples), experiment.seed, with_beams=with_beams)
+        self._link = _repeatable(plan.link, experiment.seed, with_beams=with_beams)
         self._devices = experiment.training.participants(len(task.samples), Streams(experiment.seed), 0)
         self._population = len(task.samples)
         self._size = task.parameters if self._is_real else max(task.parameters, MIN_GAUSSIAN_SIZE)
@@ -137,7 +138,7 @@ class Probe:
             federation = federate(setup, dataset, threads)
             state = State()
             local = LocalRound(federation, 0, setup.training.schedule.scale(0, setup.rounds), state)
-            parts = Parts(setup.training, self._link, local, 0)
+            parts = Parts(setup.training, self._link, local, 0, FleetRound(Fleet(), self._population, state))
             round_ = begin_round(setup.seed, 0, self._population, state, threads)
             received = parts.broadcast(federation.initial_params, self._devices, round_)
             updates = parts.train(received, self._devices, round_)
@@ -160,11 +161,9 @@ class Probe:
         return torch.from_numpy(updates), torch.full((count,), 1 / count)
 
 
-def _repeatable(link: Any, devices: int, seed: int, *, with_beams: bool) -> Link:
+def _repeatable(link: Any, seed: int, *, with_beams: bool) -> Link:
     """Return a link whose devices stay where they are under other seeds, and that no next round hurries."""
-    path_loss = link.path_loss
-    if path_loss and path_loss.areas:
-        path_loss = path_loss.placed(devices, seed)
+    path_loss = link.path_loss and link.path_loss.placed(seed)
     server = link.server.compared() if with_beams else link.server
     return with_settings(link, path_loss=path_loss, server=server, round_time=None)
 

@@ -24,6 +24,7 @@ from airfed.links.state import State, as_arrays, from_arrays
 from airfed.models.evaluation import Evaluator
 from airfed.models.federation import Federation
 from airfed.models.steps import one_torch_thread
+from airfed.networks.fleet import FleetRound
 from airfed.networks.parts import Parts, finish
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
@@ -72,7 +73,8 @@ def train(
         watch = Stopwatch(federation.device)
         round_ = begin_round(setup.seed, index, len(setup.shares), state, federation.threads)
         local = LocalRound(federation, index, setup.training.schedule.scale(index, setup.rounds), state)
-        parts = Parts(setup.training, link, local, setup.facts.buffer_values)
+        fleet = FleetRound(setup.fleet, len(setup.shares), state)
+        parts = Parts(setup.training, link, local, setup.facts.buffer_values, fleet)
         model = setup.network.advance(parts, model, round_)
         loss = finish(parts, round_)
         watch.stop()

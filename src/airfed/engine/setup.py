@@ -1,6 +1,7 @@
 """An experiment joined with its data: the split, the step size, the metrics and the planned algorithm."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from airfed.experiments.experiment import Experiment
 from airfed.links.base import traits_of
 from airfed.models.catalogue import Linear, Model
 from airfed.networks.catalogue import Network
+from airfed.networks.fleet import Fleet
 from airfed.networks.star import Star
 from airfed.plugins.blame import blaming
 from airfed.theory.least_squares import LeastSquares
@@ -22,7 +24,7 @@ from airfed.training.losses import UserLoss
 from airfed.training.metrics import DeviceAccuracy, DeviceLoss, Metric, UserMetric
 from airfed.training.optimisers import UserOptimiser
 from airfed.training.schedules import check_schedule
-from airfed.training.task import ModelFacts
+from airfed.training.task import ModelFacts, Task
 
 MAX_LEAST_SQUARES_PARAMETERS = 2_000
 
@@ -46,6 +48,7 @@ class Setup:
     metrics: tuple[Metric, ...]
     network: Network
     least_squares: LeastSquares | None
+    fleet: Fleet
 
     @property
     def shares(self) -> Shares:
@@ -74,6 +77,8 @@ def least_squares(experiment: Experiment, dataset: Dataset) -> LeastSquares | No
 
 def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
     training = experiment.training
+    if dataset.classes and experiment.target and experiment.target > 1:
+        raise SettingError("target", f"= {experiment.target:g} must be an accuracy up to 1, such as 0.9.")
     problem = least_squares(experiment, dataset)
     if problem is None and (training.target_gap or training.learning_rate == "1/smoothness"):
         key = "target_gap" if training.target_gap else 'learning_rate = "1/smoothness"'
@@ -92,17 +97,41 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
     facts = experiment.model.examine(dataset, {training.batch(len(share)) for share in dealt.shares})
     check_schedule(training.schedule, experiment.rounds)
     metrics = _metrics(experiment, dataset)
+    facts = _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares))
+    training = _with_planned_algorithm(experiment, training, dealt.shares)
+    work = local_work(experiment, dataset, dealt.shares, facts)
     return Setup(
         experiment.seed,
         experiment.rounds,
         experiment.evaluate_every,
         experiment.model,
-        _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares)),
+        facts,
         dealt,
-        _with_planned_algorithm(experiment, training, dealt.shares),
+        training,
         metrics,
         experiment.network,
         problem,
+        Fleet.of(traits_of(experiment.link), work),
+    )
+
+
+def local_work(experiment: Experiment, dataset: Dataset, shares: Shares, facts: ModelFacts) -> Task:
+    """Return the task as far as it follows from the data and the model."""
+    training = experiment.training
+    samples = tuple(map(len, shares))
+    return Task(
+        samples=samples,
+        processed=tuple(map(training.samples_processed, samples, range(len(samples)))),
+        features=math.prod(dataset.input_shape),
+        parameters=facts.parameters,
+        rounds=experiment.rounds,
+        seed=experiment.seed,
+        target_gap=training.target_gap,
+        participation=training.participation,
+        count_operations=functools.partial(
+            experiment.model.count_operations, facts, dataset, training.batch(max(samples))
+        ),
+        buffer_values=facts.buffer_values,
     )
 
 
@@ -159,10 +188,11 @@ def _with_planned_algorithm(experiment: Experiment, training: Training, shares: 
         return training
     link = traits_of(experiment.link)
     are_all_drawn = training.count_participants(devices) == devices
+    may_drop_out = link.scheduling or link.hardware.deadline or link.hardware.battery
     facts = RoundFacts(
         steps=tuple(map(training.count_steps, map(len, shares), range(devices))),
         optimiser="own" if isinstance(training.optimiser, UserOptimiser) else training.optimiser.kind,
-        all_take_part=are_all_drawn and link.scheduling is None and isinstance(experiment.network, Star),
+        all_take_part=are_all_drawn and not may_drop_out and isinstance(experiment.network, Star),
         has_rows=link.keeps_rows,
         is_exact=not (link.radio or link.sparsify or link.is_opaque),
     )

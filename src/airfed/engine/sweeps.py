@@ -31,7 +31,9 @@ def train(
     make_room(jobs, out, resources)
     if force:
         discard_stored(jobs, out)
-    layout = Layout(experiment=Path(sweep.source).stem, places=_places(jobs), figures=sweep.figures)
+    target = next((point.experiment.target for point in points if not point.varies_target), None)
+    name = Path(sweep.source).stem
+    layout = Layout(experiment=name, places=_places(jobs), figures=sweep.figures, target=target)
     known = _files_today(layout, sweep, out)
     # Already now, so that an interrupted sweep has its cases.
     layout.changed(opened=known).write(out)
@@ -49,7 +51,7 @@ def train(
             case=point.case,
             _case_number=numbers.get(point.case, 0),
             _origin=Origin(sweep.folder, point.experiment),
-        )
+        )._with_target(point.experiment.target)
         for run, point in zip(runs, points, strict=True)
     ]
     return runs, out, layout
@@ -78,6 +80,12 @@ def _places(jobs: Sequence[Job]) -> list[Place]:
     for job in jobs:
         if case := job.point.case:
             point = {key: value for key, value in job.point.values.items() if key != "seed"}
-            place = Place(case=case, point=point, series=job.identity.series, rounds=job.rounds)
+            place = Place(
+                case=case,
+                point=point,
+                series=job.identity.series,
+                rounds=job.rounds,
+                target=job.point.experiment.target,
+            )
             places[repr(place)] = place
     return list(places.values())

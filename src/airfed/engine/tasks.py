@@ -1,7 +1,7 @@
 """What a link may know of a learning job, and the limits on its size and its scale."""
 
 import functools
-import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from airfed.algorithms.settings import Training
 from airfed.core.errors import SettingError
 from airfed.data.dataset import Dataset
 from airfed.data.tables import Table
-from airfed.engine.setup import Setup, set_up
+from airfed.engine.setup import Setup, local_work, set_up
 from airfed.experiments.experiment import Experiment
 from airfed.links.clock import begin_round
 from airfed.links.state import State
@@ -53,20 +53,10 @@ def describe_task(experiment: Experiment, dataset: Dataset, setup: Setup | None 
     if setup.least_squares and steps and isinstance(setup.network, Star):
         shares = tuple(share.astype(np.int64).tobytes() for share in setup.shares)
         descent = _descent(setup.least_squares, shares, float(training.learning_rate), steps)
-    return Task(
-        samples=samples,
-        processed=tuple(map(training.samples_processed, samples, range(len(samples)))),
-        features=math.prod(dataset.input_shape),
+    return replace(
+        local_work(experiment, dataset, setup.shares, facts),
         parameters=parameters,
-        rounds=experiment.rounds,
-        seed=experiment.seed,
-        target_gap=training.target_gap,
         descent=descent,
-        participation=training.participation,
-        count_operations=functools.partial(
-            setup.model.count_operations, facts, dataset, training.batch(max(samples))
-        ),
-        buffer_values=facts.buffer_values,
         message_ratio=parameters / facts.parameters,
         broadcast_ratio=_broadcast_size(setup) / facts.parameters,
     )

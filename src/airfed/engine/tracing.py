@@ -27,6 +27,7 @@ from airfed.radio.port_rules import Hybrid
 from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder
 from airfed.radio.settings import for_devices
+from airfed.schemes.packets import takes_what_it_needs
 from airfed.schemes.ports import keep_choice, port_finder
 
 if TYPE_CHECKING:
@@ -107,6 +108,15 @@ def _dependence_on_training(experiment: Experiment, radio: Radio, index: int) ->
         return 'this rule goes by the largest update. Set link.port_rule.criterion = "relative".'
     if has_array(link) and (is_scheduled or link.kind != "over-the-air"):
         return 'this beam goes by what is sent. Trace link.kind = "over-the-air", without link.scheduling.'
+    hardware = traits_of(link).hardware
+    if radio.settings.channel.reads_time and (hardware.processor or hardware.downlink):
+        return "this channel moves on meanwhile. Remove link.processor and link.downlink."
+    if index and hardware.battery:
+        return "this round depends on whose battery is empty. Trace round 0, or remove link.battery."
+    if index and hardware.deadline and radio.first_memory is not None:
+        return "this round depends on who sent before. Trace round 0, or remove link.deadline."
+    if index and takes_what_it_needs(link) and (radio.first_memory is not None or _counts_airtime(radio)):
+        return "this round depends on how long the earlier packets took. Trace round 0."
     turns_move_the_clock = radio.usage.access == "time-division" and _counts_airtime(radio)
     if index and is_scheduled and (radio.first_memory is not None or turns_move_the_clock):
         return "this round depends on who sent before. Trace round 0, or remove link.scheduling."

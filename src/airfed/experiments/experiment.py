@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from airfed.algorithms.settings import Training
-from airfed.core.component import OFF_IF_FALSY, Component, Count, off_as
+from airfed.core.component import OFF_IF_FALSY, OR_NONE, Component, Count, Positive, off_as
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.data.dataset import Data
@@ -49,6 +49,9 @@ class Experiment(Component):
     """Sets the partition, the initial weights, the batches, the channel and the noise."""
     evaluate_every: Count = 1
     """Rounds between evaluations. The last round is always evaluated."""
+    target: Annotated[Positive | None, OR_NONE] = None
+    """The accuracy, such as 0.9, to which the rounds, the time and the energy are counted. In regression it
+    is a loss gap, or else a loss. It stops no run, and changing it trains nothing anew."""
     data: Annotated[Data, DATA]
     """The data set, and how the devices share it."""
     model: Annotated[Model, MODELS] = LeNet()

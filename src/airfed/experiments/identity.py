@@ -21,8 +21,11 @@ class Identity:
     """Every effective one, in SI units. Data and plug-ins count by their content."""
 
     @classmethod
-    def of(cls, experiment: Experiment, data_digest: str, plan: Plan) -> Self:
+    def of(cls, experiment: Experiment, data_digest: str, plan: Plan, *, varies_target: bool = False) -> Self:
+        """A target changes no number. It counts only where runs must be told apart by it."""
         settings = with_data_digest(experiment.identity(), data_digest)
+        if not varies_target:
+            settings = _without(settings, "target")
         # Where the rounds only say when to stop, a longer run continues a shorter one.
         rounds_matter = plan.depends_on_rounds or depends_on_rounds(experiment.training.schedule)
         return cls(settings if rounds_matter else _without(settings, "rounds"))

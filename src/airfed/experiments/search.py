@@ -9,11 +9,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, StrictStr, model_validator
 
 from airfed.core.component import Component, Positive
-from airfed.core.errors import SettingError
+from airfed.core.errors import InputError, SettingError
 from airfed.core.faults import validated
 from airfed.core.scales import Scale, is_number, is_same, quantities, scale_of
 from airfed.core.text import as_toml
 from airfed.experiments.axes import Axes, check_axes, read_axes
+from airfed.experiments.targets import TO_TARGET, CostLimit
 
 MAX_BISECTED = 10_000
 MAX_LISTED = 1_000
@@ -49,10 +50,14 @@ class SearchSettings(Component):
 
     lowest: StrictStr
     """The dotted key of the setting to lower, such as "link.max_power". If [sweep] lists it too, the search
-    ignores that list."""
-    target: Positive
+    ignores that list. It may also be a cost to the target, such as "time_to_target_s", which `tune` alone
+    then lowers."""
+    target: Positive | None = None
     """The accuracy that a run's last evaluation must reach, such as 0.9. In regression it is a loss gap, or
-    else a loss, to get down to."""
+    else a loss, to get down to. Without it, that is the experiment's `target`."""
+    within: StrictStr | None = None
+    """A budget, such as "total_time_s=30 s". A run then meets the target if any evaluation within the budget
+    does."""
     between: tuple[Any, ...] | None = None
     """The lowest and the highest value to try, such as ["-70 dBm", "10 dBm"]. Give these with `step`, or
     else give `values`."""
@@ -78,14 +83,31 @@ class SearchSettings(Component):
             )
         if not self.tuning_seeds or len(set(self.tuning_seeds)) < len(self.tuning_seeds):
             raise SettingError("tuning_seeds", "must list at least one seed, and none twice.")
+        for key in ("between", "step", "values", "within"):
+            if self.is_measured and getattr(self, key) is not None:
+                raise SettingError(key, f'has no effect, since "{self.lowest}" is measured. Remove it.')
         self.grid()
+        self.budget()
         return self
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether it lowers a result, and no setting."""
+        return self.lowest in TO_TARGET
+
+    def budget(self) -> CostLimit | None:
+        try:
+            return None if self.within is None else CostLimit.parse(self.within)
+        except InputError as error:
+            raise SettingError("within", f"= {as_toml(self.within)} {error}") from error
 
     @property
     def tuned_axes(self) -> Axes:
         return read_axes({} if self.tune is None else self.tune, "search.tune")
 
     def grid(self) -> SearchGrid:
+        if self.is_measured:
+            return SearchGrid([None], is_bisected=False)
         if self.values and (self.between or self.step is not None):
             raise SettingError("values", "cannot stand beside between and step. Remove one or the others.")
         if self.values:

@@ -37,6 +37,8 @@ class Point:
     case: str | None = None
     unused: dict[str, str] = field(default_factory=dict)
     """Why some of `values` have no effect on this case, by key."""
+    varies_target: bool = False
+    """Whether the sweep or a case sets the target."""
 
     @property
     def applied(self) -> dict[str, Any]:
@@ -122,7 +124,8 @@ class Sweep:
             values = used_values(as_data(values), experiment.model_dump(mode="json"))
         unused = {key: reason for key, reason in unused.items() if key in values}
         values = {key: "none" if value is None else as_data(value) for key, value in values.items()}
-        return Point(values, experiment, where, case.name if case else None, unused)
+        varies_target = "target" in values.keys() | own.keys()
+        return Point(values, experiment, where, case.name if case else None, unused, varies_target)
 
     def review(self, points: Sequence[Point]) -> None:
         """Refuse a key that no case has, and a value that has no effect."""

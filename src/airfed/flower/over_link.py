@@ -74,6 +74,11 @@ class OverLink(Strategy):
         self.strategy = strategy
         self.link = as_command(LINKS.make)(link)
         require_used(self.link)
+        for key in traits_of(self.link).hardware.keys_in_use:
+            raise InputError(
+                f"link.{key} has no effect here, since Flower sends the model and runs the clients. "
+                "Remove it, or use airfed.run."
+            )
         self._seed = seed
         self._buffers = (buffers,) if isinstance(buffers, str) else tuple(buffers)
         self._samples = None if samples is None else checked_samples(samples)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from airfed.links.schedulers import Scheduler
     from airfed.links.sparsifiers import Sparsifier
     from airfed.radio.radio import Radio
+    from airfed.training.processor import DeviceProcessor
 
 
 class Link(Protocol):
@@ -26,6 +27,20 @@ class Link(Protocol):
         self, updates: Float[Tensor, "device param"], weights: Float[Tensor, " device"], round_: Round
     ) -> Delivery:
         """Carry the devices' updates to the receiver. Their weights ρ sum to one."""
+
+
+class Hardware(NamedTuple):
+    """The keys of a link that act on the whole round. Only those of the experiment's own link can."""
+
+    processor: DeviceProcessor | None = None
+    deadline: float | None = None
+    """On the computing."""
+    battery: float | None = None
+    downlink: Any = None
+
+    @property
+    def keys_in_use(self) -> list[str]:
+        return [key for key, value in zip(self._fields, self, strict=True) if value is not None]
 
 
 class Traits(NamedTuple):
@@ -40,6 +55,9 @@ class Traits(NamedTuple):
     """Gives what it would deliver over a perfect channel."""
     is_opaque: bool = False
     """Whether its code may read any setting and send any amount, whatever its radio's `Usage` says."""
+    hardware: Hardware = Hardware()
+    times_computing: bool = False
+    """Whether it charges for the computing itself, since its devices send as soon as each is ready."""
 
 
 def traits_of(link: Any) -> Traits:
@@ -78,7 +96,7 @@ def plan_for(link: Any, task: Task) -> Plan:
 
 
 class UserLink(Plugin):
-    """Its `beside` are the keys `scheduling` and `sparsify`, where the user's code has none of its own."""
+    """Its `beside` are the keys of `LinkSettings`, where the user's code has none of its own."""
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         return self.target.aggregate(updates, weights.to(updates.dtype), round_)
@@ -90,5 +108,11 @@ class UserLink(Plugin):
 
     def _traits(self) -> Traits:
         own = traits_of(self.target)
-        around = traits_of(self.beside) if self.beside else own
-        return own._replace(scheduling=around.scheduling, sparsify=around.sparsify, is_opaque=True)
+        around = traits_of(self.beside)
+        pairs = zip(around.hardware, own.hardware, strict=True)
+        return own._replace(
+            scheduling=around.scheduling or own.scheduling,
+            sparsify=around.sparsify or own.sparsify,
+            hardware=Hardware._make(beside or inner for beside, inner in pairs),
+            is_opaque=True,
+        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from airfed.core.streams import Streams
 from airfed.kernels.devices import read
+from airfed.links.accounts import energy_parts, time_parts, with_losses
 from airfed.links.costs import totals
 from airfed.links.delivery import as_number
 from airfed.links.round import Round
@@ -43,18 +44,23 @@ def end_round(round_: Round, radio: Radio | None, others: Mapping[str, Any] | No
     """
     scope = round_._scope
     log = scope.log
-    metrics = log.metrics | totals(scope.costs)
+    costs = with_losses(scope.costs)
+    metrics = log.metrics | totals(costs)
     used = [cost.radio.settings for cost in scope.costs if cost.radio]
     own = [radio.settings] if radio else []
     if round_time := max([log.round_time, *(settings.round_time or 0 for settings in own + used)]):
-        metrics |= _times(scope, round_time)
+        require_room(round_time, scope.now)
+        metrics["time_s"] = float(round_time)
     elif "time_s" in metrics:
         metrics["time_s"] = scope.now
     if used and {settings.max_power for settings in used} != {settings.max_power for settings in own}:
         # Verdicts go by the limit, which the experiment's settings then do not tell.
         metrics["max_power_w"] = float(max(settings.max_power for settings in used))
 
+    if "energy_j" in metrics:
+        metrics |= energy_parts(costs)
     if "time_s" in metrics:
+        metrics |= time_parts(costs, metrics["time_s"])
         round_.state[_CLOCK] = (log.start or 0) + metrics["time_s"]
     if log.is_exhausted:
         round_.state[_EXHAUSTED] = True
@@ -68,10 +74,3 @@ def end_round(round_: Round, radio: Radio | None, others: Mapping[str, Any] | No
 
 def is_exhausted(state: State) -> bool:
     return _EXHAUSTED in state
-
-
-def _times(scope: Scope, round_time: float) -> dict[str, float]:
-    """A radio's `round_time` is the whole round, from one start to the next."""
-    require_room(round_time, scope.now)
-    uplink = totals([cost for cost in scope.costs if cost.cause == "uplink"])
-    return {"uplink_time_s": uplink.get("time_s", 0.0), "time_s": float(round_time)}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from airfed.kernels.arrays import detached_like, is_tensor, on_host
+from airfed.links.accounts import ENERGY_PARTS, SERVER_ENERGY, TIME_PARTS
 from airfed.links.costs import TOTALS, Cost, airtime_cost
 from airfed.links.delivery import Delivery, DeviceMetrics, as_number
 from airfed.links.sparsifiers import OWN_MASKS_DO_NOT_ADD_UP
@@ -33,7 +34,8 @@ _UNDERSTATED = (
 )
 
 _RESERVED = {"round", "seconds", "train_loss", "test_accuracy", "test_loss", "loss", "loss_gap"}
-_RESERVED |= {"run", "series", "seed", "status", "max_power_w"}
+_RESERVED |= {"run", "series", "seed", "status", "max_power_w", *TIME_PARTS, *ENERGY_PARTS, SERVER_ENERGY}
+_RESERVED |= {"rounds_to_target", "time_to_target_s", "energy_to_target_j", "battery_to_target_wh"}
 _ONE_NUMBER = {*TOTALS, "snr_db", "aggregation_error", "arrivals"}
 """Metrics that the report adds up or plots."""
 TAKEN_NAMES = {*_RESERVED, *_ONE_NUMBER, "test_error", "case"}
@@ -50,7 +52,7 @@ class Checked:
         if not updates.numel():
             return self._silence(updates, round_)
         has_own_masks = round_.mask is not None and round_.mask.ndim == 2
-        if has_own_masks and self.radio and self.radio.usage.access != "time-division":
+        if has_own_masks and self.radio and not self.radio.usage.is_orthogonal:
             raise ValueError(f"link.sparsify {OWN_MASKS_DO_NOT_ADD_UP}")
 
         given = self.link.aggregate(updates, weights, round_)
@@ -152,7 +154,7 @@ def checked_metric(name: str, value: Any) -> Any:
         raise ValueError(f"A link's metrics cannot be named {name}.")
     if type(value) in (int, float) or (is_tensor(value) and not value.ndim and not value.is_complex()):
         return value
-    if type(value) is list and name not in _ONE_NUMBER and all(type(entry) is int for entry in value):
+    if type(value) is list and name not in _ONE_NUMBER and all(type(one) in (int, float) for one in value):
         return value.copy()
     plain = on_host(value).tolist()
     if not _is_storable(plain):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 TOTALS = ("peak_power_w", "energy_j", "channel_uses", "time_s", "pilot_uses")
 """The metrics that follow from costs."""
-_SUMS = ("energy_j", "energy_j", "channel_uses", "pilot_uses")
+_SUMS = ("energy_j", "channel_uses", "pilot_uses")
 
 
 class Cost(NamedTuple):
@@ -48,6 +48,9 @@ class Cost(NamedTuple):
     """When it began, in seconds into the round. `Round.charge` sets it."""
     radio: Radio | None = None
     """The radio that carried it, if one did. The steps of a scheme set it."""
+    active: Any = None
+    """The seconds for which each device's radio is on: one number, or [device]. With a `radio`, the round is
+    charged `link.circuit_power` for them."""
 
     @property
     def duration(self) -> float:
@@ -60,7 +63,7 @@ class Cost(NamedTuple):
 
 def placed(cost: Cost, start: float, devices: np.ndarray) -> Cost:
     """Return the cost at a time, and with these devices unless it names its own."""
-    *amounts, own, _, radio = cost
+    *amounts, own, _, radio, active = cost
     devices = devices if own is None else np.asarray(own)
     energy = cost.energy
     if energy is not None and getattr(energy, "shape", None) != devices.shape:
@@ -75,7 +78,7 @@ def placed(cost: Cost, start: float, devices: np.ndarray) -> Cost:
     joules = energy.tolist() if isinstance(energy, np.ndarray) else []
     if min(joules, default=0) < 0 or (cost.shared_energy or 0) < 0:
         raise ValueError(f'The cost "{cost.cause}" has a negative energy.')
-    return Cost._make((*amounts, devices, start, radio))
+    return Cost._make((*amounts, devices, start, radio, active))
 
 
 def airtime_cost(radio: Radio, slots: int, devices: int, energy: Any = None, peak_power: Any = None) -> Cost:
@@ -91,7 +94,10 @@ def airtime_cost(radio: Radio, slots: int, devices: int, energy: Any = None, pea
         peak_power: The largest power of any symbol, in watts.
     """
     seconds, channel_uses, pilot_uses = radio.airtime(slots, devices)
-    return Cost("uplink", seconds, energy, None, channel_uses, pilot_uses, peak_power, radio=radio)
+    own = seconds / max(devices, 1) if radio.usage.access == "time-division" else seconds
+    return Cost(
+        "uplink", seconds, energy, None, channel_uses, pilot_uses, peak_power, radio=radio, active=own
+    )
 
 
 def totals(costs: Sequence[Cost]) -> dict[str, Any]:
@@ -99,10 +105,7 @@ def totals(costs: Sequence[Cost]) -> dict[str, Any]:
     sums: dict[str, Any] = {}
     peaks, starts, ends = [], [], []
     for cost in costs:
-        energy = None if cost.energy is None else _sum(cost.energy)
-        for name, amount in zip(
-            _SUMS, (energy, cost.shared_energy, cost.channel_uses, cost.pilot_uses), strict=True
-        ):
+        for name, amount in zip(_SUMS, (joules_of(cost), cost.channel_uses, cost.pilot_uses), strict=True):
             if amount is not None:
                 sums[name] = sums[name] + amount if name in sums else amount
         if cost.peak_power is not None:
@@ -115,8 +118,12 @@ def totals(costs: Sequence[Cost]) -> dict[str, Any]:
     return {"peak_power_w": _largest(peaks), **sums} if peaks else sums
 
 
-def _sum(values: Any) -> Any:
-    return values.sum() if is_tensor(values) else sum(values.tolist())
+def joules_of(cost: Cost) -> Any:
+    """Return the energy of all its devices and the shared one, or None where neither is modelled."""
+    if cost.energy is None:
+        return cost.shared_energy
+    own = cost.energy.sum() if is_tensor(cost.energy) else sum(cost.energy.tolist())
+    return own + cost.shared_energy if cost.shared_energy else own
 
 
 def _largest(values: list[Any]) -> Any:

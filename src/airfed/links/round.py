@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from airfed.core.streams import Streams
 from airfed.kernels.arrays import is_tensor, on_host
 from airfed.links.base import traits_of
 from airfed.links.chain import chain
+from airfed.links.computing import Computing, Punctual
 from airfed.links.contract import checked_metric
 from airfed.links.costs import TOTALS, Cost, placed, totals
 from airfed.links.delivery import Delivery, DeviceMetrics, Memory, error_metrics, in_type_of
@@ -126,9 +128,16 @@ class Round:
                 f'The weights of "{name}" sum to {float(weights.sum()):.4g}. Divide them by their sum, and '
                 "multiply the update that is delivered by it."
             )
+        link = _as_link(link)
+        hardware = traits_of(link).hardware
+        if hardware.keys_in_use and hardware != self._scope.log.hardware:
+            raise ValueError(
+                f'The link of "{name}" has a {hardware.keys_in_use[0]}, which acts on the whole round. Give '
+                "it to the experiment's own link instead."
+            )
         scope = self._child(name, receiver, start)
         branch = self.state.at(name) if state is None else state
-        return call_link(_as_link(link), updates, weights, devices, self, scope, branch)
+        return call_link(link, updates, weights, devices, self, scope, branch)
 
     def scope(
         self,
@@ -250,8 +259,9 @@ def call_link(
     caller: Round,
     scope: Scope,
     state: State,
+    computing: Computing | None = None,
 ) -> Delivery:
-    """Do what `Round.send` does, for arguments that are checked."""
+    """Do what `Round.send` does, for arguments that are checked. `computing` has a row for each device."""
     log = scope.log
     if scope.names in log.sent:
         raise ValueError(
@@ -270,7 +280,11 @@ def call_link(
     round_ = Round(caller.index, scope.streams, devices, memory, caller.threads, mask, state, scope)
     # Before the call, since a link may change the updates in place.
     error_free = traits.error_free(updates, in_type_of(updates, weights))
-    delivery = chain(link, traits, state).aggregate(updates, weights, round_)
+    around = chain(link, traits, state)
+    if computing and computing.deadline < math.inf:
+        around = Punctual(around, computing)
+    scope.computing = computing if traits.times_computing else None
+    delivery = around.aggregate(updates, weights, round_)
     replace_entries(state.at(_MEMORY), delivery.memory)
 
     metrics = DeviceMetrics.of(delivery.metrics).unread
@@ -284,10 +298,24 @@ def call_link(
     return Delivery(delivery.update, delivery.arrived, charged, {}, delivery.notes, delivery.rows)
 
 
-def call_uplink(link: Any, updates: Tensor, weights: Tensor, devices: np.ndarray, caller: Round) -> Delivery:
+def call_uplink(
+    link: Any,
+    updates: Tensor,
+    weights: Tensor,
+    devices: np.ndarray,
+    caller: Round,
+    computing: Computing | None = None,
+) -> Delivery:
     """Call the experiment's link. Its weights are not read, since that would make a GPU wait."""
     scope = caller._child(UPLINK, None, None)
-    return call_link(link, updates, weights, devices, caller, scope, caller.state.at(UPLINK))
+    scope.log.hardware = traits_of(link).hardware
+    return call_link(link, updates, weights, devices, caller, scope, caller.state.at(UPLINK), computing)
+
+
+def computing_of(round_: Round) -> Computing | None:
+    """Return what the round's devices must compute before they send, if its link has to charge for that."""
+    computing = round_._scope.computing
+    return computing and computing.of(round_.devices)
 
 
 def fitted(link: Any, round_: Round) -> Any:

@@ -14,6 +14,7 @@ from airfed.core.streams import Streams
 from airfed.kernels.arrays import on_host
 from airfed.kernels.devices import upload
 from airfed.links.base import Link
+from airfed.links.contract import Checked
 from airfed.links.delivery import Delivery, DeviceMetrics
 from airfed.radio.beamforming.settings import Aim
 from airfed.radio.radio import Radio
@@ -91,6 +92,8 @@ class Scheduled:
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         devices = round_.devices
+        if not len(devices):
+            return self.link.aggregate(updates, weights, round_)
         seed = round_.streams.seed
         path_loss = self.radio.settings.path_loss if self.radio else None
         last_chosen = round_.state.table(LAST_SCHEDULED)
@@ -105,8 +108,9 @@ class Scheduled:
             _find_gains=lambda: self._gains(round_, updates.shape[1]),
         )
         chosen = self.scheduler.choose(contenders)
+        round_.note(_NOBODY, when=not chosen.any())
         last_chosen.write(devices[chosen], np.full(np.count_nonzero(chosen), round_.index))
-        return _send_chosen(self.link, chosen, updates, weights, round_)
+        return send_chosen(self.link, chosen, updates, weights, round_)
 
     def _gains(self, round_: Round, slots: int) -> Float[np.ndarray, " device"]:
         if self.radio is None:
@@ -123,20 +127,22 @@ class BeamScheduled:
     radio: Radio
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        if not len(updates):
+            return Checked(None, self.radio).aggregate(updates, weights, round_)
         snapshot = self.radio.snapshot(round_.transmission, updates.shape[1])
         choice = self.scheduler.choose_with_beam(snapshot, on_host(weights).astype(float))
         chosen = choice.chosen
         round_.record(**choice.metrics)
+        round_.note(_NOBODY, when=not chosen.any())
         link = self.link_for(Aim(round_.devices[chosen], choice.weights[chosen], choice.beam))
-        return _send_chosen(link, chosen, updates, weights, round_)
+        return send_chosen(link, chosen, updates, weights, round_)
 
 
-def _send_chosen(
+def send_chosen(
     link: Link, chosen: Bool[np.ndarray, " device"], updates: Tensor, weights: Tensor, round_: Round
 ) -> Delivery:
     devices = round_.devices[chosen]
     rows = upload(np.flatnonzero(chosen), updates.device)
-    round_.note(_NOBODY, when=not len(devices))
     own_round = replace(round_, devices=devices)
     if round_.mask is not None and round_.mask.ndim == 2:
         own_round = replace(own_round, mask=round_.mask[rows])

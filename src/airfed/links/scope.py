@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from airfed.core.streams import Streams
+from airfed.links.base import Hardware
 from airfed.links.costs import Cost
 from airfed.radio.radio import Transmission
+
+if TYPE_CHECKING:
+    from airfed.links.computing import Computing
 
 UPLINK = "uplink"
 """A scope of this name has its parent's channel and noise, and adds nothing to the names of its metrics."""
@@ -47,6 +51,8 @@ class Log:
     before: dict[object, Any] = field(default_factory=dict)
     """Rows of the state as they were before a transmission."""
     is_exhausted: bool = False
+    hardware: Hardware = field(default_factory=Hardware)
+    """That of the experiment's link."""
 
 
 @dataclass(slots=True)
@@ -73,6 +79,8 @@ class Scope:
     """The scheduler and the sparsifier that stand around its link."""
     costs: list[Cost] = field(default_factory=list)
     """Its own, and those of the scopes within it."""
+    computing: Computing | None = None
+    """What the devices compute before they send, where the scope's link must time that."""
 
     def child(self, name: str, streams: Streams, receiver: str | None, start: float | None) -> Scope:
         """`streams` are those of the calling `Round`, as in `transmission`."""

@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from airfed.links.base import traits_of
 from airfed.links.clock import begin_round, end_round
+from airfed.links.computing import Computing
 from airfed.links.costs import Cost
 from airfed.links.delivery import Delivery, DeviceMetrics
 from airfed.links.round import Round, call_uplink, count
@@ -27,9 +28,10 @@ def send_up(
     devices: Int[np.ndarray, " device"],
     round_: Round,
     buffer_values: int = 0,
+    computing: Computing | None = None,
 ) -> Delivery:
     """Send the devices' messages, and then so many values of the model's buffers from each that arrived."""
-    delivery = call_uplink(link, messages, weights, devices, round_)
+    delivery = call_uplink(link, messages, weights, devices, round_, computing)
     if buffer_values:
         charge_buffers(delivery.costs, devices[delivery.arrived], buffer_values, round_)
     return delivery
@@ -57,6 +59,8 @@ def charge_buffers(costs: Sequence[Cost], waiting: np.ndarray, values: int, roun
                 channel_uses=uses[-1],
                 peak_power=radio.full_power if symbols.any() else None,
                 devices=devices,
+                radio=radio,
+                active=symbols / spacing,
             )
         )
     if uses:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,11 +13,12 @@ from jaxtyping import Float, Int
 from airfed.algorithms.cohort import Cohort, LocalRound
 from airfed.algorithms.settings import Training
 from airfed.kernels.arrays import is_tensor, on_host
-from airfed.links.base import Link
+from airfed.links.base import Link, traits_of
 from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids
 from airfed.links.state import replace_entries
 from airfed.links.uplink import charge_buffers, send_up
+from airfed.networks.fleet import FleetRound
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,6 +62,7 @@ class Parts:
     _link: Link = field(repr=False)
     _local: LocalRound = field(repr=False)
     _buffer_values: int = field(repr=False)
+    _fleet: FleetRound = field(repr=False)
     _receivers: dict[tuple[int, bytes], _OneReceiver] = field(default_factory=dict, repr=False)
     _views: list[tuple[Tensor, int]] = field(default_factory=list, repr=False)
     """Each broadcast that awaits its training, with PyTorch's count of the changes to it."""
@@ -80,33 +84,38 @@ class Parts:
     def participants(self, round_: Round) -> Int[np.ndarray, " device"]:
         """Return the ids of those of a scope's devices that `training.participation` draws for this round.
 
+        A device whose battery is empty is never drawn.
+
         Args:
             round_: The receiver's scope. The draw is among all devices, so a cell may get none.
         """
         federation = self._local.federation
         count = len(federation.sizes)
         if self._training.count_participants(count) == count:
-            return round_.devices
-        drawn = self._training.participants(count, federation.streams, round_.index)
+            return self._fleet.charged(round_.devices)
+        able = self._fleet.charged(np.arange(count))
+        drawn = able[self._training.participants(len(able), federation.streams, round_.index)]
         return drawn if len(round_.devices) == count else np.intersect1d(drawn, round_.devices)
 
     def broadcast(
         self, model: Float[Tensor, " param"], devices: Int[np.ndarray, " device"], round_: Round
     ) -> Float[Tensor, "device value"]:
-        """Return what each device gets over a downlink that is free and has no errors.
+        """Return what each device gets over `link.downlink`, which by default is free and has no errors.
 
-        The rows are views of one vector, which is the model unless the algorithm adds to it. To change them,
-        make a new tensor.
+        The server sends the model, unless the algorithm adds to it. The rows may be views of one vector, so
+        to change them, make a new tensor.
 
         Args:
             model: [parameter], the receiver's.
             devices: [device], the ids of its devices.
             round_: The receiver's scope.
         """
-        sent = self._training.algorithm.broadcast(model, self._receiver(devices, round_).algorithms_round)
-        _require_shape("The algorithm's broadcast", sent, None)
-        rows = sent.clone().expand(len(devices), -1)
-        if not rows.is_inference():
+        cohort, scope, _ = self._receiver(devices, round_)
+        with self._on_batteries(round_):
+            sent = self._training.algorithm.broadcast(model, scope)
+            _require_shape("The algorithm's broadcast", sent, None)
+            rows = self._send_down(sent.clone(), cohort.devices, round_)
+        if not (rows.is_inference() or rows.stride(0)):
             self._views.append((rows, rows._version))
         return rows
 
@@ -115,6 +124,8 @@ class Parts:
     ) -> Float[Tensor, "device message"]:
         """Let the devices do their half of the algorithm, and return their messages.
 
+        With a `link.processor`, the round waits for their computing.
+
         Args:
             received: [device, value], what each starts from. The rows may differ.
             devices: [device], the id behind each row.
@@ -122,7 +133,10 @@ class Parts:
         """
         algorithm = self._training.algorithm
         cohort, scope, _ = self._receiver(devices, round_)
-        messages = algorithm.train(received, cohort, scope)
+        trainings = self._local.trainings
+        with self._on_batteries(round_):
+            messages = algorithm.train(received, cohort, scope)
+            self._fleet.compute(cohort.devices, self._local.trainings - trainings, round_)
         self._require_unchanged_views()
         self._views[:] = [view for view in self._views if view[0] is not received]
         size = algorithm.message_size(self._parameters)
@@ -141,7 +155,13 @@ class Parts:
         """
         devices = self._receiver(devices, round_).cohort.devices
         weights = self._local.federation.weights(devices)
-        delivery = send_up(self._link, messages, weights, devices, round_, self._buffer_values)
+        computing = self._fleet.take(round_)
+        start = round_.elapsed
+        with self._on_batteries(round_):
+            own = computing and computing.of(devices)
+            delivery = send_up(self._link, messages, weights, devices, round_, self._buffer_values, own)
+            if computing:
+                self._fleet.charge_the_rest(computing, delivery.costs, start, round_)
         self._local.keep_arrived(devices, delivery.arrived)
         return delivery
 
@@ -170,6 +190,23 @@ class Parts:
         step, kept = training.server.step(in_type_of(model, update), optimiser.data)
         replace_entries(optimiser, kept)
         return model.add(step, alpha=training.server_learning_rate)
+
+    def _send_down(self, sent: Tensor, devices: np.ndarray, round_: Round) -> Tensor:
+        traits = traits_of(self._link)
+        if not (traits.radio and traits.hardware.downlink):
+            return sent.expand(len(devices), -1)
+        listeners = np.union1d(self._fleet.charged(round_.devices), devices)
+        scope = round_.scope("downlink", listeners)
+        rows = traits.hardware.downlink.transmit(sent, devices, traits.radio.settings, scope)
+        _require_shape("What the downlink delivers", rows, len(devices), len(sent))
+        return in_type_of(sent, rows)
+
+    @contextlib.contextmanager
+    def _on_batteries(self, round_: Round) -> Iterator[None]:
+        """Elsewhere a cost's ids may stand for other senders, such as edge servers."""
+        known = len(round_.costs)
+        yield
+        self._fleet.drawn += round_.costs[known:]
 
     @property
     def _parameters(self) -> int:
@@ -207,7 +244,9 @@ def finish(parts: Parts, round_: Round) -> Scalar | None:
     """
     local = parts._local
     if parts._buffer_values and local.buffers_unsent:
-        charge_buffers(round_.costs, np.array(sorted(local.buffers_unsent)), parts._buffer_values, round_)
+        with parts._on_batteries(round_):
+            charge_buffers(round_.costs, np.array(sorted(local.buffers_unsent)), parts._buffer_values, round_)
+    parts._fleet.finish(round_)
     return local.finish()
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Star(Component):
-    """One server. In each round its devices get the model without errors, train, and send over the link."""
+    """One server. In each round its devices get the model, train, and send over the link."""
 
     kind: Literal["star"] = "star"
 

@@ -98,6 +98,16 @@ class Radio:
     def analog_slots(self, parameters: int) -> int:
         return math.ceil(parameters / self.packing)
 
+    @property
+    def bandwidth(self) -> float:
+        """[Hz]."""
+        return self.settings.subcarriers * self.settings.subcarrier_spacing
+
+    @property
+    def noise_density(self) -> float:
+        """[W/Hz], with the noise figure. It stays above zero, so that a rate stays finite."""
+        return max(self.settings.noise_power, 1e-100) / self.settings.subcarrier_spacing
+
     def budget(self, slots: float) -> float:
         """Return the energy [J] that one device may spend on so many slots."""
         settings = self.settings

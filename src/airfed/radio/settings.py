@@ -1,5 +1,6 @@
 """The settings of the radio, and what a scheme declares about its use of it."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -16,8 +17,21 @@ from airfed.core.component import (
     NonNegative,
     Number,
     OffIf,
+    Positive,
 )
-from airfed.core.units import AngleSpread, Delay, Duration, Frequency, Power, PowerOrZero, to_decibels, typed
+from airfed.core.errors import SettingError
+from airfed.core.units import (
+    AngleSpread,
+    Decibels,
+    Delay,
+    Duration,
+    Frequency,
+    Power,
+    PowerDensity,
+    PowerOrZero,
+    to_decibels,
+    typed,
+)
 from airfed.plugins.plugin import with_settings
 from airfed.radio.beamforming.settings import Array, Surface
 from airfed.radio.channels import CHANNELS, Channel
@@ -46,9 +60,9 @@ class Usage:
         ('time-division', 'average')
     """
 
-    access: Literal["coherent", "non-coherent", "time-division"] = "coherent"
+    access: Literal["coherent", "non-coherent", "time-division", "frequency-division"] = "coherent"
     """Whether the devices invert their channels so that their signals add up in phase, send at once with any
-    phase, or take turns.
+    phase, take turns, or share out the band.
     """
     limit: Literal["peak", "average"] = "peak"
     """Whether it keeps `max_power` in each symbol, or as a mean over a round or over the fading."""
@@ -61,6 +75,11 @@ class Usage:
     working_bytes: int = 0
     """The memory that it needs for each device and parameter, beside the updates and the gains."""
 
+    @property
+    def is_orthogonal(self) -> bool:
+        """Whether each device has resources of its own, so that no signals add up."""
+        return self.access in ("time-division", "frequency-division")
+
 
 class RadioSettings(Component):
     """The keys of a link that describe its radio."""
@@ -71,18 +90,22 @@ class RadioSettings(Component):
     """
     noise_power: PowerOrZero = typed("-50 dBm")
     """The power N0 of the server's noise on one subcarrier; "0 W" turns the noise off. The default is the
-    FAir-FL paper's value. Where the path loss follows from distances, positions or areas, it is thermal
-    noise with a noise figure of 7 dB instead, which is our assumption.
+    FAir-FL paper's value. Where the path loss follows from distances, it is thermal noise with a noise
+    figure of 7 dB instead, which is our assumption.
     """
+    noise_density: Annotated[PowerDensity | None, OR_NONE] = None
+    """In place of `noise_power`, which is then the density × `subcarrier_spacing` × `noise_figure`. Beside a
+    noise figure, its default is the thermal -174 dBm/Hz.
+    """
+    noise_figure: Annotated[Decibels | None, OR_NONE] = None
+    """What the receiver adds to `noise_density`. Beside a density, its default is 0 dB."""
     subcarriers: Annotated[Count, Field(le=8_192)] = 64
     """The number F of subcarriers in an OFDM symbol. The default is the FAir-FL paper's value."""
     subcarrier_spacing: Frequency = typed("15 kHz")
     """The distance between subcarriers, which is one over a symbol's duration. The default is our assumption.
     """
     carrier: Frequency = typed(CARRIER)
-    """The carrier frequency, from which the default of `path_loss.reference_gain` follows. The default is our
-    assumption.
-    """
+    """The carrier frequency, on which the path loss depends. The default is our assumption."""
     threshold: Threshold = 0.3
     """A device stays silent on a subcarrier whose gain, before path loss, has a magnitude (not a power) below
     this threshold τ. The default is our assumption. It truncates 8.6% of Rayleigh gains.
@@ -120,7 +143,7 @@ class RadioSettings(Component):
     """
     packing: Literal["real", "complex"] = "real"
     """How many parameters a subcarrier carries: one as its real part ("real"), or two as its real and
-    imaginary parts ("complex"). The schemes digital and non-coherent refuse "complex".
+    imaginary parts ("complex"). The digital and non-coherent schemes refuse "complex".
     """
     senders: Literal["own", "actual", "expected"] = "expected"
     """How the server makes up for devices that were truncated. It divides all parameters by the round's mean
@@ -131,6 +154,10 @@ class RadioSettings(Component):
     """The most power that a device's amplifier gives to one symbol. A symbol that needs more is scaled down
     to it, unknown to the server.
     """
+    amplifier_efficiency: Annotated[Positive, Field(le=1), OFF_AT_ONE] = 1.0
+    """The share of the power that a device's amplifier radiates, of what it draws."""
+    circuit_power: Annotated[PowerOrZero, OFF_AT_ZERO] = typed("0 W")
+    """What a device's radio draws beside its amplifier, while it sends or hears a `downlink`."""
     server: Array = Array()
     """The server's antennas, and how it combines what they receive."""
     surface: Annotated[Surface, OffIf(lambda surface: not surface.elements)] = Surface()
@@ -150,20 +177,46 @@ class RadioSettings(Component):
         return channel.cut(subcarriers) if isinstance(channel, Measured) and subcarriers else channel
 
     @model_validator(mode="after")
-    def _default_to_thermal_noise(self) -> Self:
-        """The paper's noise suits a mean gain of one. It would drown a signal that has travelled 100 m."""
-        if self.path_loss and not self.path_loss.gains and "noise_power" not in self.model_fields_set:
+    def _derive_noise(self) -> Self:
+        is_given = "noise_power" in self.model_fields_set
+        if self.noise_density or self.noise_figure:
+            noise = _as_power(f"{self._noise_dbm():.13g} dBm")
+            if is_given and not math.isclose(noise, self.noise_power):
+                raise SettingError("noise_power", "follows from noise_density and noise_figure. Remove it.")
+        elif is_physical(self) and not is_given:
+            # The paper's noise suits a mean gain of one. It would drown a signal that has travelled 100 m.
             dbm = _THERMAL_DBM_PER_HZ + _NOISE_FIGURE_DB + to_decibels(self.subcarrier_spacing)
-            # The settings are frozen.
-            vars(self)["noise_power"] = TypeAdapter(PowerOrZero).validate_python(f"{dbm:.1f} dBm")
+            noise = _as_power(f"{dbm:.1f} dBm")
+        else:
+            return self
+        # The settings are frozen.
+        vars(self)["noise_power"] = noise
         return self
 
+    def _noise_dbm(self) -> float:
+        figure = self.noise_figure or 1
+        if figure < 1:
+            raise SettingError("noise_figure", "must be 0 dB or more.")
+        density = to_decibels(self.noise_density / 1e-3) if self.noise_density else _THERMAL_DBM_PER_HZ
+        return density + to_decibels(figure * self.subcarrier_spacing)
+
     def identity(self) -> dict[str, Any]:
-        """The carrier counts only where a path loss follows it."""
+        """The noise counts by its power, and the carrier only where a path loss follows it."""
         identity = super().identity()
+        for key in ("noise_density", "noise_figure"):
+            identity.pop(key, None)
         if not (self.path_loss and self.path_loss.follows_carrier):
             del identity["carrier"]
         return identity
+
+
+def _as_power(text: str) -> float:
+    return TypeAdapter(PowerOrZero).validate_python(text)
+
+
+def is_physical(settings: RadioSettings) -> bool:
+    """Tell whether the path loss follows from distances, so that defaults should be those of a real cell."""
+    return settings.path_loss is not None and not settings.path_loss.gains
 
 
 def path_gains_of(

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BLUE, _ORANGE = "#0072B2", "#D55E00"
+_ALL_KEYS = PathLoss.model_fields.keys()
+_MAP_KEYS = {"positions", "areas", "server", "surface"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Cell:
         link = run.settings["link"]
         table = link.get("path_loss")
         # The user's own link may have a `path_loss` of its own.
-        if not (run.rows and isinstance(table, dict) and table.keys() == PathLoss.model_fields.keys()):
+        if not (run.rows and isinstance(table, dict) and _MAP_KEYS <= table.keys() <= _ALL_KEYS):
             return None
         path_loss = _as_stored(table)
         if not path_loss.has_positions:
@@ -92,8 +94,9 @@ def _draw_devices(figure: Figure, ax: Axes, cell: Cell) -> None:
 
 def _as_stored(table: dict[str, Any]) -> PathLoss:
     """Read it setting by setting, since the checks across settings compare with today's defaults."""
-    types = {name: TypeAdapter(field.rebuild_annotation()) for name, field in PathLoss.model_fields.items()}
-    return PathLoss.model_construct(**{name: types[name].validate_python(table[name]) for name in table})
+    names = table.keys() & {*_MAP_KEYS, "disc"}
+    types = {name: TypeAdapter(PathLoss.model_fields[name].rebuild_annotation()) for name in names}
+    return PathLoss.model_construct(**{name: types[name].validate_python(table[name]) for name in names})
 
 
 def _count_devices(run: Run, path_loss: PathLoss) -> int:

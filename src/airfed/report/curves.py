@@ -22,10 +22,6 @@ class OverRounds:
     x: str
     bands: bool = True
 
-    @property
-    def x_title(self) -> str:
-        return words.metric_title(self.x)
-
     def means(self, line: Line) -> Curve:
         return line.series[0].mean_curve(self.x, self.y)
 

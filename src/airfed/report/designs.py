@@ -9,6 +9,7 @@ import pandas as pd
 
 from airfed.core.errors import InputError
 from airfed.core.text import as_number
+from airfed.core.units import JOULES_IN_A_WH
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,9 +60,11 @@ class Design(Mapping[str, Any]):
         """Return one row a follower: its allocation, its chances of success, and its limits.
 
         A column's name ends in its unit. `uplink`, `downlink`, `joint` (both) and `control` are the chances
-        that these succeed in one round.
+        that these succeed in one round. `energy_j` and `battery_wh` are the least battery for the planned
+        rounds.
         """
         allocation, success, control = self["allocation"], self["success"], self["control"]
+        joules = self["energy"]["followers_j"]
         return pd.DataFrame(
             {
                 "follower": range(1, len(self["samples"]) + 1),
@@ -70,7 +73,11 @@ class Design(Mapping[str, Any]):
             }
             | {"bandwidth_mhz": [band / 1e6 for band in allocation["uplink_bandwidths_hz"]]}
             | {name: success[name] for name in ("uplink", "downlink", "joint", "control")}
-            | {"energy_j": self["energy"]["followers_j"], "delay_limit_s": control["delay_limit_s"]}
+            | {
+                "energy_j": joules,
+                "battery_wh": [None if one is None else one / JOULES_IN_A_WH for one in joules],
+            }
+            | {"delay_limit_s": control["delay_limit_s"]}
             | ({"exact_margin_s": control["exact_margin_s"]} if any(control["exact_margin_s"]) else {})
             | self._chosen_layout()
         )
@@ -150,6 +157,10 @@ def overview(design: Mapping[str, Any]) -> dict[str, str]:
         "Energy": f"{as_number(None if None in needed else max(needed), '.5g')} of "
         f"{energy['battery_j']:,.9g} J in {as_number(energy['planned_rounds'], '.6g')} rounds",
     }
+    if None not in needed:
+        leader, *followers = (as_number(joules / JOULES_IN_A_WH, ".3g") for joules in needed)
+        most = max(followers, key=float)
+        lines["Battery needed"] = f"leader {leader} Wh, followers up to {most} Wh"
     # A design of release 0.1.0 does not hold its round.
     if "round_time_s" in design:
         lines["Round"] = _round(design)

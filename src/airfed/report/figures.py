@@ -10,13 +10,15 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from airfed.analysis import targets
 from airfed.analysis.finals import metrics_of, require_metric
 from airfed.analysis.metrics import LOSSES, SHARES
 from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.core.groups import grouped
 from airfed.experiments.figures import PlotSettings
-from airfed.report import inset, style, words
+from airfed.experiments.targets import TO_TARGET
+from airfed.report import gallery, inset, style, words
 from airfed.report.arrangement import Line, Panel, arrange, settings_of
 from airfed.report.curves import OverRounds
 from airfed.report.final_curves import OverSetting
@@ -43,6 +45,12 @@ def plot(
 ) -> Figure:
     require_metric(series, y)
     metrics, keys = metrics_of(series), settings_of(series)
+    if y in TO_TARGET and settings.x == "round" and (x := gallery.axis_for_totals(series)):
+        settings = settings.model_copy(update={"x": x})
+    if settings.x in TO_TARGET or (y in TO_TARGET and settings.x in metrics):
+        raise InputError(
+            "A cost to the target is one value for a run. Draw it as y, against a setting or the case."
+        )
     if settings.x not in metrics | keys:
         advice = suggest(settings.x, metrics | {key for one in series for key in one.traits})
         raise InputError(f'These runs have no metric "{settings.x}", and no such setting. {advice}')
@@ -71,7 +79,7 @@ def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Ax
             if panel.title:
                 own.set_title(style.literal(panel.title))
         _scale(axes, lines, drawer, settings)
-        _title_axes(axes, drawer, settings)
+        _title_axes(axes, drawer, settings, [one for line in lines for one in line.series])
         if _wants_inset(axes[0], drawer, settings):
             scale = words.shown_scale(drawer.y)
             for own, panel in zip(axes, panels, strict=True):
@@ -112,10 +120,15 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
         first.set_ylim(*settings.ylim)
 
 
-def _title_axes(axes: Sequence[Axes], drawer: Drawer, settings: PlotSettings) -> None:
+def _title_axes(
+    axes: Sequence[Axes], drawer: Drawer, settings: PlotSettings, series: Sequence[Series]
+) -> None:
     """Only the outer panels are titled. The user's own titles may hold mathematics, such as $P$."""
-    x_title = style.literal(drawer.x_title) if settings.xlabel is None else settings.xlabel
-    y_title = style.literal(words.metric_title(drawer.y)) if settings.ylabel is None else settings.ylabel
+    usual = drawer.x_title if isinstance(drawer, OverSetting) else words.metric_title(drawer.x, series)
+    x_title = style.literal(usual) if settings.xlabel is None else settings.xlabel
+    y_title = (
+        style.literal(words.metric_title(drawer.y, series)) if settings.ylabel is None else settings.ylabel
+    )
     columns = style.count_columns(len(axes))
     for number, ax in enumerate(axes):
         if number % columns == 0:
@@ -136,7 +149,8 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
     by_label = grouped((line.label, line) for line in lines)
     looks = {}
     for label, alike in by_label.items():
-        text = label + _caveat([series for line in alike for series in line.series])
+        series = distinct([one for line in alike for one in line.series])
+        text = label + (_misses(series) if drawer.y in TO_TARGET else _caveat(series))
         # The error-free link, for one, has no energy. It must not vanish without a word.
         if not any(map(drawer.has_values, alike)):
             text += " (no values here)"
@@ -145,8 +159,13 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
     return looks
 
 
+def _misses(series: Sequence[Series]) -> str:
+    missed, ended = sum(map(targets.misses, series)), sum(len(targets.judged(one)) for one in series)
+    return f" (✖ {missed} of {ended} miss the target)" if missed else ""
+
+
 def _caveat(series: Sequence[Series]) -> str:
-    runs = [run for one in distinct(series) for run in one.runs]
+    runs = [run for one in series for run in one.runs]
     counts = collections.Counter(run.status for run in runs if run.status != "completed")
     phrases = []
     for status, count in counts.items():

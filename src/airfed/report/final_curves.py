@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from airfed.analysis import targets
 from airfed.analysis.finals import final_mean
 from airfed.analysis.series import Curve, Series
+from airfed.experiments.targets import TO_TARGET
 from airfed.report import style, words
 from airfed.report.arrangement import Line
 from airfed.report.curves import draw_cross
@@ -41,7 +43,9 @@ class OverSetting:
         return Curve(*np.array(points, float).reshape(-1, 4).T)
 
     def has_values(self, line: Line) -> bool:
-        return any(series.diverged or not math.isnan(self._final(series)[0]) for series in line.series)
+        return any(
+            self._is_crossed(series) or not math.isnan(self._final(series)[0]) for series in line.series
+        )
 
     def draw(self, ax: Axes, line: Line, index: int) -> None:
         if self.x == "case" and len(self._labels) == 1:
@@ -64,8 +68,11 @@ class OverSetting:
         if self.bands:
             self._draw_intervals(ax, curve, line)
         for series in line.series:
-            if series.diverged and series.setting(self.x) is not None:
-                draw_cross(ax, self._place(series, line), line.look["color"])
+            if self._is_crossed(series) and series.setting(self.x) is not None:
+                draw_cross(ax, self._place(series, line), line.look["color"], height=int(self.y in TO_TARGET))
+
+    def _is_crossed(self, series: Series) -> bool:
+        return bool(targets.misses(series) if self.y in TO_TARGET else series.diverged)
 
     def mark_x(self, ax: Axes) -> None:
         self._axis.mark(ax)

@@ -10,6 +10,7 @@ from airfed.analysis.metrics import TOTALS
 from airfed.analysis.series import Series
 from airfed.core.scales import scale_of
 from airfed.experiments.figures import FigureSettings
+from airfed.experiments.targets import TO_TARGET
 from airfed.report import words
 
 _SWEPT_FIGURES = 2
@@ -28,12 +29,14 @@ def choose(series: Sequence[Series], metric: str, own: Sequence[FigureSettings])
     return [*own, *usual]
 
 
-def caption(figure: FigureSettings, metric: str, *, over_rounds: bool) -> str:
+def caption(figure: FigureSettings, metric: str, series: Sequence[Series]) -> str:
     if figure.caption is not None:
         return figure.caption
     y = figure.y or metric
-    if over_rounds:
-        return f"{words.metric_title(y)} against {words.in_sentence(words.metric_title(figure.x))}"
+    if y in TO_TARGET:
+        return words.metric_title(y, series)
+    if figure.x in metrics_of(series):
+        return f"{words.metric_title(y)} against {words.in_sentence(words.metric_title(figure.x, series))}"
     return f"Final {words.in_sentence(words.metric_title(y))} against {figure.x}"
 
 
@@ -48,6 +51,8 @@ def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
         if x in known and not any(_is_rescaled(series, x, earlier) for earlier in shown):
             shown.append(x)
             yield _figure(metric, x)
+    if len(series) > 1 and (axis := axis_for_totals(series)):
+        yield from (_figure(y, axis) for y in ("time_to_target_s", "energy_to_target_j") if y in known)
     has_one_loss = len({own_loss(one.runs[0].si_settings) for one in series}) == 1
     for y in (*own_metrics(series), *["train_loss"] * has_one_loss, "snr_db", "arrivals"):
         if (
@@ -56,6 +61,13 @@ def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
             and any(not np.isnan(one.values(run, y)).all() for one in series for run in one.runs)
         ):
             yield _figure(y, "round")
+
+
+def axis_for_totals(series: Sequence[Series]) -> str | None:
+    """Return what a value of the whole run is drawn against: a swept number, the case, or any swept key."""
+    run = series[0].runs[0]
+    keys = [*_swept_numbers(series), *["case"] * bool(run.case), *(key for key in run.point if key != "seed")]
+    return keys[0] if keys else None
 
 
 def _figure(y: str, x: str) -> FigureSettings:

@@ -7,16 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from airfed.analysis.comparison import Comparison
+from airfed.analysis.comparison import Comparison, compare
 from airfed.analysis.finals import metrics_of
 from airfed.analysis.outcomes import Goal
 from airfed.analysis.series import Series
+from airfed.analysis.targets import with_target
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import replace_file
 from airfed.core.groups import grouped
 from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
-from airfed.report import array_map, gallery, html, latex, tables, verdicts
+from airfed.report import array_map, gallery, html, latex, tables, verdicts, words
 from airfed.report.designs import Design, overview
 from airfed.report.scope import ReportScope
 from airfed.store.layout import Layout
@@ -34,7 +35,7 @@ def write(
     others: Sequence[Series],
 ) -> Path:
     """`others` are the stored series that are not compared."""
-    series = [standing.series for standing in comparison.standings]
+    series = comparison.series
     name = scope.report_name(series)
     with html.making_room(out / "report.html", name, None if scope.picked else scope.layout) as page:
         replace_file(page.with_name("metrics.csv"), tables.as_csv(metrics))
@@ -45,11 +46,11 @@ def _write(
     page: Path, name: str, layout: Layout, comparison: Comparison, goal: Goal, others: Sequence[Series]
 ) -> Path:
     folder = page.parent
-    series = [standing.series for standing in comparison.standings]
+    series = [with_target(one, goal.target if goal.is_chosen else None) for one in comparison.series]
     runs = [run for one in series for run in one.runs]
     html.write_latex(folder, "verdict", latex.of_comparison(comparison))
     pictures, troubles = _pictures(folder, series, goal.metric, layout.figures)
-    swarms = [(one.label, run) for one in series if (run := one.runs[0]).design][:MAX_MAPS]
+    swarms = [one for one in series if one.runs[0].design][:MAX_MAPS]
     return html.write_page(
         page,
         report_name=name,
@@ -59,12 +60,14 @@ def _write(
         method=verdicts.method(comparison),
         sentences=verdicts.sentences(comparison),
         caveats=comparison.caveats(),
+        races=_races(folder, series, comparison),
+        mean_round=tables.time_and_energy(series),
         spending=tables.spending(series, goal),
         outcomes=tables.as_words([*series, *others], goal),
         others=len(others),
         pictures=pictures,
         troubles=troubles,
-        swarms=[_swarm(folder, number, *swarm) for number, swarm in enumerate(swarms, 1)],
+        swarms=[_swarm(folder, number, swarm) for number, swarm in enumerate(swarms, 1)],
         maps=_maps(folder, series),
         notes=notes(series),
         failures=[(one.label, run) for one in series for run in one.runs if run.error],
@@ -72,6 +75,22 @@ def _write(
         settings=html.distinct([dict(leaves(run.settings)) for run in runs]),
         versions=html.distinct([run.versions | _trainer(run) for run in runs]),
     )
+
+
+def _races(folder: Path, series: Sequence[Series], comparison: Comparison) -> list[dict[str, Any]]:
+    """Return the verdicts by the time and by the energy to the target, where there are cases to compare."""
+    races = []
+    known = metrics_of(series) if comparison.others else set()
+    for metric in (metric for metric in ("time_to_target_s", "energy_to_target_j") if metric in known):
+        race = compare(series, comparison.baseline, metric)
+        name = f"verdict-{metric.partition('_')[0]}"
+        html.write_latex(folder, name, latex.of_comparison(race))
+        title = words.metric_title(metric, series).partition(" (")[0]
+        table, method = verdicts.as_table(race), verdicts.method(race)
+        races.append(
+            {"title": title, "name": name, "table": table, "method": method, "caveats": race.caveats()}
+        )
+    return races
 
 
 def _trainer(run: Run) -> dict[str, str | None]:
@@ -108,7 +127,7 @@ def _pictures(
             troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
             warnings.warn(troubles[-1], AirfedWarning, stacklevel=1)
             continue
-        caption = gallery.caption(settings, metric, over_rounds=settings.x in metrics_of(series))
+        caption = gallery.caption(settings, metric, series)
         pictures.append(html.embed(figure, folder, settings.name, caption))
     return pictures, list(dict.fromkeys(troubles))
 
@@ -124,11 +143,13 @@ def _maps(folder: Path, series: Sequence[Series]) -> list[html.Picture]:
     ]
 
 
-def _swarm(folder: Path, number: int, label: str, run: Run) -> dict[str, Any]:
+def _swarm(folder: Path, number: int, series: Series) -> dict[str, Any]:
+    run = series.runs[0]
     design = Design(run.design or {})
     caption = f"Main lobes and link reliability, at seed {run.settings['seed']}"
     return {
-        "label": label,
+        "label": series.label,
+        "batteries": tables.batteries(series),
         "map": html.embed(design.plot(), folder, f"swarm-map-{number}", caption),
         "overview": {key: [text] for key, text in overview(design).items()},
         "violated": design["violated"],

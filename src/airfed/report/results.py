@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from airfed.analysis import targets
 from airfed.analysis.comparison import Comparison, compare
 from airfed.analysis.finals import require_metric
 from airfed.analysis.outcomes import Goal, outcomes
 from airfed.analysis.series import Series, metrics_frame, pick, pool, used_point
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.faults import validated
-from airfed.core.text import counted
+from airfed.core.text import as_toml, counted
 from airfed.experiments.figures import PlotSettings
+from airfed.experiments.targets import TO_TARGET, CostLimit
 from airfed.report import latex, tables, verdicts
 from airfed.report.scope import ReportScope
 from airfed.report.tables import with_plain_columns
@@ -27,6 +29,8 @@ from airfed.store.run import Run
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Budget = str | Mapping[str, Any] | None
 
 
 class Results:
@@ -86,7 +90,7 @@ class Results:
         return Results(pick(self.runs, conditions), self.folder, self._scope.where(conditions))
 
     def summary(self) -> pd.DataFrame:
-        """Return one row a run: its case, swept values, status, last evaluation and folder.
+        """Return one row a run: its case, swept values, status, `Run.final` and folder.
 
         A swept value stays as it was typed. A case that overrides it shows its own, and one that lacks the
         setting shows none. Beside it, a quantity has numeric columns such as `link.max_power_dbm` and
@@ -118,7 +122,7 @@ class Results:
 
         Args:
             target: The accuracy (0 to 1) or the loss gap to count rounds to. If left out, the experiment's
-                `target_gap`, or 95% of the best accuracy, rounded down to a multiple of 5%.
+                `target` or `target_gap`, or 95% of the best accuracy, rounded down to a multiple of 5%.
             as_text: Whether to give the cells as `airfed run` prints them, in place of numbers.
 
         Returns:
@@ -134,7 +138,13 @@ class Results:
         return with_plain_columns(table, [key for key in self._swept if key in table])
 
     def compare(
-        self, baseline: str | None = None, metric: str | None = None, *, as_text: bool = False
+        self,
+        baseline: str | None = None,
+        metric: str | None = None,
+        *,
+        at: Budget = None,
+        target: float | None = None,
+        as_text: bool = False,
     ) -> pd.DataFrame:
         """Return each case's final value minus the baseline's, paired by seed, at each swept point.
 
@@ -143,7 +153,10 @@ class Results:
 
         Args:
             baseline: A case, or without cases the label of a series. If left out, the first.
-            metric: A column of `metrics()`. If left out, the accuracy, or else the loss gap or the loss.
+            metric: A column of `metrics()`, or a cost to the target such as `time_to_target_s`. If left out,
+                the accuracy, or else the loss gap or the loss.
+            at: A budget at which every run is stopped, such as "total_time_s=30 s" or "total_energy_j=5 J".
+            target: The one to count to, in place of the experiment's.
             as_text: Whether to give the ranking as `airfed compare` prints it, with the baseline.
 
         Returns:
@@ -151,26 +164,44 @@ class Results:
                 Among them are the `difference`, the ends `low` and `high` of its 95% interval, the
                 `ratio` with its own, and `p_adjusted`. An accuracy is a share from 0 to 1 here.
         """
-        comparison = self._compare(baseline, metric)
+        comparison = self._compare(baseline, metric, at, target)
         return verdicts.as_table(comparison) if as_text else comparison.frame()
 
-    def verdict(self, baseline: str | None = None, metric: str | None = None) -> str:
+    def verdict(
+        self,
+        baseline: str | None = None,
+        metric: str | None = None,
+        *,
+        at: Budget = None,
+        target: float | None = None,
+    ) -> str:
         """Return what `compare` finds as prose, with a line for each case and point.
 
         Args:
-            baseline: A case, or without cases the label of a series. If left out, the first.
-            metric: A column of `metrics()`. If left out, the accuracy, or else the loss gap or the loss.
+            baseline: As for `compare`.
+            metric: Likewise.
+            at: Likewise.
+            target: Likewise.
         """
-        return "\n".join(verdicts.sentences(self._compare(baseline, metric)))
+        return "\n".join(verdicts.sentences(self._compare(baseline, metric, at, target)))
 
-    def latex(self, baseline: str | None = None, metric: str | None = None) -> str:
+    def latex(
+        self,
+        baseline: str | None = None,
+        metric: str | None = None,
+        *,
+        at: Budget = None,
+        target: float | None = None,
+    ) -> str:
         """Return the final values and what `compare` finds as a LaTeX `tabular`, for booktabs.
 
         Args:
-            baseline: A case, or without cases the label of a series. If left out, the first.
-            metric: A column of `metrics()`. If left out, the accuracy, or else the loss gap or the loss.
+            baseline: As for `compare`.
+            metric: Likewise.
+            at: Likewise.
+            target: Likewise.
         """
-        return latex.of_comparison(self._compare(baseline, metric))
+        return latex.of_comparison(self._compare(baseline, metric, at, target))
 
     def plot(
         self,
@@ -195,8 +226,8 @@ class Results:
         """Plot a metric round by round, or its final value against a setting.
 
         Args:
-            y: A column of `metrics()`, or `test_error`. If left out, the accuracy, or else the loss gap or
-                the loss.
+            y: A column of `metrics()`, `test_error`, or a cost to the target such as `time_to_target_s`. If
+                left out, the accuracy, or else the loss gap or the loss.
             x: Another column, such as `total_energy_j`. Or `case`, or a setting such as `link.max_power`.
             lines: `case` or a setting, with a line for each of its values.
             panels: `case` or a setting, with a panel for each of its values. Whatever else differs goes to
@@ -226,7 +257,8 @@ class Results:
         extras = {"xlabel": xlabel, "ylabel": ylabel, "bands": bands, "inset": inset, "legend": legend}
         settings = validated(PlotSettings, choices | axes | extras)
         self._warn_of_others()
-        return figures.plot(self._focus, settings, y or _goal(self._focus, None).metric, ax)
+        goal = _goal(self._focus, None)
+        return figures.plot(_aimed(self._focus, goal), settings, y or goal.metric, ax)
 
     def write_report(self, target: float | None = None, *, baseline: str | None = None) -> Path:
         """Write the report of these runs into `folder`: `report.html`, `metrics.csv` and `figures/`.
@@ -236,7 +268,7 @@ class Results:
 
         Args:
             target: The accuracy (0 to 1) or the loss gap to count rounds to. If left out, the experiment's
-                `target_gap`, or 95% of the best accuracy, rounded down to a multiple of 5%.
+                `target` or `target_gap`, or 95% of the best accuracy, rounded down to a multiple of 5%.
             baseline: A case, or without cases the label of a series. If left out, the first.
 
         Returns:
@@ -309,16 +341,26 @@ class Results:
         head = {"series": self._labels.get(_place(run))} | ({"case": run.case} if run.case else {})
         return head | used_point(run) | {"seed": run.settings["seed"], "status": run.status}
 
-    def _compare(self, baseline: str | None, metric: str | None) -> Comparison:
+    def _compare(
+        self, baseline: str | None, metric: str | None, at: Budget, target: float | None
+    ) -> Comparison:
         if all(run._by_search for run in self.runs):
             raise InputError(
                 "The runs of a search cannot be compared. For its gaps to another baseline, repeat it with "
                 "--baseline, which trains nothing. To compare at fixed settings, use `airfed run` first."
             )
         self._scope.require_baseline(self.runs, baseline)
-        metric = metric or _goal(self._focus, None).metric
-        require_metric(self._focus, metric)
-        comparison = compare(self._focus, baseline, metric)
+        goal = _goal(self._focus, target)
+        metric = metric or goal.metric
+        if at is not None and metric in TO_TARGET:
+            raise InputError(
+                f'A budget stops the runs, and "{metric}" needs them whole. Leave one of them out.'
+            )
+        if target is not None and metric not in TO_TARGET:
+            raise InputError(f'A target has no effect on "{metric}". Compare by time_to_target_s, for one.')
+        series = _aimed(self._focus, goal)
+        require_metric(series, metric)
+        comparison = compare(series, baseline, metric, None if at is None else _budget(at))
         self._warn_of_others()
         for caveat in comparison.caveats():
             warnings.warn(caveat, AirfedWarning, stacklevel=3)
@@ -333,6 +375,19 @@ class Results:
 def _place(run: Run) -> tuple[Any, ...]:
     """One folder may serve several cases and points."""
     return run.folder, run.case, repr(run.point)
+
+
+def _budget(at: Budget) -> CostLimit:
+    try:
+        return CostLimit.parse(at)
+    except InputError as error:
+        raise InputError(f"The budget {as_toml(at)} {error}") from error
+
+
+def _aimed(series: Sequence[Series], goal: Goal) -> list[Series]:
+    """A target that the table has guessed must not pass for the user's. Their `target_gap` is theirs."""
+    target = goal.target if goal.is_chosen or not goal.is_accuracy else None
+    return [targets.with_target(one, target) for one in series]
 
 
 def _goal(series: Sequence[Series], target: float | None) -> Goal:

@@ -41,7 +41,8 @@ def plot_minima(results: Sequence[CaseResult], y: str | None, ax: Axes | None) -
 def _measures(results: Sequence[CaseResult], y: str | None) -> list[str]:
     if y is None:
         peak = ["peak"] if has_mixed_limits(results) else []
-        energy = ["energy"] if any(result.energy.readings for result in results) else []
+        is_other = results[0].record.key != "energy_to_target_j"
+        energy = ["energy"] if is_other and any(result.energy.readings for result in results) else []
         return ["minimum", *peak, *energy]
     if y not in _PANELS:
         raise InputError(f'y = "{y}" must be "least", "peak_power_w" or "energy_j".')
@@ -137,7 +138,7 @@ def _draw_lines(ax: Axes, results: Sequence[CaseResult], measure: str, key: str,
             draw_cross(ax, place, look["color"], height=1)
     ax.set(xlabel=style.literal(axis.title), ylabel=_title(results, measure))
     axis.mark(ax)
-    if measure == "energy" and ax.dataLim.y0 > 0:
+    if (measure == "energy" or results[0].record.is_measured) and ax.dataLim.y0 > 0:
         ax.set_yscale("log")
 
 

@@ -34,8 +34,9 @@ def _write(page: Path, results: Sequence[CaseResult]) -> None:
     with contextlib.suppress(InputError):
         caption = f"What each case needs for {search_words.goal(record)}"
         pictures.append(html.embed(plot_minima(results, None, None), folder, "search", caption))
-    caption = "The runs behind it, with a line for each seed and a level line at the target"
-    pictures.append(html.embed(plot_attempts(results), folder, "search-runs", caption))
+    if not record.is_measured:
+        caption = "The runs behind it, with a line for each seed and a level line at the target"
+        pictures.append(html.embed(plot_attempts(results), folder, "search-runs", caption))
 
     # The searched setting has no one value.
     varied = record.key, "seed"

@@ -15,17 +15,22 @@ from airfed.store.searches import SearchRecord, SeedSearch
 
 _COSTS = {"peak": "measured peak power", "energy": "energy"}
 _BATTERY = "link.limits.energy"
-_SEARCHED = {POWER_LIMIT: "transmit power", _BATTERY: "battery capacity"}
+_SEARCHED = {POWER_LIMIT: "transmit power", _BATTERY: "battery capacity", "link.battery": "battery capacity"}
+_SEARCHED |= {"rounds_to_target": "rounds", "time_to_target_s": "time", "energy_to_target_j": "energy"}
+_SEARCHED |= {"battery_to_target_wh": "battery capacity"}
 
 
 def goal(record: SearchRecord) -> str:
+    within = f" within {record.budget}" if record.budget else ""
     if record.metric == "test_accuracy":
-        return f"{100 * record.target:g}% test accuracy"
-    return f"a {words.metric_name(record.metric)} of {record.target:g}"
+        return f"{100 * record.target:g}% test accuracy{within}"
+    return f"a {words.metric_name(record.metric)} of {record.target:g}{within}"
 
 
 def _minimum_name(result: CaseResult) -> str:
     name = _SEARCHED.get(result.record.key) or spoken(result.record.key)
+    if name == "time" and result.record.is_airtime:
+        name = "airtime"
     return f"minimum number of {name}" if result.is_whole and name.endswith("s") else f"minimum {name}"
 
 
@@ -133,6 +138,8 @@ def _end(result: CaseResult, walk: SeedSearch) -> str:
         return "failed" if walk.error else "not reached"
     if not result.search.has_setting:
         return "reached"
+    if result.record.is_measured:
+        return f"{words.number(result.number(walk.least))} {result.scale.unit}".strip()
     bound = "≤ " if result.is_bound and walk.seed in result.at_bottom else ""
     return bound + as_text(result.record.values[walk.least.step])
 
@@ -147,10 +154,17 @@ def method(results: Sequence[CaseResult]) -> str:
     seeds = counted(len(results[0].search.walks), "seed")
     grid = f"{len(record.values)} values from {as_text(record.values[0])} to {as_text(record.values[-1])}"
     text = (
-        f"The lowest of {grid} at which a run ends with {goal(record)}: means over {seeds}, with 95% "
-        "Student-t intervals that allow for the step. The peak power and the energy of all devices are "
-        "geometric means of the runs at those values."
+        f"The lowest of {grid} at which a run {'reaches' if record.budget else 'ends with'} {goal(record)}: "
+        f"means over {seeds}, with 95% Student-t intervals that allow for the step. The peak power and the "
+        f"{'energy to the target' if record.budget else 'total energy'} are geometric means of the runs at "
+        "those values."
     )
+    if record.is_measured:
+        text = (
+            f"What a run takes until its first evaluation with {goal(record)}: means over {seeds}, with 95% "
+            "Student-t intervals that allow for whole rounds. Those of times and energies are geometric. A "
+            "case that misses the target on any seed has no mean."
+        )
     if any(not result.is_baseline for result in results):
         text += f" Gaps to {record.baseline} are paired by seed, with p-values adjusted by Holm's method."
     whole = (0, len(record.values) - 1)
@@ -255,8 +269,8 @@ def _best(record: SearchRecord, walks: Sequence[SeedSearch]) -> str:
     if not finite:
         return " None of its runs finished."
     best, step = max(finite)
-    value = as_text(record.values[step])
-    return f" The best {words.metric_name(record.metric)} was {sign * best:.3g}, at {value}."
+    where = "" if record.is_measured else f", at {as_text(record.values[step])}"
+    return f" The best {words.metric_name(record.metric)} was {sign * best:.3g}{where}."
 
 
 def _tuned_to_an_edge(result: CaseResult) -> Iterator[str]:

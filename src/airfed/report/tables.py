@@ -4,18 +4,33 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from airfed.analysis import targets
 from airfed.analysis.finals import own_metrics
 from airfed.analysis.labels import value_labels
 from airfed.analysis.metrics import SHARES
-from airfed.analysis.outcomes import COSTS, Goal, outcomes, rounds_to_target
+from airfed.analysis.outcomes import COSTS, Goal, outcomes, to_target
 from airfed.analysis.series import Series, distinct
 from airfed.core.groups import grouped
 from airfed.core.scales import quantities
 from airfed.core.text import as_text, leaves
-from airfed.report.words import interval, metric_title, number, peak, shown_scale
+from airfed.experiments.targets import BATTERY, TO_TARGET
+from airfed.report.words import interval, metric_title, number, peak, reached_by, shown_scale, target_text
 
+_PARTS = {
+    "downlink_time_s": "Downlink (s)",
+    "compute_time_s": "Computing (s)",
+    "uplink_time_s": "Uplink (s)",
+    "other_time_s": "Other (s)",
+    "idle_time_s": "Idle (s)",
+    "compute_energy_j": "Computing (J)",
+    "radio_energy_j": "Radio (J)",
+    "server_energy_j": "Of that, the server's (J)",
+    "flight_energy_j": "Flight (J)",
+    "other_energy_j": "Other (J)",
+}
 _QUANTITY = re.compile(r"[+-][\d.]+(e[+-]?\d+)? [A-Za-zμ/]+")
 
 
@@ -32,9 +47,12 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     for metric in own_metrics(series):
         form = ".1f" if metric in SHARES else ".3g"
         words[metric_title(metric)] = [_mean(one, metric, form) for one in series]
-    if goal.target is not None:
-        target = f"{100 * goal.target:g}%" if goal.is_accuracy else f"{goal.target:g}"
-        words[f"Rounds to {target}"] = [_rounds(one, goal) for one in series]
+    aimed = [targets.with_target(one, goal.target) for one in series]
+    counted = {metric for one in aimed for run in one.runs for metric in run.to_target}
+    for metric in TO_TARGET if goal.is_chosen else ["rounds_to_target"]:
+        if metric in counted:
+            title = metric_title(metric, series, target_text(goal.metric, goal.target))
+            words[title] = [_to_target(one, metric) for one in aimed]
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
     if table["snr_db"].notna().any():
@@ -49,8 +67,10 @@ def spending(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     """Return what each series took to get where it ended."""
     table = outcomes(series, goal)
     words = as_words(series, goal)
-    costs = {metric_title(cost): _column(table[cost], ".3g") for cost in COSTS if table[cost].notna().any()}
-    speed = words.filter(regex="^(Rounds to|Mean gap|SNR|s/round)")
+    costs = {
+        metric_title(cost, series): _column(table[cost], ".3g") for cost in COSTS if table[cost].notna().any()
+    }
+    speed = words.filter(regex="^((Rounds|Time|Airtime|Energy|Battery) to|Mean gap|SNR|s/round)")
     return pd.concat([words[["Series", "Outcome"]], pd.DataFrame(costs), speed], axis=1)
 
 
@@ -78,12 +98,40 @@ def _mean(series: Series, metric: str, form: str) -> str:
     return text + _among(len(series.pooled), len(series.runs))
 
 
-def _rounds(series: Series, goal: Goal) -> str:
-    reached, seeds = sum(goal.first_round(run) is not None for run in series.pooled), len(series.runs)
-    if 0 < reached < len(series.pooled):
-        return f"reached by only {reached} of {seeds}"
-    text = interval(rounds_to_target(series, goal), ".0f" if seeds == 1 else ".1f")
-    return text + _among(reached, seeds)
+def _to_target(series: Series, metric: str) -> str:
+    ended, seeds = len(targets.judged(series)), len(series.runs)
+    if missed := targets.misses(series):
+        return reached_by(missed, ended) if metric == "rounds_to_target" else "-"
+    form = ".3g" if metric != "rounds_to_target" else ".0f" if seeds == 1 else ".1f"
+    return interval(to_target(series, metric), form) + _among(ended, seeds)
+
+
+def time_and_energy(series: Sequence[Series]) -> pd.DataFrame:
+    """Return the parts of a mean round. It is empty where all is the uplink's."""
+    rows = []
+    for one in series:
+        rounds = pd.DataFrame([row for run in one.pooled for row in run.rows]).filter(list(_PARTS))
+        rows.append(rounds.astype(float).fillna(0).mean())
+    means = pd.DataFrame(rows, columns=list(_PARTS))
+    means = means.loc[:, (means > 0).any()]
+    if set(means) <= {"uplink_time_s", "radio_energy_j"}:
+        return pd.DataFrame()
+    words = {_PARTS[part]: _column(means[part], ".3g") for part in means}
+    return pd.DataFrame({"Series": [one.label for one in series], **words})
+
+
+def batteries(series: Series) -> pd.DataFrame:
+    """Return what each UAV spent, on the seed that took most. It is empty for a run of an older release."""
+    runs = [run for run in targets.judged(series) if "spent_wh" in run.rows[-1]]
+    if not runs:
+        return pd.DataFrame()
+    columns = {"In the whole run (Wh)": [run.rows[-1]["spent_wh"] for run in runs]}
+    if runs[0].to_target and not targets.misses(series):
+        firsts = (run.rows[int(run.to_target["rounds_to_target"] or 0) - 1]["spent_wh"] for run in runs)
+        columns = {metric_title(BATTERY, [series]): list(firsts), **columns}
+    table = pd.DataFrame({title: np.max(spent, axis=0) for title, spent in columns.items()}).map(number)
+    table.insert(0, "UAV", ["leader", *(f"follower {number}" for number in range(1, len(table)))])
+    return table
 
 
 def _among(count: int, seeds: int) -> str:

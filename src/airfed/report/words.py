@@ -2,18 +2,24 @@
 
 import decimal
 import math
+from collections.abc import Sequence
 
 from airfed.analysis.intervals import SampleMean
 from airfed.analysis.labels import spoken
 from airfed.analysis.metrics import SHARES
+from airfed.analysis.series import Series
 from airfed.core.text import as_number
 from airfed.core.units import to_decibels
 
 _METRICS = {
     "round": "Round",
     "total_channel_uses": "Channel uses",
-    "total_time_s": "Time on the link (s)",
-    "total_energy_j": "Energy of all devices (J)",
+    "total_time_s": "Time (s)",
+    "total_energy_j": "Total energy (J)",
+    "rounds_to_target": "Rounds to the target",
+    "time_to_target_s": "Time to the target (s)",
+    "energy_to_target_j": "Energy to the target (J)",
+    "battery_to_target_wh": "Battery to the target (Wh)",
     "peak_power_w": "Peak power (W)",
     "test_accuracy": "Test accuracy (%)",
     "test_error": "Test error (%)",
@@ -32,13 +38,35 @@ _METRICS = {
 }
 
 
-def metric_title(metric: str) -> str:
-    return _METRICS.get(metric, metric)
+def metric_title(metric: str, series: Sequence[Series] = (), target: str = "") -> str:
+    """A time that is only the airtime of these `series` is called so. `target` is in words."""
+    title = _METRICS.get(metric, metric)
+    if (
+        metric in ("total_time_s", "time_to_target_s")
+        and series
+        and all(one.time_is_airtime for one in series)
+    ):
+        title = title.replace("Time", "Airtime")
+    return title.replace("the target", target or _common_target(series))
 
 
-def metric_name(metric: str) -> str:
+def _common_target(series: Sequence[Series]) -> str:
+    runs = [run for one in series for run in one.runs]
+    targets = {run.settings.get("target") for run in runs}
+    if len(targets) != 1 or None in targets:
+        return "the target"
+    return target_text(runs[0]._learning_metric, targets.pop())
+
+
+def target_text(metric: str, target: float | None) -> str:
+    if target is None:
+        return "the target"
+    return f"{100 * target:g}%" if metric == "test_accuracy" else f"{target:g}"
+
+
+def metric_name(metric: str, series: Sequence[Series] = ()) -> str:
     """Return the name as it stands inside a sentence, without its unit."""
-    return in_sentence(metric_title(metric).partition(" (")[0])
+    return in_sentence(metric_title(metric, series).partition(" (")[0])
 
 
 def metric_unit(metric: str) -> str:
@@ -99,6 +127,10 @@ def gap(estimate: SampleMean, form: str, scale: float = 1) -> str:
     if math.isnan(estimate.low):
         return text
     return "{} [{}, {}]".format(text, *_ends(scale * estimate.low, scale * estimate.high, form))
+
+
+def reached_by(missed: int, seeds: int) -> str:
+    return f"reached by only {seeds - missed} of {seeds}" if missed < seeds else "not reached"
 
 
 def p_value(p: float) -> str:

@@ -1,15 +1,17 @@
 """A link over the radio."""
 
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import model_validator
 
+from airfed.core.component import off_as
 from airfed.links.base import Plan, Traits
 from airfed.links.settings import LinkSettings
 from airfed.links.sparsifiers import RandomMask
 from airfed.radio.radio import Radio
 from airfed.radio.settings import RadioSettings, Usage, for_devices
 from airfed.schemes import checks
+from airfed.schemes.downlinks import DOWNLINKS, Downlink, ErrorFree
 from airfed.training.task import Task
 
 
@@ -41,6 +43,8 @@ class RadioLink(RadioSettings, LinkSettings):
 
     kind: str = ""
     """The name by which an experiment chooses the scheme."""
+    downlink: Annotated[Downlink, DOWNLINKS, off_as(ErrorFree)] = ErrorFree()
+    """How the server's model reaches the devices, on the same band and channel."""
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
@@ -85,7 +89,9 @@ class RadioLink(RadioSettings, LinkSettings):
         return Plan(for_devices(self, devices), notes=notes)
 
     def _traits(self) -> Traits:
-        return super()._traits()._replace(radio=self.radio)
+        traits = super()._traits()
+        downlink = None if isinstance(self.downlink, ErrorFree) else self.downlink
+        return traits._replace(radio=self.radio, hardware=traits.hardware._replace(downlink=downlink))
 
     def _slots_in_a_round(self, parameters: int) -> int:
         if isinstance(self.sparsify, RandomMask):

@@ -14,6 +14,7 @@ from airfed.schemes.digital import Digital
 from airfed.schemes.error_feedback import ErrorFeedback
 from airfed.schemes.ideal import Ideal
 from airfed.schemes.non_coherent import NonCoherent
+from airfed.schemes.ofdma import Ofdma
 from airfed.schemes.one_bit import OneBit
 from airfed.schemes.optimal_power import OptimalPower
 from airfed.schemes.over_the_air import OverTheAir
@@ -34,6 +35,7 @@ LINKS = Kinds(
     OneBit,
     NonCoherent,
     Digital,
+    Ofdma,
     SwarmLink,
     plugin=WithMethod("aggregate", 3, UserLink, beside=LinkSettings),
 )

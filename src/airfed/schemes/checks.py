@@ -125,8 +125,7 @@ def _check_channel(link: RadioLink) -> None:
 
 def _check_access(link: RadioLink) -> None:
     usage = link.usage
-    takes_turns = usage.access == "time-division"
-    if isinstance(link.sparsify, TopK) and not takes_turns:
+    if isinstance(link.sparsify, TopK) and not usage.is_orthogonal:
         raise SettingError("sparsify", f'= "top-k" {OWN_MASKS_DO_NOT_ADD_UP}')
     if usage.resends_truncated and link.senders == "actual":
         raise SettingError(
@@ -135,7 +134,7 @@ def _check_access(link: RadioLink) -> None:
     if usage.access == "coherent":
         return
     if link.packing == "complex":
-        reason = "uses both parts of a subcarrier already" if takes_turns else "has no phase"
+        reason = "uses both parts of a subcarrier already" if usage.is_orthogonal else "has no phase"
         raise SettingError("packing", f'= "complex" is for coherent analog schemes. "{link.kind}" {reason}.')
     reason = f'sets a beam for signals that add up in phase. Those of "{link.kind}" do not.'
     if link.surface.elements:
@@ -177,7 +176,7 @@ def _check_array(link: RadioLink) -> None:
         raise SettingError(
             "surface.gain", "follows from the position path_loss.surface. Remove one of the two."
         )
-    if surface.elements and path_loss and path_loss.law != "power" and not path_loss.surface:
+    if surface.elements and path_loss and path_loss.has_ris_law and not path_loss.surface:
         raise SettingError(
             "path_loss.surface", f'must give the position that the law "{path_loss.law}" needs.'
         )
@@ -199,7 +198,9 @@ def _check_file(channel: Measured, server: Array, surface: Surface) -> None:
 
 def _check_scheduler(link: RadioLink) -> None:
     if isinstance(link.scheduling, Within) and (not link.path_loss or link.path_loss.gains):
-        raise SettingError("scheduling", '= "within" needs link.path_loss.distances, positions or areas.')
+        raise SettingError(
+            "scheduling", '= "within" needs link.path_loss.distances, positions, areas or disc.'
+        )
     if isinstance(link.scheduling, ByBeam):
         kind = link.scheduling.kind
         if not isinstance(link.server.combiner, MaxMin):
@@ -223,7 +224,7 @@ def _check_contenders(link: RadioLink, devices: int) -> None:
         gains = link.radio.direct_gains(np.arange(devices), seed=0)
         if not (np.ptp(gains) > 0 or link.radio.fading_lasts):
             raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
-    if isinstance(scheduling, Within) and link.path_loss and not link.path_loss.areas:
+    if isinstance(scheduling, Within) and link.path_loss and not link.path_loss.has_drawn_positions:
         nearest = np.min(link.path_loss.distances_of(np.arange(devices)))  # type: ignore[arg-type]
         if nearest > scheduling.distance:
             raise SettingError(

@@ -1,41 +1,57 @@
-"""A digital uplink on orthogonal resources, after arXiv 1909.07972.
+"""A digital uplink in turns, after arXiv 1909.07972.
 
-Devices take equal turns on the whole band, where the source optimises their resource blocks. A packet is
-lost by missing its deadline at the Shannon rate, not by a packet error. The server knows the true channel.
+Devices take turns on the whole band, where the source optimises their resource blocks, as `ofdma` does. A
+packet is lost by missing the end of its turn at the Shannon rate. The server knows the true channel.
 """
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import numpy as np
 from jaxtyping import Float
-from pydantic import Field
+from pydantic import Field, ValidationError, WrapValidator, model_validator
 
-from airfed.core.component import Count, Positive
+from airfed.core.component import Positive
 from airfed.kernels.arrays import by_symbol
 from airfed.kernels.devices import read
 from airfed.links.costs import airtime_cost
-from airfed.links.delivery import Delivery, DeviceMetrics, rows_of, weighted_sum, with_error
+from airfed.links.delivery import Delivery
 from airfed.links.round import Round
 from airfed.links.sparsifiers import TopK
-from airfed.radio.port_rules import Strongest
-from airfed.radio.settings import Rule, Usage
-from airfed.schemes import steps
-from airfed.schemes.base import RadioLink
+from airfed.radio.allocation import UplinkDemand, UplinkPlan
+from airfed.radio.settings import Usage, is_physical
+from airfed.schemes import packets, quantiser
 from airfed.schemes.ports import Ports, select_for_slots
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-_SCALE_BITS = 32
 _BLOCK_SLOTS = 2**20
 """Rates are worked out for so many slots at a time, which bounds the memory."""
-_MOSTLY_LATE = "In some rounds most packets were late. Raise link.airtime, or lower link.bits."
+_MOSTLY_LATE = (
+    'In some rounds most packets were late. Raise link.airtime or make it "needed", or lower link.bits.'
+)
+_LONGEST_TURN = 32
 
 
-class Digital(RadioLink):
+def _one_message(value: Any, validate: Any) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(
+            f'must be "needed", or a number above 0 up to the limit of {_LONGEST_TURN}.'
+        ) from None
+
+
+Turn = Annotated[
+    Annotated[Positive, Field(le=_LONGEST_TURN)] | Literal["needed"], WrapValidator(_one_message)
+]
+
+
+class Digital(packets.PacketLink):
     """Each device quantises its update and sends it in a turn of its own. Late packets are lost.
 
     A device sends at the Shannon rate of its channel, so a packet that is in time has no errors. After
@@ -47,25 +63,30 @@ class Digital(RadioLink):
     """
 
     usage = Usage("time-division", working_bytes=4)
-    keeps_rows = True
 
     kind: Literal["digital"] = "digital"
-    port_rule: Rule = Strongest()
-    """How a device picks the port on which it sends. This scheme truncates nothing, so it heeds `threshold`
-    only through a rule that does.
+    airtime: Turn = 1.0
+    """The length of each device's turn. With "needed", it lasts until the packet is through at full power.
+    That is the default where the path loss follows from distances.
+
+    A number is a multiple of the time that an analog scheme takes for a round. A longer turn spreads that
+    round's energy, and gets no more. With `sparsify`, a turn shrinks in proportion to its packet's bits. It
+    counts in full as airtime, even if its packet is through sooner.
     """
-    bits: Annotated[Count, Field(le=32)] = 4
-    """The bits for each parameter, which is rounded at random so that its mean is right. 32 sends the floats
-    as they are.
-    """
-    airtime: Annotated[Positive, Field(le=32)] = 1.0
-    """The length of each device's turn, as a multiple of the time that an analog scheme takes for a round. A
-    longer turn spreads that round's energy, and gets no more. With `sparsify`, a turn shrinks in proportion
-    to its packet's bits. A turn counts in full as airtime, even if its packet is through sooner.
-    """
+
+    @model_validator(mode="after")
+    def _wait_in_a_real_cell(self) -> Self:
+        """A fixed turn would lose the far devices in every round."""
+        is_untouched = "airtime" not in self.model_fields_set and self.airtime == 1
+        if is_untouched and is_physical(self):
+            # The settings are frozen.
+            vars(self)["airtime"] = "needed"
+        return self
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         """Return the weighted mean of the quantised updates that arrive within their turns."""
+        if self.airtime == "needed":
+            return self._in_turns_as_needed(updates, weights, round_)
         size = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
         payload = self._payload(updates, round_)
         slots = self._turn_for(payload if isinstance(payload, int) else int(payload.max()))
@@ -77,22 +98,24 @@ class Digital(RadioLink):
         carried = self._bits_carried(ports, power)
         arrived = carried[-1] >= payload
         used = ((carried < payload).sum(0) + 1).clamp_max(symbols)
-        shares = weights * arrived
-        quantised = self._quantise(updates, round_)
-        update = (shares / shares.sum().clamp_min(1e-30)).to(updates) @ quantised
+        rounded = self._quantise(updates, round_)
 
         energy = used.double() * power / self.subcarrier_spacing
-        cost = round_.charge(airtime_cost(self.radio, slots, len(updates), energy, float(power)))
+        cost = airtime_cost(self.radio, slots, len(updates), energy, float(power))
+        cost = round_.charge(cost._replace(active=used.double() / self.subcarrier_spacing))
         # The rows that the receiver has follow from it, so this reading cannot wait for the round's end.
         has_arrived = read({"arrived": arrived})["arrived"]
-        outage = 1 - float(has_arrived.mean())
-        round_.note(_MOSTLY_LATE, when=outage > 0.5)
-        metrics = DeviceMetrics({"arrivals": int(has_arrived.sum()), "outage": outage}, (cost,))
-        delivery = Delivery(update, has_arrived, metrics, rows=rows_of(quantised, has_arrived))
-        return with_error(delivery, weighted_sum(updates, weights))
+        round_.note(_MOSTLY_LATE, when=has_arrived.mean() < 0.5)
+        return packets.delivered(updates, rounded, weights, has_arrived, cost)
+
+    def _in_turns_as_needed(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        plan = packets.planned(self, packets.demand_of(self, updates, round_), _whole_band, updates, round_)
+        rounded = self._quantise(updates, round_)
+        cost = round_.charge(packets.cost_of(self, plan))
+        return packets.delivered(updates, rounded, weights, np.ones(len(updates), bool), cost)
 
     def slots_for(self, parameters: int) -> int:
-        """Return the length of a turn.
+        """Return the length of a turn, or one symbol where the channel decides it.
 
         Args:
             parameters: How many values the device has to send, before `top-k` selects among them.
@@ -103,29 +126,14 @@ class Digital(RadioLink):
             1280
         """
         count = self.sparsify.count(parameters) if isinstance(self.sparsify, TopK) else parameters
-        return self._turn_for(self._packet_bits(count, parameters))
+        return self._turn_for(quantiser.packet_bits(self.bits, count, parameters))
 
     def _turn_for(self, packet_bits: int) -> int:
         """Return the subcarrier-symbols of a turn. A packet's indices count like values."""
-        values = max(1, math.ceil((packet_bits - self._scale_bits) / self.bits))
+        if self.airtime == "needed":
+            return self.subcarriers
+        values = max(1, math.ceil((packet_bits - quantiser.scale_bits(self.bits)) / self.bits))
         return math.ceil(self.airtime * math.ceil(values / self.subcarriers)) * self.subcarriers
-
-    def _payload(self, updates: Tensor, round_: Round) -> Tensor | int:
-        """Return the bits of all devices' packets, or of each one's where they differ."""
-        size = updates.shape[1]
-        if round_.mask is None or round_.mask.ndim == 1:
-            return self._packet_bits(size, size)
-        counts = round_.mask.sum(1)
-        return counts.new_tensor([self._packet_bits(count, size) for count in counts.tolist()])
-
-    def _packet_bits(self, count: int, size: int) -> int:
-        """To name k of d parameters takes log2 (d choose k) bits, at the least."""
-        log_choices = math.lgamma(size + 1) - math.lgamma(count + 1) - math.lgamma(size - count + 1)
-        return count * self.bits + self._scale_bits + math.ceil(log_choices / math.log(2) - 1e-6)
-
-    @property
-    def _scale_bits(self) -> int:
-        return _SCALE_BITS if self.bits < 32 else 0
 
     def _bits_carried(self, ports: Ports, power: float) -> Float[Tensor, "symbol device"]:
         """Return the bits that each device has sent by the end of each symbol, at the Shannon rate."""
@@ -144,16 +152,6 @@ class Digital(RadioLink):
             carried.append(by_symbol(snr.log1p() / math.log(2), self.subcarriers).cumsum(0))
         return torch.cat(carried, dim=1)
 
-    def _quantise(self, updates: Tensor, round_: Round) -> Tensor:
-        if self.bits == 32:
-            return updates
-        rounded = updates.clone()
-        streams = round_.transmission.streams.at("rounding")
-        for row, device in zip(rounded, round_.devices, strict=True):
-            peak = row.abs().max().double()
-            step = (2 * peak / (2**self.bits - 1)).clamp_min(1e-300)
-            chance = steps.random_like(row, streams.at(device), normal=False)
-            row.copy_(((row.double() + peak) / step + chance).floor() * step - peak)
-        if round_.mask is not None and round_.mask.ndim == 2:
-            rounded *= round_.mask
-        return rounded
+
+def _whole_band(demand: UplinkDemand) -> UplinkPlan:
+    return demand.plan(demand.bandwidth, in_turns=True)

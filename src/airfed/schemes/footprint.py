@@ -5,6 +5,7 @@ from airfed.links.schedulers import most_senders
 from airfed.links.sparsifiers import RandomMask
 from airfed.radio.arrays import gains_in_a_look, has_array
 from airfed.radio.channels import draws_per_port
+from airfed.schemes.downlinks import AnalogDownlink
 
 _SLOT_BYTES = 4
 """For each device and slot: the power at the chosen port."""
@@ -15,6 +16,8 @@ _ARRAY_BYTES = 32
 """For each gain of one look at an array: the fading, and the solver's copies of it."""
 _SPARSIFY_BYTES = 8
 """For each device and parameter: what it has kept, and what it owes."""
+_DOWNLINK_BYTES = 8
+"""Likewise: the model that it has last heard, and the one that it starts from."""
 
 
 def link_bytes(link: object, devices: int, parameters: int) -> float:
@@ -22,6 +25,8 @@ def link_bytes(link: object, devices: int, parameters: int) -> float:
     kept = devices * parameters * _SPARSIFY_BYTES if traits.sparsify else 0
     if not (radio := traits.radio):
         return kept
+    if isinstance(traits.hardware.downlink, AnalogDownlink):
+        kept += devices * parameters * _DOWNLINK_BYTES
     settings = radio.settings
     devices = most_senders(traits.scheduling, devices)
     is_mismatched = (

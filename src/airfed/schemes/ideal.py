@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
+from airfed.core.errors import SettingError
 from airfed.links.delivery import Delivery, weighted_sum
 from airfed.links.round import Round, require_sent
 from airfed.links.settings import LinkSettings
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Ideal(LinkSettings):
-    """Federated averaging with no loss and no noise. It has no radio, hence no energy or airtime.
+    """Federated averaging with no loss and no noise. It has no radio, so only a `processor` costs anything.
 
     Example:
         >>> from airfed import extend, testing
@@ -25,6 +27,12 @@ class Ideal(LinkSettings):
     keeps_rows = True
 
     kind: Literal["ideal"] = "ideal"
+
+    @model_validator(mode="after")
+    def _check_battery(self) -> Self:
+        if self.battery and not self.processor:
+            raise SettingError("battery", "has no effect, since nothing costs energy. Add link.processor.")
+        return self
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         """Return the exact weighted sum of the updates.

@@ -19,10 +19,11 @@ from airfed.radio.port_rules import power_floor
 from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.waves import Waves
-from airfed.schemes.base import RadioLink
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from airfed.schemes.base import RadioLink
 
 _NO_PORT = -1
 _RULES_MEMORY = "port-rule"
@@ -187,7 +188,7 @@ def keep_choice(radio: Radio, round_: Round, found: Selection) -> None:
         found.memory is not None or radio.timeline.sounding or isinstance(radio.settings.channel, Waves)
     )
     # A turn has ports for its full length, although its device may be done long before.
-    if not ports_last or radio.usage.access == "time-division":
+    if not ports_last or radio.usage.is_orthogonal:
         return
     ports = on_host(found.ports)
     last, is_first = rows_before(round_, _LAST_PORTS, _NO_PORT)

@@ -94,14 +94,14 @@ def superpose(
     found = invert(ports.power, power_floor(link.threshold), values, weights, link.radio.symbol_width)
     distortion = torch.zeros_like(found.signal)
     if ports.mismatch is not None:
-        distortion = weights @ _distortions(ports, ports.mismatch, values).double()
+        distortion = weights @ mismatch_errors(ports, ports.mismatch, values).double()
     cost, load = found.cost / ports.path_gain, found.load / ports.path_gain
     truncated_share = 1 - found.sent.sum() / values.numel()
     kept = found.sent / values.shape[1]
     return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share, kept)
 
 
-def _distortions(ports: Ports, mismatch: Tensor, values: Tensor) -> Float[Tensor, "device slot"]:
+def mismatch_errors(ports: Ports, mismatch: Tensor, values: Tensor) -> Float[Tensor, "device slot"]:
     from torch.nn.functional import pad
 
     sent = values * ports.keep
@@ -279,7 +279,7 @@ def _clipping(sent: Superposition, passed: Float[Tensor, "symbol device"]) -> Fl
     ports = sent.ports
     arriving = sent.values * ports.keep
     if ports.mismatch is not None:
-        arriving = arriving + _distortions(ports, ports.mismatch, sent.values)
+        arriving = arriving + mismatch_errors(ports, ports.mismatch, sent.values)
     change = (passed.sqrt() - 1).T.repeat_interleave(ports.link.radio.symbol_width, 1)
     return sent.weights @ (arriving * change[:, : len(sent.signal)])
 

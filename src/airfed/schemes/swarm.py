@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from airfed.core.errors import SettingError
+from airfed.core.errors import SettingError, UnknownSetting
 from airfed.core.streams import Streams
+from airfed.core.units import JOULES_IN_A_WH
 from airfed.kernels.devices import upload
 from airfed.links.base import Plan
 from airfed.links.costs import Cost
@@ -79,6 +80,8 @@ class SwarmLink(Swarm):
                 "does not fit the swarm, whose design gives every follower a band and a deadline for a "
                 "whole model. For fewer followers in a round, use training.participation.",
             )
+        if unknown == "battery":
+            raise UnknownSetting(unknown, "is called limits.energy in a swarm, whose design keeps to it.")
         return super()._keys_to_offer(unknown)
 
     def plan(self, task: Task) -> Plan:
@@ -177,27 +180,27 @@ class Flight:
         shares = self._shares(weights, arrived, devices)
 
         working = _at_work(self, tuple(devices.tolist()))
-        radio_energy = working.uavs * block.radio_energy[row]
+        radio_energy = working.uavs * block.radio_energy[row] + self.problem.circuit_energy
         spent = round_.memory.get("spent", 0) + (
             self._flight_energy + (radio_energy + working.compute_energy)
         )
         if self.is_exhausted(spent):
             round_.exhaust()
         channel_uses = float(block.airtime[row] @ working.bandwidths)
-        uplink = Cost(
-            "uplink", energy=radio_energy[1:], channel_uses=channel_uses, devices=working.flight.devices
-        )
-        downlink = Cost("downlink", shared_energy=radio_energy[0], devices=working.flight.devices)
-        # Computing and sending take place within the flight, which alone has a length.
-        costs = tuple(map(round_.charge, (working.compute, uplink, downlink, working.flight)))
+        followers = working.flight.devices
+        slot = self.allocation.uplink_share * self.problem.radio_time
+        uplink = Cost("uplink", slot, radio_energy[1:], channel_uses=channel_uses, devices=followers)
+        downlink = Cost("downlink", self.problem.radio_time - slot, None, radio_energy[0], devices=followers)
+        costs = tuple(map(round_.charge, (working.flight, working.compute, uplink, downlink)))
 
         in_time = [device + 1 for device in devices[arrived].tolist()]
+        joules = spent.tolist()
         metrics = {
             "arrived": in_time,
             "arrivals": len(in_time),
             "control_misses": block.control_misses[row],
-            "radio_energy_j": sum(radio_energy.tolist()),
-            "battery_j": self.problem.swarm.limits.energy - max(spent.tolist()),
+            "battery_j": self.problem.swarm.limits.energy - max(joules),
+            "spent_wh": [one / JOULES_IN_A_WH for one in joules],
         }
         update = weighted_sum(updates, shares)
         rows = rows_of(updates, arrived)
@@ -249,8 +252,9 @@ def _at_work(flight: Flight, devices: tuple[int, ...]) -> _Working:
         uavs,
         uavs[1:] * flight.allocation.bandwidths,
         computing,
-        Cost("compute", energy=computing[1:], shared_energy=computing[0], devices=followers),
-        Cost("flight", problem.round_time, np.full(problem.count, flying), flying, devices=followers),
+        Cost("compute", problem.compute_time, computing[1:], computing[0], devices=followers),
+        # The flight has no time of its own, since all else takes place within it.
+        Cost("flight", None, np.full(problem.count, flying), flying, devices=followers),
     )
 
 
@@ -259,7 +263,7 @@ class _Block:
     """What the channel does in some rounds in a row."""
 
     in_time: Bool[np.ndarray, "round follower"]
-    """Who meets both deadlines."""
+    """Who meets all deadlines."""
     control_misses: list[int]
     airtime: Float[np.ndarray, "round follower"]
     """Of the uplinks [s]."""
@@ -279,9 +283,10 @@ def _draw_block(flight: Flight, seed: int, index: int) -> _Block:
         down * allocation.leader_power, payload=problem.packet, bandwidth=swarm.downlink_bandwidth
     )
     slot = allocation.uplink_share * problem.radio_time
+    has_trained = generator.random(uplink_delay.shape) < problem.punctuality
     return _Block(
-        in_time=(uplink_delay <= slot) & (downlink_delay <= problem.radio_time - slot),
+        in_time=has_trained & (uplink_delay <= slot) & (downlink_delay <= problem.radio_time - slot),
         control_misses=(downlink_delay > problem.delay_limits).sum(1).tolist(),
         airtime=np.minimum(uplink_delay, slot),
-        radio_energy=problem.radio_energy(allocation, uplink_delay),
+        radio_energy=problem.radio_energy(allocation, uplink_delay) / swarm.amplifier_efficiency,
     )

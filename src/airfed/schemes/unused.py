@@ -77,6 +77,7 @@ def _of_scheme(link: RadioLink) -> Iterator[_Row]:
     scheme = f'"{link.kind}"'
     has_one_port = link.channel.ports == 1
     usage = link.usage
+    has_downlink = traits_of(link).hardware.downlink is not None
     if usage.access != "coherent":
         yield _Row("senders", f"{scheme} truncates nothing. Remove it.", "kind")
         yield _Row(
@@ -90,13 +91,17 @@ def _of_scheme(link: RadioLink) -> Iterator[_Row]:
                 f"{scheme} truncates nothing, and no port is chosen by the threshold. Remove it.",
                 "kind port_rule channel.ports",
             )
-        if has_one_port and isinstance(link.channel, Fading) and not link.scheduling.needs_gains:
+        if (
+            has_one_port
+            and isinstance(link.channel, Fading)
+            and not (link.scheduling.needs_gains or has_downlink)
+        ):
             yield _Row(
                 "knowledge sounding.pilot_snr",
                 f"the devices of {scheme} need their gains only to choose a port, and have one. Remove it.",
                 "kind channel.ports scheduling",
             )
-    if link.sounding and not link.radio.timeline.sounding:
+    if link.sounding and not (link.radio.timeline.sounding or has_downlink):
         yield _Row(
             "sounding",
             f"{scheme} needs pilots only to choose ports or devices by their gains. Remove it.",
@@ -135,7 +140,7 @@ def _of_channel(link: RadioLink) -> Iterator[_Row]:
     if not (link.path_loss and link.path_loss.follows_carrier):
         yield _Row(
             "carrier",
-            "it only gives the default of path_loss.reference_gain, for distances or positions. Remove it.",
+            "no law of link.path_loss depends on it here. Remove it.",
             "path_loss",
         )
     if link.subcarriers == 1:

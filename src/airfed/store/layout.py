@@ -24,6 +24,7 @@ class Place(Record):
     """Without the seed."""
     series: str
     rounds: int
+    target: float | None = None
 
 
 class Layout(Conclusion):
@@ -31,6 +32,8 @@ class Layout(Conclusion):
 
     places: Sequence[Place] = ()
     figures: Sequence[FigureSettings] = ()
+    target: float | None = None
+    """That of the runs whose case or point has none. An earlier command may have asked with another."""
     opened: Mapping[str, str] = Field(default_factory=dict)
     """The files that plug-ins read. A run that saw other contents belongs to no case."""
 
@@ -51,6 +54,12 @@ class Layout(Conclusion):
             for run in seeds[place.series, place.rounds]:
                 seed = {"seed": run.settings["seed"]} if "seed" in place.point | run.point else {}
                 point = place.point | seed
-                named.append(replace(run, case=place.case, _case_number=numbers[place.case], point=point))
+                placed = replace(run, case=place.case, _case_number=numbers[place.case], point=point)
+                named.append(placed._with_target(place.target))
         taken = {run.folder for run in named}
-        return named + [run for run in runs if run.folder not in taken]
+        others = (run for run in runs if run.folder not in taken)
+        # A folder without one current experiment has a blank layout.
+        keeps_own = "target" not in self.model_fields_set
+        return named + [
+            run if keeps_own or "target" in run.point else run._with_target(self.target) for run in others
+        ]

@@ -1,10 +1,11 @@
 """A stored run, as users see it."""
 
+import functools
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from airfed.algorithms.cohort import PERSONAL
 from airfed.core.errors import InputError
 from airfed.core.files import locate
 from airfed.data.dataset import Dataset
+from airfed.experiments import targets
 from airfed.experiments.identity import NUMERICS_VERSION
 from airfed.links.state import branch_from_arrays
 from airfed.plugins.plugin import activate_sources
@@ -89,7 +91,32 @@ class Run:
 
     @property
     def final(self) -> dict[str, float | None]:
-        """The last evaluation, with None for a value that is not finite."""
+        """The last evaluation, with None for a value that is not finite, and then `to_target`."""
+        return self._last_evaluation | self.to_target
+
+    @functools.cached_property
+    def to_target(self) -> dict[str, float | None]:
+        """What the run took until its first evaluation that meets the experiment's `target`.
+
+        The keys are `rounds_to_target`, `time_to_target_s` and `energy_to_target_j`, as far as the link has
+        such costs. A swarm adds `battery_to_target_wh`, the most that any UAV spent. The values are None if
+        the target is never met. Without a target, there are no keys.
+        """
+        target = self.settings.get("target")
+        return targets.to_target(self.rows, self._learning_metric, target) if target else {}
+
+    def _with_target(self, target: float | None) -> Self:
+        if self.settings.get("target") == target:
+            return self
+        changed = {"target": target}
+        return replace(self, settings=self.settings | changed, si_settings=self.si_settings | changed)
+
+    @property
+    def _learning_metric(self) -> str:
+        return targets.learning_metric(self._last_evaluation)
+
+    @property
+    def _last_evaluation(self) -> dict[str, float | None]:
         for row in reversed(self.rows):
             if evaluation := {key: row[key] for key in (*EVALUATION, *self._data.metrics) if key in row}:
                 return evaluation

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from airfed.experiments.targets import TO_TARGET
 from airfed.store.conclusions import Conclusion
 from airfed.store.records import DataSummary, Record
 from airfed.store.state import Status
@@ -20,6 +21,8 @@ class Attempt(Record):
     energy_j: float | None
     peak_power_w: float | None
     notes: list[str]
+    measured: tuple[float, float, float] | None = None
+    """Where a cost to the target is searched: its value, and the ends of what that stands for."""
 
 
 class SeedSearch(Record):
@@ -73,4 +76,13 @@ class SearchRecord(Conclusion):
     target: float
     baseline: str | None
     contenders: list[CaseSearch]
+    budget: str | None = None
+    """In words, if the target had to be met within one."""
+    is_airtime: bool = False
+    """Whether the time of all runs was that of their transmissions alone."""
     versions: list[dict[str, Any]]
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether it lowered a cost to the target. Its grid then has one empty value."""
+        return self.key in TO_TARGET

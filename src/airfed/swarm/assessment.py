@@ -22,7 +22,7 @@ class Success:
     uplink: Float[np.ndarray, " follower"]
     downlink: Float[np.ndarray, " follower"]
     joint: Float[np.ndarray, " follower"]
-    """Both of those."""
+    """Both of those, and the deadline on its computing."""
     control: Float[np.ndarray, " follower"]
 
 
@@ -101,7 +101,7 @@ def assess(problem: Problem, allocation: Allocation) -> Assessment:
         links = FollowerLinks(problem.channel, who, EXACT, leader)
         up = problem.uplink_in_time(links, share, allocation.powers[who], allocation.bandwidths[who])
         down = problem.downlink_in_time(links, share, allocation.leader_power)
-        both = up * down
+        both = up * down * problem.punctuality[who]
         rows.append([links.mean(up), links.mean(down), links.mean(both), control])
         given_leader.append(np.minimum(both @ links.own_weights, 1))
     success = Success(*np.transpose(rows))

@@ -34,7 +34,7 @@ class Budgets:
     total_band: float | None
     speed: float
     radio_energy: Float[np.ndarray, " uav"]
-    """What each UAV may spend on sending in one round, the leader's first."""
+    """What each UAV may radiate in one round, the leader's first."""
     least_chance: float = 0.0
     """With which each follower must arrive."""
 
@@ -57,7 +57,8 @@ class Budgets:
         """Return the budgets with which all batteries last `rounds`, or None if the radio gets nothing."""
         # The margin keeps rounding from carrying an answer past the limit.
         each_round = self.problem.swarm.limits.energy / rounds * (1 - 1e-12)
-        radio_energy = each_round - self.problem.base_energy(self.speed)
+        left = each_round - self.problem.base_energy(self.speed)
+        radio_energy = left * self.problem.swarm.amplifier_efficiency
         return replace(self, radio_energy=radio_energy) if radio_energy.min() > 0 else None
 
     @property

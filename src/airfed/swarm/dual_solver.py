@@ -176,8 +176,9 @@ class _SampledProblem:
         limits = self.swarm.limits
         rounds = np.array([min(self.problem.planned_rounds(value), 1e15) for value in objective])
         base = self.problem.base_energy(self.speed)
-        leader = base[0] + parts.leader_power * (1 - parts.share) * self.problem.radio_time
-        followers = base[1:] + parts.powers * np.minimum(up, parts.share) * self.problem.radio_time
+        joules_a_watt = self.problem.radio_time / self.swarm.amplifier_efficiency
+        leader = base[0] + parts.leader_power * (1 - parts.share) * joules_a_watt
+        followers = base[1:] + parts.powers * np.minimum(up, parts.share) * joules_a_watt
         slack = []
         for spent in (leader, followers):
             lasts = expit(_SLOPE * (1 - rounds[:, None, None] * spent / limits.energy))

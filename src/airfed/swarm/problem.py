@@ -9,10 +9,10 @@ from jaxtyping import Float
 
 from airfed.core.errors import SettingError
 from airfed.swarm.channel import SwarmChannel, Values, required_sinr
-from airfed.swarm.hardware import BITS_IN_A_NUMBER
 from airfed.swarm.quadrature import FollowerLinks, Grid
 from airfed.swarm.settings import Swarm
 from airfed.theory.least_squares import theorem_rounds
+from airfed.training.processor import BITS_IN_A_NUMBER
 from airfed.training.task import Task
 
 _PAPERS_RADIO_TIME = 0.1
@@ -71,9 +71,11 @@ class Problem:
     convergence: Convergence | None = None
     """If given, the batteries must last the rounds of Theorem 1."""
     compute_time: float = 0.0
-    """[s] a round: the slowest follower's training, and then the leader's averaging."""
+    """[s] a round: the followers' training, and then the leader's averaging."""
     participation: float = 1.0
     """The share of the followers that is drawn for each round."""
+    spare_time: tuple[float, ...] = ()
+    """[s] from the end of each follower's work to the deadline, if there is one."""
 
     @classmethod
     def of(cls, swarm: Swarm, task: Task) -> "Problem":
@@ -92,12 +94,27 @@ class Problem:
         processor = swarm.processor
         averaging = processor.averaging_cycles(task, message)
         training = processor.training_cycles(task)
-        energy = tuple(processor.energy(np.append(averaging, training)).tolist())
-        seconds = processor.seconds(float(training.max()) + averaging)
+        clocks = processor.clocks(count, task.seed)
+        cycles, clocks = np.append(averaging, training), np.append(clocks.max(), clocks)
+        energy = tuple(processor.energy(cycles, clocks).tolist())
+        leaders_time, *followers_times = processor.seconds(cycles, clocks).tolist()
+        spare = tuple(swarm.deadline - seconds for seconds in followers_times) if swarm.deadline else ()
+        if spare and max(spare) < 0:
+            raise SettingError(
+                "link.deadline",
+                f"= {swarm.deadline:g} s is met by no follower: the fastest computes for "
+                f"{min(followers_times):.4g} s. Raise it, or train on fewer samples in a round.",
+            )
+        seconds = (swarm.deadline or max(followers_times)) + leaders_time
         drawn = max(1, round(task.participation * count)) / count
-        return cls(
-            swarm, task.samples, packet, energy, task.rounds, compute_time=seconds, participation=drawn
-        )
+        return cls(swarm, task.samples, packet, energy, task.rounds, None, seconds, drawn, spare)
+
+    @functools.cached_property
+    def punctuality(self) -> Float[np.ndarray, " follower"]:
+        """Each follower's chance to have trained by the deadline."""
+        if not self.spare_time:
+            return np.ones(self.count)
+        return self.swarm.processor.stragglers.chance_within(np.array(self.spare_time))
 
     @property
     def round_time(self) -> float:
@@ -163,22 +180,27 @@ class Problem:
         return self.swarm.airframe.flight_power(speed) * self.round_time
 
     def base_energy(self, speed: float) -> Float[np.ndarray, " uav"]:
-        """Return what a round costs without the radio [J], the leader's first."""
-        return np.add(self.compute_energy, self.flight_energy(speed))
+        """Return what a round costs without the amplifiers [J], the leader's first."""
+        return np.add(self.compute_energy, self.flight_energy(speed)) + self.circuit_energy
+
+    @property
+    def circuit_energy(self) -> float:
+        return self.swarm.circuit_power * self.radio_time
 
     def radio_energy(self, allocation: Allocation, uplink_delay: Values) -> Float[np.ndarray, "*round uav"]:
-        """Return what sending costs each UAV; eqs. (13) and (14). A late uplink stops at its deadline."""
+        """Return what each UAV radiates; eqs. (13) and (14). A late uplink stops at its deadline."""
         slot = allocation.uplink_share * self.radio_time
         followers = np.multiply(allocation.powers, np.minimum(uplink_delay, slot))
         leader = allocation.leader_power * (self.radio_time - slot)
         return np.insert(followers, 0, leader, axis=-1)
 
     def round_energy(self, allocation: Allocation, uplink_delay: Values) -> Float[np.ndarray, " uav"]:
-        return self.base_energy(allocation.speed) + self.radio_energy(allocation, uplink_delay)
+        sending = self.radio_energy(allocation, uplink_delay) / self.swarm.amplifier_efficiency
+        return self.base_energy(allocation.speed) + sending
 
     def mean_round_energy(self, allocation: Allocation, airtimes: np.ndarray) -> Float[np.ndarray, " uav"]:
         """Return `round_energy` on average. A follower that is not drawn only flies."""
-        work = self.compute_energy + self.radio_energy(allocation, airtimes)
+        work = self.compute_energy + self.radio_energy(allocation, airtimes) / self.swarm.amplifier_efficiency
         return self.round_energy(allocation, airtimes) - (1 - self.working) * work
 
     def uplink_in_time(self, links: FollowerLinks, share: float, power: float, bandwidth: float) -> Grid:

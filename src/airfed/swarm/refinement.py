@@ -122,7 +122,7 @@ class _LocalProblem:
             up = problem.uplink_in_time(links, at.uplink_share, at.powers[who], at.bandwidths[who])
             down = problem.downlink_in_time(links, at.uplink_share, at.leader_power)
             chances.append(links.mean(up * down))
-        return np.array(chances)
+        return np.array(chances) * problem.punctuality[self.served]
 
     def value(self, at: Allocation) -> float:
         chances = np.zeros(self.problem.count)
@@ -163,7 +163,8 @@ class _LocalProblem:
             chances[power_at] = links.mean(up * down)
             for index, chance in nudged.items():
                 slopes[power_at, index] = (links.mean(chance) - chances[power_at]) / _STEP
-        return chances, slopes
+        punctuality = self.problem.punctuality[self.served]
+        return chances * punctuality, slopes * punctuality[:, None]
 
     def constraints(self) -> list[dict[str, Any]]:
         constraints: list[dict[str, Any]] = [{"type": "ineq", "fun": slack} for slack in self._slacks()]

@@ -10,13 +10,23 @@ from jaxtyping import Complex
 from pydantic import Field, model_validator
 
 from airfed.core import units
-from airfed.core.component import OFF_AT_ZERO, OR_NONE, Component, Count, NonNegative, Number
+from airfed.core.component import (
+    OFF_AT_ONE,
+    OFF_AT_ZERO,
+    OR_NONE,
+    Component,
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+)
 from airfed.core.errors import SettingError
 from airfed.core.units import typed
 from airfed.radio.path_loss import free_space_gain
 from airfed.swarm.fluid import Antenna
-from airfed.swarm.hardware import Airframe, OnboardProcessor
+from airfed.swarm.hardware import Airframe
 from airfed.swarm.members import MAX_FOLLOWERS, Follower, Formation, Interferers, Leader, Variance
+from airfed.training.processor import DeviceProcessor, ExponentialDelay
 
 Confidence = Annotated[Number, Field(gt=0, lt=1)]
 _CLOSEST = 0.01
@@ -100,8 +110,15 @@ class Swarm(Component):
     """The transmitters outside the swarm that disturb the leader's broadcast at every follower."""
     airframe: Airframe = Airframe()
     """The multirotor that every UAV is, which sets the power of flight."""
-    processor: OnboardProcessor = OnboardProcessor()
-    """The computer on every UAV, which sets the time and the energy of computing."""
+    processor: DeviceProcessor = DeviceProcessor()
+    """The followers' computers. The leader has the fastest of their clocks, which is our assumption."""
+    deadline: Annotated[units.Duration | None, OR_NONE] = None
+    """The part of a round that the followers have for training. One that is not done by then is left out of
+    the round. Without it, that is the time of the slowest follower."""
+    amplifier_efficiency: Annotated[Positive, Field(le=1), OFF_AT_ONE] = 1.0
+    """The share of the power that a UAV's amplifier radiates, of what it draws."""
+    circuit_power: Annotated[units.PowerOrZero, OFF_AT_ZERO] = typed("0 W")
+    """What each UAV's radio draws beside its amplifier, throughout the uplinks and the broadcast."""
     limits: Limits = Limits()
     """The batteries, and the other limits that the design must keep."""
     leader: Leader = Leader()
@@ -170,6 +187,18 @@ class Swarm(Component):
             raise SettingError("reference_gain", 'is a gain, so write a loss as negative, such as "-40 dB".')
         elif not self.is_default("carrier"):
             raise SettingError("carrier", "has no effect beside reference_gain. Remove one of the two.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_stragglers(self) -> Self:
+        if not isinstance(self.processor.stragglers, ExponentialDelay):
+            raise SettingError(
+                "processor.stragglers", 'must be "exponential" here, since a design needs their law.'
+            )
+        if self.processor.has_stragglers and not self.deadline:
+            raise SettingError(
+                "deadline", "must say how long a round waits for stragglers, since it is fixed ahead."
+            )
         return self
 
     @model_validator(mode="after")

@@ -35,6 +35,7 @@ class ChanceTable:
     def __init__(self, problem: Problem, who: int) -> None:
         channel = problem.channel
         links = FollowerLinks(channel, who, ROUGH)
+        self._punctuality = problem.punctuality[who]
         self._noise_density = channel.noise_density
         self._path_gain = channel.path_gain[who]
         self._at_leader = channel.heard(channel.uplink, np.zeros(()), who).sum()
@@ -83,7 +84,7 @@ class ChanceTable:
         places[0] = _place(bandwidth, self._log_bands)
         places[1] = _place(uplink_level / self.typical_uplink(bandwidth), self._up_knots)
         places[2] = _place(downlink_level / self._typical_downlink, self._down_knots)
-        return np.exp(map_coordinates(self._log_chances, places, order=1, mode="nearest"))
+        return self._punctuality * np.exp(map_coordinates(self._log_chances, places, order=1, mode="nearest"))
 
 
 def _tabled_bands(problem: Problem) -> Float[np.ndarray, " band"]:

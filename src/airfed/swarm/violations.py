@@ -113,11 +113,12 @@ def _arrival(checked: Assessment) -> Iterator[Violation]:
     needed = checked.problem.swarm.limits.arrival_confidence
     for who, chance in enumerate(checked.success.joint):
         if chance < needed:
+            is_slow = checked.problem.punctuality[who] < needed
+            advice = "Raise link.deadline" if is_slow else "Give its links more time, power or band"
             yield Violation(
                 Constraint.ARRIVAL,
                 f"{name_of(who + 1)}: arrives with probability {_rounded_down(chance):g}, below "
-                f"link.limits.arrival_confidence = {needed:g}. Give its links more time, power or band, or "
-                "lower the limit.",
+                f"link.limits.arrival_confidence = {needed:g}. {advice}, or lower the limit.",
             )
 
 

@@ -142,7 +142,7 @@ class QuickChannel:
         joint = (given_leader(uplink * downlink)[..., None, :] @ in_panel)[..., 0, :] / in_panel.sum(axis=-2)
         control = (leader.weights * given_leader(command)).sum(axis=-1)
         airtime = self._airtime(knobs, loss, leader, own) if self._counts_airtime else np.ones_like(control)
-        return Chances(joint.swapaxes(-1, -2), control, airtime)
+        return Chances(joint.swapaxes(-1, -2) * self._problem.punctuality, control, airtime)
 
     def _uplink(self, knobs: Knobs, deadlines: np.ndarray, loss: np.ndarray, leader: _End) -> np.ndarray:
         """Return the chances to be in time. The last axes of `deadlines` and `loss` broadcast."""

@@ -112,4 +112,6 @@ def _round_energy(
     on_the_air = np.concatenate([1 - draft.uplink_share, draft.uplink_share * airtime], axis=-1)
     flight = _round_time(brief, draft) * brief.flight_power
     computing = np.multiply(working, brief.problem.compute_energy)
-    return computing + flight + working * draft.radio_time * draft.powers * on_the_air
+    swarm = brief.problem.swarm
+    radiated = working * draft.radio_time * draft.powers * on_the_air
+    return computing + flight + radiated / swarm.amplifier_efficiency + swarm.circuit_power * draft.radio_time

@@ -1,0 +1,191 @@
+"""The devices as hardware: what their training costs, and when their batteries are empty."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from jaxtyping import Int
+
+from airfed.core.errors import SettingError
+from airfed.core.streams import Streams
+from airfed.kernels.arrays import on_host
+from airfed.links.accounts import with_losses
+from airfed.links.base import Traits
+from airfed.links.computing import Computing
+from airfed.links.costs import Cost
+from airfed.links.round import Round
+from airfed.links.state import State
+from airfed.training.task import Task
+
+Ids = Int[np.ndarray, " device"]
+
+_SPENT = "run-spent"
+_COSTLIEST = "run-costliest"
+_OVERDRAWN = (
+    "Some device's last round cost more than any before it, and more than was left of link.battery. "
+    "That round counts in full."
+)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What holds for a whole run. Making one refuses a deadline or a battery that suits no device."""
+
+    training: Computing | None = None
+    """One local training of each of all devices, without stragglers."""
+    battery: float | None = None
+    link_times_computing: bool = False
+
+    @classmethod
+    def of(cls, link: Traits, task: Task) -> Self:
+        processor, deadline, battery, _ = link.hardware
+        training = None
+        if processor:
+            count = len(task.samples)
+            cycles, clocks = processor.training_cycles(task), processor.clocks(count, task.seed)
+            deadline = deadline or math.inf
+            training = Computing(processor, np.arange(count), cycles, clocks, np.zeros(count), deadline)
+            if not training.is_in_time.any():
+                raise SettingError(
+                    "link.deadline",
+                    f"= {deadline:g} s is met by no device: the fastest computes for "
+                    f"{training.seconds.min():.4g} s. Raise it, or train on fewer samples in a round.",
+                )
+        fleet = cls(training, battery, link.times_computing)
+        if battery and (least := np.min(fleet.sure_energy)) > battery:
+            raise SettingError(
+                "link.battery",
+                f"= {battery:g} J lasts no device for one round, whose computing takes {least:.4g} J.",
+            )
+        return fleet
+
+    @property
+    def sure_energy(self) -> np.ndarray | float:
+        """What each device's first round is known to take. An allocation may lower the clocks."""
+        return self.training.cost().energy if self.training and not self.link_times_computing else 0.0
+
+
+@dataclass
+class _Spell:
+    """What one receiver's devices have computed since they last sent."""
+
+    round_: Round
+    computing: Computing
+    start: float
+    """In seconds into the receiver's scope."""
+    charged: int
+    """How many costs the scope had after it."""
+
+
+@dataclass
+class FleetRound:
+    """The computing and the batteries of one round."""
+
+    fleet: Fleet
+    count: int
+    """Of all devices."""
+    state: State
+    """The run's whole tree."""
+    drawn: list[Cost] = field(default_factory=list)
+    """What the batteries pay for."""
+    _spells: dict[int, _Spell] = field(default_factory=dict)
+    _trainings: int = 0
+
+    def charged(self, devices: Ids) -> Ids:
+        """Return those whose battery would last another round as costly as their costliest."""
+        if not self.fleet.battery:
+            return devices
+        spent, costliest = self._accounts()
+        return devices[(spent + costliest)[devices] <= self.fleet.battery * (1 + 1e-12)]
+
+    def compute(self, devices: Ids, repeats: int, round_: Round) -> None:
+        """Note that these devices have trained so many times. Charge for it, unless the link will."""
+        training = self.fleet.training
+        if training is None:
+            return
+        streams = Streams(round_.streams.seed).at("stragglers", round_.index, self._trainings)
+        self._trainings += 1
+        delays = training.processor.delays(self.count, streams)
+        computing = _part(replace(training, cycles=repeats * training.cycles, delays=delays), devices)
+
+        before = self._spells.get(id(round_))
+        start = round_.elapsed
+        follows_directly = before and before.charged == len(round_.costs)
+        if before and follows_directly and not np.isin(devices, before.computing.devices).any():
+            # A network may train a receiver's devices in groups, but they work side by side.
+            start = before.start
+        if not self.fleet.link_times_computing:
+            round_.scope("compute", devices, start=start).charge(computing.cost())
+        if before:
+            computing = _joined(training, before.computing, computing)
+        self._spells[id(round_)] = _Spell(round_, computing, start, len(round_.costs))
+
+    def take(self, round_: Round) -> Computing | None:
+        """Return what a receiver's devices have computed, as they begin to send."""
+        spell = self._spells.pop(id(round_), None)
+        return spell.computing if spell else None
+
+    def charge_the_rest(
+        self, computing: Computing, costs: tuple[Cost, ...], start: float, round_: Round
+    ) -> None:
+        """Charge for the computing that is not among the `costs` of a link which times it."""
+        if not self.fleet.link_times_computing:
+            return
+        timed = [device for cost in costs if cost.cause == "compute" for device in cost.devices.tolist()]
+        others = np.setdiff1d(computing.devices, timed)
+        if len(others):
+            round_.scope("compute", others, start=start).charge(computing.of(others).cost())
+
+    def finish(self, round_: Round) -> None:
+        for spell in self._spells.values():
+            if not spell.computing.is_in_time.all():
+                raise ValueError(
+                    "link.deadline leaves devices out in parts.upload, but this network did not call that in "
+                    "the scope in which they trained."
+                )
+            known = len(spell.round_.costs)
+            self.charge_the_rest(spell.computing, (), spell.start, spell.round_)
+            self.drawn += spell.round_.costs[known:]
+        if self.fleet.battery:
+            self._drain(self.fleet.battery, round_)
+
+    def _drain(self, battery: float, round_: Round) -> None:
+        joules = np.zeros(self.count)
+        for cost in with_losses(self.drawn):
+            if cost.energy is not None:
+                joules[cost.devices] += on_host(cost.energy)
+        if not round_.index and joules.any() and (least := joules[joules > 0].min()) > battery:
+            raise SettingError(
+                "link.battery",
+                f"= {battery:g} J lasts no device for one round, which takes {least:.4g} J or more.",
+            )
+        spent, costliest = self._accounts()
+        spent = spent + joules
+        self.state[_SPENT], self.state[_COSTLIEST] = spent, np.maximum(costliest, joules)
+        left = len(self.charged(np.arange(self.count)))
+        round_.record(battery_j=battery - float(spent.max()), devices_left=left)
+        round_.note(_OVERDRAWN, when=spent.max() > battery * (1 + 1e-9))
+        if not left:
+            round_.exhaust()
+
+    def _accounts(self) -> tuple[np.ndarray, np.ndarray]:
+        if _SPENT in self.state:
+            return self.state[_SPENT], self.state[_COSTLIEST]
+        return np.zeros(self.count), np.zeros(self.count) + self.fleet.sure_energy
+
+
+def _part(everyone: Computing, devices: Ids) -> Computing:
+    """As `Computing.of`, but at no cost for the devices that are idle."""
+    cycles, clocks, delays = everyone.cycles[devices], everyone.clocks[devices], everyone.delays[devices]
+    return replace(everyone, devices=devices, cycles=cycles, clocks=clocks, delays=delays)
+
+
+def _joined(everyone: Computing, first: Computing, second: Computing) -> Computing:
+    devices = np.union1d(first.devices, second.devices)
+    first, second = first.of(devices), second.of(devices)
+    return replace(
+        _part(everyone, devices), cycles=first.cycles + second.cycles, delays=first.delays + second.delays
+    )
