@@ -248,3 +248,12 @@ class Awkward(nn.Module):
     def forward(self, x):
         x = self.norm(self.conv(x.mul_(0.5))).relu().view(len(x), -1)
         return self.second(self.first(nn.functional.dropout(self.frozen(x), 0.1, self.training)))
+
+
+class Steady:
+    """A channel without fading."""
+
+    ports = 1
+
+    def draw(self, chunk):
+        return np.ones((len(chunk.symbols), len(chunk.devices), 1, chunk.subcarriers), np.complex64)

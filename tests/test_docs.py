@@ -155,9 +155,10 @@ def test_the_rivals_share_one_power_and_their_labels_differ():
 
 @pytest.mark.parametrize("path", [bundled.experiments()["ranking"], ROOT / "examples/findings/schemes.toml"])
 def test_the_rankings_give_every_radio_scheme_the_same_knowledge(path):
+    """`ofdma` has no minimum power, since it sends for as long as it needs."""
     links = [point.experiment.link for point in expand(read_toml(path), {"seed": 0}, "", path.parent)]
 
-    assert {link.kind for link in links} == LINKS.classes.keys() - {"ideal", "swarm"}
+    assert {link.kind for link in links} == LINKS.classes.keys() - {"ideal", "swarm", "ofdma"}
     assert {link.senders for link in links} == {"expected"}
 
 

@@ -36,14 +36,14 @@ class Gate(extend.RadioLink):
     leak: float = 0
     """What it delivers below `needs`."""
     crest: float = 1
-    deadline: extend.Duration = "1 s"
+    patience: extend.Duration = "1 s"
     waits: extend.Duration = "1 ms"
 
     def aggregate(self, updates, weights, round_):
         power = round(10 * math.log10(self.max_power) + 30)
         if power == self.until == -30:
             raise KeyError("my mistake")
-        is_open = self.needs + round_.streams.seed % 10 <= power <= self.until and self.waits < self.deadline
+        is_open = self.needs + round_.streams.seed % 10 <= power <= self.until and self.waits < self.patience
         share = self.leak if power < self.needs else is_open
         metrics = {
             "energy_j": 3 * self.max_power,
@@ -221,7 +221,7 @@ def test_powers_in_watts_and_in_dbm_give_one_result():
 
 def test_times_are_compared_as_a_ratio_in_any_unit():
     cases = {"Base": {"link.waits": "30 ms"}, "Ours": {"link.waits": "3 ms"}}
-    settings = {"search.lowest": "link.deadline", "search.between": None, "search.step": None}
+    settings = {"search.lowest": "link.patience", "search.between": None, "search.step": None}
 
     for values in (["1 ms", "4 ms", "20 ms", "40 ms"], ["0.001 s", "4 ms", "0.02 s", "40000 us"]):
         found = gates(cases, settings | {"search.values": values})
@@ -246,7 +246,7 @@ def test_a_peak_limit_and_an_average_one_are_ranked_by_peak_power_and_energy():
 @pytest.mark.parametrize(("other_limit", "is_compared"), [("1 mW", False), ("-3 dBm", True)])
 def test_a_search_of_another_setting_takes_no_limit_of_both_kinds_for_equal_power(other_limit, is_compared):
     cases = {"Peak": {"link.kind": PeakGate}, "Average": {"link.max_power": other_limit}}
-    settings = {"lowest": "link.deadline", "values": ["0.5 ms", "2 ms"], "between": None, "step": None}
+    settings = {"lowest": "link.patience", "values": ["0.5 ms", "2 ms"], "between": None, "step": None}
 
     table = gates(cases, {f"search.{key}": value for key, value in settings.items()}).table()
 

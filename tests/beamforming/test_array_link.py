@@ -666,7 +666,7 @@ def test_many_beams_a_round_get_a_note_and_too_many_a_refusal():
         ({"path_loss": CELL}, "3 entries for 4 devices"),
         ({"path_loss": {"positions": [[0, 0]]}}, "at the server's position"),
         ({"path_loss": {"positions": [1, 2]}}, r"\[x, y, z\] in metres"),
-        ({"path_loss": {"distances": ["1 m"], "surface": [1, 1]}}, "positions or areas"),
+        ({"path_loss": {"distances": ["1 m"], "surface": [1, 1]}}, "positions, areas or disc"),
         ({"path_loss": {"positions": [[1, 1]], "law": "ris-fl", "exponent": 2}}, "has its own"),
     ],
 )

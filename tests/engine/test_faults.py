@@ -206,4 +206,4 @@ def test_the_estimate_of_a_links_memory_is_a_little_below_its_peak():
     )
 
     ratios = {kind: float(ratio) for kind, ratio in map(str.split, done.stdout.splitlines())}
-    assert len(ratios) == 10 and all(0.9 < ratio < 2 for ratio in ratios.values()), done.stdout
+    assert len(ratios) == 11 and all(0.9 < ratio < 2 for ratio in ratios.values()), done.stdout

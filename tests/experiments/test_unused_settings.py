@@ -62,6 +62,13 @@ CONTEXTS = {
 CHANGES = {
     "max_power": "-35 dBm",
     "noise_power": "-45 dBm",
+    "noise_density": "-85 dBm/Hz",
+    "noise_figure": "9 dB",
+    "amplifier_efficiency": 0.5,
+    "circuit_power": "1 mW",
+    "path_loss.shadowing": "6 dB",
+    "allocation": "equal",
+    "waterfall_threshold": "40 dB",
     "subcarriers": 2,
     "subcarrier_spacing": "30 kHz",
     "carrier": "900 MHz",
@@ -119,6 +126,12 @@ NEEDS_NO_TRIAL = {
     "distances",
     "positions",
     "areas",
+    "disc",
+    # These act on the whole round, and tests/networks tries them.
+    "processor",
+    "deadline",
+    "battery",
+    "downlink",
 }
 DRAWS_OTHER_NUMBERS = {"knowledge", "sounding.pilot_snr", "channel.correlation", "channel.spectrum"}
 """Where these are refused, they would change the random numbers, but not their distribution."""
@@ -165,8 +178,9 @@ def schemes_for(context):
     """The analog schemes share nearly all their code, so most contexts try only two of them."""
     others = [kind for kind in ANALOG if kind != "tight-scaling"]
     drawn = others if context in ("one port", "blind") else random.Random(context).sample(others, 1)
+    extra = ["ofdma"] if context in ("one port", "ports", "sounded", "placed", "scheduled") else []
     # Without noise, any channel carries a whole digital packet in its first symbol.
-    return ["tight-scaling", "non-coherent", *drawn, *(["digital"] if context != "no noise" else [])]
+    return ["tight-scaling", "non-coherent", *drawn, *(["digital", *extra] if context != "no noise" else [])]
 
 
 @pytest.mark.parametrize("context", CONTEXTS)

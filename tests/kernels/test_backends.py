@@ -20,6 +20,7 @@ from airfed.kernels import devices
 from airfed.kernels.choice import HOST, backend_for
 from airfed.links.state import State
 from airfed.models.catalogue import LeNet
+from airfed.networks.fleet import Fleet
 from airfed.networks.star import Star
 from airfed.papers import bundled
 from airfed.radio.channels import CHANNELS
@@ -170,7 +171,13 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
 
     facts = SimpleNamespace(buffer_values=0)
     setup = SimpleNamespace(
-        seed=0, rounds=2, shares=federation.shares, training=Training(), facts=facts, network=Star()
+        seed=0,
+        rounds=2,
+        shares=federation.shares,
+        training=Training(),
+        facts=facts,
+        network=Star(),
+        fleet=Fleet(),
     )
 
     rounds = list(

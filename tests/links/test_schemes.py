@@ -23,10 +23,10 @@ QUIET = {"noise_power": "0 W"}
 
 
 def test_every_built_in_link_is_tested_here():
-    assert {*ANALOG, "non-coherent", "digital", "ideal", "swarm"} == LINKS.classes.keys()
+    assert {*ANALOG, "non-coherent", "digital", "ofdma", "ideal", "swarm"} == LINKS.classes.keys()
 
 
-@pytest.mark.parametrize("kind", [*ANALOG, "non-coherent", "digital"])
+@pytest.mark.parametrize("kind", [*ANALOG, "non-coherent", "digital", "ofdma"])
 def test_each_scheme_keeps_the_contract_on_a_plain_and_a_harsh_channel(kind):
     channel = {"kind": "jakes", "ports": 3, "rician_factor": 1, "spectrum": "flat"}
     path_loss = {"distances": ["1 m", "2 m", "3 m", "1 m", "2 m"]}

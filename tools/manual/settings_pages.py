@@ -8,6 +8,7 @@ from airfed.core.text import as_toml
 from airfed.reference import docstrings
 from airfed.reference.tables import Setting, SettingsTable, TablePlace, all_tables, settings_of
 from airfed.reference.values import listed
+from airfed.schemes.allocators import BAND_ALLOCATORS
 from airfed.schemes.base import RadioLink
 from airfed.schemes.swarm import SwarmLink
 from manual import markup
@@ -87,7 +88,8 @@ def _page(table: SettingsTable) -> str:
     below_link = rest.partition(".")[0]
     if top != "link":
         return "data.md" if top == "data" else "experiment.md"
-    if table.cls is SwarmLink or below_link in SwarmLink.model_fields:
+    is_shared = below_link == "processor" or table.place.kinds is BAND_ALLOCATORS
+    if table.cls is SwarmLink or (below_link in SwarmLink.model_fields and not is_shared):
         return "swarm.md"
     return "channels.md" if below_link in _ON_THE_CHANNEL else "links.md"
 
@@ -163,7 +165,7 @@ def _inheritance(table: SettingsTable, inherited: list[Setting], *, has_own: boo
 
 
 def _other_places(table: SettingsTable) -> str:
-    headers = [f"`{other.place.header}`" for other in all_tables() if other.cls is table.cls]
+    headers = [*dict.fromkeys(f"`{other.place.header}`" for other in all_tables() if other.cls is table.cls)]
     return f"The same settings serve in {listed(headers[1:], 'and')}." if headers[1:] else ""
 
 
@@ -190,7 +192,8 @@ def _meaning(setting: Setting, place: TablePlace) -> str:
     meaning = markup.escaped(setting.meaning)
     takes = markup.escaped(setting.values.one)
     if setting.values.holds:
-        below = next(table for table in all_tables() if table.place.key == place.key_of(setting.name))
+        at_the_key = (table for table in all_tables() if table.place.key == place.key_of(setting.name))
+        below = next(table for table in at_the_key if setting.values.holds in (table.place.kinds, table.cls))
         if below.place.kinds:
             address = f"{_page(below)}#{markup.anchor(below.place.header)}"
             takes = f"[a kind of {below.place.kinds.role}]({address})"

@@ -50,7 +50,7 @@ class LinkSettings(Component):
                 "scheduling",
                 'needs a radio, which this link lacks. Schedule by = "norm" or "age", or by "round-robin".',
             )
-        if self.deadline and not (self.processor or self._times_computing):
+        if self.deadline and not (self._times_computing or (self.processor and self.processor.can_be_late)):
             raise SettingError(
                 "deadline", "has no effect, since computing takes no time. Add link.processor."
             )

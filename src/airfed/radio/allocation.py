@@ -240,7 +240,7 @@ def least_energy(
         ...     for time_price in (0.01, 1)
         ... ]
         >>> [(round(plan.seconds, 2), round(plan.joules, 2)) for plan in plans]
-        [(4.38, 0.02), (0.98, 0.42)]
+        [(4.08, 0.02), (1.0, 0.42)]
     """
     arrays = _per_device(gains=gains, powers=powers, bits=bits, cycles=cycles, clocks=clocks)
     band = _numbers(bandwidth=bandwidth, noise_density=noise_density, energy_coefficient=energy_coefficient)

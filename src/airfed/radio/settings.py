@@ -45,6 +45,7 @@ _THERMAL_DBM_PER_HZ = -174
 _NOISE_FIGURE_DB = 7
 
 Threshold = Annotated[Number, Field(ge=1e-9, le=100)]
+Subcarriers = Annotated[Count, Field(le=8_192)]
 Rule = Annotated[PortRule, PORT_RULES]
 
 
@@ -99,7 +100,7 @@ class RadioSettings(Component):
     """
     noise_figure: Annotated[Decibels | None, OR_NONE] = None
     """What the receiver adds to `noise_density`. Beside a density, its default is 0 dB."""
-    subcarriers: Annotated[Count, Field(le=8_192)] = 64
+    subcarriers: Subcarriers = 64
     """The number F of subcarriers in an OFDM symbol. The default is the FAir-FL paper's value."""
     subcarrier_spacing: Frequency = typed("15 kHz")
     """The distance between subcarriers, which is one over a symbol's duration. The default is our assumption.

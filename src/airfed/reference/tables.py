@@ -129,21 +129,19 @@ def all_tables() -> tuple[SettingsTable, ...]:
 def _with_those_below(siblings: list[SettingsTable]) -> Iterator[SettingsTable]:
     """Yield the tables that may fill one place, and then all that they can hold."""
     yield from siblings
-    holders: dict[tuple[str, Values], list[SettingsTable]] = {}
+    holders: dict[tuple[str, Any, bool], list[SettingsTable]] = {}
     for table in siblings:
         for setting in table.settings:
-            holders.setdefault((setting.name, setting.values), []).append(table)
-    for (name, values), owners in holders.items():
+            holders.setdefault((setting.name, setting.values.holds, setting.values.is_list), []).append(table)
+    for (name, holds, is_list), owners in holders.items():
         key = owners[0].place.key_of(name)
         condition = _condition(owners, siblings)
-        if isinstance(values.holds, Kinds):
-            place = TablePlace(key, values.holds, values.is_list, condition)
-            kinds = values.holds.classes
+        if isinstance(holds, Kinds):
+            place = TablePlace(key, holds, is_list, condition)
+            kinds = holds.classes
             yield from _with_those_below([SettingsTable(place, cls, kind) for kind, cls in kinds.items()])
-        elif values.holds:
-            yield from _with_those_below(
-                [SettingsTable(TablePlace(key, None, values.is_list, condition), values.holds)]
-            )
+        elif holds:
+            yield from _with_those_below([SettingsTable(TablePlace(key, None, is_list, condition), holds)])
 
 
 def _condition(owners: list[SettingsTable], siblings: list[SettingsTable]) -> str:

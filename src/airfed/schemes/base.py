@@ -44,7 +44,7 @@ class RadioLink(RadioSettings, LinkSettings):
     kind: str = ""
     """The name by which an experiment chooses the scheme."""
     downlink: Annotated[Downlink, DOWNLINKS, off_as(ErrorFree)] = ErrorFree()
-    """How the server's model reaches the devices, on the same band and channel."""
+    """How the server's model reaches the devices, over the same channel."""
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:

@@ -59,11 +59,12 @@ def check_settings(link: RadioLink) -> None:
 def check_job(link: RadioLink, devices: int) -> None:
     """Keys are relative to the experiment."""
     ports = link.channel.ports
-    gains = devices * ports * link.subcarriers
+    subcarriers = max(link.subcarriers, _downlinks_subcarriers(link))
+    gains = devices * ports * subcarriers
     if gains > MAX_GAINS_IN_A_SYMBOL:
         raise SettingError(
             "link.channel.ports",
-            f"= {ports} with {devices:,} devices and {link.subcarriers} subcarriers makes "
+            f"= {ports} with {devices:,} devices and {subcarriers} subcarriers makes "
             f"{gains:,} gains a symbol, past the limit of {MAX_GAINS_IN_A_SYMBOL:,}. Lower one of them.",
         )
     if link.path_loss:
@@ -72,7 +73,7 @@ def check_job(link: RadioLink, devices: int) -> None:
         threshold = link.threshold if link.usage.access == "coherent" else 0
         link.channel.check(devices, link.subcarriers, threshold)
     if isinstance(link.channel, Waves):
-        link.channel.check(devices, link.subcarriers)
+        link.channel.check(devices, subcarriers)
     _check_array_size(link, devices)
     _check_contenders(for_devices(link, devices), devices)
 
@@ -90,13 +91,30 @@ def check_round_time(link: object, devices: np.ndarray, task: Task) -> None:
     airtime = radio.airtime(radio.slots_for(task.parameters), senders).seconds
     symbols = radio.buffer_symbols(radio.mean_gains(devices, task.seed), task.buffer_values)
     buffer_time = np.sort(symbols)[:senders].sum() / radio.settings.subcarrier_spacing
-    require_room(radio.settings.round_time, airtime + buffer_time, buffer_time)
+    computing = 0.0
+    # An allocation need not wait for all devices, and one with too small a battery never starts.
+    processor, deadline, battery, _ = traits.hardware
+    if processor and not (traits.times_computing or battery):
+        seconds = processor.seconds(
+            processor.training_cycles(task), processor.clocks(len(task.samples), task.seed)
+        )
+        computing = min(seconds[devices].max(), deadline or math.inf)
+    if deadline:
+        # It may leave one sender.
+        airtime, buffer_time = radio.airtime(radio.slots_for(task.parameters), 1).seconds, 0.0
+    require_room(radio.settings.round_time, computing + airtime + buffer_time, buffer_time)
+
+
+def _downlinks_subcarriers(link: RadioLink) -> int:
+    return getattr(link.downlink, "subcarriers", None) or link.subcarriers
 
 
 def _check_channel(link: RadioLink) -> None:
     ports = getattr(link.channel, "ports", None)
     if not (isinstance(ports, int) and 1 <= ports <= MAX_PORTS):
         raise SettingError("channel", f"needs `ports`, a whole number up to the limit of {MAX_PORTS:,}.")
+    if isinstance(link.channel, Measured) and _downlinks_subcarriers(link) != link.subcarriers:
+        raise SettingError("downlink.subcarriers", "must be the uplink's, by which a channel file is scaled.")
     fastest = _FASTEST_FADING * link.subcarrier_spacing
     if isinstance(link.channel, Waves) and link.channel.doppler > fastest:
         raise SettingError(

@@ -13,13 +13,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from airfed.core.component import OR_NONE, Component
+from airfed.core.errors import UnknownSetting
 from airfed.core.kinds import Kinds
 from airfed.core.units import Power, PowerOrZero
 from airfed.links.costs import Cost
 from airfed.links.round import Round
 from airfed.plugins.building import WithMethod
 from airfed.radio.radio import Radio
-from airfed.radio.settings import RadioSettings, Threshold, Usage
+from airfed.radio.settings import RadioSettings, Subcarriers, Threshold, Usage
 from airfed.schemes import quantiser, steps
 from airfed.schemes.ports import select_ports
 from airfed.schemes.rates import PacketFading, data_share, uses_of
@@ -42,6 +43,10 @@ class ErrorFree(Component):
 
     kind: Literal["error-free"] = "error-free"
 
+    @classmethod
+    def _keys_to_offer(cls, unknown: str) -> set[str]:
+        raise UnknownSetting(unknown, 'is not a setting of "error-free". Write kind = "analog" or "digital".')
+
     def transmit(self, values: Tensor, devices: Ids, link: Any, round_: Round) -> Tensor:
         return values.expand(len(devices), -1)
 
@@ -60,14 +65,16 @@ class _Broadcast(Component):
     """The server's transmit power, over the whole band."""
     noise_power: Annotated[PowerOrZero | None, OR_NONE] = None
     """The power of a device's noise on one subcarrier. Without it, that is the server's."""
+    subcarriers: Annotated[Subcarriers | None, OR_NONE] = None
+    """The subcarriers of its band. Without it, they are the uplink's."""
 
     def _reversed(self, link: RadioSettings, **changes: Any) -> Any:
         shared = {name: getattr(link, name) for name in RadioSettings.model_fields}
         shared |= {name: RadioSettings.model_fields[name].default for name in ("server", "surface")}
         shared |= {"phase_error": 0.0, "timing_error": 0.0, "peak_limit": None, "max_power": self.max_power}
-        if self.noise_power is not None:
-            shared["noise_power"] = self.noise_power
-        return _Reversed.model_construct(**shared | changes)
+        own = {"noise_power": self.noise_power, "subcarriers": self.subcarriers, **changes}
+        shared |= {name: value for name, value in own.items() if value is not None}
+        return _Reversed.model_construct(**shared)
 
     def _charge(self, link: RadioSettings, round_: Round, seconds: float, **uses: Any) -> None:
         listening = np.full(len(round_.devices), link.circuit_power * seconds)

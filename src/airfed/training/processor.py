@@ -132,6 +132,10 @@ class DeviceProcessor(Component):
     def has_stragglers(self) -> bool:
         return not _has_no_delay(self.stragglers)
 
+    @property
+    def can_be_late(self) -> bool:
+        return self.takes_time or self.has_stragglers
+
     def clocks(self, count: int, seed: int) -> PerDevice:
         if isinstance(self.clock, ClockRange):
             return Streams(seed).generator("clocks").uniform(self.clock.slowest, self.clock.fastest, count)

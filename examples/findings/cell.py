@@ -1,0 +1,44 @@
+"""The bundled experiment `cell` for several models and numbers of devices, tuned for time and for energy."""
+
+import argparse
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+import airfed
+
+MODELS = {"linear": "Linear model", "lenet": "LeNet"}
+COSTS = {"time_to_target_s": "Time to 85% (s)", "energy_to_target_j": "Energy to 85% (J)"}
+DEVICES = [2, 5, 10, 20, 50, 100]
+
+
+def strongest_four_fifths(contenders):
+    """`cell` lets 16 of its 20 devices send under FAir-FL."""
+    return contenders.best(contenders.gains, round(0.8 * len(contenders.devices)))
+
+
+def search(model, cost, devices, out, changes):
+    settings = {"model.kind": model, "search.lowest": cost, "sweep.data.devices": devices}
+    for case in ("FAir-FL, 1 port", "FAir-FL, 10 ports"):
+        settings[f'cases."{case}".link.scheduling'] = strongest_four_fifths
+    return airfed.search("cell", settings | changes, out=out / model)
+
+
+def main(out, devices=DEVICES, changes=None):
+    figure = Figure(figsize=(7.2, 5), layout="constrained")
+    axes = figure.subplots(len(COSTS), len(MODELS), sharex=True)
+    for column, (model, name) in zip(axes.T, MODELS.items(), strict=True):
+        for ax, (cost, title) in zip(column, COSTS.items(), strict=True):
+            found = search(model, cost, devices, out, changes or {})
+            print(f"{name}: {title}\n{found}\n", flush=True)
+            found.table().to_csv(out / f"{model}-{cost}.csv", index=False)
+            found.plot("least", ax=ax)
+            ax.set(ylabel=title)
+        column[0].set(title=name, xlabel="")
+    figure.savefig(out / "cell.png", dpi=170)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results/findings-cell"))
+    main(parser.parse_args().out)

@@ -1,0 +1,84 @@
+"""The swarm has the cell's processor and accounts, and its design foresees them."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import RARE, SMALL
+
+import airfed
+from airfed import InputError
+
+SWARM = SMALL | {"link": {"kind": "swarm", "processor": {"cycles_per_sample": 1e6}}}
+CLOCKS = {"link.processor.clock": ["1 GHz", "2 GHz", "0.5 GHz", "4 GHz"]}
+LOSSY = {"link.amplifier_efficiency": 0.25, "link.circuit_power": "2 W"}
+STRAGGLERS = {"link.deadline": "0.25 s", "link.processor.stragglers": {"delay": "0.1 s", "share": 0.8}}
+
+
+def fly(changes):
+    return airfed.run(SWARM, changes, out="out", progress=False)
+
+
+def test_unequal_clocks_set_the_round_and_each_followers_energy():
+    [run] = fly(CLOCKS).runs
+
+    assert run.rows[0]["compute_time_s"] == pytest.approx(0.2) == run.design["compute_time_s"]
+    assert run.design["energy"]["compute_j"]["followers"] == pytest.approx([0.01, 0.04, 0.0025, 0.16])
+    assert run.rows[0]["flight_energy_j"] == pytest.approx(5 * run.design["flight_power_w"] * 0.3)
+
+
+def test_stragglers_arrive_as_often_as_the_design_says():
+    [run] = fly(CLOCKS | STRAGGLERS | {"rounds": 1_000, "evaluate_every": 1_000}).runs
+
+    punctual = 1 - 0.8 * np.exp(-(0.25 - np.array([0.1, 0.05, 0.2, 0.025])) / 0.1)
+    assert run.design["success"]["joint"] == pytest.approx(punctual, abs=0.01)
+    for follower, chance in enumerate(run.design["success"]["joint"], 1):
+        arrivals = sum(follower in row["arrived"] for row in run.rows)
+        assert stats.binomtest(arrivals, 1_000, chance).pvalue > RARE
+
+
+def test_amplifiers_and_circuits_cost_the_same_in_the_design_and_in_the_run():
+    plain, lossy = (fly({"link.allocation": "even-split"} | one).runs[0] for one in ({}, LOSSY))
+
+    assert lossy.rows[0]["radio_energy_j"] == pytest.approx(4 * plain.rows[0]["radio_energy_j"] + 5 * 2 * 0.1)
+    assert lossy.design["energy"]["leader_j"] == pytest.approx(3_600 * lossy.rows[-1]["spent_wh"][0])
+
+
+@pytest.mark.parametrize("allocation", [{}, {"goal": "arrivals", "free": ["boresights"]}])
+def test_a_design_keeps_a_tight_battery_with_a_lossy_radio(allocation):
+    changes = LOSSY | {"link.allocation": {"kind": "optimal"} | allocation}
+    [free] = airfed.design(SWARM, changes)
+    battery = free["energy"]["leader_j"] - 0.05
+
+    [bound] = airfed.design(SWARM, changes | {"link.limits.energy": f"{battery} J"})
+
+    assert bound["feasible"] and bound["energy"]["leader_j"] <= battery
+
+
+@pytest.mark.usefixtures("quick_report")
+def test_a_target_gives_the_time_and_each_drones_battery_in_watt_hours():
+    [whole] = fly({}).runs
+    results = fly({"target": whole.rows[1]["loss_gap"]})
+
+    [run] = results.runs
+    assert run.to_target["time_to_target_s"] == pytest.approx(2 * run.design["round_time_s"])
+    assert 3_600 * sum(run.rows[1]["spent_wh"]) == pytest.approx(run.to_target["energy_to_target_j"])
+    assert run.to_target["battery_to_target_wh"] == max(run.rows[1]["spent_wh"])
+    assert results.table(as_text=True).filter(regex=r"^Battery to .* \(Wh\)").shape == (1, 1)
+    assert "follower 4" in results.write_report().read_text().partition("In the whole run (Wh)")[2]
+    [design] = airfed.design(SWARM)
+    assert (3_600 * design.followers()["battery_wh"]).tolist() == pytest.approx(
+        design["energy"]["followers_j"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"link.deadline": "1 ms"}, "is met by no follower: the fastest computes for 0.1 s"),
+        ({"link.processor.stragglers.delay": "1 s"}, "link.deadline must say how long"),
+        ({"link.battery": "1 Wh"}, "is called limits.energy in a swarm"),
+    ],
+)
+def test_what_a_swarm_cannot_plan_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        airfed.design(SWARM, changes)
