@@ -58,6 +58,7 @@ nav:
       - scheduling.md
       - channels.md
       - time.md
+      - cell.md
       - arrays.md
       - swarm.md
       - not-modelled.md

@@ -51,6 +51,8 @@ def small(arguments):
         return [*arguments, '--set=sweep.link.allocation.deadline=["0.6 s", "0.8 s"]']
     if arguments[0] != "run":
         return arguments
+    if arguments[1] == "cell":
+        return [*arguments, *SMALL, "--set=sweep.seed=[0, 1]", "--set=model=linear", "--set=target=0.05"]
     if arguments[1].startswith("quickstart"):
         return [*arguments, *SMALL, "--set=sweep.seed=[0, 1]"]
     if arguments[1].endswith("shifted.toml"):

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 import airfed
 
 MODELS = {"linear": "Linear model", "lenet": "LeNet"}
-COSTS = {"time_to_target_s": "Time to 85% (s)", "energy_to_target_j": "Energy to 85% (J)"}
-DEVICES = [2, 5, 10, 20, 50, 100]
+COSTS = {"time_to_target_s": "Time to 88% (s)", "energy_to_target_j": "Energy to 88% (J)"}
+DEVICES = [2, 6, 20, 60]
 
 
 def strongest_four_fifths(contenders):

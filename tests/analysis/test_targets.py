@@ -68,13 +68,13 @@ def invented(cases, rounds=10):
 
 
 def test_a_run_counts_to_its_first_evaluation_that_meets_the_target():
-    results = run_classes(TIMED | {"evaluate_every": 2})
+    results = run_classes(TIMED | {"evaluate_every": 2, "target": 0.92})
     metrics = results.metrics()
-    first = metrics[metrics["test_accuracy"] >= 0.75].iloc[0]
+    first = metrics[metrics["test_accuracy"] >= 0.92].iloc[0]
 
     expected = {"rounds_to_target": first["round"], "time_to_target_s": first["total_time_s"]}
     expected |= {"energy_to_target_j": first["total_energy_j"]}
-    assert 2 <= first["round"] < 8 and results.runs[0].to_target == pytest.approx(expected)
+    assert 2 < first["round"] < 8 and results.runs[0].to_target == pytest.approx(expected)
     assert results.summary().iloc[0][list(expected)].to_dict() == pytest.approx(expected)
     assert results.table().iloc[0][list(expected)].to_dict() == pytest.approx(expected)
 
@@ -91,11 +91,11 @@ def test_another_target_trains_nothing_and_the_last_command_decides(cases):
 
 
 def test_a_swept_target_gives_each_point_its_own():
-    run_classes(TIMED | {"sweep.target": [0.5, 0.85, 0.999]})
+    run_classes(TIMED | {"sweep.target": [0.5, 0.92, 0.999]})
 
     table = airfed.load_results("out").table()
 
-    assert table["target"].tolist() == [0.5, 0.85, 0.999]
+    assert table["target"].tolist() == [0.5, 0.92, 0.999]
     assert table["time_to_target_s"][0] < table["time_to_target_s"][1] and math.isnan(
         table["time_to_target_s"][2]
     )
@@ -235,7 +235,7 @@ def search(table, changes=None):
 @pytest.mark.usefixtures("quick_report")
 @pytest.mark.parametrize(("cost", "best"), [("time_to_target_s", "4 GHz"), ("energy_to_target_j", "1 GHz")])
 def test_a_search_tunes_each_case_for_the_least_cost_to_the_target(cost, best):
-    cases = {"cases": {"Learns": {}, "Stalls": {"training.server_learning_rate": 1e-9}}, "sweep.seed": [0, 1]}
+    cases = {"cases": {"Learns": {}, "Stalls": {"link.max_power": "-130 dBm"}}, "sweep.seed": [0, 1]}
 
     found = search({"lowest": cost, "tune": {"link.processor.clock": ["1 GHz", "4 GHz"]}}, cases)
 

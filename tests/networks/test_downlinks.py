@@ -71,7 +71,9 @@ def test_equal_quadratic_devices_settle_at_the_variance_of_the_closed_form():
     expected = (1 - q) ** 2 / (devices * (1 - q**2))
     assert expected == pytest.approx(0.025747, abs=5e-7)
     # The mean of 60,000 correlated squares has a standard error of 0.83%.
-    assert np.mean([row["loss_gap"] for row in run.rows[30:]]) / (size * devices) == pytest.approx(expected, rel=0.042)
+    assert np.mean([row["loss_gap"] for row in run.rows[30:]]) / (size * devices) == pytest.approx(
+        expected, rel=0.042
+    )
 
 
 def test_the_digital_copy_is_common_and_catches_up_at_the_rate_of_the_worst_listener():
