@@ -32,15 +32,16 @@ def reaching(at, rounds=20):
     return [0.5] * (at - 1) + [0.9] * (rounds - at + 1)
 
 
-@pytest.mark.parametrize("status", ["failed", "unfinished"])
-def test_a_seed_that_stays_out_of_the_mean_stays_out_of_every_column(status):
-    results = results_of(reaching(10), reaching(10), [0.9] * 15, [0.9] * 15, status={2: status, 3: status})
+def test_an_unfinished_seed_stays_out_of_every_column():
+    results = results_of(
+        reaching(10), reaching(10), [0.9] * 15, [0.9] * 15, status={2: "unfinished", 3: "unfinished"}
+    )
 
     row = results.table(0.9).iloc[0]
 
     assert (row["rounds_to_target"], row["reached_target"], row["snr_db"]) == pytest.approx((10, 2, 10))
-    # Whole rounds leave a standard error of 1/√12, and t is 12.7.
-    assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "10.0 ± 3.7 (2 of 4)"
+    # Whole rounds leave a standard error of 1/√24 with two seeds, and t is 12.7.
+    assert results.table(0.9, as_text=True).iloc[0]["Rounds to 90%"] == "10.0 ± 2.6 (2 of 4)"
 
 
 def test_a_diverged_seed_counts_by_whether_it_met_the_target_before():

@@ -12,7 +12,7 @@ from airfed import InputError
 from airfed.store.records import DataSummary
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(missed the target|not compared|no run met|seeds diverged|One seed)"
+    "ignore:.*(missed the target|not compared|no run met|have no result|seeds diverged|One seed)"
 )
 
 TIMED = {
@@ -115,7 +115,9 @@ def test_times_to_a_target_are_compared_as_paired_ratios():
     assert results.compare(metric="rounds_to_target")["p"][0] == 1
 
 
-@pytest.mark.parametrize("miss", [(99, 0.01), (99, 0.01, "diverged", 2), (99, 0.01, "exhausted", 2)])
+@pytest.mark.parametrize(
+    "miss", [(99, 0.01), (99, 0.01, "diverged", 2), (99, 0.01, "exhausted", 2), (99, 0.01, "failed", 2)]
+)
 def test_a_seed_that_misses_the_target_is_censored_however_fast_the_others_are(miss):
     results = invented({"Slow": [(5, 1.0)] * 3, "Risky": [(1, 0.01), (1, 0.01), miss], "Never": [miss] * 3})
 
@@ -133,6 +135,15 @@ def test_a_seed_that_misses_the_target_is_censored_however_fast_the_others_are(m
     assert "Risky misses the target on 1 of 3 seeds" in results.verdict(metric="energy_to_target_j")
     assert "is censored" in results.latex(metric="time_to_target_s")
     assert [line.get_marker() for line in figure.axes[0].lines].count("X") == 2
+
+
+def test_equal_rounds_at_a_faster_clock_are_a_gain_on_many_seeds_but_a_round_on_two_is_none():
+    many = invented({"A": [(5, 1.0)] * 20, "B": [(5, 0.8)] * 20}).compare(metric="time_to_target_s")
+    few = invented({"A": [(5, 1.0)] * 2, "B": [(4, 1.0)] * 2}).compare(metric="time_to_target_s")
+
+    assert (
+        many["ratio"][0] == few["ratio"][0] == pytest.approx(0.8) and many["p"][0] < 1e-4 < 0.05 < few["p"][0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -224,6 +235,9 @@ def test_a_time_without_computing_is_called_airtime():
     assert "Airtime to 50% (s)" in plain.table(as_text=True)
     with pytest.warns(airfed.AirfedWarning, match="Plain: the time is airtime alone"):
         mixed.compare(metric="total_time_s")
+    with pytest.warns(airfed.AirfedWarning, match="Plain: the energy leaves out computing"):
+        mixed.compare(metric="total_energy_j")
+    assert mixed.plot(x="total_time_s").legends[0].texts[0].get_text() == "Plain (airtime only)"
 
 
 def search(table, changes=None):

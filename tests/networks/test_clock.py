@@ -181,6 +181,53 @@ def test_a_battery_ends_a_devices_part_and_the_last_one_the_run():
     assert min(row["battery_j"] for row in run.rows) > -1e-12 and not run.notes
 
 
+def test_under_ofdma_a_tighter_deadline_never_makes_a_round_longer():
+    """The slowest device misses the first by its 2 s of computing, and the second by its packet."""
+    tight, loose = (run_one(OFDMA | {"link.deadline": deadline}).rows[0] for deadline in ("1.9 s", "2.1 s"))
+
+    assert tight["arrivals"] == loose["arrivals"] == 3 and tight["time_s"] < 1.9
+    assert [tight[key] for key in ("time_s", "energy_j")] == pytest.approx(
+        [loose["time_s"], loose["energy_j"]]
+    )
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        {"kind": "ofdma"},
+        {"kind": "ofdma", "allocation": "least-energy"},
+        {"kind": "digital", "airtime": "needed"},
+    ],
+)
+@pytest.mark.parametrize("participation", [1, 0.25])
+def test_a_packet_never_overdraws_a_battery(link, participation):
+    link = link | {
+        "max_power": "0.1 W",
+        "noise_power": "1 mW",
+        "subcarriers": 1,
+        "subcarrier_spacing": "20 Hz",
+    }
+    changes = {f"link.{key}": value for key, value in link.items()} | {"link.coherence": "round"}
+
+    run = run_one(changes | {"link.battery": "0.5 J", "training.participation": participation, "rounds": 200})
+
+    assert run.status == "exhausted" and not run.notes and min(row["battery_j"] for row in run.rows) > -1e-9
+    assert sum(row["energy_j"] for row in run.rows) <= 4 * 0.5
+
+
+def test_buffers_travel_in_an_ofdma_packet_and_down_too():
+    def normed():
+        return torch.nn.Sequential(torch.nn.BatchNorm1d(2, affine=False), torch.nn.Linear(2, 1))
+
+    changes = OFDMA | {"link.downlink": {"kind": "digital", "max_power": "1 W", "bits": 32}, "rounds": 1}
+
+    [plain], [with_buffers] = (rows_of(changes | {"model": model}) for model in ("linear", normed))
+
+    # Three parameters, and four statistics.
+    assert with_buffers["downlink_time_s"] == pytest.approx(7 / 3 * plain["downlink_time_s"])
+    assert with_buffers["uplink_time_s"] == pytest.approx(7 / 3 * plain["uplink_time_s"])
+
+
 def test_the_participants_are_drawn_among_those_with_a_battery():
     run = run_one({"link.battery": "0.21 J", "training.participation": 0.25, "rounds": 50})
 
@@ -279,6 +326,11 @@ def test_a_rounds_time_and_energy_are_the_sums_of_their_parts(kind, data):
         (OFDMA | {"link.deadline": "0.3 s"}, "met by no device: even with the whole band"),
         ({"link.battery": "10 mJ"}, "link.battery = 0.01 J lasts no device for one round"),
         ({"link.round_time": "1 s"}, "link.round_time = 1 s is shorter than the 2.0"),
+        (OFDMA | {"link.round_time": "1 s"}, "link.round_time = 1 s is shorter than the 2.1"),
+        ({"link.round_time": "9 s", "link.processor.stragglers.delay": "1 s"}, "Add link.deadline"),
+        (OFDMA | {"link.battery": "10 mJ"}, "lasts no device for one round"),
+        (OFDMA | {"link.allocation": {"kind": "least-energy", "min_clock": "1 GHz"}}, "min_clock lies above"),
+        ({"link.bandwidth": "1 MHz"}, "is subcarriers × subcarrier_spacing"),
         ({"link.processor.clock": ["1 GHz"] * 3}, "link.processor.clock has 3 entries for 4 devices"),
         ({"link.processor.clock": {"from": "2 GHz", "to": "1 GHz"}}, "must rise"),
         ({"link.processor.clock": {"min": "1 GHz"}}, "must be a range such as"),
@@ -298,7 +350,7 @@ def test_an_impossible_budget_is_refused_before_the_run(changes, message):
 
 
 def test_a_battery_that_the_radio_empties_in_the_first_round_gives_no_result():
-    [run] = run_small({"link.kind": "ofdma", "link.battery": "1e-12 J"}).runs
+    [run] = run_small({"link.kind": "digital", "link.battery": "1e-12 J"}).runs
 
     assert run.status == "failed" and "lasts no device for one round" in run.error
 

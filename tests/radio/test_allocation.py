@@ -116,6 +116,17 @@ def test_under_a_deadline_every_served_device_meets_it_and_no_further_one_could(
         assert allocation.shortest_round(*more, 1e6, N0).seconds > deadline
 
 
+@given(st.integers(0, 10**6), st.floats(1.001, 3))
+def test_where_equal_bands_meet_a_deadline_the_least_energy_serves_all_and_takes_less(seed, slack):
+    demand = random_demand(seed, 8)
+    equal = demand.plan(1e6 / 8)
+
+    plan = for_least_energy(replace(demand, deadline=slack * equal.seconds), 0.01, 0, 0)
+
+    assert plan.served.all() and plan.seconds <= slack * equal.seconds * (1 + 1e-9)
+    assert plan.joules < equal.joules
+
+
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [

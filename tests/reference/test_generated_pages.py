@@ -118,7 +118,7 @@ def test_each_heading_has_an_anchor_of_its_own_and_shared_settings_stand_once():
     for text in texts.values():
         anchors = [markup.anchor(heading) for heading in re.findall(r"^#+ (.*)", text, re.MULTILINE)]
         assert len(set(anchors)) == len(anchors)
-    assert texts["links.md"].count("| `noise_power` |") == 1
+    assert texts["links.md"].count("| `subcarrier_spacing` |") == 1
     own = texts["links.md"].partition("### Link `optimal-power`")[2].partition("###")[0]
     assert "`threshold` | `1e-09` |" in own
 

@@ -36,6 +36,16 @@ def test_stragglers_arrive_as_often_as_the_design_says():
         assert stats.binomtest(arrivals, 1_000, chance).pvalue > RARE
 
 
+def test_a_late_follower_pays_until_the_deadline_and_does_not_send():
+    changes = CLOCKS | {"link.allocation": "even-split"}
+
+    [plain], [late] = (fly(changes | one).runs for one in ({}, {"link.deadline": "0.15 s"}))
+
+    saved = plain.rows[0]["compute_energy_j"] - late.rows[0]["compute_energy_j"]
+    assert saved == pytest.approx(0.0025 / 4) and late.rows[0]["arrived"] == [1, 2, 4]
+    assert late.rows[0]["channel_uses"] < 0.9 * plain.rows[0]["channel_uses"]
+
+
 def test_amplifiers_and_circuits_cost_the_same_in_the_design_and_in_the_run():
     plain, lossy = (fly({"link.allocation": "even-split"} | one).runs[0] for one in ({}, LOSSY))
 

@@ -102,18 +102,22 @@ class Comparison:
         seeds = len({run.settings["seed"] for one in everyone for run in one.runs})
         affected = grouped((text, one.series) for one in self.standings for text in self._caveats(one, seeds))
         caveats = [f"{_some(series)}: {caveat}" for caveat, series in affected.items()]
-        timed = [one for one in everyone if any("time_s" in row for row in one.runs[0].rows)]
-        on_the_air = [one for one in timed if one.time_is_airtime]
-        if self._is_about_time and 0 < len(on_the_air) < len(timed):
-            caveats.append(f"{_some(on_the_air)}: the time is airtime alone, unlike that of the others.")
+        caveats += self._on_unlike_accounts()
         if self.others and all(len(one.runs) < 2 for one in everyone):
             caveats.append("One seed gives no interval or test. Add seed = [0, 1, 2, 3, 4] under [sweep].")
         return caveats
 
-    @property
-    def _is_about_time(self) -> bool:
-        totals = self.metric, self.budget and self.budget.total
-        return any(name in ("time_s", "total_time_s", "time_to_target_s") for name in totals)
+    def _on_unlike_accounts(self) -> Iterator[str]:
+        measures = {self.metric, self.budget.total if self.budget else ""}
+        for cost, text, leaves_out in (
+            ("time_s", "the time is airtime alone", lambda one: one.time_is_airtime),
+            ("energy_j", "the energy leaves out computing", lambda one: not one.records("compute_energy_j")),
+        ):
+            counted = [one for one in self.series if one.records(cost)]
+            partial = list(filter(leaves_out, counted))
+            is_compared = any(cost in (name.removeprefix("total_"), TO_TARGET.get(name)) for name in measures)
+            if is_compared and 0 < len(partial) < len(counted):
+                yield f"{_some(partial)}: {text}, unlike that of the others."
 
     def _caveats(self, standing: Standing, seeds: int) -> Iterator[str]:
         series, metric = standing.series, self.metric

@@ -205,7 +205,7 @@ def _attempt(step: int, job: Job, run: Run, plan: SearchPlan) -> Attempt:
         status=run.status,
         final=final,
         met=met and not _lacking_cost(job, run, plan),
-        measured=targets.reading(run, plan.key) if plan.settings.is_measured else None,
+        measured=targets.reading(run, plan.key, len(plan.seeds)) if plan.settings.is_measured else None,
         energy_j=finite(series.final(run, energy)),
         peak_power_w=finite(series.final(run, "peak_power_w")),
         notes=[*run.notes, job.plan.refusal] if job.plan.refusal else run.notes,

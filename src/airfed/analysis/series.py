@@ -89,9 +89,12 @@ class Series:
     @property
     def time_is_airtime(self) -> bool:
         """Whether its time is that of its transmissions alone."""
-        run = self.runs[0]
         beside = ("compute_time_s", "idle_time_s", "other_time_s")
-        return run.design is None and not any(row.get(part) for row in run.rows for part in beside)
+        return self.runs[0].design is None and not any(map(self.records, beside))
+
+    def records(self, metric: str) -> bool:
+        """Tell whether a metric is ever other than zero."""
+        return any(row.get(metric) for run in self.runs for row in run.rows)
 
     @property
     def chance(self) -> float:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from airfed.analysis.intervals import Reading
-from airfed.analysis.series import POOLED, Series
+from airfed.analysis.series import Series
 from airfed.core.errors import InputError
 from airfed.experiments import targets
 from airfed.experiments.targets import TO_TARGET, CostLimit
@@ -24,15 +24,15 @@ def with_target(series: Series, target: float | None) -> Series:
 
 
 def judged(series: Series) -> list[Run]:
-    """Return the runs that have ended. One that diverged may have met the target before."""
-    return [run for run in series.runs if run.status in (*POOLED, "diverged")]
+    """Return the runs that have ended, in whatever way. A failure may well be that of a slow drop."""
+    return [run for run in series.runs if run.status != "unfinished"]
 
 
 def misses(series: Series) -> int:
     return sum(run.to_target.get("rounds_to_target") is None for run in judged(series))
 
 
-def reading(run: Run, metric: str) -> Reading | None:
+def reading(run: Run, metric: str, seeds: int) -> Reading | None:
     """Return a cost to the target, which may have been passed in any round since the evaluation before."""
     first, value = run.to_target.get("rounds_to_target"), run.to_target.get(metric)
     if first is None or value is None or math.isnan(value):
@@ -43,13 +43,15 @@ def reading(run: Run, metric: str) -> Reading | None:
     def spent(rounds: int) -> float:
         return targets.spent(run.rows, TO_TARGET[metric], rounds)
 
-    # Each round stands for what lies within half a round of its end.
-    return Reading(value, (spent(before) + spent(before + 1)) / 2, value + (value - spent(first - 1)) / 2)
+    # A few seeds may agree on a round by chance. Unlike an error of rounding, that averages out.
+    margin = (value - spent(first - 1)) / 2 / math.sqrt(seeds)
+    earliest = spent(before + 1)
+    return Reading(value, max(earliest - margin, earliest / 2), value + margin)
 
 
 def readings(series: Series, metric: str) -> dict[int, Reading]:
     """The mean of only those seeds that get there would flatter a series, so a single miss leaves none."""
-    found = {run.settings["seed"]: reading(run, metric) for run in judged(series)}
+    found = {run.settings["seed"]: reading(run, metric, len(judged(series))) for run in judged(series)}
     reached = {seed: one for seed, one in sorted(found.items()) if one}
     return reached if len(reached) == len(found) else {}
 
@@ -73,8 +75,10 @@ def at_budget(series: Sequence[Series], limit: CostLimit) -> list[tuple[Series, 
 
 def _stopped(run: Run, totals: np.ndarray, limit: CostLimit) -> tuple[Run, str]:
     """A run is cut back to its last evaluation within the budget."""
-    if run.status not in (*POOLED, "diverged"):
+    if run.status == "unfinished":
         return run, ""
+    if run.status == "failed" and limit.allows(totals).all():
+        return run, "has a run that failed before"
     if np.isnan(totals).all():
         return run, f"records no {limit.cost}"
     affordable = int(np.count_nonzero(limit.allows(totals)))

@@ -107,6 +107,7 @@ _WATTS = Units("dBm", _prefixed("W", "muμnpk"), {"dBm": 1e-3, "dBW": 1.0}, why=
 Power = Annotated[float, _WATTS]
 """The type of a setting that is a power. The user writes "-5 dBm" or "0.3 mW", and the field holds watts."""
 PowerOrZero = Annotated[float, replace(_WATTS, zero=True)]
+TimePrice = Annotated[float, Units("J/s", _prefixed("J/s", "muμ") | _prefixed("W", "muμ"))]
 HERTZ = Units("Hz", _prefixed("Hz", "kMG"))
 Frequency = Annotated[float, HERTZ]
 """The type of a setting that is a frequency. The user writes "15 kHz", and the field holds hertz."""
@@ -147,7 +148,7 @@ DIMENSIONS: list[Units] = [
     get_args(quantity)[1]
     for quantity in (
         *(PowerOrZero, FrequencyOrZero, PowerDensity, Decibels, Duration, Delay, Energy),
-        *(Bits, Angle, Length, Area, Mass, MassDensity, Speed),
+        *(Bits, Angle, Length, Area, Mass, MassDensity, Speed, TimePrice),
     )
 ]
 

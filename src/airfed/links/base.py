@@ -56,8 +56,10 @@ class Traits(NamedTuple):
     is_opaque: bool = False
     """Whether its code may read any setting and send any amount, whatever its radio's `Usage` says."""
     hardware: Hardware = Hardware()
-    times_computing: bool = False
-    """Whether it charges for the computing itself, since its devices send as soon as each is ready."""
+    plans_devices: bool = False
+    """Whether its devices send as soon as each is ready. It then charges for their computing and buffers."""
+    sets_clocks: bool = False
+    """Whether it may slow the devices' processors."""
 
 
 def traits_of(link: Any) -> Traits:

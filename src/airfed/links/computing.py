@@ -58,6 +58,17 @@ class Computing:
 
 
 @dataclass(frozen=True)
+class Senders:
+    """What the experiment's link may know of its devices, beside their updates."""
+
+    computing: Computing | None = None
+    energy_left: PerDevice | None = None
+    """In each of all devices' batteries, by id."""
+    buffer_values: int = 0
+    """What each sends beside its update."""
+
+
+@dataclass(frozen=True)
 class Punctual:
     """Only the devices that have computed by the deadline reach the link within."""
 
@@ -65,7 +76,7 @@ class Punctual:
     computing: Computing
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        in_time = self.computing.is_in_time
+        in_time = self.computing.of(round_.devices).is_in_time
         round_.record(late=int(np.count_nonzero(~in_time)))
         round_.note(NOBODY_IN_TIME, when=not in_time.any())
         return send_chosen(self.link, in_time, updates, weights, round_)

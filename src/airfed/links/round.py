@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from airfed.core.streams import Streams
 from airfed.kernels.arrays import is_tensor, on_host
 from airfed.links.base import traits_of
 from airfed.links.chain import chain
-from airfed.links.computing import Computing, Punctual
+from airfed.links.computing import Senders
 from airfed.links.contract import checked_metric
 from airfed.links.costs import TOTALS, Cost, placed, totals
 from airfed.links.delivery import Delivery, DeviceMetrics, Memory, error_metrics, in_type_of
@@ -259,9 +258,8 @@ def call_link(
     caller: Round,
     scope: Scope,
     state: State,
-    computing: Computing | None = None,
 ) -> Delivery:
-    """Do what `Round.send` does, for arguments that are checked. `computing` has a row for each device."""
+    """Do what `Round.send` does, for arguments that are checked."""
     log = scope.log
     if scope.names in log.sent:
         raise ValueError(
@@ -280,11 +278,8 @@ def call_link(
     round_ = Round(caller.index, scope.streams, devices, memory, caller.threads, mask, state, scope)
     # Before the call, since a link may change the updates in place.
     error_free = traits.error_free(updates, in_type_of(updates, weights))
-    around = chain(link, traits, state)
-    if computing and computing.deadline < math.inf:
-        around = Punctual(around, computing)
-    scope.computing = computing if traits.times_computing else None
-    delivery = around.aggregate(updates, weights, round_)
+    computing = scope.senders.computing if scope.senders else None
+    delivery = chain(link, traits, state, computing).aggregate(updates, weights, round_)
     replace_entries(state.at(_MEMORY), delivery.memory)
 
     metrics = DeviceMetrics.of(delivery.metrics).unread
@@ -304,18 +299,17 @@ def call_uplink(
     weights: Tensor,
     devices: np.ndarray,
     caller: Round,
-    computing: Computing | None = None,
+    senders: Senders | None = None,
 ) -> Delivery:
     """Call the experiment's link. Its weights are not read, since that would make a GPU wait."""
     scope = caller._child(UPLINK, None, None)
     scope.log.hardware = traits_of(link).hardware
-    return call_link(link, updates, weights, devices, caller, scope, caller.state.at(UPLINK), computing)
+    scope.senders = senders
+    return call_link(link, updates, weights, devices, caller, scope, caller.state.at(UPLINK))
 
 
-def computing_of(round_: Round) -> Computing | None:
-    """Return what the round's devices must compute before they send, if its link has to charge for that."""
-    computing = round_._scope.computing
-    return computing and computing.of(round_.devices)
+def senders_of(round_: Round) -> Senders:
+    return round_._scope.senders or Senders()
 
 
 def fitted(link: Any, round_: Round) -> Any:

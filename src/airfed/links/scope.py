@@ -13,7 +13,7 @@ from airfed.links.costs import Cost
 from airfed.radio.radio import Transmission
 
 if TYPE_CHECKING:
-    from airfed.links.computing import Computing
+    from airfed.links.computing import Senders
 
 UPLINK = "uplink"
 """A scope of this name has its parent's channel and noise, and adds nothing to the names of its metrics."""
@@ -79,8 +79,8 @@ class Scope:
     """The scheduler and the sparsifier that stand around its link."""
     costs: list[Cost] = field(default_factory=list)
     """Its own, and those of the scopes within it."""
-    computing: Computing | None = None
-    """What the devices compute before they send, where the scope's link must time that."""
+    senders: Senders | None = None
+    """Only the scope of the experiment's link has them."""
 
     def child(self, name: str, streams: Streams, receiver: str | None, start: float | None) -> Scope:
         """`streams` are those of the calling `Round`, as in `transmission`."""

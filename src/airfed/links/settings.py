@@ -19,7 +19,7 @@ class LinkSettings(Component):
 
     keeps_rows: ClassVar[bool] = False
     """Whether its deliveries have `rows`."""
-    _times_computing: ClassVar[bool] = False
+    _plans_devices: ClassVar[bool] = False
 
     scheduling: Annotated[Scheduler, SCHEDULERS, off_as(Everyone)] = Everyone()
     """Which of the devices that have trained in a round get to send."""
@@ -50,7 +50,7 @@ class LinkSettings(Component):
                 "scheduling",
                 'needs a radio, which this link lacks. Schedule by = "norm" or "age", or by "round-robin".',
             )
-        if self.deadline and not (self._times_computing or (self.processor and self.processor.can_be_late)):
+        if self.deadline and not (self._plans_devices or (self.processor and self.processor.can_be_late)):
             raise SettingError(
                 "deadline", "has no effect, since computing takes no time. Add link.processor."
             )
@@ -61,5 +61,5 @@ class LinkSettings(Component):
             scheduling=None if isinstance(self.scheduling, Everyone) else self.scheduling,
             sparsify=None if isinstance(self.sparsify, Dense) else self.sparsify,
             hardware=Hardware(self.processor, self.deadline if self.processor else None, self.battery),
-            times_computing=self._times_computing,
+            plans_devices=self._plans_devices,
         )

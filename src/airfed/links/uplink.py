@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from airfed.links.base import traits_of
 from airfed.links.clock import begin_round, end_round
-from airfed.links.computing import Computing
+from airfed.links.computing import Senders
 from airfed.links.costs import Cost
 from airfed.links.delivery import Delivery, DeviceMetrics
 from airfed.links.round import Round, call_uplink, count
@@ -27,13 +27,12 @@ def send_up(
     weights: Tensor,
     devices: Int[np.ndarray, " device"],
     round_: Round,
-    buffer_values: int = 0,
-    computing: Computing | None = None,
+    senders: Senders,
 ) -> Delivery:
-    """Send the devices' messages, and then so many values of the model's buffers from each that arrived."""
-    delivery = call_uplink(link, messages, weights, devices, round_, computing)
-    if buffer_values:
-        charge_buffers(delivery.costs, devices[delivery.arrived], buffer_values, round_)
+    """Send the devices' messages, and then the model's buffers from each that arrived."""
+    delivery = call_uplink(link, messages, weights, devices, round_, senders)
+    if senders.buffer_values and not traits_of(link).plans_devices:
+        charge_buffers(delivery.costs, devices[delivery.arrived], senders.buffer_values, round_)
     return delivery
 
 
@@ -90,6 +89,6 @@ class LinkRounds:
         `population` counts all devices, whether they send or not.
         """
         round_ = begin_round(self.seed, index, population, self.state, self.threads)
-        delivery = send_up(link, updates, weights, devices, round_, buffer_values)
+        delivery = send_up(link, updates, weights, devices, round_, Senders(buffer_values=buffer_values))
         readings = end_round(round_, traits_of(link).radio)
         return replace(delivery, metrics=DeviceMetrics(readings.metrics, round_.costs), notes=readings.notes)

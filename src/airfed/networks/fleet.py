@@ -37,7 +37,9 @@ class Fleet:
     training: Computing | None = None
     """One local training of each of all devices, without stragglers."""
     battery: float | None = None
-    link_times_computing: bool = False
+    link_plans_devices: bool = False
+    sure_energy: np.ndarray | float = 0.0
+    """What each device's first round is known to take."""
 
     @classmethod
     def of(cls, link: Traits, task: Task) -> Self:
@@ -54,18 +56,13 @@ class Fleet:
                     f"= {deadline:g} s is met by no device: the fastest computes for "
                     f"{training.seconds.min():.4g} s. Raise it, or train on fewer samples in a round.",
                 )
-        fleet = cls(training, battery, link.times_computing)
-        if battery and (least := np.min(fleet.sure_energy)) > battery:
+        sure_energy = training.cost().energy if training and not link.sets_clocks else 0.0
+        if battery and (least := np.min(sure_energy)) > battery:
             raise SettingError(
                 "link.battery",
                 f"= {battery:g} J lasts no device for one round, whose computing takes {least:.4g} J.",
             )
-        return fleet
-
-    @property
-    def sure_energy(self) -> np.ndarray | float:
-        """What each device's first round is known to take. An allocation may lower the clocks."""
-        return self.training.cost().energy if self.training and not self.link_times_computing else 0.0
+        return cls(training, battery, link.plans_devices, sure_energy)
 
 
 @dataclass
@@ -117,7 +114,7 @@ class FleetRound:
         if before and follows_directly and not np.isin(devices, before.computing.devices).any():
             # A network may train a receiver's devices in groups, but they work side by side.
             start = before.start
-        if not self.fleet.link_times_computing:
+        if not self.fleet.link_plans_devices:
             round_.scope("compute", devices, start=start).charge(computing.cost())
         if before:
             computing = _joined(training, before.computing, computing)
@@ -132,12 +129,17 @@ class FleetRound:
         self, computing: Computing, costs: tuple[Cost, ...], start: float, round_: Round
     ) -> None:
         """Charge for the computing that is not among the `costs` of a link which times it."""
-        if not self.fleet.link_times_computing:
+        if not self.fleet.link_plans_devices:
             return
         timed = [device for cost in costs if cost.cause == "compute" for device in cost.devices.tolist()]
         others = np.setdiff1d(computing.devices, timed)
-        if len(others):
-            round_.scope("compute", others, start=start).charge(computing.of(others).cost())
+        if not len(others):
+            return
+        rest = computing.of(others)
+        # The server knows who will be late, and waits for the deadline only if all are.
+        until = max(round_.elapsed - start, rest.seconds[rest.is_in_time].max(initial=0))
+        cost = rest.cost(until if computing.is_in_time.any() else math.inf)
+        round_.scope("compute", others, start=start).charge(cost)
 
     def finish(self, round_: Round) -> None:
         for spell in self._spells.values():
@@ -152,12 +154,20 @@ class FleetRound:
         if self.fleet.battery:
             self._drain(self.fleet.battery, round_)
 
-    def _drain(self, battery: float, round_: Round) -> None:
+    def energy_left(self) -> np.ndarray | None:
+        """Return what each of all devices has, after what this round has drawn so far."""
+        return self.fleet.battery - self._accounts()[0] - self._joules() if self.fleet.battery else None
+
+    def _joules(self) -> np.ndarray:
         joules = np.zeros(self.count)
         for cost in with_losses(self.drawn):
             if cost.energy is not None:
                 joules[cost.devices] += on_host(cost.energy)
-        if not round_.index and joules.any() and (least := joules[joules > 0].min()) > battery:
+        return joules
+
+    def _drain(self, battery: float, round_: Round) -> None:
+        joules = self._joules()
+        if not round_.index and (least := joules.min()) > battery * (1 + 1e-9):
             raise SettingError(
                 "link.battery",
                 f"= {battery:g} J lasts no device for one round, which takes {least:.4g} J or more.",

@@ -14,6 +14,7 @@ from airfed.algorithms.cohort import Cohort, LocalRound
 from airfed.algorithms.settings import Training
 from airfed.kernels.arrays import is_tensor, on_host
 from airfed.links.base import Link, traits_of
+from airfed.links.computing import Senders
 from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids
 from airfed.links.state import replace_entries
@@ -158,8 +159,8 @@ class Parts:
         computing = self._fleet.take(round_)
         start = round_.elapsed
         with self._on_batteries(round_):
-            own = computing and computing.of(devices)
-            delivery = send_up(self._link, messages, weights, devices, round_, self._buffer_values, own)
+            senders = Senders(computing, self._fleet.energy_left(), self._buffer_values)
+            delivery = send_up(self._link, messages, weights, devices, round_, senders)
             if computing:
                 self._fleet.charge_the_rest(computing, delivery.costs, start, round_)
         self._local.keep_arrived(devices, delivery.arrived)
@@ -199,6 +200,8 @@ class Parts:
         scope = round_.scope("downlink", listeners)
         rows = traits.hardware.downlink.transmit(sent, devices, traits.radio.settings, scope)
         _require_shape("What the downlink delivers", rows, len(devices), len(sent))
+        if self._buffer_values and (send := getattr(traits.hardware.downlink, "send_buffers", None)):
+            send(self._buffer_values, sent, traits.radio.settings, scope)
         return in_type_of(sent, rows)
 
     @contextlib.contextmanager

@@ -20,6 +20,7 @@ PerDevice = Float[np.ndarray, " device"]
 _ROUNDING = 1 + 1e-9
 _NEWTON_STEPS = 6
 """From its upper bound, the spectral efficiency has all its digits by then."""
+_SPLITS = 32
 _MAY_BE_ZERO = ("computing", "delays", "cycles", "min_clock", "min_power", "circuit_power")
 
 
@@ -336,7 +337,7 @@ def _band_needed(demand: UplinkDemand, seconds: PerDevice) -> PerDevice:
 
 
 def for_least_energy(demand: UplinkDemand, price: float, min_clock: float, min_power: float) -> UplinkPlan:
-    """Under a deadline, it raises the price of time until the round fits, as far as that can help."""
+    """Under a deadline, it raises the price of time until the round fits, or gives up the turns."""
     from scipy.optimize import brentq
 
     if min_power > demand.powers.min() or (min_clock > demand.clocks[demand.cycles > 0]).any():
@@ -353,10 +354,39 @@ def for_least_energy(demand: UplinkDemand, price: float, min_clock: float, min_p
     highest = 100.0
     if lateness(0) <= 0:
         return plan(1)
+    side_by_side = _side_by_side(demand, min_clock, min_power)
     if lateness(highest) >= 0:
-        # Turns cannot meet it, but devices that send side by side may.
-        return for_shortest_round(demand)
-    return plan(math.exp(brentq(lateness, 0, highest)))
+        return side_by_side
+    in_turns = plan(math.exp(brentq(lateness, 0, highest)))
+    return side_by_side if side_by_side.served.all() and side_by_side.joules < in_turns.joules else in_turns
+
+
+def _side_by_side(demand: UplinkDemand, min_clock: float, min_power: float) -> UplinkPlan:
+    """Return a thrifty plan that ends at the deadline, though not the optimum.
+
+    Each device gets the band that it needs and an equal share of the rest. It then splits its time between
+    computing and sending in the cheapest of some ways.
+    """
+    bands, powers, clocks = np.zeros(len(demand.gains)), demand.powers.copy(), demand.clocks.copy()
+    admitted = _admitted(demand)
+    if not admitted.any():
+        return demand.plan(bands)
+    own = _among(demand, admitted)
+    longest = own.deadline - own.computing
+    needed = _band_needed(own, longest)
+    band = needed + (own.bandwidth - needed.sum()) / len(needed)
+
+    def plan(sending: PerDevice) -> UplinkPlan:
+        power = own.noise_density * band / own.gains * np.expm1(own.bits * math.log(2) / (band * sending))
+        computing = np.maximum(own.deadline - own.delays - sending, 1e-100)
+        clock = np.where(own.cycles > 0, own.cycles / computing, own.clocks)
+        return own.plan(band, power.clip(min_power, own.powers), clock.clip(min_clock, own.clocks))
+
+    splits = np.geomspace(own.plan(band).sending, longest, _SPLITS)
+    energies = [one.compute_energy + one.radio_energy for one in map(plan, splits)]
+    best = plan(splits[np.argmin(energies, axis=0), np.arange(len(band))])
+    bands[admitted], powers[admitted], clocks[admitted] = band, best.powers, best.clocks
+    return demand.plan(bands, powers, clocks)
 
 
 def _cheapest_powers(demand: UplinkDemand, price: float) -> PerDevice:

@@ -29,6 +29,9 @@ _LOGARITHMIC = (*LOSSES, "test_error", "aggregation_error", "relative_noise", "n
 _LOGARITHMIC_FROM = 100
 """The ratio of the largest final value to the smallest."""
 
+_TIMES = {"total_time_s", "time_to_target_s"}
+_PLAIN = {"linestyle": "", "marker": ""}
+
 Drawer = OverRounds | OverSetting
 
 
@@ -76,6 +79,7 @@ def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Ax
         for own, panel in zip(axes, panels, strict=True):
             for index, line in enumerate(panel.lines):
                 drawer.draw(own, line, index)
+            _mark_target(own, panel, drawer.y)
             if panel.title:
                 own.set_title(style.literal(panel.title))
         _scale(axes, lines, drawer, settings)
@@ -87,6 +91,12 @@ def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Ax
                 shown = [(line, replace(curve, y=scale * curve.y)) for line, curve in means]
                 inset.add(own, shown, is_asked_for=bool(settings.inset))
     return figure
+
+
+def _mark_target(ax: Axes, panel: Panel, y: str) -> None:
+    runs = [series.runs[0] for line in panel.lines for series in line.series]
+    for target in filter(None, {run.settings.get("target") for run in runs if run._learning_metric == y}):
+        ax.axhline(words.shown_scale(y) * target, color="#555555", linewidth=0.6, zorder=1)
 
 
 def _lines(panels: Sequence[Panel]) -> list[Line]:
@@ -147,6 +157,10 @@ def _wants_inset(ax: Axes, drawer: Drawer, settings: PlotSettings) -> bool:
 
 def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, Any]]:
     by_label = grouped((line.label, line) for line in lines)
+    timed = [line for line in lines if line.series[0].records("time_s")]
+    on_the_air = {line.label for line in timed if line.series[0].time_is_airtime}
+    if not {drawer.x, drawer.y} & _TIMES or on_the_air == {line.label for line in timed}:
+        on_the_air = set()
     looks = {}
     for label, alike in by_label.items():
         series = distinct([one for line in alike for one in line.series])
@@ -154,8 +168,13 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
         # The error-free link, for one, has no energy. It must not vanish without a word.
         if not any(map(drawer.has_values, alike)):
             text += " (no values here)"
-        if text:
-            looks[text.strip()] = alike[0].look
+        if label in on_the_air:
+            text += " (airtime only)"
+        if label:
+            looks[text] = alike[0].look
+        elif text:
+            # On an axis of cases, each has a colour of its own, and the remark is on none of them.
+            looks[text.strip()] = _PLAIN if drawer.x == "case" else alike[0].look
     return looks
 
 

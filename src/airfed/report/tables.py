@@ -122,7 +122,7 @@ def time_and_energy(series: Sequence[Series]) -> pd.DataFrame:
 
 def batteries(series: Series) -> pd.DataFrame:
     """Return what each UAV spent, on the seed that took most. It is empty for a run of an older release."""
-    runs = [run for run in targets.judged(series) if "spent_wh" in run.rows[-1]]
+    runs = [run for run in targets.judged(series) if run.rows and "spent_wh" in run.rows[-1]]
     if not runs:
         return pd.DataFrame()
     columns = {"In the whole run (Wh)": [run.rows[-1]["spent_wh"] for run in runs]}

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 from airfed.core.component import Component
 from airfed.core.errors import InputError, SettingError
 from airfed.core.kinds import Kinds
-from airfed.core.units import FrequencyOrZero, Power, PowerOrZero, typed
+from airfed.core.units import FrequencyOrZero, PowerOrZero, TimePrice, typed
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
 from airfed.radio.allocation import UplinkDemand, UplinkPlan, for_least_energy, for_shortest_round
@@ -41,16 +41,24 @@ class LeastEnergy(Component):
     """The clocks and powers with the least energy + λ × time, after FEDL (arXiv 1910.13067).
 
     All devices compute, and then each takes a turn on the whole band. Under a deadline, λ rises until the
-    round fits. Where turns cannot fit, the round is that of "shortest-round".
+    round fits. Where that takes less energy, or turns cannot fit, they send side by side instead, and each
+    slows its clock and lowers its power to end at the deadline.
     """
 
     kind: Literal["least-energy"] = "least-energy"
-    time_price: Power = typed("1 W")
+    time_price: TimePrice = typed("1 J/s")
     """λ, the joules that a second is worth. The default is our assumption."""
     min_clock: FrequencyOrZero = typed("0 Hz")
     """The lowest clock to which a processor can be slowed."""
     min_power: PowerOrZero = typed("0 W")
     """The lowest transmit power."""
+
+    def check(self, slowest_clock: float, max_power: float) -> None:
+        for key, highest in (("min_clock", slowest_clock), ("min_power", max_power)):
+            if getattr(self, key) > highest:
+                raise SettingError(
+                    f"link.allocation.{key}", f"lies above a device's highest, {highest:.4g}. Lower it."
+                )
 
     def allocate(self, demand: UplinkDemand) -> UplinkPlan:
         return for_least_energy(demand, self.time_price, self.min_clock, self.min_power)

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import model_validator
 
 from airfed.core.component import off_as
+from airfed.core.errors import UnknownSetting
 from airfed.links.base import Plan, Traits
 from airfed.links.settings import LinkSettings
 from airfed.links.sparsifiers import RandomMask
@@ -50,6 +51,12 @@ class RadioLink(RadioSettings, LinkSettings):
     def _check_settings(self) -> Self:
         checks.check_settings(self)
         return self
+
+    @classmethod
+    def _keys_to_offer(cls, unknown: str) -> set[str]:
+        if unknown == "bandwidth":
+            raise UnknownSetting(unknown, "is subcarriers × subcarrier_spacing. Set one of those.")
+        return super()._keys_to_offer(unknown)
 
     @property
     def radio(self) -> Radio:

@@ -50,6 +50,8 @@ def check_settings(link: RadioLink) -> None:
     """Keys are relative to the link."""
     if not isinstance(link.usage, Usage):
         raise SettingError("usage", "must be an extend.Usage. Rename a setting of yours that has this name.")
+    if link.round_time and link.processor and link.processor.has_stragglers and not link.deadline:
+        raise SettingError("round_time", "cannot hold for every straggler. Add link.deadline.")
     _check_channel(link)
     _check_access(link)
     _check_array(link)
@@ -92,13 +94,13 @@ def check_round_time(link: object, devices: np.ndarray, task: Task) -> None:
     symbols = radio.buffer_symbols(radio.mean_gains(devices, task.seed), task.buffer_values)
     buffer_time = np.sort(symbols)[:senders].sum() / radio.settings.subcarrier_spacing
     computing = 0.0
-    # An allocation need not wait for all devices, and one with too small a battery never starts.
     processor, deadline, battery, _ = traits.hardware
-    if processor and not (traits.times_computing or battery):
-        seconds = processor.seconds(
-            processor.training_cycles(task), processor.clocks(len(task.samples), task.seed)
-        )
-        computing = min(seconds[devices].max(), deadline or math.inf)
+    if processor:
+        clocks = processor.clocks(len(task.samples), task.seed)
+        seconds = processor.seconds(processor.training_cycles(task), clocks)[devices]
+        # An allocation need not wait for all devices, and one with too small a battery never starts.
+        may_leave_out = battery or traits.sets_clocks or (traits.plans_devices and deadline)
+        computing = min(seconds.min() if may_leave_out else seconds.max(), deadline or math.inf)
     if deadline:
         # It may leave one sender.
         airtime, buffer_time = radio.airtime(radio.slots_for(task.parameters), 1).seconds, 0.0

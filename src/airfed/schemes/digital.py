@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import numpy as np
 from jaxtyping import Float
 from pydantic import Field, ValidationError, WrapValidator, model_validator
 
@@ -111,8 +110,9 @@ class Digital(packets.PacketLink):
     def _in_turns_as_needed(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         plan = packets.planned(self, packets.demand_of(self, updates, round_), _whole_band, updates, round_)
         rounded = self._quantise(updates, round_)
-        cost = round_.charge(packets.cost_of(self, plan))
-        return packets.delivered(updates, rounded, weights, np.ones(len(updates), bool), cost)
+        stops = packets.stops_of(plan, round_)
+        cost = round_.charge(packets.cost_of(self, plan, stops))
+        return packets.delivered(updates, rounded, weights, plan.ends <= stops, cost)
 
     def slots_for(self, parameters: int) -> int:
         """Return the length of a turn, or one symbol where the channel decides it.

@@ -76,6 +76,15 @@ class _Broadcast(Component):
         shared |= {name: value for name, value in own.items() if value is not None}
         return _Reversed.model_construct(**shared)
 
+    def send_buffers(self, count: int, values: Tensor, link: RadioSettings, round_: Round) -> None:
+        """The model's buffers follow as a digital message without errors, as on the uplink."""
+        self._send_packet(quantiser.FLOAT_BITS * count, values.abs().max(), link, round_.scope("buffers"))
+
+    def _send_packet(self, bits: int, peak: Tensor, link: RadioSettings, round_: Round) -> None:
+        down = self._reversed(link)
+        seconds = _seconds_at_the_worst_rate(down, bits, peak, round_)
+        self._charge(link, round_, seconds, **uses_of(down.radio, seconds * down.radio.bandwidth))
+
     def _charge(self, link: RadioSettings, round_: Round, seconds: float, **uses: Any) -> None:
         listening = np.full(len(round_.devices), link.circuit_power * seconds)
         round_.charge(Cost("downlink", seconds, listening, self.max_power * seconds, **uses))
@@ -141,10 +150,8 @@ class DigitalDownlink(_Broadcast):
         received = values if self.bits == quantiser.FLOAT_BITS else copy + rounded
         round_.state["copy"] = received
 
-        down = self._reversed(link)
         bits = quantiser.packet_bits(self.bits, len(values), len(values))
-        seconds = _seconds_at_the_worst_rate(down, bits, difference.abs().max(), round_)
-        self._charge(link, round_, seconds, **uses_of(down.radio, seconds * down.radio.bandwidth))
+        self._send_packet(bits, difference.abs().max(), link, round_)
         round_.record(error=_relative_error(received[None], values))
         return received.expand(len(devices), -1)
 

@@ -16,15 +16,16 @@ from jaxtyping import Bool
 from airfed.core.component import OR_NONE
 from airfed.core.errors import SettingError
 from airfed.core.units import Decibels
-from airfed.links.base import Plan
+from airfed.links.base import Plan, Traits
 from airfed.links.computing import NOBODY_IN_TIME, Computing
 from airfed.links.delivery import Delivery
-from airfed.links.round import Round, computing_of
+from airfed.links.round import Round, senders_of
 from airfed.radio.allocation import UplinkDemand, UplinkPlan
 from airfed.radio.radio import Radio
 from airfed.radio.settings import Usage, for_devices
 from airfed.schemes import packets, quantiser
-from airfed.schemes.allocators import BAND_ALLOCATORS, BandAllocator, ShortestRound
+from airfed.schemes.allocators import BAND_ALLOCATORS, BandAllocator, EqualBands, LeastEnergy, ShortestRound
+from airfed.schemes.rates import data_share
 from airfed.training.task import Task
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Ofdma(packets.PacketLink):
     """
 
     usage = Usage("frequency-division", working_bytes=4)
-    _times_computing: ClassVar[bool] = True
+    _plans_devices: ClassVar[bool] = True
 
     kind: Literal["ofdma"] = "ofdma"
     allocation: Annotated[BandAllocator, BAND_ALLOCATORS] = ShortestRound()
@@ -61,28 +62,55 @@ class Ofdma(packets.PacketLink):
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         """Return the weighted mean of the quantised updates that arrive."""
         deadline = self.deadline or math.inf
-        computing = computing_of(round_)
-        demand = replace(packets.demand_of(self, updates, round_), deadline=deadline * (1 - _MARGIN))
-        demand = _after(computing, demand) if computing else demand
+        senders = senders_of(round_)
+        computing = senders.computing.of(round_.devices) if senders.computing else None
+        demand = self._demand(updates, computing, senders.buffer_values, round_)
         plan = packets.planned(self, demand, self.allocation.allocate, updates, round_)
 
-        in_time = plan.served & (plan.ends <= deadline)
-        round_.note(NOBODY_IN_TIME, when=self.deadline is not None and not in_time.any())
-        arrived = in_time & self._is_decoded(plan, demand, round_)
+        stops = packets.stops_of(plan, round_, deadline)
+        arrived = plan.served & (plan.ends <= stops) & self._is_decoded(plan, demand, round_)
         rounded = self._quantise(updates, round_)
 
         start = round_.elapsed
-        cost = packets.cost_of(self, plan, deadline)
-        if self.deadline and not in_time.any():
+        cost = packets.cost_of(self, plan, stops)
+        if self.deadline and not (plan.served & (plan.ends <= deadline)).any():
+            round_.note(NOBODY_IN_TIME)
             cost = cost._replace(seconds=float(deadline))
         cost = round_.charge(cost)
         if computing:
             if plan.clocks is not None and computing.processor.takes_time:
                 computing = replace(computing, clocks=plan.clocks)
             # Nobody waits for a device that has no band, so it stops when the round ends.
-            until = cost.duration if plan.served.any() else deadline
+            until = np.minimum(stops, cost.duration) if plan.served.any() else stops
             round_.scope("compute", start=start).charge(computing.cost(until))
         return packets.delivered(updates, rounded, weights, arrived, cost)
+
+    def _demand(
+        self, updates: Tensor, computing: Computing | None, buffers: int, round_: Round
+    ) -> UplinkDemand:
+        """The model's buffers travel in the same packet, as floats."""
+        demand = packets.demand_of(self, updates, round_)
+        demand = replace(
+            demand,
+            bits=demand.bits + quantiser.FLOAT_BITS * buffers / data_share(self.radio),
+            deadline=(self.deadline or math.inf) * (1 - _MARGIN),
+        )
+        if computing is None:
+            return demand
+        return replace(
+            demand,
+            cycles=computing.cycles * computing.processor.takes_time,
+            clocks=computing.clocks,
+            delays=computing.delays,
+            energy_coefficient=computing.processor.energy_coefficient,
+        )
+
+    def _traits(self) -> Traits:
+        return (
+            super()
+            ._traits()
+            ._replace(sets_clocks=not isinstance(self.allocation, ShortestRound | EqualBands))
+        )
 
     def _is_decoded(
         self, plan: UplinkPlan, demand: UplinkDemand, round_: Round
@@ -114,6 +142,9 @@ class Ofdma(packets.PacketLink):
         plan = super().plan(task)
         if self.deadline:
             self._require_time_to_send(self.deadline, for_devices(self, len(task.samples)).radio, task)
+        if isinstance(self.allocation, LeastEnergy):
+            clocks = self.processor.clocks(len(task.samples), task.seed) if self.processor else [math.inf]
+            self.allocation.check(min(clocks), self.radio.full_power)
         return plan
 
     def _require_time_to_send(self, deadline: float, radio: Radio, task: Task) -> None:
@@ -130,14 +161,3 @@ class Ofdma(packets.PacketLink):
                 f"= {deadline:g} s is met by no device: even with the whole band, the first packet takes "
                 f"over {seconds.min():.4g} s. Raise it, or lower link.bits.",
             )
-
-
-def _after(computing: Computing, demand: UplinkDemand) -> UplinkDemand:
-    processor = computing.processor
-    return replace(
-        demand,
-        cycles=computing.cycles * processor.takes_time,
-        clocks=computing.clocks,
-        delays=computing.delays,
-        energy_coefficient=processor.energy_coefficient,
-    )

@@ -14,9 +14,9 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.devices import upload
 from airfed.links.costs import Cost
 from airfed.links.delivery import Delivery, DeviceMetrics, rows_of, weighted_sum, with_error
-from airfed.links.round import Round
+from airfed.links.round import Round, senders_of
 from airfed.plugins.plugin import unwrap
-from airfed.radio.allocation import UplinkDemand, UplinkPlan
+from airfed.radio.allocation import PerDevice, UplinkDemand, UplinkPlan
 from airfed.radio.port_rules import Strongest
 from airfed.radio.settings import Rule
 from airfed.schemes import quantiser
@@ -114,14 +114,28 @@ def planned(
     )
 
 
-def cost_of(link: PacketLink, plan: UplinkPlan, deadline: float = math.inf) -> Cost:
-    """A device stops at the deadline, whether its packet is through or not."""
+def stops_of(plan: UplinkPlan, round_: Round, deadline: float = math.inf) -> PerDevice:
+    """Return when each device must stop: at the deadline, or once its battery is empty."""
+    stops = np.full(len(plan.sending), deadline)
+    left = senders_of(round_).energy_left
+    if left is None:
+        return stops
+    left = left[round_.devices].clip(min=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        while_computing = plan.computing * left / plan.compute_energy
+        while_sending = plan.ends - plan.sending * (1 - (left - plan.compute_energy) / plan.radio_energy)
+    causes = [plan.compute_energy > left, plan.compute_energy + plan.radio_energy > left]
+    return np.minimum(stops, np.select(causes, [while_computing, while_sending], math.inf))
+
+
+def cost_of(link: PacketLink, plan: UplinkPlan, stops: PerDevice) -> Cost:
+    """A device that must stop does so, whether its packet is through or not."""
     radio = link.radio
-    sending = (plan.sending - (plan.ends - deadline).clip(min=0)).clip(min=0)
+    sending = (plan.sending - (plan.ends - stops).clip(min=0)).clip(min=0)
     uses: dict[str, Any] = uses_of(radio, float(plan.bandwidths @ sending))
     return Cost(
         "uplink",
-        seconds=min(plan.seconds, deadline),
+        seconds=float(np.minimum(plan.ends, stops).max()),
         energy=plan.powers * sending * data_share(radio),
         peak_power=float(plan.powers[sending > 0].max(initial=0)),
         radio=radio,

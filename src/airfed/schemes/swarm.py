@@ -284,9 +284,10 @@ def _draw_block(flight: Flight, seed: int, index: int) -> _Block:
     )
     slot = allocation.uplink_share * problem.radio_time
     has_trained = generator.random(uplink_delay.shape) < problem.punctuality
+    airtime = has_trained * np.minimum(uplink_delay, slot)
     return _Block(
         in_time=has_trained & (uplink_delay <= slot) & (downlink_delay <= problem.radio_time - slot),
         control_misses=(downlink_delay > problem.delay_limits).sum(1).tolist(),
-        airtime=np.minimum(uplink_delay, slot),
-        radio_energy=problem.radio_energy(allocation, uplink_delay) / swarm.amplifier_efficiency,
+        airtime=airtime,
+        radio_energy=problem.radio_energy(allocation, airtime) / swarm.amplifier_efficiency,
     )

@@ -96,7 +96,10 @@ class Problem:
         training = processor.training_cycles(task)
         clocks = processor.clocks(count, task.seed)
         cycles, clocks = np.append(averaging, training), np.append(clocks.max(), clocks)
-        energy = tuple(processor.energy(cycles, clocks).tolist())
+        done = cycles.copy()
+        if swarm.deadline and processor.takes_time:
+            done[1:] = np.minimum(training, swarm.deadline * clocks[1:])
+        energy = tuple(processor.energy(done, clocks).tolist())
         leaders_time, *followers_times = processor.seconds(cycles, clocks).tolist()
         spare = tuple(swarm.deadline - seconds for seconds in followers_times) if swarm.deadline else ()
         if spare and max(spare) < 0:
@@ -199,9 +202,10 @@ class Problem:
         return self.base_energy(allocation.speed) + sending
 
     def mean_round_energy(self, allocation: Allocation, airtimes: np.ndarray) -> Float[np.ndarray, " uav"]:
-        """Return `round_energy` on average. A follower that is not drawn only flies."""
-        work = self.compute_energy + self.radio_energy(allocation, airtimes) / self.swarm.amplifier_efficiency
-        return self.round_energy(allocation, airtimes) - (1 - self.working) * work
+        """Return `round_energy` on average. A follower does not work unless drawn, nor send if late."""
+        sending = self.radio_energy(allocation, airtimes) / self.swarm.amplifier_efficiency
+        work = self.compute_energy + np.append(1, self.punctuality) * sending
+        return self.flight_energy(allocation.speed) + self.circuit_energy + self.working * work
 
     def uplink_in_time(self, links: FollowerLinks, share: float, power: float, bandwidth: float) -> Grid:
         """Return the chance that a follower's uplink meets its deadline, given both deviations."""
