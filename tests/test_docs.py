@@ -146,6 +146,24 @@ def test_the_notebook_runs():
     assert list(names["results"].summary()["status"]) == ["completed"] * 2
 
 
+def test_the_cell_tunes_every_case_and_its_finding_is_drawn():
+    finding = runpy.run_path(str(ROOT / "examples/findings/cell.py"))
+    plan = SearchPlan(bundled.sweep("cell", {}), None)
+    quick = {
+        "rounds": 1,
+        "target": 0.01,
+        "sweep.seed": [0],
+        "training.local_steps": 1,
+        "search.tuning_seeds": [9],
+    }
+    quick |= {f'cases."{case.name}".tune': {} for case in plan.sweep.cases}
+
+    finding["main"](Path("out"), [2, 3], quick)
+
+    assert all(len(entry.candidates) >= 6 for entry in plan.entries) and len(plan.seeds) >= 5
+    assert Path("out/cell.png").exists() and len(list(Path("out").glob("*.csv"))) == 4
+
+
 def test_the_rivals_share_one_power_and_their_labels_differ():
     links = [point.experiment.link for point in bundled.points("rivals", {})]
 

@@ -25,7 +25,7 @@ def search(model, cost, devices, out, changes):
 
 
 def main(out, devices=DEVICES, changes=None):
-    figure = Figure(figsize=(7.2, 5), layout="constrained")
+    figure = Figure(figsize=(8.4, 5.4), layout="constrained")
     axes = figure.subplots(len(COSTS), len(MODELS), sharex=True)
     for column, (model, name) in zip(axes.T, MODELS.items(), strict=True):
         for ax, (cost, title) in zip(column, COSTS.items(), strict=True):
@@ -34,7 +34,11 @@ def main(out, devices=DEVICES, changes=None):
             found.table().to_csv(out / f"{model}-{cost}.csv", index=False)
             found.plot("least", ax=ax)
             ax.set(ylabel=title)
+            legend = ax.get_legend()
+            legend.remove()
         column[0].set(title=name, xlabel="")
+    labels = [text.get_text() for text in legend.texts]
+    figure.legend(legend.legend_handles, labels, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(out / "cell.png", dpi=170)
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import RARE, SMALL, Steady, interrupted, numbers, run_small
 
+import airfed
 from airfed import InputError, allocation, extend
 from airfed.engine.jobs import prepare
 from airfed.engine.loop import federate, train
@@ -382,3 +383,19 @@ def test_hardware_on_a_link_within_a_link_is_refused():
     [run] = run_small({"link": outer}).runs
 
     assert 'The link of "inner" has a processor' in run.error
+
+
+def test_those_that_send_alone_refuse_or_leave_out_the_rest_of_a_round():
+    flower = pytest.importorskip("airfed.flower")
+    from flwr.serverapp.strategy import FedAvg
+
+    cell = {"link.path_loss": {"disc": {"radius": "200 m"}, "shadowing": "8 dB"}}
+    timed = cell | {"link.processor": PROCESSOR, "link.deadline": "1.2 s"}
+
+    plain, with_clock = (airfed.measure_link(SMALL, changes, symbols=40) for changes in (cell, timed))
+
+    assert with_clock["aggregation_error"].tolist() == plain["aggregation_error"].tolist()
+    with pytest.raises(InputError, match="this channel moves on meanwhile"):
+        airfed.trace(SMALL, timed | {"link.channel": "waves"})
+    with pytest.raises(InputError, match=r"link\.processor has no effect here"):
+        flower.OverLink(FedAvg(), {"kind": "ideal", "processor": {}})

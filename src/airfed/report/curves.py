@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,6 +13,9 @@ from airfed.analysis.series import POOLED, Curve, Series
 from airfed.report import words
 from airfed.report.arrangement import Line
 from airfed.store.run import Run
+
+_CROSS_SPACING = 0.06
+"""As a share of the axes' height."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,16 @@ class OverRounds:
 
 def draw_cross(ax: Axes, x: float, colour: str, height: int = 0) -> None:
     """Mark a missing value, such as a divergence, on the lower or the upper edge."""
-    edge = ax.get_xaxis_transform()
-    ax.plot(x, height, "X", color=colour, ms=7, transform=edge, clip_on=False, zorder=5)
+    # Several cases may miss a target at one point, and none may hide another.
+    taken = sum(line.get_gid() == f"missed at {x}" for line in ax.lines)
+    look: dict[str, Any] = {
+        "color": colour,
+        "ms": 7,
+        "clip_on": False,
+        "zorder": 5,
+        "gid": f"missed at {x}" if height else None,
+    }
+    ax.plot(x, height - _CROSS_SPACING * taken, "X", transform=ax.get_xaxis_transform(), **look)
 
 
 def _marks(curve: Curve, index: int) -> list[int]:
