@@ -500,3 +500,20 @@ def test_a_bad_search_is_refused_before_any_run(tiny, cli, option, cause):
 
     assert result.exit_code == 2 and cause in result.stderr, result.stderr
     assert not Path("out").exists()
+
+
+def test_a_tuned_table_takes_the_place_of_the_cases_own():
+    case = {"link": {"kind": "digital", "sparsify": {"kind": "top-k", "share": 0.1}}}
+    case["tune"] = {"link.sparsify": ["none", {"kind": "top-k", "share": 0.5}, "random"]}
+
+    plan = SearchPlan(read_sweep(SMALL | {"search": SEARCH, "cases": {"Digital": case}}, None), None)
+
+    [entry] = plan.entries
+    tried = [
+        plan.job(entry, candidate, 0, 0).point.experiment.link.sparsify for candidate in entry.candidates
+    ]
+    assert [one.identity() for one in tried] == [
+        {"kind": "none"},
+        {"kind": "top-k", "share": 0.5},
+        {"kind": "random", "share": 0.1},
+    ]

@@ -16,7 +16,7 @@ from airfed.core.text import as_data, describe
 from airfed.experiments.axes import check_axes, combinations, count_points, used_values
 from airfed.experiments.cases import Case
 from airfed.experiments.copying import MAX_POINTS, Copier
-from airfed.experiments.dotted import covers, keys_in
+from airfed.experiments.dotted import covers, is_inside, keys_in
 from airfed.experiments.effects import require_effects
 from airfed.experiments.experiment import Experiment
 from airfed.experiments.figures import check_figures, read_figures
@@ -106,7 +106,7 @@ class Sweep:
         while True:
             changes = _without(shared, unused) | own | _without(tried, unused)
             try:
-                merger = self._merge(changes, refused)
+                merger = self._merge(changes, refused, own.keys(), tried.keys())
                 experiment = Experiment.model_validate(merger.settings, context=self._context)
                 break
             except ValidationError as error:
@@ -142,12 +142,17 @@ class Sweep:
             parts.append(f"at {describe(values)}")
         return f"{self.source} ({', '.join(parts)})" if parts else self.source
 
-    def _merge(self, changes: dict[str, Any], refused: Set[str]) -> Merger:
+    def _merge(self, changes: dict[str, Any], refused: Set[str], own: Set[str], tried: Set[str]) -> Merger:
         merger = Merger(Copier().table(self._tables.base), refused)
         for key, value in self._tables.early.items():
             merger.override(key, Copier().setting(key, value))
-        # A table and its kind go in before the keys inside it, which must prevail.
-        for key in sorted(changes, key=lambda key: key.count(".") - key.endswith(".kind") / 2):
+
+        def place(key: str) -> tuple[float, bool, float]:
+            """What a search tries for a table goes in after the case's own keys of that table."""
+            around = next((one for one in tried if key in own and is_inside(key, one)), None)
+            return _depth(around or key), around is None, _depth(key)
+
+        for key in sorted(changes, key=place):
             value = Copier().setting(key, changes[key])
             if key in self._tables.late:
                 merger.override(key, value)
@@ -190,6 +195,11 @@ class Sweep:
 
 def expand(table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path) -> list[Point]:
     return Sweep(table, overrides, source, folder).points()
+
+
+def _depth(key: str) -> float:
+    """A table and its kind go in before the keys inside it, which must prevail."""
+    return key.count(".") - key.endswith(".kind") / 2
 
 
 def _without(values: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from airfed.core.errors import InputError
 PerDevice = Float[np.ndarray, " device"]
 
 _ROUNDING = 1 + 1e-9
-_NEWTON_STEPS = 6
-"""From its upper bound, the spectral efficiency has all its digits by then."""
+_NEWTON_STEPS = 3
+"""From its first guess, the spectral efficiency has all its digits by then."""
 _SPLITS = 32
 _MAY_BE_ZERO = ("computing", "delays", "cycles", "min_clock", "min_power", "circuit_power")
 
@@ -139,9 +139,7 @@ class UplinkDemand:
         served = bands > 0
         if not (rates.all() and used[served].all()):
             raise InputError("Each device needs a clock above zero, and each that has a band a power too.")
-        sending = np.zeros(len(bands))
-        snr = (used * self.gains)[served] / (self.noise_density * bands[served])
-        sending[served] = self.bits[served] * math.log(2) / (bands[served] * np.log1p(snr))
+        sending = served * _sending(self, np.where(served, bands, 1), np.where(served, used, 1))
         return UplinkPlan(
             bands,
             used,
@@ -154,11 +152,16 @@ class UplinkDemand:
         )
 
 
+def _sending(demand: UplinkDemand, bands: PerDevice | float, powers: PerDevice) -> PerDevice:
+    snr = powers * demand.gains / (demand.noise_density * bands)
+    return demand.bits * math.log(2) / (bands * np.log1p(snr))
+
+
 def _within(name: str, given: ArrayLike, limits: PerDevice) -> PerDevice:
     values = np.array(given, float)
     if values.shape not in ((), limits.shape):
         raise InputError(f"The {name} must be one number for each of the {len(limits)} devices.")
-    values = np.broadcast_to(values, limits.shape).copy()
+    values = np.full(limits.shape, values)
     for device in np.flatnonzero(~((values >= 0) & (values <= limits * _ROUNDING))):
         raise InputError(f"The {name} must lie from 0 to {limits[device]:.9g}, unlike {values[device]:.9g}.")
     return values
@@ -256,7 +259,7 @@ def _per_device(**given: Any) -> list[PerDevice]:
     if any(array.ndim > 1 or not array.size for array in arrays) or len({*map(len, arrays), 1}) > 2:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in zip(given, arrays, strict=True))
         raise InputError(f"Each must be one number, or one for each device. The shapes are: {shapes}.")
-    return [array.copy() for array in np.broadcast_arrays(*arrays)]
+    return [np.full(max(map(len, arrays)), array) for array in arrays]
 
 
 def _numbers(**given: Any) -> list[float]:
@@ -275,6 +278,8 @@ def _checked(name: str, value: Any) -> np.ndarray:
 
 def for_shortest_round(demand: UplinkDemand) -> UplinkPlan:
     """Under a deadline, it serves as many devices as can meet it."""
+    if math.isinf(demand.deadline):
+        return demand.plan(_bands_that_end_together(demand))
     bands = np.zeros(len(demand.gains))
     admitted = _admitted(demand)
     if admitted.any():
@@ -289,8 +294,6 @@ def _among(demand: UplinkDemand, rows: Bool[np.ndarray, " device"]) -> UplinkDem
 
 def _admitted(demand: UplinkDemand) -> Bool[np.ndarray, " device"]:
     """Those that need the narrowest bands come first."""
-    if math.isinf(demand.deadline):
-        return np.ones(len(demand.gains), bool)
     needed = _band_needed(demand, demand.deadline - demand.computing)
     order = needed.argsort(kind="stable")
     return np.isin(np.arange(len(order)), order[needed[order].cumsum() <= demand.bandwidth])
@@ -301,9 +304,8 @@ def _bands_that_end_together(demand: UplinkDemand) -> PerDevice:
 
     # Times count from when the last device is ready, so that a short uplink keeps its digits.
     lead = demand.computing.max() - demand.computing
-    count = len(lead)
-    soonest = (demand.plan(demand.bandwidth, in_turns=True).sending - lead).max()
-    latest = (demand.plan(demand.bandwidth / count).sending - lead).max()
+    soonest = (_sending(demand, demand.bandwidth, demand.powers) - lead).max()
+    latest = (_sending(demand, demand.bandwidth / len(lead), demand.powers) - lead).max()
 
     def bands(seconds: float) -> PerDevice:
         # At the limit of its power, a device's need can round to infinity.
@@ -325,13 +327,13 @@ def _band_needed(demand: UplinkDemand, seconds: PerDevice) -> PerDevice:
     """
     nats = demand.bits * math.log(2)
     seconds = np.maximum(seconds, 1e-100)
-    spare = np.log(seconds * demand.powers * demand.gains) - np.log(demand.noise_density * nats)
+    spare = np.log(seconds * demand.powers * demand.gains / (demand.noise_density * nats))
     is_possible = spare > 1e-15
     spare = np.where(is_possible, spare, 1)
-    efficiency = 2 * spare
+    efficiency = spare + np.log1p(spare)
     for _ in range(_NEWTON_STEPS):
         rise = -np.expm1(-efficiency)
-        slope = (1 / rise - 1 / efficiency).clip(0.5, 1)
+        slope = np.maximum(1 / rise - 1 / efficiency, 0.5)
         efficiency -= (efficiency + np.log(rise / efficiency) - spare) / slope
     return np.where(is_possible, nats / (seconds * efficiency), np.inf)
 

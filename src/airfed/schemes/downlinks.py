@@ -16,6 +16,7 @@ from airfed.core.component import OR_NONE, Component
 from airfed.core.errors import UnknownSetting
 from airfed.core.kinds import Kinds
 from airfed.core.units import Power, PowerOrZero
+from airfed.kernels.devices import upload
 from airfed.links.costs import Cost
 from airfed.links.round import Round
 from airfed.plugins.building import WithMethod
@@ -103,8 +104,6 @@ class AnalogDownlink(_Broadcast):
     """
 
     def transmit(self, values: Tensor, devices: Ids, link: RadioSettings, round_: Round) -> Tensor:
-        import torch
-
         down = self._reversed(link, threshold=self.threshold)
         listeners = round_.scope("uplink", devices)
         sent = values.expand(len(devices), -1)
@@ -115,10 +114,11 @@ class AnalogDownlink(_Broadcast):
         inverse_scale = values.double().square().sum() / (
             self.max_power * math.ceil(slots / down.subcarriers)
         )
-        variance = inverse_scale * down.noise_power / 2 / (ports.power * ports.path_gain[:, None])
+        deviation = (inverse_scale * down.noise_power / 2 / ports.path_gain).sqrt().to(sent)
         streams = round_.transmission.streams.at("noise")
-        noise = torch.stack([steps.random_like(values, streams.at(one), normal=True) for one in devices])
-        heard = sent + (variance.sqrt() * noise).to(sent)
+        draws = [streams.generator(device).standard_normal(len(values), np.float32) for device in devices]
+        noise = upload(np.stack(draws), values.device).mul_(ports.power.rsqrt())
+        heard = sent.addcmul(noise.to(sent), deviation[:, None])
         if ports.mismatch is not None:
             heard += steps.mismatch_errors(ports, ports.mismatch, sent)
 
@@ -171,7 +171,7 @@ def _seconds_at_the_worst_rate(down: Any, bits: int, peak: Tensor, round_: Round
 
 def _relative_error(received: Tensor, values: Tensor) -> Tensor:
     """Return the devices' mean of ‖received - w‖²/‖w‖²."""
-    error = (received - values).double().square().sum(1).mean()
+    error = (received - values).norm(dim=1).double().square().mean()
     return error.where(error == 0, error / values.double().square().sum())
 
 
