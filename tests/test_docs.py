@@ -148,7 +148,7 @@ def test_the_notebook_runs():
 
 def test_the_cell_tunes_every_case_and_its_finding_is_drawn():
     finding = runpy.run_path(str(ROOT / "examples/findings/cell.py"))
-    plan = SearchPlan(bundled.sweep("cell", {}), None)
+    plan = SearchPlan(Sweep(finding["experiment"](), {}, "cell", Path()), None)
     quick = {
         "rounds": 1,
         "target": 0.01,

@@ -1,6 +1,8 @@
 """The bundled experiment `cell` for several models and numbers of devices, tuned for time and for energy."""
 
 import argparse
+import tempfile
+import tomllib
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -17,11 +19,19 @@ def strongest_four_fifths(contenders):
     return contenders.best(contenders.gains, round(0.8 * len(contenders.devices)))
 
 
+def experiment():
+    """OFDMA is tuned for each cost here, so it needs no second case."""
+    with tempfile.TemporaryDirectory() as folder:
+        table = tomllib.loads(airfed.init("cell", folder).read_text(encoding="utf-8"))
+    del table["cases"]["OFDMA, least energy"]
+    return table
+
+
 def search(model, cost, devices, out, changes):
     settings = {"model.kind": model, "search.lowest": cost, "sweep.data.devices": devices}
     for case in ("FAir-FL, 1 port", "FAir-FL, 10 ports"):
         settings[f'cases."{case}".link.scheduling'] = strongest_four_fifths
-    return airfed.search("cell", settings | changes, out=out / model)
+    return airfed.search(experiment(), settings | changes, out=out / model)
 
 
 def main(out, devices=DEVICES, changes=None):
