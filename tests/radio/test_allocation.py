@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 from airfed import InputError, allocation
-from airfed.radio.allocation import for_least_energy, for_shortest_round
+from airfed.radio.least_energy import for_least_energy
+from airfed.radio.shortest_round import for_shortest_round
 
 N0 = 10**-20.4
 THREE = ([1e-10, 1e-11, 1e-12], 0.1, 1e6, [0.3, 0.2, 0.1], 1e6, N0)

@@ -12,6 +12,8 @@ from pydantic_core import core_schema
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(.*)", re.DOTALL)
 _DASHES = str.maketrans(dict.fromkeys("−–—‐‑", "-"))
 JOULES_IN_A_WH = 3600.0
+FLOAT_BITS = 32
+"""The size of a value that is sent or processed without quantisation."""
 _LARGEST = 1e30
 """Far beyond any radio, yet small enough that products of quantities stay finite."""
 

@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
+from airfed.core.units import FLOAT_BITS
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST
 from airfed.radio import arrays
@@ -28,8 +29,6 @@ from airfed.radio.timeline import Timeline
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_BITS_IN_A_VALUE = 32
 
 
 class Transmission(NamedTuple):
@@ -162,7 +161,7 @@ class Radio:
         subcarriers = self.settings.subcarriers
         snr = gains * self.full_power / subcarriers / max(self.settings.noise_power, 1e-200)
         bits_a_symbol = subcarriers * np.log1p(snr) / np.log(2)
-        return np.ceil(values * _BITS_IN_A_VALUE / bits_a_symbol.clip(min=1e-200))
+        return np.ceil(values * FLOAT_BITS / bits_a_symbol.clip(min=1e-200))
 
     @property
     def fading_lasts(self) -> bool:

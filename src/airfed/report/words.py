@@ -64,9 +64,9 @@ def target_text(metric: str, target: float | None) -> str:
     return f"{100 * target:g}%" if metric == "test_accuracy" else f"{target:g}"
 
 
-def metric_name(metric: str, series: Sequence[Series] = ()) -> str:
+def metric_name(metric: str) -> str:
     """Return the name as it stands inside a sentence, without its unit."""
-    return in_sentence(metric_title(metric, series).partition(" (")[0])
+    return in_sentence(metric_title(metric).partition(" (")[0])
 
 
 def metric_unit(metric: str) -> str:

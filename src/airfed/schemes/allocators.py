@@ -9,7 +9,9 @@ from airfed.core.kinds import Kinds
 from airfed.core.units import FrequencyOrZero, PowerOrZero, TimePrice, typed
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
-from airfed.radio.allocation import UplinkDemand, UplinkPlan, for_least_energy, for_shortest_round
+from airfed.radio.demand import UplinkDemand, UplinkPlan
+from airfed.radio.least_energy import for_least_energy
+from airfed.radio.shortest_round import for_shortest_round
 
 
 class BandAllocator(Protocol):

@@ -96,8 +96,7 @@ def check_round_time(link: object, devices: np.ndarray, task: Task) -> None:
     computing = 0.0
     processor, deadline, battery, _ = traits.hardware
     if processor:
-        clocks = processor.clocks(len(task.samples), task.seed)
-        seconds = processor.seconds(processor.training_cycles(task), clocks)[devices]
+        seconds = processor.training_seconds(task)[devices]
         # An allocation need not wait for all devices, and one with too small a battery never starts.
         may_leave_out = battery or traits.sets_clocks or (traits.plans_devices and deadline)
         computing = min(seconds.min() if may_leave_out else seconds.max(), deadline or math.inf)

@@ -19,7 +19,7 @@ from airfed.links.costs import airtime_cost
 from airfed.links.delivery import Delivery
 from airfed.links.round import Round
 from airfed.links.sparsifiers import TopK
-from airfed.radio.allocation import UplinkDemand, UplinkPlan
+from airfed.radio.demand import UplinkDemand, UplinkPlan
 from airfed.radio.settings import Usage, is_physical
 from airfed.schemes import packets, quantiser
 from airfed.schemes.ports import Ports, select_for_slots

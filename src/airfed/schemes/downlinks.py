@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from airfed.core.component import OR_NONE, Component
 from airfed.core.errors import UnknownSetting
 from airfed.core.kinds import Kinds
-from airfed.core.units import Power, PowerOrZero
+from airfed.core.units import FLOAT_BITS, Power, PowerOrZero
 from airfed.kernels.devices import upload
 from airfed.links.costs import Cost
 from airfed.links.round import Round
@@ -79,7 +79,7 @@ class _Broadcast(Component):
 
     def send_buffers(self, count: int, values: Tensor, link: RadioSettings, round_: Round) -> None:
         """The model's buffers follow as a digital message without errors, as on the uplink."""
-        self._send_packet(quantiser.FLOAT_BITS * count, values.abs().max(), link, round_.scope("buffers"))
+        self._send_packet(FLOAT_BITS * count, values.abs().max(), link, round_.scope("buffers"))
 
     def _send_packet(self, bits: int, peak: Tensor, link: RadioSettings, round_: Round) -> None:
         down = self._reversed(link)
@@ -147,7 +147,7 @@ class DigitalDownlink(_Broadcast):
         difference = values - copy
         rounding = [round_.transmission.streams.at("rounding")]
         [rounded] = quantiser.quantised(difference[None], self.bits, rounding)
-        received = values if self.bits == quantiser.FLOAT_BITS else copy + rounded
+        received = values if self.bits == FLOAT_BITS else copy + rounded
         round_.state["copy"] = received
 
         bits = quantiser.packet_bits(self.bits, len(values), len(values))

@@ -15,12 +15,12 @@ from jaxtyping import Bool
 
 from airfed.core.component import OR_NONE
 from airfed.core.errors import SettingError
-from airfed.core.units import Decibels
+from airfed.core.units import FLOAT_BITS, Decibels
 from airfed.links.base import Plan, Traits
 from airfed.links.computing import NOBODY_IN_TIME, Computing
 from airfed.links.delivery import Delivery
 from airfed.links.round import Round, senders_of
-from airfed.radio.allocation import UplinkDemand, UplinkPlan
+from airfed.radio.demand import UplinkDemand, UplinkPlan
 from airfed.radio.radio import Radio
 from airfed.radio.settings import Usage, for_devices
 from airfed.schemes import packets, quantiser
@@ -92,7 +92,7 @@ class Ofdma(packets.PacketLink):
         demand = packets.demand_of(self, updates, round_)
         demand = replace(
             demand,
-            bits=demand.bits + quantiser.FLOAT_BITS * buffers / data_share(self.radio),
+            bits=demand.bits + FLOAT_BITS * buffers / data_share(self.radio),
             deadline=(self.deadline or math.inf) * (1 - _MARGIN),
         )
         if computing is None:
@@ -153,8 +153,8 @@ class Ofdma(packets.PacketLink):
         snr = _BEST_FADE * radio.full_power * radio.direct_gains(np.arange(count), task.seed)
         rates = radio.bandwidth * np.log2(1 + snr / (radio.noise_density * radio.bandwidth))
         seconds = quantiser.packet_bits(self.bits, values, values) / rates.clip(min=1e-100)
-        if processor := self.processor:
-            seconds += processor.seconds(processor.training_cycles(task), processor.clocks(count, task.seed))
+        if self.processor:
+            seconds += self.processor.training_seconds(task)
         if seconds.min() > deadline:
             raise SettingError(
                 "link.deadline",

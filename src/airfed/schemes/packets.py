@@ -16,7 +16,7 @@ from airfed.links.costs import Cost
 from airfed.links.delivery import Delivery, DeviceMetrics, rows_of, weighted_sum, with_error
 from airfed.links.round import Round, senders_of
 from airfed.plugins.plugin import unwrap
-from airfed.radio.allocation import PerDevice, UplinkDemand, UplinkPlan
+from airfed.radio.demand import PerDevice, UplinkDemand, UplinkPlan
 from airfed.radio.port_rules import Strongest
 from airfed.radio.settings import Rule
 from airfed.schemes import quantiser

@@ -11,12 +11,11 @@ from pydantic import Field
 
 from airfed.core.component import Count
 from airfed.core.streams import Streams
+from airfed.core.units import FLOAT_BITS
 from airfed.schemes.steps import random_like
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-FLOAT_BITS = 32
 
 Bits = Annotated[Count, Field(le=FLOAT_BITS)]
 

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from airfed.core.errors import SettingError
+from airfed.core.units import FLOAT_BITS
 from airfed.swarm.channel import SwarmChannel, Values, required_sinr
 from airfed.swarm.quadrature import FollowerLinks, Grid
 from airfed.swarm.settings import Swarm
 from airfed.theory.least_squares import theorem_rounds
-from airfed.training.processor import BITS_IN_A_NUMBER
 from airfed.training.task import Task
 
 _PAPERS_RADIO_TIME = 0.1
@@ -86,9 +86,7 @@ class Problem:
                 f"gives {count} followers, but the data are split over {len(task.samples)} devices. "
                 "Change the followers, or how the data are split.",
             )
-        message = float(
-            swarm.packet * task.message_ratio if swarm.packet else BITS_IN_A_NUMBER * task.parameters
-        )
+        message = float(swarm.packet * task.message_ratio if swarm.packet else FLOAT_BITS * task.parameters)
         # The design has one size of packet for both directions.
         packet = message * max(1, task.broadcast_ratio / task.message_ratio)
         processor = swarm.processor

@@ -17,8 +17,6 @@ from airfed.plugins.functions import AsFunction
 from airfed.plugins.plugin import Plugin
 from airfed.training.task import Task
 
-BITS_IN_A_NUMBER = 32
-
 PerDevice = Float[np.ndarray, " device"]
 
 
@@ -147,7 +145,7 @@ class DeviceProcessor(Component):
     def training_cycles(self, task: Task) -> PerDevice:
         """Return each device's cycles in a round."""
         if per_bit := self.cycles_per_bit:
-            sample_bits = self.sample_size or BITS_IN_A_NUMBER * task.features
+            sample_bits = self.sample_size or units.FLOAT_BITS * task.features
             return per_bit * sample_bits * np.array(task.processed, float)
         return (self.cycles_per_sample or task.operations) * np.array(task.processed, float)
 
@@ -158,6 +156,9 @@ class DeviceProcessor(Component):
 
     def seconds(self, cycles: np.ndarray, clocks: np.ndarray) -> np.ndarray:
         return cycles / clocks * self.takes_time
+
+    def training_seconds(self, task: Task) -> PerDevice:
+        return self.seconds(self.training_cycles(task), self.clocks(len(task.samples), task.seed))
 
     def energy(self, cycles: np.ndarray, clocks: np.ndarray) -> np.ndarray:
         return self.energy_coefficient * clocks**2 * cycles
