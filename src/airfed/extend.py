@@ -11,9 +11,12 @@ from airfed.core.units import Decibels, Duration, Frequency, Power
 from airfed.kernels.arrays import at_ports
 from airfed.links.costs import Cost, airtime_cost
 from airfed.links.delivery import Delivery
+from airfed.links.pooling import pool_metrics
 from airfed.links.round import Round
 from airfed.links.scheduled import Contenders
 from airfed.links.state import DeviceTable, State
+from airfed.networks.band import Upload
+from airfed.networks.facts import NetworkFacts
 from airfed.networks.parts import Parts
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, FewestTruncated, Hybrid, Robust
@@ -72,6 +75,7 @@ __all__ = [
     "Hybrid",
     "Ideal",
     "InputPath",
+    "NetworkFacts",
     "NonCoherent",
     "Ofdma",
     "OneBit",
@@ -91,11 +95,13 @@ __all__ = [
     "Superposition",
     "SwarmLink",
     "TightScaling",
+    "Upload",
     "Usage",
     "airtime_cost",
     "at_ports",
     "average_scaling",
     "peak_scaling",
+    "pool_metrics",
     "receive",
     "select_for_slots",
     "select_ports",

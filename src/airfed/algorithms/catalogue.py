@@ -19,7 +19,7 @@ class UserAlgorithm(Plugin):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name not in ("needs_rows", "message_size", "broadcast", "update"):
+            if name not in ("needs_rows", "needs_fresh_messages", "message_size", "broadcast", "update"):
                 raise
             return getattr(FedAvg(), name)
 

@@ -30,7 +30,7 @@ class RoundFacts(NamedTuple):
     optimiser: str
     """That of the devices: "sgd", "adam", "adamw", or "own" for any of yours."""
     all_take_part: bool
-    """Whether every device trains and sends to one server in every round. A message may still be lost."""
+    """Whether every device trains and sends to its one server in every round. A message may still be lost."""
     has_rows: bool
     """Whether the receiver gets each message on its own, in `delivery.rows`."""
     is_exact: bool
@@ -68,6 +68,8 @@ class FedAvg(Component):
 
     needs_rows: ClassVar[bool] = False
     """Whether `update` reads `delivery.rows`. A link that has only a sum is then refused before the run."""
+    needs_fresh_messages: ClassVar[bool] = False
+    """Whether a message must be of the newest model, and not scaled. `buffered` is then refused."""
 
     kind: Literal["fedavg"] = "fedavg"
 

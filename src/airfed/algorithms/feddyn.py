@@ -33,6 +33,8 @@ class FedDyn(FedAvg):
         >>> testing.check_algorithm(extend.FedDyn(alpha=0.1))
     """
 
+    needs_fresh_messages = True
+
     kind: Literal["feddyn"] = "feddyn"  # type: ignore[assignment]
     alpha: Positive
     """The weight α of the regulariser. No one value suits all jobs: with K steps at the learning rate η, the

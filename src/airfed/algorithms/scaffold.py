@@ -32,6 +32,8 @@ class Scaffold(FedAvg):
         >>> testing.check_algorithm(extend.Scaffold())
     """
 
+    needs_fresh_messages = True
+
     kind: Literal["scaffold"] = "scaffold"  # type: ignore[assignment]
     sends: Literal["change", "control"] | None = None
     """What the server learns c from. With "change", as in the paper, it adds up the changes of the c_m, and
@@ -46,8 +48,8 @@ class Scaffold(FedAvg):
         if self.sends == "control" and not allows_control:
             raise SettingError(
                 "training.algorithm.sends",
-                '= "control" needs every device in every round, on a star without link.scheduling, or a link '
-                'that delivers each message, such as "digital".',
+                '= "control" needs every device in every round, on a star or tiers without link.scheduling, '
+                'or a link that delivers each message, such as "digital".',
             )
         default = "control" if allows_control and not facts.is_exact else "change"
         planned = self.model_copy(update={"sends": self.sends or default})

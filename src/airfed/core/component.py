@@ -13,7 +13,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
+    WrapValidator,
     model_validator,
 )
 
@@ -28,6 +30,18 @@ NonNegative = Annotated[Number, Field(ge=0)]
 
 OR_NONE = BeforeValidator(lambda value: None if isinstance(value, str) and value == "none" else value)
 """TOML has no null, so a case or a sweep turns such a setting off with "none"."""
+
+
+def one_message(reason: str) -> WrapValidator:
+    """For a setting with several forms, each of which pydantic would refuse in words of its own."""
+
+    def validate(value: Any, as_declared: Callable[[Any], Any]) -> Any:
+        try:
+            return as_declared(value)
+        except ValidationError:
+            raise ValueError(reason) from None
+
+    return WrapValidator(validate)
 
 
 @dataclass(frozen=True)

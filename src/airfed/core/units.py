@@ -136,9 +136,9 @@ Bits = Annotated[
 _ANGLES = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180}
 Angle = Annotated[float, Units("rad", _ANGLES, signed=True)]
 AngleSpread = Annotated[float, Units("deg", _ANGLES, zero=True)]
-_METRES = Units("m", _prefixed("m", "mk") | {"cm": 0.01})
-Length = Annotated[float, _METRES]
-LengthOrZero = Annotated[float, replace(_METRES, zero=True)]
+METRES = Units("m", _prefixed("m", "mk") | {"cm": 0.01})
+Length = Annotated[float, METRES]
+LengthOrZero = Annotated[float, replace(METRES, zero=True)]
 Area = Annotated[float, Units("m^2", {"m^2": 1.0, "m2": 1.0, "cm^2": 1e-4, "cm2": 1e-4}, zero=True)]
 Mass = Annotated[float, Units("kg", {"kg": 1.0, "g": 1e-3})]
 MassDensity = Annotated[float, Units("kg/m^3", {"kg/m^3": 1.0, "kg/m3": 1.0})]

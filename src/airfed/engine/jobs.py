@@ -16,6 +16,7 @@ from airfed.engine.tasks import describe_task
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for
+from airfed.networks.facts import Topology, topology_in
 from airfed.networks.star import Star
 from airfed.plugins.opened_files import watching
 from airfed.plugins.plugin import plugins_in
@@ -36,6 +37,7 @@ class Job:
     """The memory that a round takes, at the least."""
     opened: dict[str, str] = field(default_factory=dict)
     """The digests of the files that plug-ins read while they planned."""
+    topology: Topology | None = None
     by_search: bool = False
 
     @property
@@ -69,7 +71,10 @@ class Job:
 
     def describe(self, request: Request) -> Description:
         settings = request.model_dump(include={"settings", "si_settings"})
-        return Description(**settings, data=self.data, design=finite(self.plan.design), notes=self.notes)
+        design = finite(self.plan.design)
+        return Description(
+            **settings, data=self.data, design=design, topology=self.topology, notes=self.notes
+        )
 
 
 def _replaced(setting: Any, texts: dict[str, str]) -> Any:
@@ -104,4 +109,4 @@ def prepare(point: Point) -> Job:
     data = DataSummary(
         classes=classes, test_samples=len(dataset.test), test_digest=evaluated.digest, metrics=metrics
     )
-    return Job(point, dataset.digest, data, plan, identity, task, memory, opened)
+    return Job(point, dataset.digest, data, plan, identity, task, memory, opened, topology_in(setup.network))

@@ -25,7 +25,7 @@ from airfed.models.evaluation import Evaluator
 from airfed.models.federation import Federation
 from airfed.models.steps import one_torch_thread
 from airfed.networks.fleet import FleetRound
-from airfed.networks.parts import Parts, finish
+from airfed.networks.parts import DEVICE_MODELS, Parts, finish
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
 from airfed.store.state import OTHER_FROZEN_WEIGHTS, Checkpoint, Segment, Status
@@ -73,7 +73,7 @@ def train(
         watch = Stopwatch(federation.device)
         round_ = begin_round(setup.seed, index, len(setup.shares), state, federation.threads)
         local = LocalRound(federation, index, setup.training.schedule.scale(index, setup.rounds), state)
-        fleet = FleetRound(setup.fleet, len(setup.shares), state)
+        fleet = FleetRound(setup.fleet, len(setup.shares), state, round_.now)
         parts = Parts(setup.training, link, local, setup.facts.buffer_values, fleet)
         model = setup.network.advance(parts, model, round_)
         loss = finish(parts, round_)
@@ -159,7 +159,9 @@ class Loop:
         return self._evaluation(params, state) if is_due else {}
 
     def _evaluation(self, params: Tensor, state: State) -> dict[str, Any]:
-        scores: dict[str, Any] = self._evaluator.scores(params, personal_tables(state))
+        scores: dict[str, Any] = self._evaluator.scores(
+            params, personal_tables(state), state.get(DEVICE_MODELS)
+        )
         return scores | {"params": params} if self.setup.least_squares else scores
 
     def _notes_on_state(self) -> list[str]:

@@ -16,8 +16,10 @@ from airfed.experiments.experiment import Experiment
 from airfed.links.base import traits_of
 from airfed.models.catalogue import Linear, Model
 from airfed.networks.catalogue import Network
+from airfed.networks.facts import NetworkFacts
 from airfed.networks.fleet import Fleet
 from airfed.networks.star import Star
+from airfed.networks.tiers import Tiers
 from airfed.plugins.blame import blaming
 from airfed.theory.least_squares import LeastSquares
 from airfed.training.losses import UserLoss
@@ -47,6 +49,7 @@ class Setup:
     """With the learning rate as a number, and the algorithm as planned."""
     metrics: tuple[Metric, ...]
     network: Network
+    """As planned."""
     least_squares: LeastSquares | None
     fleet: Fleet
 
@@ -98,6 +101,7 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
     check_schedule(training.schedule, experiment.rounds)
     metrics = _metrics(experiment, dataset)
     facts = _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares))
+    network = _planned_network(experiment, training, len(dealt.shares), facts)
     training = _with_planned_algorithm(experiment, training, dealt.shares)
     work = local_work(experiment, dataset, dealt.shares, facts)
     return Setup(
@@ -109,7 +113,7 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
         dealt,
         training,
         metrics,
-        experiment.network,
+        network,
         problem,
         Fleet.of(traits_of(experiment.link), work),
     )
@@ -177,6 +181,12 @@ def _facts_after_dry_run(
     return _dry_runs[key]
 
 
+def _planned_network(experiment: Experiment, training: Training, devices: int, model: ModelFacts) -> Network:
+    facts = NetworkFacts(devices, experiment.seed, experiment.link, training, model.buffer_values)
+    with blaming("network"):
+        return experiment.network.plan(facts)
+
+
 def _with_planned_algorithm(experiment: Experiment, training: Training, shares: Shares) -> Training:
     devices = len(shares)
     if not isinstance(training.local_steps, int) and len(training.local_steps) != devices:
@@ -192,7 +202,7 @@ def _with_planned_algorithm(experiment: Experiment, training: Training, shares: 
     facts = RoundFacts(
         steps=tuple(map(training.count_steps, map(len, shares), range(devices))),
         optimiser="own" if isinstance(training.optimiser, UserOptimiser) else training.optimiser.kind,
-        all_take_part=are_all_drawn and not may_drop_out and isinstance(experiment.network, Star),
+        all_take_part=are_all_drawn and not may_drop_out and isinstance(experiment.network, Star | Tiers),
         has_rows=link.keeps_rows,
         is_exact=not (link.radio or link.sparsify or link.is_opaque),
     )

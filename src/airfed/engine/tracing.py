@@ -26,7 +26,7 @@ from airfed.radio.arrays import has_array
 from airfed.radio.port_rules import Hybrid
 from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder
-from airfed.radio.settings import for_devices
+from airfed.radio.settings import for_devices, for_receiver
 from airfed.schemes.packets import takes_what_it_needs
 from airfed.schemes.ports import keep_choice, port_finder
 
@@ -83,7 +83,7 @@ def trace(point: Point, index: int, symbols: int) -> Trace:
     streams = Streams(experiment.seed)
     count = experiment.data.devices or len(experiment.data.split(experiment.data.load(), streams))
     link.check(count)
-    link = for_devices(link, count)
+    link = for_receiver(for_devices(link, count), None, experiment.seed)
     devices = experiment.training.participants(count, streams, index)
     gains = symbols * len(devices) * link.channel.ports * link.subcarriers
     require_memory(gains * _BYTES_A_GAIN, f"{point.source}: the trace", "Ask for fewer symbols.")

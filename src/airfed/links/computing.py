@@ -66,6 +66,8 @@ class Senders:
     """In each of all devices' batteries, by id."""
     buffer_values: int = 0
     """What each sends beside its update."""
+    band_share: float = 1.0
+    """Their share of the band, on a link that divides it among them."""
 
 
 @dataclass(frozen=True)

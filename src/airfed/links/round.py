@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ from airfed.links.delivery import Delivery, DeviceMetrics, Memory, error_metrics
 from airfed.links.scope import UPLINK, Log, Scope, is_below
 from airfed.links.state import State, replace_entries
 from airfed.radio.radio import Transmission
-from airfed.radio.settings import for_devices
+from airfed.radio.settings import for_devices, for_receiver
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -134,7 +135,7 @@ class Round:
                 f'The link of "{name}" has a {hardware.keys_in_use[0]}, which acts on the whole round. Give '
                 "it to the experiment's own link instead."
             )
-        scope = self._child(name, receiver, start)
+        scope = self._child(name, receiver, None, start)
         branch = self.state.at(name) if state is None else state
         return call_link(link, updates, weights, devices, self, scope, branch)
 
@@ -144,6 +145,7 @@ class Round:
         devices: Int[np.ndarray, " device"] | None = None,
         *,
         receiver: str | None = None,
+        position: Sequence[float] | None = None,
         start: float | None = None,
     ) -> Round:
         """Return the round for a part within this one, with its own streams, state and prefix for metrics.
@@ -154,12 +156,13 @@ class Round:
             devices: [device], the ids of its devices. By default, this round's.
             receiver: A name for another receiver, to which the fading is independent. Give one too where
                 the ids stand for other senders, such as edge servers. By default the receiver is this
-                round's, so a device sees the channel that `link.coherence` says. A path loss goes by the ids
-                alone.
+                round's, so a device sees the channel that `link.coherence` says.
+            position: The receiver's [x, y, z] in metres, or [x, y] at the server's height. A `path_loss` with
+                the devices' positions then leads there, and not to its `server`.
             start: For a part that runs beside others: when it begins, in seconds after this scope did. By
                 default, it begins when all that came before has ended.
         """
-        scope = self._child(name, receiver, start)
+        scope = self._child(name, receiver, position, start)
         devices = self._ids(devices)
         mask = _mask_for(self, devices)
         return Round(self.index, scope.streams, devices, {}, self.threads, mask, self.state.at(name), scope)
@@ -235,14 +238,17 @@ class Round:
     @property
     def transmission(self) -> Transmission:
         """Who sends next, when, and from which random numbers. The radio draws the channel from it."""
-        return self._scope.transmission(self.streams, self.devices)
+        return self._scope.transmission(self.streams, self.devices, self._scope.receiver)
 
-    def _child(self, name: str, receiver: str | None, start: float | None) -> Scope:
+    def _child(self, name: str, receiver: str | None, position: Any, start: float | None) -> Scope:
         if not isinstance(name, str) or name in ("", _MEMORY):
             raise ValueError(f'A scope needs a name, such as "cell-0". It cannot be {name!r}.')
         if start is not None and not start >= 0:
             raise ValueError(f"start = {start!r} must be the seconds into this scope, from zero on.")
-        return self._scope.child(name, self.streams, receiver, start)
+        if position is not None and np.shape(position) not in ((2,), (3,)):
+            raise ValueError(f"position = {position!r} must be [x, y, z] in metres, or [x, y].")
+        place = None if position is None else tuple(map(float, position))
+        return self._scope.child(name, self.streams, receiver, place, start)
 
     def _ids(self, devices: Any) -> np.ndarray:
         if devices is None or devices is self.devices:
@@ -269,7 +275,7 @@ def call_link(
     traits = traits_of(link)
     if traits.radio:
         log.round_time = max(log.round_time, traits.radio.settings.round_time or 0)
-        link = fitted(link, caller)
+        link = _fitted(link, scope)
         traits = traits_of(link)
     scope.applied = traits.scheduling, traits.sparsify
 
@@ -302,7 +308,7 @@ def call_uplink(
     senders: Senders | None = None,
 ) -> Delivery:
     """Call the experiment's link. Its weights are not read, since that would make a GPU wait."""
-    scope = caller._child(UPLINK, None, None)
+    scope = caller._child(UPLINK, None, None, None)
     scope.log.hardware = traits_of(link).hardware
     scope.senders = senders
     return call_link(link, updates, weights, devices, caller, scope, caller.state.at(UPLINK))
@@ -313,9 +319,15 @@ def senders_of(round_: Round) -> Senders:
 
 
 def fitted(link: Any, round_: Round) -> Any:
+    """Return a radio link as the round's receiver has it."""
+    return _fitted(link, round_._scope)
+
+
+def _fitted(link: Any, scope: Scope) -> Any:
     """A radio within a link was not planned, but must scale a channel file as the experiment's own does."""
-    population = round_._scope.log.population
-    return for_devices(link, population) if population else link
+    if population := scope.log.population:
+        link = for_devices(link, population)
+    return for_receiver(link, scope.receiver.position, scope.streams.seed)
 
 
 def _mask_for(caller: Round, devices: np.ndarray, columns: int | None = None) -> Tensor | None:
@@ -377,11 +389,12 @@ def _as_link(link: Any) -> Any:
 
 
 def require_sent(link: Any, round_: Round) -> None:
-    """A link whose `aggregate` is called directly would silently send everything."""
+    """A link whose `aggregate` is called directly would silently send everything, and be undisturbed."""
     traits = traits_of(link)
-    for own, applied in zip((traits.scheduling, traits.sparsify), round_._scope.applied, strict=True):
-        if own is not None and own != applied:
-            raise ValueError(
-                "scheduling and sparsify take effect before a link's aggregate is called. Call a link that "
-                "has them with round_.send(name, link, updates, weights)."
-            )
+    pairs = zip((traits.scheduling, traits.sparsify), round_._scope.applied, strict=True)
+    is_skipped = any(own is not None and own != applied for own, applied in pairs)
+    if is_skipped or (traits.radio and traits.radio.settings.interferers):
+        raise ValueError(
+            "scheduling, sparsify and interferers take effect before a link's aggregate is called. Call a "
+            "link that has them with round_.send(name, link, updates, weights)."
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from airfed.links.costs import Cost
 from airfed.radio.radio import Transmission
 
 if TYPE_CHECKING:
+    from airfed.links.band import SharedBand
     from airfed.links.computing import Senders
 
 UPLINK = "uplink"
@@ -26,6 +27,14 @@ class _LinkStreams(Streams):
         is_reserved = parts and parts[0] in ("fading", "noise", "rounding")
         below = Streams.at(self, "scheme", *parts) if is_reserved else Streams.at(self, *parts)
         return _LinkStreams(below.seed, below.address)
+
+
+class Receiver(NamedTuple):
+    """By default, the server."""
+
+    address: tuple[str, ...] = ()
+    """Of its channel, below the server's."""
+    position: tuple[float, ...] | None = None
 
 
 @dataclass(slots=True)
@@ -69,8 +78,7 @@ class Scope:
     """From the round down to this scope."""
     path: tuple[str, ...] = ()
     """The same without `UPLINK`."""
-    receiver: tuple[str, ...] = ()
-    """The address of its channel, below the server's."""
+    receiver: Receiver = Receiver()  # noqa: RUF009
     begin: float | None = 0.0
     """Without it, the scope begins when it is first used."""
     end: float | None = 0.0
@@ -81,8 +89,17 @@ class Scope:
     """Its own, and those of the scopes within it."""
     senders: Senders | None = None
     """Only the scope of the experiment's link has them."""
+    band: SharedBand | None = None
+    """While its receiver listens on one."""
 
-    def child(self, name: str, streams: Streams, receiver: str | None, start: float | None) -> Scope:
+    def child(
+        self,
+        name: str,
+        streams: Streams,
+        receiver: str | None,
+        position: tuple[float, ...] | None,
+        start: float | None,
+    ) -> Scope:
         """`streams` are those of the calling `Round`, as in `transmission`."""
         names = (*self.names, name)
         radio = self._radio_streams_for(streams)
@@ -90,9 +107,11 @@ class Scope:
         if name != UPLINK:
             radio, path = radio.at("scope", name), (*path, name)
         own = _LinkStreams(radio.seed, radio.address) if names == (UPLINK,) else streams.at("part", name)
-        channel = self.receiver if receiver is None else ("receiver", *self.path, receiver)
+        hearer = self.receiver if receiver is None else Receiver(("receiver", *self.path, receiver))
+        if position is not None:
+            hearer = hearer._replace(position=position)
         begin = None if start is None else self.origin() + start
-        return Scope(self.log, own, radio, self, names, path, channel, begin, begin)
+        return Scope(self.log, own, radio, self, names, path, hearer, begin, begin, band=self.band)
 
     @property
     def is_by_hand(self) -> bool:
@@ -108,6 +127,11 @@ class Scope:
         if self.begin is None:
             self.begin = self.now
         return self.begin
+
+    def wait(self, until: float) -> None:
+        """From here on it no longer takes turns with its parent."""
+        self.origin()
+        self.end = max(self.now, until)
 
     def add(self, cost: Cost, end: float) -> None:
         self.origin()
@@ -125,26 +149,23 @@ class Scope:
             metrics = {self.full_name(name): value for name, value in metrics.items()}
         self.log.metrics |= metrics
 
-    def transmission(self, streams: Streams, devices: np.ndarray) -> Transmission:
+    def transmission(self, streams: Streams, devices: np.ndarray, receiver: Receiver) -> Transmission:
         log = self.log
-        radio = self._receiver_streams_for(streams)
+        radio = self._radio_streams_for(streams).at(*receiver.address)
         earlier = log.transmissions.get(radio.address, 0)
         return Transmission(
             log.index,
             devices,
             streams=radio.at("again", earlier) if earlier else radio,
-            round_streams=log.radio_streams.at(*self.receiver),
-            run_streams=Streams(log.radio_streams.seed).at(*self.receiver),
+            round_streams=log.radio_streams.at(*receiver.address),
+            run_streams=Streams(log.radio_streams.seed).at(*receiver.address),
             round_start=log.start,
             elapsed=self.now,
         )
 
     def end_transmission(self, streams: Streams) -> None:
-        address = self._receiver_streams_for(streams).address
+        address = self._radio_streams_for(streams).at(*self.receiver.address).address
         self.log.transmissions[address] = self.log.transmissions.get(address, 0) + 1
-
-    def _receiver_streams_for(self, streams: Streams) -> Streams:
-        return self._radio_streams_for(streams).at(*self.receiver)
 
     def _radio_streams_for(self, streams: Streams) -> Streams:
         """A part may hand its steps streams further down its own, and the radio's then go as far."""

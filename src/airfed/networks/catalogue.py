@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol, Self
 
 from jaxtyping import Float
 
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import is_tensor
 from airfed.links.round import Round
+from airfed.networks.buffered import Buffered
+from airfed.networks.facts import NetworkFacts
+from airfed.networks.gossip import Gossip
 from airfed.networks.parts import Parts
 from airfed.networks.star import Star
+from airfed.networks.tiers import Tiers
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
 
@@ -19,11 +24,21 @@ if TYPE_CHECKING:
 
 
 class Network(Protocol):
+    def plan(self, facts: NetworkFacts) -> Self:
+        """Return the network for one run, or raise an error that says why it cannot work there."""
+
     def advance(self, parts: Parts, model: Float[Tensor, " param"], round_: Round) -> Float[Tensor, " param"]:
         """Do one round, and return the model that is evaluated, stored and handed to the next."""
 
 
 class UserNetwork(Plugin):
+    def plan(self, facts: NetworkFacts) -> Self:
+        planned = self.target.plan(facts) if hasattr(self.target, "plan") else self.target
+        if not callable(getattr(planned, "advance", None)):
+            raise ValueError("A network's plan must return a network, such as `self`.")
+        # It stays in its adapter, which takes its source to the workers.
+        return replace(self, target=planned)
+
     def advance(self, parts: Parts, model: Tensor, round_: Round) -> Tensor:
         after = self.target.advance(parts, model, round_)
         if not (is_tensor(after) and after.shape == model.shape):
@@ -34,4 +49,4 @@ class UserNetwork(Plugin):
         return after.detach().to(model).clone()
 
 
-NETWORKS = Kinds("network", Star, plugin=WithMethod("advance", 3, UserNetwork))
+NETWORKS = Kinds("network", Star, Buffered, Tiers, Gossip, plugin=WithMethod("advance", 3, UserNetwork))

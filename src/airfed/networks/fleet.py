@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -18,6 +19,7 @@ from airfed.links.computing import Computing
 from airfed.links.costs import Cost
 from airfed.links.round import Round
 from airfed.links.state import State
+from airfed.networks.jobs import Jobs
 from airfed.training.task import Task
 
 Ids = Int[np.ndarray, " device"]
@@ -86,9 +88,11 @@ class FleetRound:
     """Of all devices."""
     state: State
     """The run's whole tree."""
+    start: float = 0.0
+    """The seconds from the start of the run to that of the round."""
     drawn: list[Cost] = field(default_factory=list)
     """What the batteries pay for."""
-    _spells: dict[int, _Spell] = field(default_factory=dict)
+    _spells: dict[tuple[str, ...], _Spell] = field(default_factory=dict)
     _trainings: int = 0
 
     def charged(self, devices: Ids) -> Ids:
@@ -98,19 +102,36 @@ class FleetRound:
         spent, costliest = self._accounts()
         return devices[(spent + costliest)[devices] <= self.fleet.battery * (1 + 1e-12)]
 
-    def compute(self, devices: Ids, repeats: int, round_: Round) -> None:
-        """Note that these devices have trained so many times. Charge for it, unless the link will."""
-        training = self.fleet.training
-        if training is None:
-            return
+    def begin(self, devices: Ids, round_: Round) -> np.ndarray:
+        """Let these devices start a job, and return when each is done, in seconds since the run began."""
+        if self.fleet.training is None:
+            return np.full(len(devices), round_.now)
+        if self.fleet.battery or self.fleet.training.deadline < math.inf:
+            raise ValueError("link.battery and link.deadline hold for one round, which parts.begin outlasts.")
+        return self._jobs.begin(self._drawn(self.fleet.training, devices, 1, round_), round_.now)
+
+    @functools.cached_property
+    def _jobs(self) -> Jobs:
+        return Jobs.of(self.state, self.count, self.start)
+
+    def _drawn(self, training: Computing, devices: Ids, repeats: int, round_: Round) -> Computing:
         streams = Streams(round_.streams.seed).at("stragglers", round_.index, self._trainings)
         self._trainings += 1
         delays = training.processor.delays(self.count, streams)
-        computing = _part(replace(training, cycles=repeats * training.cycles, delays=delays), devices)
+        return _part(replace(training, cycles=repeats * training.cycles, delays=delays), devices)
 
-        before = self._spells.get(id(round_))
+    def compute(self, devices: Ids, repeats: int, round_: Round) -> None:
+        """Note that these devices have trained so many times. Charge for it, unless the link will."""
+        training = self.fleet.training
+        if training is None or (
+            Jobs.are_in(self.state) and self._jobs.await_results(devices, repeats, round_)
+        ):
+            return
+        computing = self._drawn(training, devices, repeats, round_)
+
+        before = self._spells.get(round_.path)
         start = round_.elapsed
-        follows_directly = before and before.charged == len(round_.costs)
+        follows_directly = before and before.round_ is round_ and before.charged == len(round_.costs)
         if before and follows_directly and not np.isin(devices, before.computing.devices).any():
             # A network may train a receiver's devices in groups, but they work side by side.
             start = before.start
@@ -118,11 +139,11 @@ class FleetRound:
             round_.scope("compute", devices, start=start).charge(computing.cost())
         if before:
             computing = _joined(training, before.computing, computing)
-        self._spells[id(round_)] = _Spell(round_, computing, start, len(round_.costs))
+        self._spells[round_.path] = _Spell(round_, computing, start, len(round_.costs))
 
     def take(self, round_: Round) -> Computing | None:
         """Return what a receiver's devices have computed, as they begin to send."""
-        spell = self._spells.pop(id(round_), None)
+        spell = self._spells.pop(round_.path, None)
         return spell.computing if spell else None
 
     def charge_the_rest(
@@ -151,6 +172,8 @@ class FleetRound:
             known = len(spell.round_.costs)
             self.charge_the_rest(spell.computing, (), spell.start, spell.round_)
             self.drawn += spell.round_.costs[known:]
+        if Jobs.are_in(self.state):
+            round_.charge(self._jobs.cost(round_.now))
         if self.fleet.battery:
             self._drain(self.fleet.battery, round_)
 

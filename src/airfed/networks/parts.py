@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,16 +16,20 @@ from airfed.kernels.arrays import is_tensor, on_host
 from airfed.links.base import Link, traits_of
 from airfed.links.computing import Senders
 from airfed.links.delivery import Delivery, in_type_of
-from airfed.links.round import Round, checked_ids
+from airfed.links.round import Round, checked_ids, fitted
 from airfed.links.state import replace_entries
 from airfed.links.uplink import charge_buffers, send_up
+from airfed.networks.band import Upload, share_band
 from airfed.networks.fleet import FleetRound
+from airfed.plugins.plugin import with_settings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from airfed.models.trainer import Scalar
 
+DEVICE_MODELS = "device-models"
+"""Where a network keeps a model for each device, [device, parameter], which are then evaluated too."""
 _ALGORITHM = "algorithm"
 _OPTIMISER = "server-optimiser"
 
@@ -120,6 +124,28 @@ class Parts:
             self._views.append((rows, rows._version))
         return rows
 
+    def begin(self, devices: Int[np.ndarray, " device"], round_: Round) -> Float[np.ndarray, " device"]:
+        """Let devices start to compute in the background, and return the `round_.now` when each is done.
+
+        It is for asynchronous networks. `train` takes their results in this or any later round, and waits
+        only for what is left of their time. Each round pays for the computing that falls into it.
+
+        Args:
+            devices: [device], their ids.
+            round_: The scope at whose present time they start.
+
+        Example:
+            >>> import airfed
+            >>> def fastest_alone(parts, model, round_):
+            ...     first = parts.begin(round_.devices, round_).argmin(keepdims=True)
+            ...     messages = parts.train(model[None], first, round_)
+            ...     return parts.step(model, parts.upload(messages, first, round_), first, round_)
+            >>> changes = {"network": fastest_alone, "cases": {}, "seed": 0, "rounds": 1}
+            >>> airfed.run("quickstart", changes | {"link.processor": {}}, progress=False).runs[0].status
+            'completed'
+        """
+        return self._fleet.begin(checked_ids(devices), round_)
+
     def train(
         self, received: Float[Tensor, "device value"], devices: Int[np.ndarray, " device"], round_: Round
     ) -> Float[Tensor, "device message"]:
@@ -154,12 +180,46 @@ class Parts:
             devices: [device], the id behind each row.
             round_: The receiver's scope. It can upload once in a round.
         """
+        return self._upload(Upload(messages, devices, round_), band_share=1.0)
+
+    def upload_all(
+        self, uploads: Sequence[Upload], round_: Round, band: Literal["separate", "shared", "apart"]
+    ) -> list[Delivery]:
+        """Do `upload` for several receivers that have one band between them, and return each one's delivery.
+
+        Args:
+            uploads: Each receiver's. Its scope needs a `receiver` of its own.
+            round_: The round that made their scopes.
+            band: With "separate" they take turns, or under `ofdma` each has a share of the band.
+                With "shared" all send at once, and each hears the others' devices. With "apart" all send at
+                once, too far from each other to be heard.
+
+        Example:
+            >>> import airfed
+            >>> from airfed import extend
+            >>> def two_cells(parts, model, round_):
+            ...     uploads = []
+            ...     for name, devices in (("even", round_.devices[::2]), ("odd", round_.devices[1::2])):
+            ...         cell = round_.scope(name, devices, receiver=name, start=0)
+            ...         messages = parts.train(parts.broadcast(model, devices, cell), devices, cell)
+            ...         uploads.append(extend.Upload(messages, devices, cell))
+            ...     even, odd = parts.upload_all(uploads, round_, "shared")
+            ...     return model + (even.update + odd.update) / 2
+            >>> changes = {"network": two_cells, "cases": {}, "seed": 0, "rounds": 1}
+            >>> [row] = airfed.run("quickstart", changes, progress=False).runs[0].rows
+            >>> row["odd/interference_variance"] > 0
+            True
+        """
+        return share_band(self._upload, uploads, traits_of(self._link), round_, band)
+
+    def _upload(self, upload: Upload, band_share: float) -> Delivery:
+        messages, devices, round_, weights = upload
         devices = self._receiver(devices, round_).cohort.devices
-        weights = self._local.federation.weights(devices)
+        weights = self._local.federation.weights(devices) if weights is None else weights
         computing = self._fleet.take(round_)
         start = round_.elapsed
         with self._on_batteries(round_):
-            senders = Senders(computing, self._fleet.energy_left(), self._buffer_values)
+            senders = Senders(computing, self._fleet.energy_left(), self._buffer_values, band_share)
             delivery = send_up(self._link, messages, weights, devices, round_, senders)
             if computing:
                 self._fleet.charge_the_rest(computing, delivery.costs, start, round_)
@@ -198,10 +258,12 @@ class Parts:
             return sent.expand(len(devices), -1)
         listeners = np.union1d(self._fleet.charged(round_.devices), devices)
         scope = round_.scope("downlink", listeners)
-        rows = traits.hardware.downlink.transmit(sent, devices, traits.radio.settings, scope)
+        # The interferers disturb the receiver, and not the devices.
+        link = fitted(with_settings(traits.radio.settings, interferers=()), round_)
+        rows = traits.hardware.downlink.transmit(sent, devices, link, scope)
         _require_shape("What the downlink delivers", rows, len(devices), len(sent))
         if self._buffer_values and (send := getattr(traits.hardware.downlink, "send_buffers", None)):
-            send(self._buffer_values, sent, traits.radio.settings, scope)
+            send(self._buffer_values, sent, link, scope)
         return in_type_of(sent, rows)
 
     @contextlib.contextmanager

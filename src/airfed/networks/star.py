@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from jaxtyping import Float
 
 from airfed.core.component import Component
 from airfed.links.round import Round
+from airfed.networks.facts import NetworkFacts
 from airfed.networks.parts import Parts
 
 if TYPE_CHECKING:
@@ -25,3 +26,6 @@ class Star(Component):
         messages = parts.train(received, devices, round_)
         delivery = parts.upload(messages, devices, round_)
         return parts.step(model, delivery, devices, round_)
+
+    def plan(self, facts: NetworkFacts) -> Self:
+        return self

@@ -1,7 +1,7 @@
-"""The mean gain between each device and the server, directly and by way of a surface."""
+"""The mean gain between each device and a receiver, directly and by way of a surface."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -71,6 +71,8 @@ class PathLoss(Component):
 
     _carrier: float = PrivateAttr(TypeAdapter(units.Frequency).validate_python(CARRIER))
     _pinned_seed: int | None = PrivateAttr(None)
+    _receiver: tuple[float, ...] | None = PrivateAttr(None)
+    """Where the gains lead, if not to the server."""
 
     @model_validator(mode="before")
     @classmethod
@@ -111,24 +113,25 @@ class PathLoss(Component):
 
     @model_validator(mode="after")
     def _check_heights(self) -> Self:
-        if not (_urban(self.law) and self.has_positions):
-            return self
-        lowest, highest = laws.DEVICE_HEIGHTS
-        heights = {
-            "positions": [z for _, _, z in self.positions],
-            "areas": [area.z for area in self.areas],
-            "disc.height": [self._disc_height] if self.disc else [],
-        }
-        for key, listed in heights.items():
-            if not all(lowest <= height <= highest for height in listed):
-                raise SettingError(
-                    key,
-                    f'must put each device {lowest} to {highest} m above the ground, where "{self.law}" '
-                    f"holds. The usual height z is {lowest} m.",
-                )
-        if self.server[2] < lowest:
-            raise SettingError("server", f'is too low for "{self.law}". Write [x, y] for its usual height.')
+        if self.has_positions:
+            self.check_senders("positions", [z for _, _, z in self.positions])
+            self.check_senders("areas", [area.z for area in self.areas])
+            self.check_senders("disc.height", [self._disc_height] if self.disc else [])
+            self.check_receivers("server", [self.server])
         return self
+
+    def check_senders(self, key: str, heights: Sequence[float]) -> None:
+        lowest, highest = laws.DEVICE_HEIGHTS
+        if _urban(self.law) and not all(lowest <= height <= highest for height in heights):
+            raise SettingError(
+                key,
+                f'must put each device {lowest} to {highest} m above the ground, where "{self.law}" '
+                f"holds. The usual height z is {lowest} m.",
+            )
+
+    def check_receivers(self, key: str, positions: Sequence[Sequence[float]]) -> None:
+        if _urban(self.law) and any(self._in_space(one)[2] < laws.DEVICE_HEIGHTS[0] for one in positions):
+            raise SettingError(key, f'is too low for "{self.law}". Write [x, y] for its usual height.')
 
     @model_validator(mode="after")
     def _check_apart(self) -> Self:
@@ -152,6 +155,10 @@ class PathLoss(Component):
     @property
     def has_ris_law(self) -> bool:
         return self.law in _RIS_LAWS
+
+    @property
+    def needs_a_mast(self) -> bool:
+        return self.law == "macro" or _urban(self.law) is not None
 
     @property
     def follows_carrier(self) -> bool:
@@ -191,6 +198,19 @@ class PathLoss(Component):
         pinned._pinned_seed = seed
         return pinned
 
+    def seen_from(self, position: Sequence[float]) -> Self:
+        """Return the same for a receiver elsewhere, to which the shadowing is independent."""
+        receiver = self._in_space(position)
+        if receiver == (self._receiver or self.server):
+            return self
+        moved = self.model_copy()
+        moved._receiver = None if receiver == self.server else receiver
+        return moved
+
+    def _in_space(self, position: Sequence[float]) -> tuple[float, ...]:
+        """Without a height, a receiver has the server's."""
+        return tuple(map(float, (*position, self.server[2])[:3]))
+
     def positions_of(
         self, devices: Int[np.ndarray, " device"], seed: int | None
     ) -> Float[np.ndarray, "device 3"]:
@@ -211,23 +231,37 @@ class PathLoss(Component):
         self, devices: Int[np.ndarray, " device"], seed: int | None = None
     ) -> Float[np.ndarray, " device"] | None:
         if self.has_positions:
-            return np.linalg.norm(self.positions_of(devices, seed) - self.server, axis=1)
+            return self._distances_from(self.positions_of(devices, seed))
         return _for_each(devices, np.array(self.distances, float)) if self.distances else None
 
     def of(
         self, devices: Int[np.ndarray, " device"], seed: int | None = None
     ) -> Float[np.ndarray, " device"]:
         """Return the power gain of the direct path. It stops at one, where a law would pass that."""
+        if self.has_positions:
+            return self.from_points(self.positions_of(devices, seed), devices, seed)
         distances = self.distances_of(devices, seed)
         if distances is None:
             return _for_each(devices, np.array(self.gains, float))
-        gains = self._by_law(distances, devices, seed)
+        return self._shadowed(self._by_law(distances), devices, seed)
+
+    def from_points(
+        self, points: Float[np.ndarray, "point 3"], ids: Int[np.ndarray, " point"], seed: int | None, *of: str
+    ) -> Float[np.ndarray, " point"]:
+        """As `of`. Senders other than the devices name what they are, to get shadowing of their own."""
+        return self._shadowed(self._by_law(self._distances_from(points), points[:, 2]), ids, seed, *of)
+
+    def _distances_from(self, points: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(points - (self._receiver or self.server), axis=1).clip(min=_CLOSEST)
+
+    def _shadowed(self, gains: np.ndarray, ids: np.ndarray, seed: int | None, *of: str) -> np.ndarray:
         if self.shadowing > 1:
-            generator = Streams(self._seed(seed)).generator("shadowing")
-            gains = gains * self.shadowing ** generator.standard_normal(devices.max(initial=0) + 1)[devices]
+            receiver = [repr(self._receiver)] if self._receiver else []
+            generator = Streams(self._seed(seed)).generator("shadowing", *of, *receiver)
+            gains = gains * self.shadowing ** generator.standard_normal(ids.max(initial=0) + 1)[ids]
         return np.minimum(gains, 1)
 
-    def _by_law(self, distances: np.ndarray, devices: np.ndarray, seed: int | None) -> np.ndarray:
+    def _by_law(self, distances: np.ndarray, heights: np.ndarray | None = None) -> np.ndarray:
         if self.law == "power":
             return self.gain_at_one_metre * distances**-self.exponent
         if self.has_ris_law:
@@ -236,9 +270,8 @@ class PathLoss(Component):
             loss = self.law.loss(distances, self._carrier)
         elif not (urban := _urban(self.law)):
             loss = laws.macro_loss(distances)
-        elif self.has_positions:
-            heights = self.positions_of(devices, seed)[:, 2]
-            loss = urban.loss(distances, self._carrier, self.server[2], heights)
+        elif heights is not None:
+            loss = urban.loss(distances, self._carrier, (self._receiver or self.server)[2], heights)
         else:
             loss = urban.loss(distances, self._carrier, urban.mast, laws.DEVICE_HEIGHTS[0])
         return 10 ** (-loss / 10)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 import numpy as np
@@ -20,6 +21,9 @@ from airfed.radio.gains import Chunk, Gains
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_LEAST_NOISE = 1e-25
+"""[W]. Without any noise, the cost of inversion still breaks ties."""
 
 
 def power_floor(threshold: float) -> np.float32:
@@ -99,6 +103,19 @@ class Candidates:
     """The symbols and the devices' ids. `chunk.uniforms()` is the rule's own randomness."""
     memory: Shaped[np.ndarray, "device ..."] | None = None
     """[device, ...], for a rule with a `first_memory`: what its choice before this one returned."""
+    _crosstalk: Callable[[range], np.ndarray] | None = field(default=None, repr=False)
+    """Gives some symbols' known power gains to all other receivers, over the device's own path gain."""
+
+    @property
+    def leakage(self) -> Float[np.ndarray, "symbol device port"]:
+        """[symbol, device, port], the power that reaches the other receivers of a shared band, if each kept
+        subcarrier reaches the device's own with a power of one. It is zero where the band is not shared.
+        """
+        if self._crosstalk is None:
+            return namespace(self.cost).zeros_like(self.cost)
+        power = self.gains.power
+        crosstalk = self._crosstalk(self.chunk.symbols)[..., : power.shape[3]]
+        return (crosstalk / np.where(power >= self.budget.floor, power, np.inf)).sum(axis=3)
 
     @classmethod
     def score(cls, gains: Gains, budget: Budget, chunk: Chunk, path_gains: np.ndarray | None) -> Candidates:
@@ -172,9 +189,32 @@ class FewestTruncated(_Rule):
         Args:
             candidates: Every port of every device, for some symbols.
         """
-        xp = namespace(candidates.cost)
-        keeps_most = candidates.kept == xp.amax(candidates.kept, 2)[..., None]
-        return Choice(xp.where(keeps_most, candidates.cost, math.inf).argmin(axis=2))
+        return _least_of_those_that_keep_most(candidates.cost, candidates)
+
+
+class LeastInterference(_Rule):
+    """Of the ports that truncate the fewest subcarriers, take that with the least noise and interference.
+
+    A device counts the noise that its inversion costs its own receiver, and the interference that it causes
+    at the others of a shared band. It knows its gains to those as well as its own. The rule is ours.
+    """
+
+    kind: Literal["least-interference"] = "least-interference"
+    weight: Positive = 1.0
+    """How much an error at another receiver counts, against an equal one at the device's own."""
+
+    def choose(self, candidates: Candidates) -> Choice:
+        # Both are errors of one value over its square, where this device sets the scale.
+        budget = candidates.budget
+        noise = candidates.cost * (max(budget.noise_power, _LEAST_NOISE) / budget.max_power)
+        interference = candidates.leakage / candidates.chunk.subcarriers
+        return _least_of_those_that_keep_most(noise + self.weight * interference, candidates)
+
+
+def _least_of_those_that_keep_most(scores: np.ndarray, candidates: Candidates) -> Choice:
+    xp = namespace(scores)
+    keeps_most = candidates.kept == xp.amax(candidates.kept, 2)[..., None]
+    return Choice(xp.where(keeps_most, scores, math.inf).argmin(axis=2))
 
 
 class Robust(_Rule):
@@ -330,6 +370,7 @@ class UserRule(Plugin):
 PORT_RULES = Kinds(
     "port rule",
     FewestTruncated,
+    LeastInterference,
     Robust,
     Accuracy,
     Hybrid,
@@ -376,10 +417,13 @@ def choose_in_order(rule: PortRule, candidates: Candidates, memory: np.ndarray |
     robust = np.empty(len(ports), bool)
     for index in range(len(ports)):
         one = slice(index, index + 1)
-        scores = candidates.cost[one], candidates.kept[one]
-        own_chunk = replace(chunk, symbols=chunk.symbols[one])
-        own = Candidates(
-            Gains(gains.real[one], gains.imag[one]), *scores, candidates.budget, own_chunk, memory
+        own = replace(
+            candidates,
+            gains=Gains(gains.real[one], gains.imag[one]),
+            cost=candidates.cost[one],
+            kept=candidates.kept[one],
+            chunk=replace(chunk, symbols=chunk.symbols[one]),
+            memory=memory,
         )
         choice = rule.choose(own)
         ports[one] = choice.ports

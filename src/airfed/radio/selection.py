@@ -38,6 +38,8 @@ class Selection:
     """What `power` leaves out. None stands for one."""
     noise_gain: Float[np.ndarray, " slot"] | None = None
     """The factor on the noise's power, from a combiner that the devices do not make up for."""
+    gains: Complex[np.ndarray, "device slot"] | None = None
+    """ĥ itself, where its phase matters."""
 
     def note(self, looks: range, candidates: Candidates, choice: Choice) -> None:
         rows = slice(looks.start, looks.stop)
@@ -77,6 +79,18 @@ class Span:
 
 
 @dataclass(frozen=True)
+class _Chosen:
+    """A port rule that repeats a choice."""
+
+    ports: Int[np.ndarray, "look device"]
+    needs_plain_gains = True
+
+    def choose(self, candidates: Candidates) -> Choice:
+        looks = candidates.chunk.symbols
+        return Choice(self.ports[looks.start : looks.stop])
+
+
+@dataclass(frozen=True)
 class PortFinder:
     """How the devices find their ports for one transmission."""
 
@@ -89,6 +103,9 @@ class PortFinder:
     misalignment: Misalignment | None = None
     memory: Shaped[np.ndarray, "device ..."] | None = None
     """What the rule remembers from before, if it is one that does."""
+    neighbours: tuple["PortFinder", ...] = ()
+    """The same devices' finders toward the other receivers of a shared band."""
+    keeps_phase: bool = False
 
     def select(self, slots: int, threads: int = 1) -> Selection:
         """Pick a port for each device and look. The result depends on neither chunk size nor threads."""
@@ -101,6 +118,22 @@ class PortFinder:
         else:
             self._select_for_each_symbol(selection, slots, threads)
         return selection
+
+    def through(
+        self, ports: Int[np.ndarray, "look device"], slots: int, threads: int
+    ) -> Complex[np.ndarray, "device slot"]:
+        """Return the true gains with their path loss, at ports that were chosen for another receiver."""
+        found = replace(self, rule=_Chosen(ports), memory=None, keeps_phase=True).select(slots, threads)
+        assert found.gains is not None
+        # A line of sight has the same phase toward every receiver, unlike a real path.
+        [turns] = self.address.for_run().at("path phase").uniforms()
+        paths = np.exp(2j * np.pi * turns) * np.sqrt(self.mean_gains)
+        found.gains *= paths.astype(np.complex64)[:, None]
+        return found.gains if found.mismatch is None else found.gains * found.mismatch
+
+    @property
+    def mean_gains(self) -> Float[np.ndarray, " device"]:
+        return np.ones(len(self.address.devices)) if self.path_gains is None else self.path_gains
 
     def trace(self, symbols: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the known and the true gains of all ports before path loss, and the chosen ports."""
@@ -135,6 +168,7 @@ class PortFinder:
             silenced=empty((looks, devices), "bool"),
             memory=self.memory,
             path_gains=self.path_gains,
+            gains=empty((devices, slots), "complex64") if self.keeps_phase else None,
         )
 
     def _select_for_each_symbol(self, out: Selection, slots: int, threads: int) -> None:
@@ -144,8 +178,8 @@ class PortFinder:
             gains = self._look(out, span.symbols, span.width)
             ports = out.ports[span.symbols.start : span.symbols.stop]
             self.address.backend.gather_power((gains.real, gains.imag), ports, out.power, span.first_slot)
-            if out.mismatch is not None:
-                span.write(out.mismatch, self._mismatch(span, chosen(gains, ports).as_complex(), ports))
+            if out.mismatch is not None or out.gains is not None:
+                self._write_phases(out, span, chosen(gains, ports).as_complex(), ports)
 
         self._in_order_if_needed(fill, self._spans(slots, self.estimator.channel.ports), threads)
 
@@ -167,8 +201,8 @@ class PortFinder:
         def send(span: Span) -> None:
             looks = address.backend.place(np.array(span.symbols) // every)
             span.write(out.power, power[looks])
-            if out.mismatch is not None:
-                span.write(out.mismatch, self._mismatch(span, known[looks], out.ports[looks]))
+            if out.mismatch is not None or out.gains is not None:
+                self._write_phases(out, span, known[looks], out.ports[looks])
 
         self._in_order_if_needed(look, self._spans(len(known) * address.subcarriers, channel.ports), threads)
         # Other channels draw all their ports to give one. Several arrays are at work for each of its gains.
@@ -194,8 +228,25 @@ class PortFinder:
         candidates = Candidates.score(
             gains, self.budget, self._look_chunk(self._rules_address, looks), path_gains
         )
+        if self.neighbours:
+            candidates = replace(candidates, _crosstalk=self._crosstalk)
         out.note(looks, candidates, choose_in_order(self.rule, candidates, out.memory))
         return gains
+
+    def _crosstalk(self, looks: range) -> Float[np.ndarray, "look device port subcarrier"]:
+        def toward(other: PortFinder) -> np.ndarray:
+            ratios = (other.mean_gains / self.mean_gains).astype(np.float32)
+            return (
+                other.estimator.known(other._look_chunk(other.address, looks)).power * ratios[:, None, None]
+            )
+
+        return functools.reduce(np.add, map(toward, self.neighbours))
+
+    def _write_phases(self, out: Selection, span: Span, known: np.ndarray, ports: np.ndarray) -> None:
+        if out.gains is not None:
+            span.write(out.gains, known)
+        if out.mismatch is not None:
+            span.write(out.mismatch, self._mismatch(span, known, ports))
 
     def _mismatch(self, span: Span, known: np.ndarray, ports: np.ndarray) -> np.ndarray:
         chunk = self._data_chunk(span.symbols)

@@ -1,6 +1,7 @@
 """The settings of the radio, and what a scheme declares about its use of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_
 from airfed.core.component import (
     OFF_AT_ONE,
     OFF_AT_ZERO,
+    OFF_IF_FALSY,
     OR_NONE,
     Component,
     Count,
@@ -36,6 +38,7 @@ from airfed.plugins.plugin import with_settings
 from airfed.radio.beamforming.settings import Array, Surface
 from airfed.radio.channels import CHANNELS, Channel
 from airfed.radio.fading import Jakes
+from airfed.radio.interferers import OutsideInterferer
 from airfed.radio.measured import Measured
 from airfed.radio.path_loss import CARRIER, PathLoss
 from airfed.radio.port_rules import PORT_RULES, FewestTruncated, PortRule
@@ -126,6 +129,8 @@ class RadioSettings(Component):
     """Each device's mean power gain to the server, given directly or by its distance or position. Without it,
     all have a mean gain of one. It multiplies the path gains of a channel file.
     """
+    interferers: Annotated[tuple[OutsideInterferer, ...], Field(max_length=1_000), OFF_IF_FALSY] = ()
+    """Transmitters outside the network. They need the devices' positions, and disturb no `downlink`."""
     round_time: Annotated[Duration | None, OR_NONE] = None
     """The time from the start of one round to the start of the next, which the metric `time_s` then gives.
     A channel in time moves on meanwhile. Without it, each round begins when the last one leaves the air.
@@ -235,3 +240,17 @@ def for_devices(link: Any, devices: int) -> Any:
     if not isinstance(link.channel, Measured) or link.channel.is_cut:
         return link
     return with_settings(link, channel=link.channel.cut(link.subcarriers, devices))
+
+
+def for_receiver(link: Any, position: Sequence[float] | None, seed: int) -> Any:
+    """Return the link to a receiver there, or else to the server. Its noise includes the interferers."""
+    path_loss = link.path_loss
+    if path_loss and path_loss.has_positions:
+        path_loss = path_loss.seen_from(path_loss.server if position is None else position)
+    if not link.interferers:
+        return link if path_loss is link.path_loss else with_settings(link, path_loss=path_loss)
+    points = np.array([interferer.position for interferer in link.interferers])
+    powers = np.array([interferer.power for interferer in link.interferers])
+    heard = powers @ path_loss.from_points(points, np.arange(len(points)), seed, "interferers")
+    noise = link.noise_power + float(heard) / link.subcarriers
+    return with_settings(link, path_loss=path_loss, noise_power=noise, interferers=())

@@ -56,6 +56,7 @@ def check_settings(link: RadioLink) -> None:
     _check_access(link)
     _check_array(link)
     _check_scheduler(link)
+    _check_interferers(link)
 
 
 def check_job(link: RadioLink, devices: int) -> None:
@@ -231,6 +232,16 @@ def _check_scheduler(link: RadioLink) -> None:
             )
         if not link.radio.fading_lasts:
             raise SettingError("scheduling", f"cannot choose for a whole round, {_FADES_ANEW}")
+
+
+def _check_interferers(link: RadioLink) -> None:
+    if not link.interferers:
+        return
+    if not (link.path_loss and link.path_loss.has_positions):
+        raise SettingError("interferers", "need link.path_loss with the devices' positions, areas or disc.")
+    if link.surface.elements:
+        raise SettingError("interferers", "would be reflected by link.surface too, which is not modelled.")
+    link.path_loss.check_senders("interferers", [interferer.position[2] for interferer in link.interferers])
 
 
 def _check_contenders(link: RadioLink, devices: int) -> None:

@@ -7,12 +7,12 @@ packet is lost by missing the end of its turn at the Shannon rate. The server kn
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from jaxtyping import Float
-from pydantic import Field, ValidationError, WrapValidator, model_validator
+from pydantic import Field, model_validator
 
-from airfed.core.component import Positive
+from airfed.core.component import Positive, one_message
 from airfed.kernels.arrays import by_symbol
 from airfed.kernels.devices import read
 from airfed.links.costs import airtime_cost
@@ -35,18 +35,9 @@ _MOSTLY_LATE = (
 )
 _LONGEST_TURN = 32
 
-
-def _one_message(value: Any, validate: Any) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        raise ValueError(
-            f'must be "needed", or a number above 0 up to the limit of {_LONGEST_TURN}.'
-        ) from None
-
-
 Turn = Annotated[
-    Annotated[Positive, Field(le=_LONGEST_TURN)] | Literal["needed"], WrapValidator(_one_message)
+    Annotated[Positive, Field(le=_LONGEST_TURN)] | Literal["needed"],
+    one_message(f'must be "needed", or a number above 0 up to the limit of {_LONGEST_TURN}.'),
 ]
 
 

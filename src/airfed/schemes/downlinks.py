@@ -24,7 +24,7 @@ from airfed.radio.radio import Radio
 from airfed.radio.settings import RadioSettings, Subcarriers, Threshold, Usage
 from airfed.schemes import quantiser, steps
 from airfed.schemes.ports import select_ports
-from airfed.schemes.rates import PacketFading, data_share, uses_of
+from airfed.schemes.rates import seconds_at_the_worst_rate, uses_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -83,7 +83,7 @@ class _Broadcast(Component):
 
     def _send_packet(self, bits: int, peak: Tensor, link: RadioSettings, round_: Round) -> None:
         down = self._reversed(link)
-        seconds = _seconds_at_the_worst_rate(down, bits, peak, round_)
+        seconds = seconds_at_the_worst_rate(down, bits, peak, round_)
         self._charge(link, round_, seconds, **uses_of(down.radio, seconds * down.radio.bandwidth))
 
     def _charge(self, link: RadioSettings, round_: Round, seconds: float, **uses: Any) -> None:
@@ -154,19 +154,6 @@ class DigitalDownlink(_Broadcast):
         self._send_packet(bits, difference.abs().max(), link, round_)
         round_.record(error=_relative_error(received[None], values))
         return received.expand(len(devices), -1)
-
-
-def _seconds_at_the_worst_rate(down: Any, bits: int, peak: Tensor, round_: Round) -> float:
-    radio = down.radio
-    snr = np.full(len(round_.devices), down.max_power / (radio.noise_density * radio.bandwidth))
-
-    def seconds_for(gains: np.ndarray) -> float:
-        if not gains.all():
-            raise ValueError("A device with a gain of zero never gets the digital downlink. Remove it.")
-        return bits * math.log(2) / (data_share(radio) * radio.bandwidth * math.log1p((snr * gains).min()))
-
-    expected = seconds_for(radio.direct_gains(round_.devices, round_.streams.seed))
-    return seconds_for(PacketFading.drawn(down, round_, expected, peak).steady_gains(snr))
 
 
 def _relative_error(received: Tensor, values: Tensor) -> Tensor:

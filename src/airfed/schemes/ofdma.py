@@ -65,6 +65,7 @@ class Ofdma(packets.PacketLink):
         senders = senders_of(round_)
         computing = senders.computing.of(round_.devices) if senders.computing else None
         demand = self._demand(updates, computing, senders.buffer_values, round_)
+        demand = replace(demand, bandwidth=senders.band_share * demand.bandwidth)
         plan = packets.planned(self, demand, self.allocation.allocate, updates, round_)
 
         stops = packets.stops_of(plan, round_, deadline)

@@ -45,15 +45,17 @@ class OptimalPower(RadioLink):
         # Its level does not follow the weights, so neither may a beam.
         ports = select_ports(self, updates, round_)
         reach = power_control.reach_of(ports)
-        # Only the real part of the noise meets a real update.
-        level = power_control.denoising_factor(reach, self.noise_power / 2)
+        noise = power_control.real_noise(ports)
+        level = power_control.denoising_factor(reach, noise)
         delivery = power_control.send_at(ports, updates, weights, reach.minimum(level).sqrt(), level)
-        outage = DeviceMetrics({"outage": self._outage(reach, level)})
+        outage = DeviceMetrics({"outage": self._outage(reach, level, noise)})
         return replace(delivery, metrics=delivery.metrics | outage)
 
-    def _outage(self, reach: Float[Tensor, "device slot"], level: Float[Tensor, " slot"]) -> Tensor:
+    def _outage(
+        self, reach: Float[Tensor, "device slot"], level: Float[Tensor, " slot"], noise: float
+    ) -> Tensor:
         """Return the share that cannot invert. With any noise at all, the weakest device cannot."""
-        if not self.noise_power:
+        if not noise:
             return (reach == 0).double().mean()
         is_weakest = reach == reach.amin(0)
         return ((reach < level) | is_weakest).double().mean()

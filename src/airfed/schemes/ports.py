@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,11 +13,13 @@ from airfed.kernels.arrays import on_host
 from airfed.kernels.backend import Backend
 from airfed.kernels.choice import HOST, backend_for
 from airfed.kernels.devices import upload
+from airfed.links.band import other_receivers
 from airfed.links.round import Round, count, fitted, require_sent, rows_before
 from airfed.radio import arrays
 from airfed.radio.port_rules import power_floor
 from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder, Selection
+from airfed.radio.settings import for_receiver
 from airfed.radio.waves import Waves
 
 if TYPE_CHECKING:
@@ -29,6 +31,23 @@ _NO_PORT = -1
 _RULES_MEMORY = "port-rule"
 _LAST_PORTS = "last-ports"
 PORT_TABLES = _RULES_MEMORY, _LAST_PORTS
+
+
+@dataclass(frozen=True)
+class Crosstalk:
+    """The way from the devices to the other receivers of a shared band."""
+
+    finder: PortFinder
+    found: Selection
+
+    def ratios(self, neighbour: PortFinder, threads: int) -> Complex[np.ndarray, "device slot"]:
+        """Return the factor with which a value arrives there, if it was inverted for the own receiver."""
+        known = self.found.gains
+        assert known is not None
+        ratios = neighbour.through(self.found.ports, known.shape[1], threads)
+        # A gain of zero is truncated anyway.
+        ratios /= (known + (known == 0)) * np.sqrt(self.finder.mean_gains).astype(np.float32)[:, None]
+        return ratios
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,7 @@ class Ports:
     """The share of the choices that took a wholly truncated port although another was not."""
     noise_gain: Float[Tensor, " slot"] | None = None
     """[slot], the factor on the noise's power from a blind combiner. None stands for one."""
+    _crosstalk: Crosstalk | None = field(default=None, repr=False)
 
     @property
     def keep(self) -> Bool[Tensor, "device slot"]:
@@ -142,9 +162,14 @@ def select_for_slots(
     link = fitted(link, round_)
     radio = link.radio
     peak = peak.detach().double()
-    found = port_finder(radio, round_, slots, peak, backend_for(peak.device), sizes).select(
-        slots, round_.threads
-    )
+    others = other_receivers(round_)
+    finder = port_finder(radio, round_, slots, peak, HOST if others else backend_for(peak.device), sizes)
+    if others:
+        seed = round_.streams.seed
+        radios = [for_receiver(link, position, seed).radio for position, _ in others]
+        neighbours = [radio.finder(sent, slots) for radio, (_, sent) in zip(radios, others, strict=True)]
+        finder = replace(finder, neighbours=tuple(neighbours), keeps_phase=True)
+    found = finder.select(slots, round_.threads)
     keep_choice(radio, round_, found)
     if arrays.has_beam_metrics(link):
         weights, _ = arrays.aim_for(link, round_.devices, sizes)
@@ -162,6 +187,7 @@ def select_for_slots(
         robust_share=place(found.robust).double().mean(),
         silenced_share=place(found.silenced).double().mean(),
         noise_gain=None if found.noise_gain is None else place(found.noise_gain),
+        _crosstalk=Crosstalk(finder, found) if others else None,
     )
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from airfed.links.delivery import Delivery, with_error
 from airfed.schemes import steps
+from airfed.schemes.interference import most_interference
 from airfed.schemes.ports import Ports
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ def reach_of(ports: Ports) -> Float[Tensor, "device slot"]:
     """Return the power [W] that arrives if a device spreads P evenly over a symbol."""
     link = ports.link
     return ports.power * ports.keep * ports.path_gain[:, None] * (link.max_power / link.radio.symbol_width)
+
+
+def real_noise(ports: Ports) -> float:
+    """Return the σ² [W] that the powers are chosen against. Only the real part meets a real update."""
+    return (ports.link.noise_power + most_interference(ports)) / 2
 
 
 def denoising_factor(reach: Float[Tensor, "device slot"], noise: float) -> Float[Tensor, " slot"]:

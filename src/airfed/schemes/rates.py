@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -46,6 +46,26 @@ class PacketFading:
     def steady_gains(self, snr: Float[np.ndarray, " device"]) -> Float[np.ndarray, " device"]:
         """Return the gains without fading that give the same mean rate. `snr` is that at a gain of one."""
         return np.expm1(np.log1p(snr[:, None] * self.powers).mean(axis=1)) / snr
+
+
+def seconds_at_the_worst_rate(
+    link: Any, bits: int, peak: Tensor, round_: Round, interference: np.ndarray | float = 0.0
+) -> float:
+    """Return how long one packet takes to reach all of the round's devices, from where its receiver stands.
+
+    `interference` is what each of them hears on the whole band, in watts.
+    """
+    radio = link.radio
+    noise = np.full(len(round_.devices), radio.noise_density * radio.bandwidth) + interference
+    snr = radio.full_power / noise
+
+    def seconds_for(gains: np.ndarray) -> float:
+        if not gains.all():
+            raise ValueError("A device with a gain of zero never gets a digital broadcast. Remove it.")
+        return bits * math.log(2) / (data_share(radio) * radio.bandwidth * math.log1p((snr * gains).min()))
+
+    expected = seconds_for(radio.direct_gains(round_.devices, round_.streams.seed))
+    return seconds_for(PacketFading.drawn(link, round_, expected, peak).steady_gains(snr))
 
 
 def _symbols_to_draw(radio: Radio, round_: Round, seconds: float) -> int:

@@ -50,8 +50,7 @@ class RegularisedInversion(RadioLink):
         """Spread each device's energy over the round for the least mean error, and return the sum."""
         ports = select_ports(self, updates, round_, weights)
         reach = power_control.reach_of(ports)
-        # Only the real part of the noise meets a real update.
-        noise = self.noise_power / 2
+        noise = power_control.real_noise(ports)
         if noise < 1e-20 * self.max_power * float(ports.path_gain.min()):
             # Without noise, plain inversion leaves no error.
             level = power_control.denoising_factor(reach, noise)

@@ -21,6 +21,7 @@ from airfed.links.delivery import Delivery, DeviceMetrics, weighted_sum, with_er
 from airfed.links.round import Round
 from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
 from airfed.radio.radio import Amplified, Radio
+from airfed.schemes.interference import exchange_interference
 from airfed.schemes.ports import Ports
 
 if TYPE_CHECKING:
@@ -197,7 +198,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
 
     It is the last step of a scheme, and applies `link.peak_limit`. Each call is a transmission: it has noise
     of its own, and charges its airtime and energy to the round. The metrics have these, and the error against
-    the weighted sum of the values that `superpose` got.
+    the weighted sum of the values that `superpose` got. On a shared band, it adds what the other receivers'
+    devices send at the same time.
 
     Args:
         sent: From `superpose`.
@@ -246,6 +248,9 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     distortion = sent.distortion
     if amplified.passed is not None:
         distortion = distortion + _clipping(sent, amplified.passed)
+    interference = exchange_interference(ports, sent.values, sent.weights, scaling, amplified)
+    if interference is not None:
+        distortion = distortion + interference
     distortion = distortion * factor
     noise_variance = variance.mean()
     metrics = {
@@ -255,6 +260,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         "robust_share": ports.robust_share,
         "noise_variance": noise_variance,
     }
+    if interference is not None:
+        metrics["interference_variance"] = (interference * factor).square().mean()
     update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
     costs = charge_transmission(radio, ports.round_, amplified, radio.analog_slots(slots))
     _note_truncation(sent)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from airfed.core.errors import InputError
 from airfed.experiments.identity import NUMERICS_VERSION
+from airfed.networks.facts import Topology
 from airfed.store.state import Status
 from airfed.store.versions import versions
 
@@ -57,6 +58,7 @@ class Description(Record):
     si_settings: dict[str, Any]
     data: DataSummary = DataSummary()
     design: dict[str, Any] | None = None
+    topology: Topology | None = None
     notes: list[str] = []
     """What was known before the run."""
 

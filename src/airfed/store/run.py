@@ -16,6 +16,7 @@ from airfed.data.dataset import Dataset
 from airfed.experiments import targets
 from airfed.experiments.identity import NUMERICS_VERSION
 from airfed.links.state import branch_from_arrays
+from airfed.networks.facts import Topology
 from airfed.plugins.plugin import activate_sources
 from airfed.plugins.sources import as_command
 from airfed.store.folder import DamagedRun, RunFolder
@@ -25,8 +26,9 @@ from airfed.store.state import Checkpoint, Status
 
 if TYPE_CHECKING:
     from torch import nn
+from airfed.training.metrics import OWN_SCORES
 
-EVALUATION = ("test_accuracy", "test_loss", "loss", "loss_gap")
+EVALUATION = ("test_accuracy", "test_loss", "loss", "loss_gap", *OWN_SCORES)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Run:
     """The case's place in its experiment, which gives it its colour."""
     _by_search: bool = field(default=False, repr=False)
     """Whether only searches have asked for it."""
+    _topology: Topology | None = field(default=None, repr=False)
     _origin: Origin = field(default=Origin(), repr=False, compare=False)
     trainer_reason: str | None = field(default=None, repr=False)
     """What kept the run off a faster trainer, if anything did."""
@@ -264,6 +267,7 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
         _series=manifest.series,
         _opened=manifest.opened,
         _data=description.data,
+        _topology=description.topology,
         _reader=type(folder),
         _origin=Origin(locate(request.folder, out) if request.folder else None),
         _by_search=request.by_search,

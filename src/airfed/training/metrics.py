@@ -21,6 +21,9 @@ from airfed.plugins.plugin import Plugin
 if TYPE_CHECKING:
     from torch import Tensor
 
+OWN_SCORES = ("mean_own_accuracy", "worst_own_accuracy", "mean_own_loss", "worst_own_loss")
+"""Those of the devices' own models, where a network keeps any."""
+
 
 class Predictions(NamedTuple):
     """Of some test samples, on the CPU. The outputs and targets are as a loss gets them."""

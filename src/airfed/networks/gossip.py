@@ -1,0 +1,104 @@
+"""Decentralised SGD between neighbours, after Xing, Simeone and Bi (arXiv 2101.12704).
+
+Departures from the paper: analog signals are not compressed, and follow the experiment's scheme. A slot has
+receivers alone, or on a digital link senders alone.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from jaxtyping import Float
+from pydantic import Field, PrivateAttr
+
+from airfed.core.component import OR_NONE, Component, Positive
+from airfed.core.errors import SettingError
+from airfed.kernels.devices import upload
+from airfed.links.round import Round
+from airfed.networks.band import Band
+from airfed.networks.exchange import Exchange, exchange_for
+from airfed.networks.facts import (
+    NetworkFacts,
+    Topology,
+    own_methods,
+    positions_in,
+    refuse_buffers,
+    topology_of,
+)
+from airfed.networks.graphs import GraphSetting, graph_of
+from airfed.networks.parts import DEVICE_MODELS, Parts
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Gossip(Component):
+    """No server: each device keeps its own model, and after its local steps mixes it with its neighbours'.
+
+    That is x ← x + ζ(Wx - x), with W = I - 2L/(λ₂ + λ_max) for the graph's Laplacian L. The mean of the
+    models, by the devices' samples, is the one that is evaluated. After arXiv 2101.12704.
+    """
+
+    kind: Literal["gossip"] = "gossip"
+    graph: GraphSetting = "ring"
+    """Who are neighbours: a named graph on the devices' ids, a radio range among the positions of
+    `link.path_loss`, or a list of pairs of ids. A torus is as square as the number of devices allows."""
+    step: Annotated[Positive, Field(le=1)] = 1.0
+    """The consensus step ζ."""
+    decay: Annotated[Positive | None, OR_NONE] = None
+    """The rounds d after which ζ has fallen to half: round t has ζ/(1 + t/d). Without it, ζ stays."""
+    sends: Literal["difference", "model"] = "difference"
+    """Whether a device sends the difference from a public copy of its model, or the whole model. Differences
+    need far less power or fewer bits, but an analog link's errors add up from round to round."""
+    band: Band = "shared"
+    """Whether devices that are over two hops apart use the same slot, or each has its own. Where the devices
+    have positions, those in one slot interfere. Otherwise only neighbours hear each other."""
+
+    _exchange: Exchange = PrivateAttr()
+    _topology: Topology | None = PrivateAttr(None)
+
+    def advance(self, parts: Parts, mean: Float[Tensor, " param"], round_: Round) -> Float[Tensor, " param"]:
+        state, exchange = round_.state, self._exchange
+        own_weights = upload(exchange.graph.own_weights, mean.device).to(mean)[:, None]
+        models = state.setdefault(DEVICE_MODELS, mean.expand(len(round_.devices), -1))
+        if self.sends == "difference" and "copies" not in state:
+            state["copies"], state["sums"] = models, (1 - own_weights) * mean
+
+        devices = parts.participants(round_)
+        rows = upload(devices, mean.device)
+        models.index_add_(0, rows, parts.train(models[rows], devices, round_))
+
+        # Each device's public copy x̂, and its sum y of the neighbours' copies as it has heard them.
+        if self.sends == "difference":
+            sent, heard = exchange(parts, models - state["copies"], round_)
+            copies, sums = state["copies"].add_(sent), state["sums"].add_(heard)
+        else:
+            copies, sums = exchange(parts, models, round_)
+        step = self.step / (1 + round_.index / self.decay) if self.decay else self.step
+        models.add_(sums.addcmul(own_weights - 1, copies), alpha=step)
+
+        round_.record(disagreement=(models - models.mean(0)).square_().sum(1).mean())
+        return parts.weights(round_.devices) @ models
+
+    def plan(self, facts: NetworkFacts) -> Self:
+        facts.refuse(
+            "training.server", "training.server_learning_rate", "link.downlink", reason="it has no server"
+        )
+        facts.refuse(
+            "link.scheduling",
+            "link.deadline",
+            "link.battery",
+            reason="each device must hear all its neighbours",
+        )
+        if own_methods(facts.training.algorithm, "broadcast", "update", "message_size"):
+            raise SettingError(
+                "training.algorithm",
+                'has a server\'s half, but this network has no server. Use "fedavg", or an algorithm that '
+                "only has a `train`.",
+            )
+        refuse_buffers(facts)
+        graph = graph_of(self.graph, facts.devices, positions_in(facts), reuses=self.band == "shared")
+        planned = self.model_copy()
+        planned._exchange = exchange_for(graph, facts)
+        planned._topology = topology_of(facts, graph.slots, is_placed=True, pairs=graph.pairs)
+        return planned

@@ -1,0 +1,123 @@
+"""Devices, edge servers and a cloud: hierarchical federated learning (arXiv 2207.09232).
+
+Unlike the paper's, the cloud's mean goes by the samples whose updates have arrived since its last round.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import PrivateAttr
+
+from airfed.core.component import Component, Count
+from airfed.core.errors import SettingError
+from airfed.kernels.devices import upload
+from airfed.links.base import traits_of
+from airfed.links.pooling import pool_metrics
+from airfed.links.round import Round
+from airfed.links.scope import UPLINK
+from airfed.networks.band import Band, Upload, require_interference_model
+from airfed.networks.cells import Cell, Edges, cells_of
+from airfed.networks.facts import NetworkFacts, Topology, link_of_any_receiver, refuse_buffers, topology_of
+from airfed.networks.parts import Parts
+from airfed.schemes.catalogue import AnyLink
+from airfed.schemes.ideal import Ideal
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Tiers(Component):
+    """Devices send to their edge server in each round, and the edges send to a cloud every few rounds.
+
+    Each edge runs the algorithm's receiver and `training.server` for its own cell. The cloud's model is the
+    one that is evaluated. After arXiv 2207.09232.
+    """
+
+    kind: Literal["tiers"] = "tiers"
+    edges: Edges
+    """A count, to which the devices are dealt in consecutive blocks. Each device's path loss is then that to
+    its own edge. Or the edges' positions [x, y] or [x, y, z] in metres, among the devices of
+    `link.path_loss`. Each device then joins the edge to which its mean gain is highest."""
+    every: Count = 1
+    """The rounds from one mean of the cloud to the next."""
+    backhaul: AnyLink = Ideal()
+    """The link from the edges to the cloud, whose devices are the edges. The way back is free."""
+    band: Band = "separate"
+    """Whether each cell has its share of the time (of the band, under `ofdma`), or all send at once and
+    interfere."""
+
+    _cells: tuple[Cell, ...] = PrivateAttr(())
+    _topology: Topology | None = PrivateAttr(None)
+
+    def advance(self, parts: Parts, cloud: Float[Tensor, " param"], round_: Round) -> Float[Tensor, " param"]:
+        models = round_.state.setdefault("edges", cloud.expand(len(self._cells), -1))
+        samples = round_.state.setdefault("samples", np.zeros(len(self._cells)))
+
+        # The edges broadcast in turns, and then all cells work side by side.
+        starts = {}
+        for edge in range(len(self._cells)):
+            cell = self._scope(edge, round_)
+            if len(devices := parts.participants(cell)):
+                starts[edge] = devices, parts.broadcast(models[edge], devices, cell)
+        cells = {edge: self._scope(edge, round_, start=round_.elapsed) for edge in starts}
+        uploads = [
+            Upload(parts.train(received, devices, cells[edge]), devices, cells[edge])
+            for edge, (devices, received) in starts.items()
+        ]
+        deliveries = parts.upload_all(uploads, round_, self.band)
+        for edge, (_, devices, cell, _), delivery in zip(starts, uploads, deliveries, strict=True):
+            models[edge] = parts.step(models[edge], delivery, devices, cell)
+            samples[edge] += parts.samples[devices[delivery.arrived]].sum()
+        pool_metrics(round_, list(cells.values()), keep=True)
+
+        if (round_.index + 1) % self.every:
+            return cloud
+        if len(senders := np.flatnonzero(samples)):
+            changes = models[upload(senders, cloud.device)] - cloud
+            shares = upload(samples[senders] / samples.sum(), cloud.device)
+            cloud = (
+                cloud
+                + round_.send("backhaul", self.backhaul, changes, shares, senders, receiver="cloud").update
+            )
+        models[:], samples[:] = cloud, 0
+        return cloud
+
+    def _scope(self, edge: int, round_: Round, start: float | None = None) -> Round:
+        members, position = self._cells[edge]
+        if len(self._cells) == 1:
+            # A single cell sees the channel and the noise of the star.
+            return round_.scope(UPLINK, members, position=position, start=start)
+        return round_.scope(f"cell-{edge}", members, receiver=f"edge-{edge}", position=position, start=start)
+
+    def plan(self, facts: NetworkFacts) -> Self:
+        link = link_of_any_receiver(facts)
+        if self.band == "shared":
+            require_interference_model(link)
+        if self.every > 1 or type(self.backhaul) is not Ideal:
+            refuse_buffers(facts)
+        planned = self.model_copy()
+        planned._cells = cells = cells_of(self.edges, facts, interfere=self.band == "shared")
+        self._check_backhaul(len(cells))
+        groups = np.empty(facts.devices, int)
+        for edge, cell in enumerate(cells):
+            groups[cell.members] = edge
+        places = [cell.position[:2] for cell in cells if cell.position]
+        planned._topology = topology_of(facts, groups, is_placed=bool(places), edges=places)
+        return planned
+
+    def _check_backhaul(self, edges: int) -> None:
+        backhaul = traits_of(self.backhaul)
+        has_round_time = backhaul.radio and backhaul.radio.settings.round_time
+        for key in (*backhaul.hardware.keys_in_use, *["round_time"] * bool(has_round_time)):
+            raise SettingError(
+                f"network.backhaul.{key}", "acts on the whole round. Give it to `link` instead."
+            )
+        if backhaul.radio:
+            try:
+                self.backhaul.check(edges)
+            except SettingError as error:
+                key = error.key.replace("link.", "network.backhaul.", 1)
+                raise SettingError(key, f"{error.reason} The backhaul's devices are the edges.") from error
