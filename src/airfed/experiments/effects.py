@@ -21,7 +21,7 @@ def require_effects(points: Sequence[Point], tables: Tables, source: str) -> Non
     if not suspects:
         return
     keys_of_case = {case.name: case.written_keys() for case in tables.cases}
-    settings = [point.experiment.model_dump(mode="json", include={"link"}) for point in points]
+    settings = [point.experiment.model_dump(mode="json", include={"link", "network"}) for point in points]
 
     def written_value(number: int, key: str) -> tuple[str | None, str, str]:
         """Return the case that writes the key at a point, if it does, with the key and its value."""

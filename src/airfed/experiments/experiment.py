@@ -19,7 +19,7 @@ from airfed.links.base import Link, traits_of
 from airfed.links.contract import TAKEN_NAMES
 from airfed.links.schedulers import Counted
 from airfed.models.catalogue import MODELS, LeNet, Model
-from airfed.networks.catalogue import NETWORKS, Network
+from airfed.networks.catalogue import NETWORKS, Network, unused_in
 from airfed.networks.star import Star
 from airfed.schemes.catalogue import LINKS
 from airfed.schemes.unused import Unused, unused_settings
@@ -93,8 +93,9 @@ class Experiment(Component):
         return self
 
     def unused_settings(self) -> list[Unused]:
-        """Return the link's settings that differ from their defaults, and yet have no effect."""
-        if not isinstance(traits_of(self.link).scheduling, Counted):
-            return unused_settings(self.link)
-        devices = self.data.devices or len(self.data.load().shares or ())
-        return unused_settings(self.link, self.training.count_participants(devices) if devices else None)
+        """Return the links' settings that differ from their defaults, and yet have no effect."""
+        participants = None
+        if isinstance(traits_of(self.link).scheduling, Counted):
+            devices = self.data.devices or len(self.data.load().shares or ())
+            participants = self.training.count_participants(devices) if devices else None
+        return [*unused_settings(self.link, participants), *unused_in(self.network, self.link)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -9,6 +10,7 @@ from jaxtyping import Float
 
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import is_tensor
+from airfed.links.base import traits_of
 from airfed.links.round import Round
 from airfed.networks.buffered import Buffered
 from airfed.networks.facts import NetworkFacts
@@ -18,6 +20,8 @@ from airfed.networks.star import Star
 from airfed.networks.tiers import Tiers
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
+from airfed.radio.port_rules import LeastInterference
+from airfed.schemes.unused import Unused, unused_settings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,3 +54,19 @@ class UserNetwork(Plugin):
 
 
 NETWORKS = Kinds("network", Star, Buffered, Tiers, Gossip, plugin=WithMethod("advance", 3, UserNetwork))
+
+
+def unused_in(network: Network, link: object) -> Iterator[Unused]:
+    """Yield the settings that a built-in network leaves without effect."""
+    radio = traits_of(link).radio
+    has_neighbours = isinstance(network, UserNetwork) or getattr(network, "band", None) == "shared"
+    if radio and isinstance(radio.settings.port_rule, LeastInterference) and not has_neighbours:
+        reason = 'no other receiver shares the band. Use network.band = "shared", or another rule.'
+        yield Unused("link.port_rule", reason, ("network.kind", "network.band"), is_meant=False)
+    if isinstance(network, Tiers):
+        for unused in unused_settings(network.backhaul):
+            key, reason, *causes = (
+                text.replace("link.", "network.backhaul.")
+                for text in (unused.key, unused.reason, *unused.causes)
+            )
+            yield Unused(key, reason, tuple(causes), unused.is_meant)

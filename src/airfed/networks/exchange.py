@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
+from airfed.core.units import FLOAT_BITS
 from airfed.kernels.devices import upload
 from airfed.links.base import traits_of
 from airfed.links.costs import Cost
@@ -49,6 +50,11 @@ class Exchange(abc.ABC):
     @abc.abstractmethod
     def __call__(self, parts: Parts, values: Float[Tensor, "device param"], round_: Round) -> Exchanged: ...
 
+    @property
+    @abc.abstractmethod
+    def stable_step(self) -> tuple[float, float | None]:
+        """The consensus step and its decay at which differences stayed stable in our trials."""
+
     def _neighbourhood(self, device: int, round_: Round, start: float) -> Round:
         name = f"device-{device}"
         position = None if self.positions is None else self.positions[device].tolist()
@@ -64,6 +70,10 @@ class Exchange(abc.ABC):
 
 class Sums(Exchange):
     """In a device's slot, its neighbours send to it at once, and the link delivers their mean."""
+
+    @property
+    def stable_step(self) -> tuple[float, float | None]:
+        return 0.5, 30
 
     def __call__(self, parts: Parts, values: Tensor, round_: Round) -> Exchanged:
         heard = values.new_empty(values.shape)
@@ -99,6 +109,13 @@ class Packets(Exchange):
 
     interference: tuple[Float[np.ndarray, " neighbour"], ...] = ()
     """The watts that each device's neighbours hear of others, while it sends."""
+
+    @property
+    def stable_step(self) -> tuple[float, float | None]:
+        bits = getattr(self.link, "bits", FLOAT_BITS)
+        if traits_of(self.link).sparsify or bits < 4:
+            return 0.1, None
+        return 0.5 if bits < FLOAT_BITS else 1.0, None
 
     def __call__(self, parts: Parts, values: Tensor, round_: Round) -> Exchanged:
         link = self.link

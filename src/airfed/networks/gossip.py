@@ -6,6 +6,7 @@ receivers alone, or on a digital link senders alone.
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from jaxtyping import Float
@@ -16,7 +17,7 @@ from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
 from airfed.links.round import Round
 from airfed.networks.band import Band
-from airfed.networks.exchange import Exchange, exchange_for
+from airfed.networks.exchange import Exchange, Sums, exchange_for
 from airfed.networks.facts import (
     NetworkFacts,
     Topology,
@@ -31,6 +32,11 @@ from airfed.networks.parts import DEVICE_MODELS, Parts
 if TYPE_CHECKING:
     from torch import Tensor
 
+_ERRORS_ADD_UP = (
+    "The link's errors add up in each device's sum of its neighbours' differences, so at a constant step the "
+    'models drift in the end. Set network.decay, or network.sends = "model".'
+)
+
 
 class Gossip(Component):
     """No server: each device keeps its own model, and after its local steps mixes it with its neighbours'.
@@ -43,8 +49,10 @@ class Gossip(Component):
     graph: GraphSetting = "ring"
     """Who are neighbours: a named graph on the devices' ids, a radio range among the positions of
     `link.path_loss`, or a list of pairs of ids. A torus is as square as the number of devices allows."""
-    step: Annotated[Positive, Field(le=1)] = 1.0
-    """The consensus step ζ."""
+    step: Annotated[Positive, Field(le=1)] | None = None
+    """The consensus step ζ. If not given, it is 1 where that is stable: without errors, and for whole models.
+    For differences it is 0.5 with a `decay` of 30 on an analog link, 0.5 on a digital one, and 0.1 with
+    `link.sparsify` or fewer than 4 bits. These are our assumptions, from trial runs."""
     decay: Annotated[Positive | None, OR_NONE] = None
     """The rounds d after which ζ has fallen to half: round t has ζ/(1 + t/d). Without it, ζ stays."""
     sends: Literal["difference", "model"] = "difference"
@@ -72,9 +80,10 @@ class Gossip(Component):
         if self.sends == "difference":
             sent, heard = exchange(parts, models - state["copies"], round_)
             copies, sums = state["copies"].add_(sent), state["sums"].add_(heard)
+            round_.note(_ERRORS_ADD_UP, when=isinstance(exchange, Sums) and not self.decay)
         else:
             copies, sums = exchange(parts, models, round_)
-        step = self.step / (1 + round_.index / self.decay) if self.decay else self.step
+        step = (self.step or 1) / (1 + round_.index / (self.decay or math.inf))
         models.add_(sums.addcmul(own_weights - 1, copies), alpha=step)
 
         round_.record(disagreement=(models - models.mean(0)).square_().sum(1).mean())
@@ -98,7 +107,9 @@ class Gossip(Component):
             )
         refuse_buffers(facts)
         graph = graph_of(self.graph, facts.devices, positions_in(facts), reuses=self.band == "shared")
-        planned = self.model_copy()
-        planned._exchange = exchange_for(graph, facts)
+        exchange = exchange_for(graph, facts)
+        step, decay = exchange.stable_step if self.sends == "difference" and not self.step else (1.0, None)
+        planned = self.model_copy(update={"step": self.step or step, "decay": self.decay or decay})
+        planned._exchange = exchange
         planned._topology = topology_of(facts, graph.slots, is_placed=True, pairs=graph.pairs)
         return planned

@@ -23,10 +23,10 @@ from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.rebuilding import Origin, Rebuilder
 from airfed.store.records import DataSummary, Request
 from airfed.store.state import Checkpoint, Status
+from airfed.training.metrics import OWN_SCORES
 
 if TYPE_CHECKING:
     from torch import nn
-from airfed.training.metrics import OWN_SCORES
 
 EVALUATION = ("test_accuracy", "test_loss", "loss", "loss_gap", *OWN_SCORES)
 
