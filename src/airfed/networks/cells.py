@@ -25,14 +25,14 @@ Edges = Annotated[
 ]
 
 
-class Cell(NamedTuple):
+class EdgeCell(NamedTuple):
     members: Int[np.ndarray, " device"]
     position: tuple[float, ...] | None = None
 
 
 def cells_of(
     edges: int | tuple[tuple[float, ...], ...], facts: NetworkFacts, *, interfere: bool
-) -> tuple[Cell, ...]:
+) -> tuple[EdgeCell, ...]:
     """`interfere` tells whether the gains between the cells matter."""
     if isinstance(edges, int):
         return _in_blocks(edges, facts, interfere)
@@ -47,7 +47,7 @@ def cells_of(
     path_loss.check_receivers("network.edges", edges)
     devices = np.arange(facts.devices)
     strongest = np.argmax([path_loss.seen_from(edge).of(devices, facts.seed) for edge in edges], axis=0)
-    cells = tuple(Cell(devices[strongest == number], edge) for number, edge in enumerate(edges))
+    cells = tuple(EdgeCell(devices[strongest == number], edge) for number, edge in enumerate(edges))
     for number, cell in enumerate(cells):
         if not len(cell.members):
             is_drawn = path_loss.has_drawn_positions or path_loss.shadowing > 1
@@ -59,7 +59,7 @@ def cells_of(
     return cells
 
 
-def _in_blocks(edges: int, facts: NetworkFacts, interfere: bool) -> tuple[Cell, ...]:
+def _in_blocks(edges: int, facts: NetworkFacts, interfere: bool) -> tuple[EdgeCell, ...]:
     if edges > facts.devices:
         raise SettingError(
             "network.edges",
@@ -72,4 +72,4 @@ def _in_blocks(edges: int, facts: NetworkFacts, interfere: bool) -> tuple[Cell, 
             "must be positions, such as [[-100, 0], [100, 0]], since a count does not tell how strongly an "
             "edge hears other cells or interferers. The devices need positions in link.path_loss too.",
         )
-    return tuple(map(Cell, np.array_split(np.arange(facts.devices), edges)))
+    return tuple(map(EdgeCell, np.array_split(np.arange(facts.devices), edges)))

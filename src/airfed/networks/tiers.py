@@ -19,7 +19,7 @@ from airfed.links.pooling import pool_metrics
 from airfed.links.round import Round
 from airfed.links.scope import UPLINK
 from airfed.networks.band import Band, Upload, require_interference_model
-from airfed.networks.cells import Cell, Edges, cells_of
+from airfed.networks.cells import EdgeCell, Edges, cells_of
 from airfed.networks.facts import NetworkFacts, Topology, link_of_any_receiver, refuse_buffers, topology_of
 from airfed.networks.parts import Parts
 from airfed.schemes.catalogue import AnyLink
@@ -49,7 +49,7 @@ class Tiers(Component):
     """Whether each cell has its share of the time (of the band, under `ofdma`), or all send at once and
     interfere."""
 
-    _cells: tuple[Cell, ...] = PrivateAttr(())
+    _cells: tuple[EdgeCell, ...] = PrivateAttr(())
     _topology: Topology | None = PrivateAttr(None)
 
     def advance(self, parts: Parts, cloud: Float[Tensor, " param"], round_: Round) -> Float[Tensor, " param"]:

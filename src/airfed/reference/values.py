@@ -12,6 +12,7 @@ from airfed.core.component import OR_NONE, Component
 from airfed.core.kinds import Kinds
 from airfed.core.text import as_toml
 from airfed.core.units import Units
+from airfed.schemes.catalogue import FURTHER_LINK
 
 _NOUNS = {
     bool: ("true or false", "values, each true or false"),
@@ -53,6 +54,8 @@ def _values(annotation: Any, marks: Iterable[Any] = ()) -> Values:
     arguments = get_args(annotation)
     if origin is Annotated:
         return _values(arguments[0], [*arguments[1:], *marks])
+    if any(mark is FURTHER_LINK for mark in marks):
+        return Values("a name or a table, as `link` takes", "links")
     for mark in marks:
         if isinstance(mark, Kinds):
             return _one_of(mark.classes, holds=mark)

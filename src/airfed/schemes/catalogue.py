@@ -47,7 +47,8 @@ def _can_stand_within(link: Any) -> Any:
     return link
 
 
-AnyLink = Annotated[Any, LINKS, AfterValidator(_can_stand_within)]
+FURTHER_LINK = AfterValidator(_can_stand_within)
+AnyLink = Annotated[Any, LINKS, FURTHER_LINK]
 """The type of a setting that holds a link, such as a backhaul. It takes what `link` takes, but the swarm.
 
 Pass its value to `Round.send`.
