@@ -1,14 +1,17 @@
-"""The server, the surface and the devices from above, and who was chosen to send."""
+"""The server, the surface, the devices and the interferers from above, and who was chosen to send."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from airfed.core.text import counted
+from airfed.networks.facts import Point
+from airfed.radio.interferers import OutsideInterferer
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.settings import RadioSettings
 from airfed.store.run import Run
@@ -20,6 +23,14 @@ if TYPE_CHECKING:
 _BLUE, _ORANGE = "#0072B2", "#D55E00"
 _ALL_KEYS = PathLoss.model_fields.keys()
 _MAP_KEYS = {"positions", "areas", "server", "surface"}
+INTERFERER: dict[str, Any] = {
+    "linestyle": "",
+    "marker": "*",
+    "ms": 9,
+    "mfc": "#F0E442",
+    "mec": "black",
+    "mew": 0.6,
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class Cell:
     devices: int
     shares: tuple[float, ...] | None
     """Of the rounds in which each device was chosen, if there is a scheduler."""
+    interferers: tuple[Point, ...] = ()
 
     @classmethod
     def of(cls, run: Run) -> Cell | None:
@@ -47,9 +59,8 @@ class Cell:
             return None
         devices = _count_devices(run, path_loss)
         antennas, elements = _size(link, "server", "antennas"), _size(link, "surface", "elements")
-        return cls(
-            path_loss, run.settings["seed"], antennas, elements, devices, _shares_of_rounds(run, devices)
-        )
+        shares = _shares_of_rounds(run, devices)
+        return cls(path_loss, run.settings["seed"], antennas, elements, devices, shares, _interferers(link))
 
 
 def plot(cell: Cell) -> Figure:
@@ -63,11 +74,20 @@ def plot(cell: Cell) -> Figure:
             label = f"Surface, {counted(cell.elements, 'element')}"
             ax.plot(*path_loss.surface[:2], "s", color=_ORANGE, ms=7, zorder=4, label=label)
         _draw_devices(figure, ax, cell)
+        if cell.interferers:
+            mark_interferers(ax, cell.interferers)
         ax.set(xlabel="x (m)", ylabel="y (m)")
         ax.margins(0.08)
         ax.set_aspect("equal", adjustable="datalim")
         figure.legend(loc="outside upper center", ncols=2, handlelength=1)
     return figure
+
+
+def mark_interferers(ax: Axes, places: Sequence[Point]) -> str:
+    """Return their label."""
+    label = counted(len(places), "interferer")
+    ax.plot(*np.transpose(places), zorder=4, label=label, **INTERFERER)
+    return label
 
 
 def _draw_devices(figure: Figure, ax: Axes, cell: Cell) -> None:
@@ -106,10 +126,20 @@ def _count_devices(run: Run, path_loss: PathLoss) -> int:
 
 
 def _shares_of_rounds(run: Run, count: int) -> tuple[float, ...] | None:
-    if "scheduled" not in run.rows[0]:
+    """A round in which nothing was sent has no list, and a network may list a device once for each upload."""
+    if not any("scheduled" in row for row in run.rows):
         return None
-    chosen = [device for row in run.rows for device in row["scheduled"]]
+    chosen = [device for row in run.rows for device in set(row.get("scheduled", ()))]
     return tuple(np.bincount(np.array(chosen, int), minlength=count) / len(run.rows))
+
+
+def _interferers(link: dict) -> tuple[Point, ...]:
+    """The user's own link may use the name for something else."""
+    try:
+        listed = TypeAdapter(list[OutsideInterferer]).validate_python(link.get("interferers", []))
+    except ValidationError:
+        return ()
+    return tuple((one.position[0], one.position[1]) for one in listed)
 
 
 def _size(link: dict, part: str, key: str) -> int:

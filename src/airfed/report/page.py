@@ -17,6 +17,7 @@ from airfed.core.files import replace_file
 from airfed.core.groups import grouped
 from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
+from airfed.networks.facts import Topology
 from airfed.report import array_map, gallery, html, latex, tables, verdicts, words
 from airfed.report.designs import Design, overview
 from airfed.report.scope import ReportScope
@@ -62,6 +63,7 @@ def _write(
         caveats=comparison.caveats(),
         races=_races(folder, series, comparison),
         mean_round=tables.time_and_energy(series),
+        has_buffer="staleness" in metrics_of(series),
         spending=tables.spending(series, goal),
         outcomes=tables.as_words([*series, *others], goal),
         others=len(others),
@@ -134,13 +136,20 @@ def _pictures(
 
 def _maps(folder: Path, series: Sequence[Series]) -> list[html.Picture]:
     """Each series' first seed stands for it."""
-    labels = grouped((cell, one.label) for one in series if (cell := array_map.Cell.of(one.runs[0])))
-    return [
-        html.embed(
-            array_map.plot(cell), folder, f"map-{number}", f"At seed {cell.seed}: {'; '.join(labels[cell])}"
-        )
-        for number, cell in enumerate(list(labels)[:MAX_MAPS], 1)
-    ]
+    from airfed.report import network_map
+
+    # A network with a topology has no server where `link.path_loss` puts one.
+    alike = grouped(
+        (shown, one) for one in series if (shown := one.runs[0]._topology or array_map.Cell.of(one.runs[0]))
+    )
+    maps = []
+    for number, (shown, sharing) in enumerate(list(alike.items())[:MAX_MAPS], 1):
+        figure = network_map.plot(shown) if isinstance(shown, Topology) else array_map.plot(shown)
+        is_schematic = isinstance(shown, Topology) and not shown.devices
+        lead = "Not to scale" if is_schematic else f"At seed {sharing[0].runs[0].settings['seed']}"
+        caption = f"{lead}: {'; '.join(one.label for one in sharing)}"
+        maps.append(html.embed(figure, folder, f"map-{number}", caption))
+    return maps
 
 
 def _swarm(folder: Path, number: int, series: Series) -> dict[str, Any]:
