@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from airfed.analysis import conditions, targets
-from airfed.analysis.finals import final_mean, finals_by_seed, rule_for_diverged
+from airfed.analysis.finals import final_mean, finals_by_seed, lacks, rule_for_diverged
 from airfed.analysis.intervals import Domain, SampleMean, mean_of, paired, ranks, with_holm
 from airfed.analysis.labels import joined
 from airfed.analysis.metrics import direction, domain_of
@@ -40,7 +40,7 @@ class Standing:
     missed: int = 0
     """The seeds that miss the target, if the metric is counted to one."""
     unknown: str = ""
-    """Why it has no value at the budget, if so."""
+    """Why it has no value at the budget, or none at all, if so."""
 
     @property
     def is_baseline(self) -> bool:
@@ -127,6 +127,8 @@ class Comparison:
             yield f"not compared with {self.baseline}, since they differ in {standing.mismatch}.{advice}"
         if standing.unknown:
             yield f"not compared, since it {standing.unknown}."
+            if standing.is_baseline and lacks(series, metric):
+                yield f"it is the baseline. Choose one that has {metric}, with --baseline."
             return
         if standing.missed:
             yield f"seeds missed the target. {targets.CENSORING}"
@@ -159,7 +161,7 @@ def compare(
     finals = [final_mean(one, metric) for one in series]
     standings = list(map(Standing, series, limits, finals))
     for standing, reason in zip(standings, reasons, strict=True):
-        standing.unknown = reason
+        standing.unknown = reason or (f"has no {metric}" if lacks(standing.series, metric) else "")
         standing.missed = targets.misses(standing.series) if metric in TO_TARGET else 0
     for group in grouped((repr(one.series.point), one) for one in standings).values():
         _judge(group, baseline, metric, any_rounds=budget is not None)

@@ -5,10 +5,20 @@ from collections.abc import Sequence
 
 from airfed.analysis import targets
 from airfed.analysis.intervals import Reading, SampleMean, mean_of
-from airfed.analysis.metrics import domain_of
+from airfed.analysis.metrics import STALENESS, domain_of, split_part
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.experiments.targets import TO_TARGET
+
+_OWN_ACCURACIES = "mean_own_accuracy", "worst_own_accuracy"
+_OF_GOSSIP = 'It needs network = "gossip"'
+_SOURCES = {
+    **dict.fromkeys(STALENESS, 'It needs network = "buffered".'),
+    "disagreement": f"{_OF_GOSSIP}.",
+    **dict.fromkeys(_OWN_ACCURACIES, f"{_OF_GOSSIP}, and data with classes."),
+    **dict.fromkeys(("mean_own_loss", "worst_own_loss"), f"{_OF_GOSSIP}, and data without classes."),
+    "interference_variance": 'It needs cells or devices that interfere, with network.band = "shared".',
+}
 
 
 def metrics_of(series: Sequence[Series]) -> set[str]:
@@ -18,6 +28,17 @@ def metrics_of(series: Sequence[Series]) -> set[str]:
     # These have no numbers where every run diverged at once.
     known |= {name for one in series for run in one.runs for name in run.final}
     return known | {"test_error"} if "test_accuracy" in known else known
+
+
+def is_of_a_network(metric: str) -> bool:
+    """Tell whether only some kinds of network have it."""
+    return metric in _SOURCES or bool(split_part(metric)[0])
+
+
+def lacks(series: Series, metric: str) -> bool:
+    """Tell whether its finished runs record no such metric, as a star has no staleness."""
+    recorded = metrics_of([series]).union(*(frame.columns for frame in series.frames.values()))
+    return bool(series.pooled) and metric not in TO_TARGET and metric not in recorded
 
 
 def own_metrics(series: Sequence[Series]) -> list[str]:
@@ -30,7 +51,8 @@ def require_metric(series: Sequence[Series], metric: str) -> None:
     if metric in TO_TARGET and not known & TO_TARGET.keys():
         raise InputError(f'"{metric}" needs a target. Write target = 0.9 at the top of the experiment.')
     if metric not in known:
-        raise InputError(f'These runs have no metric "{metric}". {suggest(metric, known)}')
+        advice = _SOURCES.get(metric) or suggest(metric, known)
+        raise InputError(f'These runs have no metric "{metric}". {advice}')
 
 
 def finals_by_seed(series: Series, metric: str) -> dict[int, Reading]:
@@ -56,6 +78,8 @@ def final_mean(series: Series, metric: str) -> SampleMean:
 def _value_if_diverged(series: Series, metric: str) -> float:
     """A diverged model guesses. For a loss or a cost, any value would be invented."""
     if metric in ("test_accuracy", "device_accuracy"):
+        return series.chance
+    if metric in _OWN_ACCURACIES and metric in metrics_of([series]):
         return series.chance
     return 1 - series.chance if metric == "test_error" else math.nan
 

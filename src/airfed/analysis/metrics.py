@@ -11,28 +11,39 @@ from airfed.experiments.targets import TO_TARGET
 CUMULATIVE = ("channel_uses", "time_s", "energy_j")
 """Costs of a round whose running totals, named `total_...`, can serve as the horizontal axis."""
 TOTALS = tuple(f"total_{name}" for name in CUMULATIVE)
-TEST_SHARES = ("test_accuracy", "test_error")
+TEST_SHARES = ("test_accuracy", "test_error", "worst_own_accuracy")
 """Shares of the test samples."""
-SHARES = (*TEST_SHARES, "macro_f1", "device_accuracy", "worst_10_percent")
+SHARES = (*TEST_SHARES, "macro_f1", "device_accuracy", "worst_10_percent", "mean_own_accuracy")
 """Shown in percent."""
-LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss")
+LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss", "mean_own_loss", "worst_own_loss")
+ERRORS = ("aggregation_error", "relative_noise", "noise_variance", "interference_variance", "disagreement")
+"""Squared distances, which span decades."""
+STALENESS = ("staleness", "max_staleness")
 
 _COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w", *(TO_TARGET.keys() - {"rounds_to_target"}))
-_LOGARITHMIC = (*_COSTS, "aggregation_error", "seconds", "inversion_cost", "noise_variance", "relative_noise")
+_LOGARITHMIC = (*_COSTS, *ERRORS, "seconds", "inversion_cost")
 _OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
 _MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "r2")
 _LESS_IS_BETTER = ("loss", "error", "mae", "mse", "rmse")
 _QUALIFIERS = {"std", "sd", "stdev", "deviation", "var", "variance", "cv", "gini", "spread", "range", "gap"}
 _QUALIFIERS |= {"drop", "gain", "neg", "negative", "minus", "attack", "backdoor"}
 """Beside one of these, the last word no longer tells which way is better, as in `std_accuracy`."""
-COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses")
+COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses", "max_staleness")
+_OF_A_PART = re.compile(r"((?:cell-\d+|backhaul)/)?(.*)", re.DOTALL)
+
+
+def split_part(metric: str) -> tuple[str, str]:
+    """Return the prefix of a cell or the backhaul, such as "cell-0/", or none, and then the plain name."""
+    [(prefix, plain), *_] = _OF_A_PART.findall(metric)
+    return prefix, plain
 
 
 def direction(metric: str) -> int:
     """Return 1 if more is better, -1 if less is, and 0 if the name does not tell."""
+    _, metric = split_part(metric)
     if metric in ("snr_db", "worst_10_percent"):
         return 1
-    if metric in _COSTS or metric in TO_TARGET:
+    if metric in (*_COSTS, *TO_TARGET, *STALENESS, "disagreement"):
         return -1
     words = re.split("[_/]", metric.lower().removesuffix("_score"))
     if _QUALIFIERS.intersection(words):
@@ -44,6 +55,7 @@ def direction(metric: str) -> int:
 
 def domain_of(metric: str) -> Domain:
     """A plug-in's metric in watts, joules or seconds is known by its ending."""
+    _, metric = split_part(metric)
     if metric in _LOGARITHMIC:
         return POSITIVE
     if metric == "rounds_to_target":
@@ -52,7 +64,7 @@ def domain_of(metric: str) -> Domain:
         return Domain(is_logarithmic=True)
     if metric in (*SHARES, *_OTHER_SHARES):
         return Domain(0, 1)
-    return Domain(0) if metric in COUNTS else Domain()
+    return Domain(0) if metric in (*COUNTS, *STALENESS) else Domain()
 
 
 def grid_step(values: Iterable[float]) -> float:

@@ -12,7 +12,16 @@ import pandas as pd
 from airfed.analysis.conditions import CLEARLY_MORE_POWER
 from airfed.analysis.intervals import Reading, SampleMean, mean_of, student
 from airfed.analysis.labels import SeriesTraits, Trait, joined, label, own_traits, point_traits, qualified
-from airfed.analysis.metrics import COUNTS, CUMULATIVE, SHARES, TEST_SHARES, TOTALS, domain_of, grid_step
+from airfed.analysis.metrics import (
+    COUNTS,
+    CUMULATIVE,
+    SHARES,
+    TEST_SHARES,
+    TOTALS,
+    domain_of,
+    grid_step,
+    split_part,
+)
 from airfed.core.errors import InputError, suggest
 from airfed.core.groups import grouped
 from airfed.core.scales import is_same
@@ -118,20 +127,28 @@ class Series:
         return math.nan
 
     def final(self, run: Run, metric: str) -> float:
-        """Return the last round's value, or NaN. The peak power and the error are those of all rounds."""
-        if metric in ("aggregation_error", "snr_db"):
-            return self._whole_error(run, metric)
+        """Return the last round's value, or NaN. The peak power, error and staleness are of all rounds."""
+        prefix, plain = split_part(metric)
+        if plain in ("aggregation_error", "snr_db"):
+            return self._whole_error(run, plain, prefix)
         if metric in EVALUATION or metric in TO_TARGET:
             final = run.final.get(metric)
             return math.nan if final is None else final
         values = self.values(run, metric) if run.rows else np.array([math.nan])
-        return float(values.max() if metric == "peak_power_w" else values[-1])
+        if prefix:
+            # The backhaul sends only in the cloud's rounds, and a cell may sit a round out.
+            values = values[~np.isnan(values)]
+        if not len(values):
+            return math.nan
+        if metric == "staleness":
+            return float(values.mean())
+        return float(values.max() if plain in ("peak_power_w", "max_staleness") else values[-1])
 
-    def _whole_error(self, run: Run, metric: str) -> float:
+    def _whole_error(self, run: Run, metric: str, prefix: str) -> float:
         """The mean is taken before the logarithm, since a few rounds may hold nearly all of the error."""
-        errors = self.values(run, "aggregation_error")
+        errors = self.values(run, f"{prefix}aggregation_error")
         if metric == "snr_db" and np.isnan(errors).all():
-            errors = 10 ** (-self.values(run, metric) / 10)
+            errors = 10 ** (-self.values(run, prefix + metric) / 10)
         # A diverging run may overflow in its last round.
         error = float(pd.Series(errors[np.isfinite(errors)]).mean())
         if metric == "aggregation_error":
@@ -148,7 +165,8 @@ class Series:
         """Return the spacing of the grid on which a metric lies, or 0. Few values may overstate it."""
         if metric in TEST_SHARES and (size := self.runs[0]._data.test_samples):
             return 1 / size
-        if domain_of(metric).is_logarithmic:
+        # A mean over all rounds is not on the grid of one round.
+        if domain_of(metric).is_logarithmic or metric == "staleness":
             return 0
         seen = [value for run in self.runs for value in self.values(run, metric).tolist()]
         return grid_step([*seen, 0, 1] if metric in (*SHARES, *COUNTS) else seen)

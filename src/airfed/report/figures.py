@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from airfed.analysis import targets
-from airfed.analysis.finals import metrics_of, require_metric
-from airfed.analysis.metrics import LOSSES, SHARES
+from airfed.analysis.finals import is_of_a_network, lacks, metrics_of, require_metric
+from airfed.analysis.metrics import ERRORS, LOSSES, SHARES, split_part
 from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.core.groups import grouped
@@ -25,7 +25,7 @@ from airfed.report.final_curves import OverSetting
 
 MAX_PANELS = 24
 
-_LOGARITHMIC = (*LOSSES, "test_error", "aggregation_error", "relative_noise", "noise_variance")
+_LOGARITHMIC = (*LOSSES, *ERRORS, "test_error")
 _LOGARITHMIC_FROM = 100
 """The ratio of the largest final value to the smallest."""
 
@@ -114,7 +114,8 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
         first.set_xscale(settings.xscale)
     values = [value for line in lines for value in drawer.means(line).y if not math.isnan(value)]
     is_wide = isinstance(drawer, OverSetting) and 0 < _LOGARITHMIC_FROM * min(values, default=0) < max(values)
-    suits_log = drawer.y in _LOGARITHMIC or (is_wide and (drawer.y == "test_error" or drawer.y not in SHARES))
+    _, plain = split_part(drawer.y)
+    suits_log = plain in _LOGARITHMIC or (is_wide and (drawer.y == "test_error" or drawer.y not in SHARES))
     # Rounding can take a gap below zero. A loss of the user's may really be there.
     suits_log = suits_log and (drawer.y == "loss_gap" or min(values, default=0) >= 0)
     has_positive = any(ax.dataLim.y1 > 0 for ax in axes)
@@ -164,6 +165,9 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
     looks = {}
     for label, alike in by_label.items():
         series = distinct([one for line in alike for one in line.series])
+        # Nobody looks for a star's staleness.
+        if is_of_a_network(drawer.y) and all(lacks(one, drawer.y) for one in series):
+            continue
         text = label + (_misses(series) if drawer.y in TO_TARGET else _caveat(series))
         # The error-free link, for one, has no energy. It must not vanish without a word.
         if not any(map(drawer.has_values, alike)):

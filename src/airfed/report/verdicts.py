@@ -7,7 +7,7 @@ import pandas as pd
 from airfed.analysis import targets
 from airfed.analysis.comparison import Comparison, Standing
 from airfed.analysis.finals import rule_for_diverged
-from airfed.analysis.metrics import SHARES, direction, domain_of
+from airfed.analysis.metrics import SHARES, STALENESS, direction, domain_of
 from airfed.analysis.series import Series
 from airfed.core.text import counted
 from airfed.experiments.targets import TO_TARGET
@@ -36,7 +36,7 @@ def _measure(comparison: Comparison) -> str:
     name = words.in_sentence(_title(comparison).partition(" (")[0])
     if comparison.metric == "rounds_to_target":
         return f"number of {name}"
-    return name if comparison.budget or comparison.metric in TO_TARGET else f"final {name}"
+    return name if comparison.budget or comparison.metric in (*TO_TARGET, *STALENESS) else f"final {name}"
 
 
 def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
@@ -96,6 +96,8 @@ def method(comparison: Comparison) -> str:
     text = f"Final values are means over {count}, with 95% Student-t intervals that allow for rounding."
     if domain_of(comparison.metric).is_logarithmic:
         text = f"Final values are geometric means over {count}, with 95% Student-t intervals in log scale."
+    if comparison.metric in STALENESS:
+        text += " A run's value is that of all its rounds."
     if comparison.budget:
         text += f" Each run is stopped at its last evaluation within {comparison.budget.text}."
     if comparison.metric in TO_TARGET:
@@ -123,7 +125,7 @@ def sentences(comparison: Comparison) -> list[str]:
 
 
 def _unknown(pair: tuple[Series, Series], comparison: Comparison) -> str:
-    """Return which of two series misses the target, or has no value at the budget."""
+    """Return which of two series misses the target, or has no value."""
     causes = []
     for one in (one for one in comparison.standings if any(one.series is own for own in pair)):
         if one.missed:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from airfed.analysis.intervals import SampleMean
 from airfed.analysis.labels import spoken
-from airfed.analysis.metrics import SHARES
+from airfed.analysis.metrics import SHARES, split_part
 from airfed.analysis.series import Series
 from airfed.core.text import as_number
 from airfed.core.units import to_decibels
@@ -35,12 +35,25 @@ _METRICS = {
     "arrivals": "Updates that arrived",
     "aggregation_error": "Relative aggregation error",
     "snr_db": "SNR of the aggregate (dB)",
+    "interference_variance": "Variance of the interference",
+    "staleness": "Staleness (versions)",
+    "max_staleness": "Largest staleness (versions)",
+    "disagreement": "Disagreement between devices",
+    "mean_own_accuracy": "Mean own-model accuracy (%)",
+    "worst_own_accuracy": "Worst own-model accuracy (%)",
+    "mean_own_loss": "Mean own-model loss",
+    "worst_own_loss": "Worst own-model loss",
 }
 
 
 def metric_title(metric: str, series: Sequence[Series] = (), target: str = "") -> str:
     """A time that is only the airtime of these `series` is called so. `target` is in words."""
     title = _METRICS.get(metric, metric)
+    prefix, plain = split_part(metric)
+    if prefix and plain in _METRICS:
+        name, bracket, unit = _METRICS[plain].partition(" (")
+        part = "on the backhaul" if prefix == "backhaul/" else f"in {prefix[:-1].replace('-', ' ')}"
+        return f"{name} {part}{bracket}{unit}"
     if (
         metric in ("total_time_s", "time_to_target_s")
         and series
