@@ -16,6 +16,10 @@ import airfed
 from airfed.core.streams import Streams
 from airfed.data.image_files import IDX_FILES
 from airfed.engine import driver
+from airfed.engine.jobs import prepare
+from airfed.engine.loop import federate, train
+from airfed.engine.setup import set_up
+from airfed.experiments.sweep import expand
 from airfed.links.base import traits_of
 from airfed.links.clock import end_round
 from airfed.links.round import Round, call_uplink
@@ -149,6 +153,37 @@ def regression(clients, **training):
 
 def run_small(changes=None, out="out", **options):
     return airfed.run(SMALL, changes, out=out, progress=False, **options)
+
+
+def unstored(experiment, changes, state=None):
+    """Train without a store, and return the finished rounds."""
+    [point] = expand(experiment, changes, "test", Path())
+    dataset = point.experiment.data.load()
+    setup, link = set_up(point.experiment, dataset), prepare(point).plan.link
+    federation = federate(setup, dataset, 1)
+    state = State() if state is None else state
+    return list(train(setup, federation, link, federation.initial_params, state, range(setup.rounds)))
+
+
+def models_of(rounds):
+    return np.array([done.model.numpy() for done in rounds])
+
+
+def fixed_messages(rows):
+    """Return an experiment in which each device always sends its row, from a model of zero."""
+    rows = torch.as_tensor(rows)
+    clients = [(np.eye(1, rows.shape[1]), np.zeros(1))] * len(rows)
+    return regression(clients, algorithm=lambda received, cohort, round_: rows[cohort.devices].to(received))
+
+
+def resumes_to_the_same_bits(changes, monkeypatch):
+    """Each round comes from a checkpoint, and the later ones from another command."""
+    [whole] = run_classes(changes, "whole").runs
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
+    run_classes(changes | {"rounds": 3})
+    [resumed] = run_classes(changes).runs
+    assert whole.status == "completed", whole.error
+    return numbers(resumed) == numbers(whole)
 
 
 def interrupted(changes, out="out"):

@@ -67,6 +67,7 @@ CHANGES = {
     "amplifier_efficiency": 0.5,
     "circuit_power": "1 mW",
     "path_loss.shadowing": "6 dB",
+    "interferers": [{"position": [1, 1], "power": "-30 dBm"}],
     "allocation": "equal",
     "waterfall_threshold": "40 dB",
     "subcarriers": 2,
@@ -121,6 +122,7 @@ CHANGES = {
 NEEDS_NO_TRIAL = {
     "kind",
     "criterion",  # It changes only what `noise_limit` is compared with.
+    "weight",  # It needs a shared band, on which tests/networks tries it.
     "round_time",  # It is the round's `time_s`, which the loop sets.
     "gains",
     "distances",

@@ -1,7 +1,6 @@
 """Computing, deadlines and batteries, and the accounts that all links share."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,16 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from support import RARE, SMALL, Steady, interrupted, numbers, run_small
+from support import RARE, SMALL, Steady, interrupted, numbers, run_small, unstored
 
 import airfed
 from airfed import InputError, allocation, extend
-from airfed.engine.jobs import prepare
-from airfed.engine.loop import federate, train
-from airfed.engine.setup import set_up
-from airfed.experiments.sweep import expand
 from airfed.links.accounts import ENERGY_PARTS, TIME_PARTS
-from airfed.links.state import State
 from airfed.schemes.catalogue import LINKS
 
 CLOCKS = np.array([1e9, 2e9, 0.5e9, 4e9])
@@ -29,13 +23,7 @@ JOULES = 1e-28 * CYCLES * CLOCKS**2
 
 
 def rows_of(changes):
-    """Train without a store."""
-    [point] = expand(SMALL, changes, "test", Path())
-    dataset = point.experiment.data.load()
-    setup, link = set_up(point.experiment, dataset), prepare(point).plan.link
-    federation = federate(setup, dataset, 1)
-    rounds = train(setup, federation, link, federation.initial_params, State(), range(setup.rounds))
-    return [done.metrics for done in rounds]
+    return [done.metrics for done in unstored(SMALL, changes)]
 
 
 def run_one(changes):

@@ -19,7 +19,7 @@ from airfed.links.base import Link, traits_of
 from airfed.links.contract import TAKEN_NAMES
 from airfed.links.schedulers import Counted
 from airfed.models.catalogue import MODELS, LeNet, Model
-from airfed.networks.catalogue import NETWORKS, Network, unused_in
+from airfed.networks.catalogue import NETWORKS, Network, listens_at_the_server, unused_in
 from airfed.networks.star import Star
 from airfed.schemes.catalogue import LINKS
 from airfed.schemes.unused import Unused, unused_settings
@@ -70,6 +70,9 @@ class Experiment(Component):
         traits = traits_of(self.link)
         if traits.radio and self.data.devices:
             self.link.check(self.data.devices)  # type: ignore[attr-defined]
+        path_loss = traits.radio.settings.path_loss if traits.radio else None
+        if path_loss and listens_at_the_server(self.network):
+            path_loss.check_server()
         if self.training.algorithm.needs_rows and not traits.keeps_rows:
             raise SettingError(
                 "training.algorithm",

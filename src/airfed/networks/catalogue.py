@@ -56,6 +56,13 @@ class UserNetwork(Plugin):
 NETWORKS = Kinds("network", Star, Buffered, Tiers, Gossip, plugin=WithMethod("advance", 3, UserNetwork))
 
 
+def listens_at_the_server(network: Network) -> bool:
+    """Tell whether `link.path_loss.server` is known to be where a receiver stands."""
+    return isinstance(network, Star | Buffered) or (
+        isinstance(network, Tiers) and isinstance(network.edges, int)
+    )
+
+
 def unused_in(network: Network, link: object) -> Iterator[Unused]:
     """Yield the settings that a built-in network leaves without effect."""
     radio = traits_of(link).radio

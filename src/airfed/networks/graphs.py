@@ -83,13 +83,28 @@ def graph_of(
     _require_connected(graph, setting, positions)
     laplacian = nx.laplacian_matrix(graph).toarray().astype(float)
     second, largest = np.linalg.eigvalsh(laplacian)[[1, -1]]
-    colours = nx.greedy_color(nx.power(graph, 2), "DSATUR") if reuses else range(count)
+    colours = _colours(graph) if reuses else range(count)
     return Graph(
         tuple(np.array(sorted(graph[device])) for device in range(count)),
         # The last bits of an eigenvalue depend on the processor and its threads.
         float(f"{2 / (second + largest):.12g}"),
         np.array([colours[device] for device in range(count)]),
     )
+
+
+def _colours(graph: nx.Graph) -> dict[int, int]:
+    """A greedy colouring need not be the shortest, and on a ring often has one slot too many."""
+    import networkx as nx
+
+    threes, left_over = divmod(len(graph), 3)
+    if threes >= left_over and all(degree == 2 for _, degree in graph.degree):
+        colours = [0, 1, 2, 3] * left_over + [0, 1, 2] * (threes - left_over)
+        return dict(zip(nx.dfs_preorder_nodes(graph, 0), colours, strict=True))
+    conflicts = nx.power(graph, 2)
+    tried = [
+        nx.greedy_color(conflicts, strategy) for strategy in ("largest_first", "smallest_last", "DSATUR")
+    ]
+    return min(tried, key=lambda colours: max(colours.values()))
 
 
 def _pairs(setting: Any, count: int, positions: np.ndarray | None) -> Int[np.ndarray, "pair 2"]:

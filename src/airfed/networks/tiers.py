@@ -118,6 +118,8 @@ class Tiers(Component):
         if backhaul.radio:
             try:
                 self.backhaul.check(edges)
+                if path_loss := backhaul.radio.settings.path_loss:
+                    path_loss.check_server()
             except SettingError as error:
                 key = error.key.replace("link.", "network.backhaul.", 1)
                 raise SettingError(key, f"{error.reason} The backhaul's devices are the edges.") from error

@@ -73,6 +73,7 @@ class PathLoss(Component):
     _pinned_seed: int | None = PrivateAttr(None)
     _receiver: tuple[float, ...] | None = PrivateAttr(None)
     """Where the gains lead, if not to the server."""
+    _at_the_server: str | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -137,12 +138,22 @@ class PathLoss(Component):
     def _check_apart(self) -> Self:
         if self.surface and math.dist(self.server, self.surface) < _CLOSEST:
             raise SettingError("surface", "is at the server's position. Move one of them.")
-        for name, position in {"server": self.server, "surface": self.surface}.items():
-            if position and any(math.dist(position, device) < _CLOSEST for device in self.positions):
-                raise SettingError("positions", f"put a device at the {name}'s position, {list(position)}.")
-            if position and any(area.farthest_from(position) < _CLOSEST for area in self.areas):
-                raise SettingError("areas", f"put a device at the {name}'s position, {list(position)}.")
+        if self.surface and (way := self._way_that_meets(self.surface)):
+            raise SettingError(way, f"put a device at the surface's position, {list(self.surface)}.")
+        self._at_the_server = self._way_that_meets(self.server)
         return self
+
+    def _way_that_meets(self, position: Sequence[float]) -> str | None:
+        if any(math.dist(position, device) < _CLOSEST for device in self.positions):
+            return "positions"
+        return "areas" if any(area.farthest_from(position) < _CLOSEST for area in self.areas) else None
+
+    def check_server(self) -> None:
+        """It waits until the server is known to receive, which under gossip it does not."""
+        if way := self._at_the_server:
+            raise SettingError(
+                f"link.path_loss.{way}", f"put a device at the server's position, {list(self.server)}."
+            )
 
     @property
     def has_positions(self) -> bool:

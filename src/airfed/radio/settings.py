@@ -246,6 +246,8 @@ def for_receiver(link: Any, position: Sequence[float] | None, seed: int) -> Any:
     """Return the link to a receiver there, or else to the server. Its noise includes the interferers."""
     path_loss = link.path_loss
     if path_loss and path_loss.has_positions:
+        if position is None:
+            path_loss.check_server()
         path_loss = path_loss.seen_from(path_loss.server if position is None else position)
     if not link.interferers:
         return link if path_loss is link.path_loss else with_settings(link, path_loss=path_loss)
