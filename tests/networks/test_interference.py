@@ -89,7 +89,8 @@ def transcription(updates, link):
             heard[edge, symbol] += gains[cell, edge][1][symbol, row, port] * sent
     found = []
     for edge in range(2):
-        noise = air.streams(edge, edge).generator("noise").standard_normal(updates.shape[1])
+        chunk = extend.Chunk(air.streams(edge, edge).key("noise"), range(1), np.zeros(1, int), 64)
+        noise = 2**0.5 * chunk.gaussians(1).real.ravel()[: updates.shape[1]].astype(float)
         noise = noise if packing == 1 else noise[::2] + 1j * noise[1::2]
         estimate = ((heard[edge] + math.sqrt(NOISE / 2) * noise.reshape(SYMBOLS, WIDTH)).T / scales[edge]).T
         found.append(

@@ -16,7 +16,7 @@ from support import (
 )
 from torch import nn
 
-from airfed import InputError
+from airfed import InputError, extend
 
 UNEQUAL = CLASSES | {
     "data": CLASSES["data"] | {"devices": 7, "partition": {"kind": "dirichlet", "alpha": 1.0}}
@@ -98,6 +98,25 @@ def test_the_noise_is_that_of_the_cells_by_their_squared_weights_and_of_the_clou
     assert cells == pytest.approx(50 * 1e-8 / 2e-5)
     assert RARE < stats.chi2.cdf((done.model - 1).square().sum().item() / variance, size) < 1 - RARE
     assert done.metrics["aggregation_error"] == pytest.approx(0.025, rel=0.15)
+
+
+def test_the_noise_of_each_edge_is_normal_and_its_own():
+    link = {"kind": "over-the-air", "max_power": "-20 dBm", "channel": Steady, "subcarriers": 50}
+    noises = []
+
+    class Listening(extend.FedAvg):
+        def train(self, received, cohort, round_):
+            return received.new_ones(received.shape)
+
+        def update(self, delivery, cohort, round_):
+            noises.append((delivery.update.numpy() - 1) / 0.025**0.5)
+            return delivery.update
+
+    changes = tiers(2) | {"link": link, "rounds": 2, "training.algorithm": Listening}
+    unstored(fixed_messages(np.ones((2, 1_500))), changes)
+
+    assert stats.kstest(np.ravel(noises), stats.norm.cdf).pvalue > RARE
+    assert len(set(np.ravel(noises))) > 5_990
 
 
 def test_cells_compute_side_by_side_and_take_turns_on_a_separate_band():

@@ -126,8 +126,9 @@ def error_metrics(update: Tensor, error_free: Float[Tensor, " param"]) -> dict[s
 
 def _error_on_host(update: np.ndarray, error_free: np.ndarray) -> dict[str, float]:
     with np.errstate(all="ignore"):
-        error = np.square(update - error_free).sum()
-        relative = error and error / np.square(error_free).sum()
+        difference = update - error_free
+        error = np.square(difference, out=difference).sum()
+        relative = error and error / np.square(error_free, out=difference).sum()
         return {"aggregation_error": float(relative), "snr_db": float(-10 * np.log10(relative))}
 
 

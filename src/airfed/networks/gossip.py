@@ -74,7 +74,7 @@ class Gossip(Component):
 
         devices = parts.participants(round_)
         rows = upload(devices, mean.device)
-        models.index_add_(0, rows, parts.train(models[rows], devices, round_))
+        models.index_add_(0, rows, parts.train(models.index_select(0, rows), devices, round_))
 
         # Each device's public copy x̂, and its sum y of the neighbours' copies as it has heard them.
         if self.sends == "difference":

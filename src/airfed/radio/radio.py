@@ -47,6 +47,10 @@ class Transmission(NamedTuple):
     elapsed: float
     """The seconds from the start of the round."""
 
+    @property
+    def is_to_the_server(self) -> bool:
+        return not self.run_streams.address
+
 
 class Airtime(NamedTuple):
     seconds: float

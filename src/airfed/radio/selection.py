@@ -110,7 +110,10 @@ class PortFinder:
     def select(self, slots: int, threads: int = 1) -> Selection:
         """Pick a port for each device and look. The result depends on neither chunk size nor threads."""
         estimator = self.estimator
-        threads = self.address.backend.threads(threads)
+        backend = self.address.backend
+        gains = len(self.address.devices) * estimator.channel.ports * slots
+        # For so few, a hand-over to other threads costs what it saves.
+        threads = 1 if gains <= 2 * backend.chunk_gains else backend.threads(threads)
         selection = self._empty(slots)
         lasts = estimator.held or estimator.timeline.sounding or isinstance(estimator.channel, Waves)
         if lasts:

@@ -6,6 +6,7 @@ unlike γ stays finite when nobody transmits. All tensors lie on the run's devic
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -19,14 +20,16 @@ from airfed.links.contract import BUDGET_SLACK, OVER_BUDGET
 from airfed.links.costs import airtime_cost
 from airfed.links.delivery import Delivery, DeviceMetrics, weighted_sum, with_error
 from airfed.links.round import Round
+from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
-from airfed.radio.radio import Amplified, Radio
+from airfed.radio.radio import Amplified, Radio, Transmission
 from airfed.schemes.interference import exchange_interference
 from airfed.schemes.ports import Ports
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_NOISE_BLOCK = 64
 _MOSTLY_TRUNCATED = (
     "Over 95% of the updates were truncated. Lower link.threshold, or give the devices better CSI."
 )
@@ -237,13 +240,9 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
         # By their sizes, since weights of both signs may sum to zero.
         sizes = sent.weights.abs()
         divide_by = senders(replace(sent, weights=sizes)) / sizes.sum()
-    factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
-    # A parameter meets only one of the noise's two parts.
-    variance = (scaling * (link.noise_power / 2)).repeat_interleave(radio.symbol_width)[:slots] * factor**2
-    if ports.noise_gain is not None:
-        variance = variance * ports.noise_gain
+    factor, variance, deviation = _noise_level(ports, scaling, divide_by)
     signal = sent.signal * factor
-    noise = random_like(variance, ports.round_.transmission.streams.at("noise"), normal=True)
+    noise = _receiver_noise(ports.round_.transmission, signal)
     amplified = radio.amplify(sent.load, scaling)
     distortion = sent.distortion
     if amplified.passed is not None:
@@ -262,11 +261,47 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     }
     if interference is not None:
         metrics["interference_variance"] = (interference * factor).square().mean()
-    update = (signal + distortion + variance.sqrt() * noise).to(sent.values.dtype)
+    update = signal.add_(distortion).add_(deviation.mul_(noise)).to(sent.values.dtype)
     costs = charge_transmission(radio, ports.round_, amplified, radio.analog_slots(slots))
     _note_truncation(sent)
     delivery = Delivery(update, np.ones(len(sent.values), bool), metrics | costs)
     return with_error(delivery, weighted_sum(sent.values, sent.weights))
+
+
+def _noise_level(
+    ports: Ports, scaling: Tensor, divide_by: Tensor | None
+) -> tuple[Tensor | int, Tensor, Tensor]:
+    """Return the factor on the estimate, and the variance and the deviation [slot] of its noise."""
+    import torch
+
+    def for_each_slot(of_symbols: Tensor) -> Tensor:
+        return of_symbols[:, None].expand(-1, ports.link.radio.symbol_width).flatten()[: ports.power.shape[1]]
+
+    if divide_by is not None and divide_by.ndim and not divide_by.stride(0):
+        divide_by = divide_by[0]
+    factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
+    # A parameter meets only one of the noise's two parts.
+    variance = scaling * (ports.link.noise_power / 2)
+    if ports.noise_gain is None and (divide_by is None or not divide_by.ndim):
+        # With few senders, work on each slot would be much of a transmission.
+        variance = variance * factor**2
+        return factor, for_each_slot(variance), for_each_slot(variance.sqrt())
+    variance = for_each_slot(variance) * factor**2
+    variance = variance if ports.noise_gain is None else variance * ports.noise_gain
+    return factor, variance, variance.sqrt()
+
+
+def _receiver_noise(transmission: Transmission, like: Tensor) -> Tensor:
+    """A network has many further receivers. They use the fading's generator, which is ten times as fast."""
+    streams = transmission.streams.at("noise")
+    if transmission.is_to_the_server:
+        return random_like(like, streams, normal=True)
+    [size] = like.shape
+    chunk = Chunk(streams.key(), range(math.ceil(size / (2 * _NOISE_BLOCK))), np.zeros(1, int), _NOISE_BLOCK)
+    parts = chunk.planes(1)
+    return upload(
+        np.concatenate([parts.real, parts.imag], axis=None)[:size] * np.float32(2**0.5), like.device
+    )
 
 
 def charge_transmission(radio: Radio, round_: Round, amplified: Amplified, slots: int) -> DeviceMetrics:
