@@ -59,6 +59,7 @@ nav:
       - channels.md
       - time.md
       - cell.md
+      - networks.md
       - arrays.md
       - swarm.md
       - not-modelled.md

@@ -1,6 +1,6 @@
 """Asynchronous rounds with a buffer: FedBuff (arXiv 2106.06639).
 
-Departures from the paper: the mean goes by the devices' samples, and updates share one band.
+Here the mean goes by the devices' samples, and all uploads share one band.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Buffered(Component):
     size: Count
     """The uploads K after which the server steps. One whose packet is lost counts too."""
     staleness: NonNegative = 0.5
-    """The exponent a. An update that is τ versions old is scaled by (1 + τ)^-a. The default is FedBuff's."""
+    """The exponent a. An update that is τ versions old is scaled by (1 + τ)^-a. The default is our assumption."""
     waits: StrictBool | None = None
     """Whether finished devices wait until K are, send together and start from the next version. Otherwise
     each sends alone and starts again at once. If not given, they wait where the receiver has only a sum, as

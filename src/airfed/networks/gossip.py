@@ -1,7 +1,7 @@
-"""Decentralised SGD between neighbours, after Xing, Simeone and Bi (arXiv 2101.12704).
+"""Decentralised SGD between neighbours, after Xing, Simeone and Bi (IEEE JSAC, 2021).
 
-Departures from the paper: analog signals are not compressed, and follow the experiment's scheme. A slot has
-receivers alone, or on a digital link senders alone.
+Departures from the paper: analog signals are not compressed, and follow the experiment's scheme. Time slots
+come from a plain colouring.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Gossip(Component):
     """No server: each device keeps its own model, and after its local steps mixes it with its neighbours'.
 
     That is x ← x + ζ(Wx - x), with W = I - 2L/(λ₂ + λ_max) for the graph's Laplacian L. The mean of the
-    models, by the devices' samples, is the one that is evaluated. After arXiv 2101.12704.
+    models, by the devices' samples, is the one that is evaluated. After Xing, Simeone and Bi (2021).
     """
 
     kind: Literal["gossip"] = "gossip"

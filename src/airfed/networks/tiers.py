@@ -1,6 +1,6 @@
 """Devices, edge servers and a cloud: hierarchical federated learning (arXiv 2207.09232).
 
-Unlike the paper's, the cloud's mean goes by the samples whose updates have arrived since its last round.
+Here the cloud's mean goes by the samples whose updates have arrived since its last round.
 """
 
 from __future__ import annotations
