@@ -52,7 +52,7 @@ def main(out, distances=DISTANCES, changes=None):
     best.to_csv(out / "neighbours.csv", index=False)
     print(best.pivot_table("threshold", "distance", "case"), end="\n\n")
     figure = Figure(figsize=(7.6, 3.1), layout="constrained")
-    titles = {"snr_db": "SNR of a cell's sum (dB)", "accuracy": "Test accuracy (%)"}
+    titles = {"snr_db": "SNR of the aggregate (dB)", "accuracy": "Test accuracy (%)"}
     for ax, (metric, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         values = best.pivot_table(metric, ["distance", "seed"], "case", sort=False)
         means, margins = with_margins(values)

@@ -15,9 +15,9 @@ from airfed.links.pooling import pool_metrics
 from airfed.links.round import Round
 from airfed.links.scheduled import Contenders
 from airfed.links.state import DeviceTable, State
-from airfed.networks.band import Upload
 from airfed.networks.facts import NetworkFacts
 from airfed.networks.parts import Parts
+from airfed.networks.uploads import Upload
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, FewestTruncated, Hybrid, Robust
 from airfed.radio.settings import Usage

@@ -38,6 +38,7 @@ def timed(seconds, samples=1):
     "changes",
     [
         {"link": {"kind": "ideal"}, "training.server": "adam"},
+        {"training.participation": 0.5, "network.size": 2},
         {"link.downlink": DOWNLINK, "link.sparsify": {"kind": "random", "share": 0.5}},
         {"link": DIGITAL, "training.algorithm": "fednova", "training.local_steps": [1, 2, 3, 1]},
     ],
@@ -45,7 +46,9 @@ def timed(seconds, samples=1):
 def test_a_buffer_of_all_devices_gives_the_synchronous_run_in_its_time_and_energy(changes):
     changes = changes | {"link.processor": STRAGGLING}
 
-    own, star = unstored(UNEQUAL, changes | buffered(4)), unstored(UNEQUAL, changes)
+    size = changes.pop("network.size", 4)
+
+    own, star = unstored(UNEQUAL, changes | buffered(size)), unstored(UNEQUAL, changes)
 
     assert (models_of(own) == models_of(star)).all()
     for one, other in zip(own, star, strict=True):
@@ -138,6 +141,16 @@ def test_without_a_processor_the_devices_take_turns_and_participation_bounds_tho
     assert half[-1].metrics["staleness"] == 2 and "time_s" not in half[-1].metrics
 
 
+def test_the_error_is_that_of_the_buffers_mean():
+    link = DIGITAL | {"airtime": 8, "bits": 32, "path_loss": {"gains": ["0 dB", "-120 dB", "0 dB"]}}
+    experiment, changes = scalars([1.0, 9.0, 5.0], [1, 2, 3]), {"link": link, "rounds": 1}
+
+    [own], [star] = unstored(experiment, changes | buffered(3, waits=False)), unstored(experiment, changes)
+
+    assert own.metrics["aggregation_error"] == pytest.approx(star.metrics["aggregation_error"])
+    assert own.metrics["aggregation_error"] == pytest.approx((1 - 4 / (34 / 6)) ** 2)
+
+
 def test_a_lost_packet_fills_the_buffer_but_has_no_weight():
     link = DIGITAL | {"airtime": 8, "bits": 32, "path_loss": {"gains": ["0 dB", "-120 dB", "0 dB"]}}
 
@@ -171,7 +184,12 @@ class OwnUpdate(extend.FedAvg):
         (buffered(5), "network.size = 5 is more than the 4 devices"),
         (buffered(3) | {"training.participation": 0.5}, "more than the 2 devices that take part"),
         (buffered(2, waits=False), "add up only if they are sent together"),
-        ({"link": "ideal", "training.algorithm": OwnUpdate}, "network.waits must be true"),
+        (buffered(2, waits=False) | {"link": "ideal", "training.algorithm": OwnUpdate}, "takes one upload"),
+        ({"link.kind": "one-bit"}, "network.staleness must be 0"),
+        (
+            {"link": {"kind": "ofdma", "max_power": "0 dBm", "allocation": "least-energy", "processor": {}}},
+            "would choose clocks",
+        ),
         ({"training.algorithm": "scaffold"}, "stale and scaled messages"),
         ({"training.algorithm": {"kind": "feddyn", "alpha": 0.1}}, "stale and scaled messages"),
         ({"link.processor": {}, "link.deadline": "1 s"}, "link.deadline does not suit"),
@@ -189,5 +207,5 @@ def test_an_algorithm_that_trains_twice_fails_since_its_job_was_timed_for_once()
     def twice(received, cohort, round_):
         return cohort.train(received + cohort.train(received))
 
-    with pytest.raises(ValueError, match="timed one local training"):
+    with pytest.raises(ValueError, match="timed for one local training"):
         unstored(CLASSES, buffered(2) | {"training.algorithm": twice, "link.processor": {}})

@@ -75,7 +75,7 @@ def test_any_connected_graph_mixes_and_no_slot_has_a_conflict(devices, seed):
 
 
 @pytest.mark.parametrize("sends", ["difference", "model"])
-@pytest.mark.parametrize("link", ["ideal", NOISELESS, DIGITAL | {"bits": 32}])
+@pytest.mark.parametrize("link", ["ideal", NOISELESS, DIGITAL | {"bits": 32, "airtime": "needed"}])
 def test_a_complete_graph_without_noise_equals_fedavg(link, sends):
     own = unstored(CLASSES, gossip("complete", step=1, sends=sends) | {"link": link})
 
@@ -134,7 +134,7 @@ def test_with_differences_the_noise_adds_up_in_each_sum_and_the_run_says_so():
     others = mixing(graph_of("ring", 8, None, reuses=True)) * (1 - np.eye(8))
     errors = state["sums"].numpy() - others @ state["copies"].numpy()
     assert errors.var() == pytest.approx(9, rel=5 * (2 / errors.size) ** 0.5)
-    assert "add up" in rounds[0].notes[0] and not noisy_ring(4, 1)[0].notes
+    assert "add up" in rounds[0].notes[0] and not any("add up" in note for note in noisy_ring(4, 1)[0].notes)
 
 
 @pytest.mark.parametrize(("band", "slots"), [("shared", 3), ("separate", 6)])
@@ -165,7 +165,7 @@ def test_a_digital_device_sends_once_at_the_rate_of_its_worst_neighbour():
     link = DIGITAL | {"channel": Steady, "path_loss": LINE, "noise_power": "1e-7 W", "bits": 8}
     link["interferers"] = [{"position": [-10, 0], "power": "0.1 mW"}]
 
-    [done] = unstored(CLASSES, gossip("10 m") | {"link": link, "rounds": 1})
+    [done] = unstored(CLASSES, gossip("10 m", band="shared") | {"link": link, "rounds": 1})
 
     def seconds(listener, others=0.0):
         sinr = 1e-5 / (4e-7 + 1e-4 / (10 + 10 * listener) ** 2 + others)
@@ -176,6 +176,32 @@ def test_a_digital_device_sends_once_at_the_rate_of_its_worst_neighbour():
     assert done.metrics["time_s"] == pytest.approx(max(ends) + sum(inner))
     assert done.metrics["energy_j"] == pytest.approx(1e-3 * sum(ends + inner))
     assert done.metrics["channel_uses"] == pytest.approx(60e3 * done.metrics["time_s"])
+
+
+def test_a_fixed_turn_takes_the_stars_time_and_a_late_packet_is_not_sent():
+    link = DIGITAL | {"channel": Steady, "airtime": 2}
+    experiment = fixed_messages(np.arange(12.0).reshape(3, 4))
+
+    [star], [own], [late] = (
+        unstored(experiment, changes | {"rounds": 1})
+        for changes in ({"link": link}, gossip() | {"link": link}, gossip() | {"link": link | {"bits": 32}})
+    )
+
+    for name in ("time_s", "channel_uses", "peak_power_w", "arrivals"):
+        assert own.metrics[name] == pytest.approx(star.metrics[name])
+    assert late.metrics["arrivals"] == 0 and late.metrics["disagreement"] == pytest.approx(4 * 32 / 3)
+
+
+def test_the_values_that_a_plan_chooses_are_stored_and_name_the_run():
+    placed = {"link.path_loss": LINE, "rounds": 1}
+
+    chosen, given, steady = (
+        run_classes(placed | gossip(**settings)).runs[0]
+        for settings in ({}, {"step": 0.5, "decay": 30, "band": "separate"}, {"decay": "none"})
+    )
+
+    assert chosen.folder == given.folder != steady.folder and steady.settings["network"]["decay"] is None
+    assert chosen.settings["network"].items() >= {"step": 0.5, "decay": 30, "band": "separate"}.items()
 
 
 @pytest.mark.parametrize(
@@ -224,7 +250,7 @@ def test_it_resumes_to_the_same_bits(changes, monkeypatch):
     }
     changes |= {"link.processor": {"stragglers": {"delay": "1 s"}}, "training.participation": 0.75}
 
-    assert resumes_to_the_same_bits(gossip([[0, 1], [1, 2], [2, 3]]) | changes, monkeypatch)
+    assert resumes_to_the_same_bits(gossip([[0, 1], [1, 2], [2, 3]], band="shared") | changes, monkeypatch)
 
 
 class OwnBroadcast(extend.FedAvg):
@@ -254,8 +280,10 @@ class OwnBroadcast(extend.FedAvg):
         ({"link.battery": "1 J"}, "must hear all its neighbours"),
         ({"link.sparsify": {"kind": "random", "share": 0.5}}, "link.sparsify does not suit"),
         ({"link.kind": "one-bit"}, "does not deliver a sum"),
-        ({"link": DIGITAL | {"kind": "ofdma"}}, 'packets go by "digital"'),
-        ({"link": DIGITAL | {"airtime": 2}}, 'link.airtime must be "needed"'),
+        ({"link": DIGITAL | {"kind": "ofdma"}}, "sends packets to one server"),
+        (gossip(sends="model") | {"link": DIGITAL}, 'link.airtime must be "needed"'),
+        ({"link": DIGITAL | {"bits": 1}}, "link.bits must be 2 or more"),
+        ({"link.channel.ports": 2, "link.port_rule": "least-interference"}, "no other receiver"),
         ({"link.path_loss": {"distances": ["1 m", "2 m"] * 2}}, "leads to a server"),
         ({"link.path_loss": {"law": "uma-los", "disc": {"radius": "99 m"}}}, "holds from a mast"),
         ({"model": nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3))}, "model has buffers"),

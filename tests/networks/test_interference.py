@@ -36,7 +36,7 @@ def estimates(updates, link, network=SHARED):
         )
         return planned.advance(parts, model, round_)
 
-    planned = NETWORKS.make(network).plan(extend.NetworkFacts(len(updates), 0, LINKS.make(link), None, 0))
+    planned = NETWORKS.make(network).plan(extend.NetworkFacts(len(updates), 1, 0, LINKS.make(link), None, 0))
     unstored(fixed_messages(updates), {"link": link, "network": recording, "rounds": 1})
     return found
 
@@ -176,6 +176,25 @@ def test_power_control_counts_interference_in_its_receive_factor():
     factor = 0.3 / (0.05 + 0.05 + 0.01)
     assert denoising_factor(amplitudes**2, 0.06).item() == pytest.approx(factor**-2)
     assert delivery.metrics["noise_variance"] == pytest.approx(0.06 * (factor / 2) ** 2, rel=1e-5)
+
+
+def test_power_control_expects_only_those_of_other_cells_that_take_part():
+    link = {"kind": "optimal-power", "max_power": "1 W", "noise_power": "0.1 W", "channel": Steady}
+    link |= {"subcarriers": 1, "senders": "own"}
+    changes = {"link": link, "network": SHARED | {"edges": 2}, "training.participation": 0.5, "rounds": 1}
+    participants = []
+
+    def ones(received, cohort, round_):
+        participants.append(len(cohort.devices))
+        return received.new_ones(received.shape)
+
+    rounds = unstored(fixed_messages(np.ones((8, 2))), changes | {"training.algorithm": ones})
+
+    own, others = participants[:2]
+    factor = own / (own + (0.1 + others) / 2)
+    assert own + others == 4 and rounds[0].metrics["cell-0/noise_variance"] == pytest.approx(
+        0.05 * (factor / own) ** 2
+    )
 
 
 @pytest.mark.parametrize("kind", ANALOG)

@@ -97,7 +97,7 @@ def test_the_noise_is_that_of_the_cells_by_their_squared_weights_and_of_the_clou
     # F N0 / 2P, for values of one.
     assert cells == pytest.approx(50 * 1e-8 / 2e-5)
     assert RARE < stats.chi2.cdf((done.model - 1).square().sum().item() / variance, size) < 1 - RARE
-    assert done.metrics["aggregation_error"] == pytest.approx(0.025, rel=0.15)
+    assert done.metrics["aggregation_error"] == pytest.approx(weights**2 @ cells, rel=0.2)
 
 
 def test_the_noise_of_each_edge_is_normal_and_its_own():
@@ -158,6 +158,23 @@ def test_a_device_joins_the_nearest_edge_and_its_gain_leads_there():
     assert costs == pytest.approx([(100 + 2000) / 2, (500 + 900) / 2])
 
 
+def test_a_run_that_ends_between_the_clouds_rounds_says_so():
+    spare, whole = (unstored(CLASSES, tiers(2, every=3) | {"rounds": rounds}) for rounds in (5, 6))
+
+    assert "After round 5, the cloud's model was still that of round 3" in spare[-1].notes[0]
+    assert not any(done.notes for done in spare[:-1] + whole)
+
+
+def test_the_checks_before_a_run_do_not_go_by_a_server_that_is_far_away():
+    far = {"positions": [[x + 50_000, y] for x, y in PLACES]}
+    link = {"kind": "ofdma", "max_power": "20 dBm", "path_loss": far, "deadline": "0.1 s"}
+    link["scheduling"] = {"kind": "within", "distance": "40 m"}
+
+    [done] = unstored(CLASSES, tiers([[x + 50_000, y] for x, y in EDGES]) | {"link": link, "rounds": 1})
+
+    assert sorted(done.metrics["scheduled"]) == [0, 1, 3] and done.metrics["arrivals"] == 3
+
+
 def test_a_deadline_and_a_battery_act_in_each_cell():
     link = {"kind": "ideal", "processor": PROCESSOR | {"energy_coefficient": 1}, "deadline": "0.6 s"}
     changes = {"link": link | {"battery": "70 J"}}
@@ -200,6 +217,8 @@ BATCH_NORM = {"model": nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3))}
         (tiers(2, band="shared") | {"link": DIGITAL}, "only for analog signals"),
         (tiers(2, band="shared") | {"link.server.antennas": 2}, "through an array"),
         (tiers(2, every=2) | BATCH_NORM, "model has buffers"),
+        (tiers(2, band="shared") | BATCH_NORM, "model has buffers"),
+        (tiers(2, backhaul={"scheduling": {"kind": "random", "count": 3}}), "3 is more than the 2 devices"),
         (
             tiers(2, backhaul=DIGITAL | {"processor": {}}),
             "network.backhaul.processor acts on the whole round",

@@ -12,8 +12,8 @@ from support import invented, run_classes, run_small
 
 from airfed.analysis.series import pool
 from airfed.core.errors import AirfedWarning, InputError
-from airfed.networks.facts import Topology
 from airfed.networks.graphs import graph_of
+from airfed.networks.topology import Topology
 from airfed.report import array_map, gallery, graph_layout, network_map, style, tables
 
 POSITIONS = [[-120, 10], [90, 30], [-80, -20], [130, -10]]

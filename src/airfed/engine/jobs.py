@@ -13,13 +13,15 @@ from airfed.core.text import finite, leaves
 from airfed.engine.footprint import peak_bytes
 from airfed.engine.setup import set_up
 from airfed.engine.tasks import describe_task
+from airfed.experiments.experiment import Experiment
 from airfed.experiments.identity import Identity, with_data_digest
 from airfed.experiments.sweep import Point
 from airfed.links.base import Plan, plan_for
-from airfed.networks.facts import Topology, topology_in
+from airfed.networks.catalogue import Network
 from airfed.networks.star import Star
+from airfed.networks.topology import topology_in
 from airfed.plugins.opened_files import watching
-from airfed.plugins.plugin import plugins_in
+from airfed.plugins.plugin import Plugin, plugins_in
 from airfed.schemes.checks import check_round_time
 from airfed.store.records import DataSummary, Description, MetricSummary, Request
 from airfed.training.task import Task
@@ -33,11 +35,12 @@ class Job:
     plan: Plan
     identity: Identity
     task: Task
+    network: Network
+    """As planned, with the values that it has chosen for what was not given."""
     peak_bytes: float
     """The memory that a round takes, at the least."""
     opened: dict[str, str] = field(default_factory=dict)
     """The digests of the files that plug-ins read while they planned."""
-    topology: Topology | None = None
     by_search: bool = False
 
     @property
@@ -57,7 +60,7 @@ class Job:
         return notes
 
     def request(self, out: Path, experiment_folder: Path) -> Request:
-        experiment = self.point.experiment
+        experiment = _as_planned(self.point.experiment, self.network)
         paths = (value for _, value in leaves(experiment.model_dump()) if isinstance(value, Path))
         texts = {str(path): portable(path, experiment_folder) for path in paths}
         si_settings = experiment.model_dump(mode="json", context="si", exclude={"rounds"})
@@ -73,8 +76,13 @@ class Job:
         settings = request.model_dump(include={"settings", "si_settings"})
         design = finite(self.plan.design)
         return Description(
-            **settings, data=self.data, design=design, topology=self.topology, notes=self.notes
+            **settings, data=self.data, design=design, topology=topology_in(self.network), notes=self.notes
         )
+
+
+def _as_planned(experiment: Experiment, network: Network) -> Experiment:
+    """A plug-in is named by its code and its settings, whatever its plan returns."""
+    return experiment if isinstance(network, Plugin) else experiment.model_copy(update={"network": network})
 
 
 def _replaced(setting: Any, texts: dict[str, str]) -> Any:
@@ -97,7 +105,8 @@ def prepare(point: Point) -> Job:
             check_round_time(plan.link, first, task)
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
-    identity = Identity.of(experiment, dataset.digest, plan, varies_target=point.varies_target)
+    planned = _as_planned(experiment, setup.network)
+    identity = Identity.of(planned, dataset.digest, plan, varies_target=point.varies_target)
     memory = peak_bytes(experiment, dataset, task)
     evaluated = dataset.test or dataset.train
     # Chance accuracy follows from the classes that occur, and class numbers may have gaps.
@@ -109,4 +118,4 @@ def prepare(point: Point) -> Job:
     data = DataSummary(
         classes=classes, test_samples=len(dataset.test), test_digest=evaluated.digest, metrics=metrics
     )
-    return Job(point, dataset.digest, data, plan, identity, task, memory, opened, topology_in(setup.network))
+    return Job(point, dataset.digest, data, plan, identity, task, setup.network, memory, opened)

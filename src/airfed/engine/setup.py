@@ -15,7 +15,7 @@ from airfed.data.splits import Split, split
 from airfed.experiments.experiment import Experiment
 from airfed.links.base import traits_of
 from airfed.models.catalogue import Linear, Model
-from airfed.networks.catalogue import Network
+from airfed.networks.catalogue import Network, listens_at_the_server
 from airfed.networks.facts import NetworkFacts
 from airfed.networks.fleet import Fleet
 from airfed.networks.star import Star
@@ -136,6 +136,7 @@ def local_work(experiment: Experiment, dataset: Dataset, shares: Shares, facts: 
             experiment.model.count_operations, facts, dataset, training.batch(max(samples))
         ),
         buffer_values=facts.buffer_values,
+        server_receives=listens_at_the_server(experiment.network),
     )
 
 
@@ -182,7 +183,9 @@ def _facts_after_dry_run(
 
 
 def _planned_network(experiment: Experiment, training: Training, devices: int, model: ModelFacts) -> Network:
-    facts = NetworkFacts(devices, experiment.seed, experiment.link, training, model.buffer_values)
+    facts = NetworkFacts(
+        devices, experiment.rounds, experiment.seed, experiment.link, training, model.buffer_values
+    )
     with blaming("network"):
         return experiment.network.plan(facts)
 

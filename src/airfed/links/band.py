@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from airfed.links.costs import Cost, totals
 from airfed.links.delivery import Delivery
 from airfed.links.scope import Receiver
@@ -29,11 +31,11 @@ _ONE_TRANSMISSION = (
 class SharedBand:
     """No receiver can finish before all have sent, and a link sends and receives within one call.
 
-    So the first link to reach `exchange` makes the other calls from there, and each of those does the same.
+    So the first link to reach `hear` makes the other calls from there, and each of those does the same.
     """
 
-    senders: dict[Receiver, Round]
-    """The scope of each receiver, with its devices."""
+    senders: dict[Receiver, np.ndarray]
+    """The ids of the devices that take part at each receiver."""
     _waiting: list[Callable[[], None]] = field(default_factory=list)
     _signals: dict[Receiver, list[Tensor]] = field(default_factory=dict)
     _have_sent: set[Receiver] = field(default_factory=set)
@@ -51,7 +53,7 @@ class SharedBand:
         else:
             signals.append(signal)
 
-    def exchange(self, own: Receiver) -> list[Tensor]:
+    def hear(self, own: Receiver) -> list[Tensor]:
         """Return what reaches a receiver whose own devices have sent."""
         if own in self._have_sent:
             raise ValueError(_ONE_TRANSMISSION)
@@ -65,18 +67,22 @@ class SharedBand:
 
 
 def at_once(
-    calls: Sequence[Callable[[], Delivery]], rounds: Sequence[Round], *, interferes: bool
+    calls: Sequence[Callable[[], Delivery]], rounds: Sequence[Round], senders: Sequence[np.ndarray] | None
 ) -> list[Delivery]:
-    """Make the calls of several receivers' links in one slot, which begins when the last of them is ready."""
-    band = SharedBand({round_._scope.receiver: round_ for round_ in rounds})
-    if len(band.senders) < len(rounds):
+    """Make the calls of several receivers' links in one slot, which begins when the last of them is ready.
+
+    `senders` are each one's devices, if the others hear them.
+    """
+    receivers = [round_._scope.receiver for round_ in rounds]
+    if len({receiver.address for receiver in receivers}) < len(receivers):
         raise ValueError("On a shared band, each scope needs a `receiver` of its own.")
+    band = SharedBand(dict(zip(receivers, senders or (), strict=bool(senders))))
     start = max(round_._scope.now for round_ in rounds)
     deliveries: dict[int, Delivery] = {}
 
     def call(number: int) -> None:
         scope = rounds[number]._scope
-        scope.band = band if interferes else None
+        scope.band = band if senders else None
         deliveries[number] = delivery = calls[number]()
         if scope.band and delivery.arrived.any() and scope.receiver not in band._have_sent:
             raise ValueError(_ONE_TRANSMISSION)

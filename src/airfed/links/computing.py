@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from airfed.links.round import Round
 
-NOBODY_IN_TIME = "In some rounds no device met link.deadline, so the model stood still. Raise the deadline."
+NOBODY_IN_TIME = "In some rounds no device met link.deadline, so a receiver got nothing. Raise the deadline."
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,9 @@ class DeviceMetrics(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         return as_number(self.unread[name] if name in self.unread else totals(self.costs)[name])
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.unread or name in totals(self.costs)
+
     def __setitem__(self, name: str, value: Any) -> None:
         self.unread[name] = value
 
@@ -91,6 +94,7 @@ class Delivery:
     """[arrived, parameter], each update that arrived, as the receiver has it and without its weight. It is
     None where the receiver has only a sum, as on an analog link.
     """
+    _error_free: Float[Tensor, " param"] | None = field(default=None, repr=False)
 
     @property
     def costs(self) -> tuple[Cost, ...]:

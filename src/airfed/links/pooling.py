@@ -1,17 +1,21 @@
-"""The metrics of a whole round, from those of its several receivers or transmissions."""
+"""The mean and the metrics of a whole round, from those of its several receivers or transmissions."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from airfed.core.groups import grouped
 from airfed.kernels.arrays import is_tensor
 from airfed.links.costs import TOTALS
+from airfed.links.delivery import Delivery, error_metrics
 from airfed.links.round import Round
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _COUNTS = "arrivals", "late", "port_switches", "buffer_uses"
 
@@ -62,3 +66,23 @@ def _pooled(name: str, values: list[Any]) -> Any:
     if not all(is_tensor(value) or isinstance(value, int | float) for value in values):
         return values
     return sum(values) if name.rpartition("/")[2] in _COUNTS else sum(values) / len(values)
+
+
+def mean_of(deliveries: Sequence[Delivery], samples: Sequence[np.ndarray]) -> Tensor:
+    """Return the mean of all that arrived. `samples` are those of each delivery's devices."""
+    arrived = [own[one.arrived].sum() for one, own in zip(deliveries, samples, strict=True)]
+    return _weighted_mean([one.update for one in deliveries], arrived)
+
+
+def record_error_of_mean(
+    deliveries: Sequence[Delivery], samples: Sequence[np.ndarray], round_: Round
+) -> None:
+    """Errors partly cancel in the mean, so only its error can be compared with that of a single upload."""
+    if any("aggregation_error" in one.metrics for one in deliveries):
+        error_free = _weighted_mean([one._error_free for one in deliveries], [own.sum() for own in samples])
+        round_.record(**error_metrics(mean_of(deliveries, samples), error_free))
+
+
+def _weighted_mean(rows: list[Any], counts: list[int]) -> Tensor:
+    terms = [row * float(count / max(sum(counts), 1)) for row, count in zip(rows, counts, strict=True)]
+    return sum(terms[1:], terms[0])

@@ -296,7 +296,7 @@ def call_link(
     for note in delivery.notes:
         round_.note(note)
     charged = DeviceMetrics(metrics, tuple(scope.costs))
-    return Delivery(delivery.update, delivery.arrived, charged, {}, delivery.notes, delivery.rows)
+    return Delivery(delivery.update, delivery.arrived, charged, {}, delivery.notes, delivery.rows, error_free)
 
 
 def call_uplink(

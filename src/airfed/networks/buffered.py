@@ -15,16 +15,16 @@ from pydantic import PrivateAttr, StrictBool
 from airfed.core.component import Component, Count, NonNegative
 from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
-from airfed.links.delivery import Delivery
-from airfed.links.pooling import pool_metrics
+from airfed.links.base import Traits
+from airfed.links.delivery import Delivery, weighted_sum
+from airfed.links.pooling import mean_of, pool_metrics, record_error_of_mean
 from airfed.links.round import Round
-from airfed.networks.facts import NetworkFacts, link_of_any_receiver, own_methods
+from airfed.networks.facts import NetworkFacts, own_methods, require_undesigned_link
+from airfed.networks.fleet import Ids
 from airfed.networks.parts import Parts
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Ids = Int[np.ndarray, " device"]
 
 
 class Buffered(Component):
@@ -38,11 +38,12 @@ class Buffered(Component):
     size: Count
     """The uploads K after which the server steps. One whose packet is lost counts too."""
     staleness: NonNegative = 0.5
-    """The exponent a. An update that is τ versions old is scaled by (1 + τ)^-a. The default is our assumption."""
+    """An update that is τ versions old is scaled by (1 + τ) to minus this power. The default is our
+    assumption."""
     waits: StrictBool | None = None
     """Whether finished devices wait until K are, send together and start from the next version. Otherwise
     each sends alone and starts again at once. If not given, they wait where the receiver has only a sum, as
-    on an analog link, and where K is all devices, which gives the synchronous run."""
+    on an analog link, where the algorithm has an `update` of its own, and where K is all devices."""
 
     _at_work: int = PrivateAttr(0)
 
@@ -60,11 +61,11 @@ class Buffered(Component):
 
         pool_metrics(round_, slots)
         round_.record(staleness=float(np.mean(ages)), max_staleness=max(ages))
-        devices, delivery = buffer[0] if self.waits else _mean_of_single_updates(buffer, parts.samples)
+        devices, delivery = buffer[0] if self.waits else _of_single_updates(buffer, parts, round_)
         return parts.step(model, delivery, devices, round_)
 
     def plan(self, facts: NetworkFacts) -> Self:
-        link = link_of_any_receiver(facts)
+        link = require_undesigned_link(facts)
         at_work = facts.training.count_participants(facts.devices)
         if self.size > at_work:
             raise SettingError(
@@ -74,29 +75,33 @@ class Buffered(Component):
         facts.refuse("link.deadline", "link.round_time", reason="its server steps when the buffer is full")
         facts.refuse("link.scheduling", reason="the devices that are done first send")
         facts.refuse("link.battery", reason="a battery is checked for each round, and a job spans several")
-        algorithm = facts.training.algorithm
-        if algorithm.needs_fresh_messages:
+        if facts.training.algorithm.needs_fresh_messages:
             raise SettingError(
                 "training.algorithm",
                 "keeps the mean of the devices' state at the server, which stale and scaled messages would "
                 'falsify. Use "fedavg", with training.proximal or training.server if you like.',
             )
-        has_receivers_half = bool(own_methods(algorithm, "update"))
-        waits = self.waits
-        if waits is None:
-            waits = not link.keeps_rows or self.size == at_work
-        if not (waits or link.keeps_rows):
+        if link.sets_clocks and link.hardware.processor:
             raise SettingError(
-                "network.waits", "must be true, since signals add up only if they are sent together."
+                "link.allocation",
+                'would choose clocks for work that is done by then. Use "shortest-round" or "equal".',
             )
-        if has_receivers_half and not waits:
-            raise SettingError(
-                "network.waits",
-                "must be true, since this algorithm's `update` takes one upload of all K devices.",
-            )
-        planned = self.model_copy(update={"waits": waits})
+        if self.staleness and link.error_free is not weighted_sum:
+            raise SettingError("network.staleness", "must be 0, since this link's vote ignores a scale.")
+        planned = self.model_copy(update={"waits": self._waits(link, facts, at_work)})
         planned._at_work = at_work
         return planned
+
+    def _waits(self, link: Traits, facts: NetworkFacts, at_work: int) -> bool:
+        if not link.keeps_rows:
+            need = "signals add up only if they are sent together"
+        elif own_methods(facts.training.algorithm, "update"):
+            need = "this algorithm's `update` takes one upload of all K devices"
+        else:
+            return self.size == at_work if self.waits is None else self.waits
+        if self.waits is False:
+            raise SettingError("network.waits", f"must be true, since {need}.")
+        return True
 
 
 def _slot(round_: Round, number: int) -> Round:
@@ -104,14 +109,16 @@ def _slot(round_: Round, number: int) -> Round:
     return replace(round_.scope(f"upload-{number}"), state=round_.state)
 
 
-def _mean_of_single_updates(buffer: list[tuple[Ids, Delivery]], samples: np.ndarray) -> tuple[Ids, Delivery]:
-    """A fast device may be in the buffer more than once."""
-    senders = np.concatenate([devices for devices, _ in buffer])
-    counts = samples[senders] * np.concatenate([delivery.arrived for _, delivery in buffer])
-    shares = (counts / max(counts.sum(), 1)).tolist()
-    terms = [share * delivery.update for share, (_, delivery) in zip(shares, buffer, strict=True)]
+def _of_single_updates(
+    buffer: list[tuple[Ids, Delivery]], parts: Parts, round_: Round
+) -> tuple[Ids, Delivery]:
+    """Return them as one delivery. A fast device may be in the buffer more than once."""
+    senders, deliveries = zip(*buffer, strict=True)
+    samples = parts.samples[np.array(senders)]
+    record_error_of_mean(deliveries, list(samples), round_)
+    arrived = [devices[delivery.arrived] for devices, delivery in buffer]
     devices = np.unique(senders)
-    return devices, Delivery(sum(terms[1:], terms[0]), np.isin(devices, senders[counts > 0]))
+    return devices, Delivery(mean_of(deliveries, list(samples)), np.isin(devices, np.concatenate(arrived)))
 
 
 @dataclass
@@ -131,7 +138,9 @@ class _Queue:
     def start_idle_devices(self, at_work: int, slot: Round) -> None:
         state = self._state
         idle = np.setdiff1d(self.round_.devices, state["devices"])
-        if (wanted := at_work - len(state["devices"])) < len(idle):
+        if not len(state["devices"]):
+            idle = self.parts.participants(slot)
+        elif (wanted := at_work - len(state["devices"])) < len(idle):
             idle = np.sort(slot.streams.generator("participants").choice(idle, wanted, replace=False))
         state.table("starts").write(idle, self.newest[upload(idle, self.newest.device)])
         state["devices"] = np.r_[state["devices"], idle]

@@ -21,6 +21,7 @@ from airfed.networks.tiers import Tiers
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
 from airfed.radio.port_rules import LeastInterference
+from airfed.radio.radio import Radio
 from airfed.schemes.unused import Unused, unused_settings
 
 if TYPE_CHECKING:
@@ -65,15 +66,30 @@ def listens_at_the_server(network: Network) -> bool:
 
 def unused_in(network: Network, link: object) -> Iterator[Unused]:
     """Yield the settings that a built-in network leaves without effect."""
-    radio = traits_of(link).radio
-    has_neighbours = isinstance(network, UserNetwork) or getattr(network, "band", None) == "shared"
-    if radio and isinstance(radio.settings.port_rule, LeastInterference) and not has_neighbours:
-        reason = 'no other receiver shares the band. Use network.band = "shared", or another rule.'
-        yield Unused("link.port_rule", reason, ("network.kind", "network.band"), is_meant=False)
+    if not _may_interfere(network, traits_of(link).radio):
+        yield from _unused_rule(link)
     if isinstance(network, Tiers):
-        for unused in unused_settings(network.backhaul):
+        for unused in (*unused_settings(network.backhaul, network.count), *_unused_rule(network.backhaul)):
             key, reason, *causes = (
                 text.replace("link.", "network.backhaul.")
                 for text in (unused.key, unused.reason, *unused.causes)
             )
             yield Unused(key, reason, tuple(causes), unused.is_meant)
+
+
+def _may_interfere(network: Network, radio: Radio | None) -> bool:
+    if not isinstance(network, Tiers | Gossip):
+        return isinstance(network, UserNetwork)
+    if not (radio and network.band == "shared" and radio.usage.access == "coherent"):
+        return False
+    if isinstance(network, Tiers):
+        return network.count > 1
+    path_loss = radio.settings.path_loss
+    return bool(path_loss and path_loss.has_positions) and network.graph != "complete"
+
+
+def _unused_rule(link: object) -> Iterator[Unused]:
+    radio = traits_of(link).radio
+    if radio and isinstance(radio.settings.port_rule, LeastInterference):
+        reason = 'no other receiver hears these devices. It needs analog signals and network.band = "shared".'
+        yield Unused("link.port_rule", reason, ("network.kind", "network.band"), is_meant=False)

@@ -9,7 +9,8 @@ from pydantic import Field
 from airfed.core.component import Count, one_message
 from airfed.core.errors import SettingError
 from airfed.links.base import traits_of
-from airfed.networks.facts import NetworkFacts, placed_path_loss
+from airfed.networks.facts import NetworkFacts
+from airfed.networks.topology import placed_path_loss
 from airfed.radio.positions import Coordinate
 
 MAX_EDGES = 1_000

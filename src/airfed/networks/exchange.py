@@ -18,15 +18,16 @@ from airfed.links.costs import Cost
 from airfed.links.delivery import error_metrics, weighted_sum
 from airfed.links.pooling import pool_metrics
 from airfed.links.round import Round
-from airfed.networks.band import Upload, require_interference_model
-from airfed.networks.facts import NetworkFacts, link_of_any_receiver, positions_in
+from airfed.networks.facts import NetworkFacts, require_undesigned_link
 from airfed.networks.graphs import Graph
 from airfed.networks.parts import Parts
+from airfed.networks.topology import positions_in
+from airfed.networks.uploads import Upload, require_interference_model
 from airfed.plugins.plugin import unwrap
 from airfed.radio.measured import Measured
 from airfed.radio.radio import Radio
 from airfed.schemes import multicast
-from airfed.schemes.digital import Digital
+from airfed.schemes.digital import MOSTLY_LATE, Digital
 from airfed.schemes.ideal import Ideal
 from airfed.schemes.packets import PacketLink
 
@@ -55,6 +56,10 @@ class Exchange(abc.ABC):
     def stable_step(self) -> tuple[float, float | None]:
         """The consensus step and its decay at which differences stayed stable in our trials."""
 
+    @property
+    def may_lose_packets(self) -> bool:
+        return isinstance(self.link, Digital) and self.link.airtime != "needed"
+
     def _neighbourhood(self, device: int, round_: Round, start: float) -> Round:
         name = f"device-{device}"
         position = None if self.positions is None else self.positions[device].tolist()
@@ -73,7 +78,7 @@ class Sums(Exchange):
 
     @property
     def stable_step(self) -> tuple[float, float | None]:
-        return 0.5, 30
+        return 0.5, 30.0
 
     def __call__(self, parts: Parts, values: Tensor, round_: Round) -> Exchanged:
         heard = values.new_empty(values.shape)
@@ -104,11 +109,12 @@ def _of_equal_weights(values: Tensor, scope: Round) -> Upload:
 class Packets(Exchange):
     """In its slot, a device sends one compressed packet to all its neighbours, as in CHOCO-SGD.
 
-    What compression leaves out stays in the difference from the public copy, and so is sent later.
+    What compression leaves out stays in the difference from the public copy, and so is sent later. So does a
+    packet that misses the end of its turn at any neighbour.
     """
 
-    interference: tuple[Float[np.ndarray, " neighbour"], ...] = ()
-    """The watts that each device's neighbours hear of others, while it sends."""
+    interference: tuple[multicast.Disturbance, ...] = ()
+    """By sender."""
 
     @property
     def stable_step(self) -> tuple[float, float | None]:
@@ -121,43 +127,59 @@ class Packets(Exchange):
         link = self.link
         mask = link.sparsify.select(values, Streams(round_.streams.seed).at("sparsify", round_.index))
         sent = values * mask
-        if isinstance(link, Digital):
-            sent, bits = multicast.packets_of(link, sent, mask, round_)
-            for senders in self.graph.by_slot():
-                self._send(np.array(senders), bits, sent, round_)
-            round_.record(**error_metrics(sent.flatten(), values.flatten()))
-        heard = values.new_empty(values.shape)
-        for device, neighbours in enumerate(self.graph.neighbours):
-            heard[device] = self.graph.weight * sent[upload(neighbours, values.device)].sum(0)
+        if not isinstance(link, Digital):
+            return Exchanged(sent, self._sums(sent))
+        sent, bits = multicast.packets_of(link, sent, mask, round_)
+        arrived = np.empty(len(values), bool)
+        for senders in self.graph.by_slot():
+            arrived[senders] = self._send(np.array(senders), bits, sent, round_)
+        sent[upload(np.flatnonzero(~arrived), values.device)] = 0
+        heard = self._sums(sent)
+        round_.record(arrivals=int(arrived.sum()), outage=1 - arrived.mean())
+        round_.record(**error_metrics(heard.flatten(), self._sums(values).flatten()))
+        round_.note(MOSTLY_LATE, when=arrived.mean() < 0.5)
         return Exchanged(sent, heard)
 
-    def _send(self, senders: np.ndarray, bits: np.ndarray, sent: Tensor, round_: Round) -> None:
+    def _sums(self, values: Tensor) -> Tensor:
+        sums = values.new_empty(values.shape)
+        for device, neighbours in enumerate(self.graph.neighbours):
+            sums[device] = values.index_select(0, upload(neighbours, values.device)).sum(0)
+        return sums.mul_(self.graph.weight)
+
+    def _send(self, senders: np.ndarray, bits: np.ndarray, sent: Tensor, round_: Round) -> np.ndarray:
+        """Charge one slot, and return whose packets are through."""
+        turn = multicast.Turn.of(self.link, int(bits.max()), sent.shape[1])
         scopes = [self._neighbourhood(device, round_, round_.elapsed) for device in senders]
-        seconds = [
-            multicast.seconds_to_all(self.link, bits[device], sent[device], self.interference[device], scope)
-            for device, scope in zip(senders, scopes, strict=True)
-        ]
-        round_.charge(multicast.cost_of(self.link, senders, np.array(seconds)))
-        for scope, own in zip(scopes, seconds, strict=True):
-            self._charge_listening(scope.devices, own, round_)
+        needed = np.array(
+            [
+                turn.seconds_needed(bits[device], sent[device], self.interference[device], scope)
+                for device, scope in zip(senders, scopes, strict=True)
+            ]
+        )
+        cost = round_.charge(turn.cost(senders, needed))
+        for scope, seconds in zip(scopes, cost.active, strict=True):
+            self._charge_listening(scope.devices, seconds, round_)
         pool_metrics(round_, scopes)
+        return needed <= turn.seconds
 
 
 def exchange_for(graph: Graph, facts: NetworkFacts) -> Exchange:
     """Refuse a link that cannot join devices."""
-    link, traits = facts.link, link_of_any_receiver(facts)
+    link, traits = facts.link, require_undesigned_link(facts)
     positions = positions_in(facts)
     if traits.radio:
         _check_radio(traits.radio, facts)
     if type(link) is Ideal:
         return Packets(graph, link, positions)
     if type(link) is Digital:
-        if link.airtime != "needed" and "airtime" in link.model_fields_set:
-            raise SettingError("link.airtime", 'must be "needed" under gossip, where no packet may be lost.')
+        if link.bits == 1:
+            raise SettingError(
+                "link.bits", "must be 2 or more under gossip, or the rounding errors would grow."
+            )
         return Packets(graph, link, positions, _interference(graph, facts))
     if isinstance(unwrap(link), PacketLink):
         raise SettingError(
-            "link.kind", 'shares a server among many. Between neighbours, packets go by "digital".'
+            "link.kind", 'sends packets to one server. Only "digital" itself sends them to all neighbours.'
         )
     if traits.error_free is not weighted_sum:
         raise SettingError(
@@ -188,8 +210,8 @@ def _check_radio(radio: Radio, facts: NetworkFacts) -> None:
         )
 
 
-def _interference(graph: Graph, facts: NetworkFacts) -> tuple[np.ndarray, ...]:
+def _interference(graph: Graph, facts: NetworkFacts) -> tuple[multicast.Disturbance, ...]:
     positions = positions_in(facts)
     if positions is None:
-        return tuple(np.zeros(len(neighbours)) for neighbours in graph.neighbours)
+        return (multicast.Disturbance(),) * facts.devices
     return multicast.interference_in_slots(facts.link, positions, graph.neighbours, graph.slots, facts.seed)

@@ -1,33 +1,12 @@
-"""What a network knows before the run, and what it tells of itself."""
+"""What a network knows before the run, and the refusals that the built-in ones share."""
 
 from typing import Any, NamedTuple
 
-import numpy as np
-from jaxtyping import Float
-
 from airfed.algorithms.fedavg import FedAvg
 from airfed.algorithms.settings import Training
-from airfed.core.component import Component
 from airfed.core.errors import SettingError
 from airfed.links.base import Traits, traits_of
 from airfed.plugins.plugin import unwrap
-from airfed.radio.path_loss import PathLoss
-
-Point = tuple[float, float]
-
-
-class Topology(Component):
-    """What the report's map shows of a network. It is stored with the run, and lengths are in metres."""
-
-    groups: tuple[int, ...]
-    """Each device's cell or, where there are `pairs`, its slot."""
-    pairs: tuple[tuple[int, int], ...] = ()
-    """The devices that are neighbours."""
-    devices: tuple[Point, ...] = ()
-    """Their [x, y], if they have positions."""
-    edges: tuple[Point, ...] = ()
-    """Those of the edge servers."""
-    interferers: tuple[Point, ...] = ()
 
 
 class NetworkFacts(NamedTuple):
@@ -51,6 +30,8 @@ class NetworkFacts(NamedTuple):
 
     devices: int
     """How many there are."""
+    rounds: int
+    """How many the run is to have."""
     seed: int
     """The run's."""
     link: Any
@@ -80,7 +61,7 @@ class NetworkFacts(NamedTuple):
         return traits.radio is not None and not traits.radio.settings.is_default(name)
 
 
-def link_of_any_receiver(facts: NetworkFacts) -> Traits:
+def require_undesigned_link(facts: NetworkFacts) -> Traits:
     if not hasattr(unwrap(facts.link), "aggregate"):
         raise SettingError("link", 'is designed for one server and its rounds. It needs network = "star".')
     return traits_of(facts.link)
@@ -90,8 +71,8 @@ def refuse_buffers(facts: NetworkFacts) -> None:
     if facts.buffer_values:
         raise SettingError(
             "model",
-            "has buffers, such as BatchNorm's statistics, which are averaged over all devices in each round. "
-            'No server of this network could do that. Use GroupNorm (a ResNet\'s norm = "group"), or list '
+            "has buffers, such as BatchNorm's statistics, which only one server can average in each round, "
+            'on a band of its own. Use GroupNorm (a ResNet\'s norm = "group"), or list '
             "them in training.personal.",
         )
 
@@ -100,32 +81,3 @@ def own_methods(algorithm: Any, *names: str) -> list[str]:
     """Return those of FedAvg's methods that an algorithm has replaced."""
     cls = type(unwrap(algorithm))
     return [name for name in names if getattr(cls, name, None) not in (None, getattr(FedAvg, name))]
-
-
-def placed_path_loss(facts: NetworkFacts) -> PathLoss | None:
-    """Return the link's path loss, if it gives the devices positions."""
-    radio = traits_of(facts.link).radio
-    path_loss = radio.settings.path_loss if radio else None
-    if not (path_loss and path_loss.has_positions):
-        return None
-    path_loss.check(facts.devices)
-    return path_loss
-
-
-def positions_in(facts: NetworkFacts) -> Float[np.ndarray, "device 3"] | None:
-    path_loss = placed_path_loss(facts)
-    return path_loss.positions_of(np.arange(facts.devices), facts.seed) if path_loss else None
-
-
-def topology_of(facts: NetworkFacts, groups: np.ndarray, *, is_placed: bool, **others: Any) -> Topology:
-    positions = positions_in(facts)
-    if is_placed and positions is not None:
-        others["devices"] = positions[:, :2].tolist()
-        others["interferers"] = [interferer.position[:2] for interferer in facts.link.interferers]
-    return Topology(groups=groups.tolist(), **others)
-
-
-def topology_in(network: object) -> Topology | None:
-    """A subclass of a built-in network has one too."""
-    topology = getattr(unwrap(network), "_topology", None)
-    return topology if isinstance(topology, Topology) else None

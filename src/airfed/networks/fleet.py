@@ -19,7 +19,7 @@ from airfed.links.computing import Computing
 from airfed.links.costs import Cost
 from airfed.links.round import Round
 from airfed.links.state import State
-from airfed.networks.jobs import Jobs
+from airfed.networks.background import Jobs
 from airfed.training.task import Task
 
 Ids = Int[np.ndarray, " device"]

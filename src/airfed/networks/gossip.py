@@ -16,18 +16,12 @@ from airfed.core.component import OR_NONE, Component, Positive
 from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
 from airfed.links.round import Round
-from airfed.networks.band import Band
 from airfed.networks.exchange import Exchange, Sums, exchange_for
-from airfed.networks.facts import (
-    NetworkFacts,
-    Topology,
-    own_methods,
-    positions_in,
-    refuse_buffers,
-    topology_of,
-)
+from airfed.networks.facts import NetworkFacts, own_methods, refuse_buffers
 from airfed.networks.graphs import GraphSetting, graph_of
 from airfed.networks.parts import DEVICE_MODELS, Parts
+from airfed.networks.topology import Topology, positions_in, topology_of
+from airfed.networks.uploads import Band
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,6 +29,10 @@ if TYPE_CHECKING:
 _ERRORS_ADD_UP = (
     "The link's errors add up in each device's sum of its neighbours' differences, so at a constant step the "
     'models drift in the end. Set network.decay, or network.sends = "model".'
+)
+_FAR_APART = (
+    "In some rounds the devices' models were far more distant from their mean than that is from zero, so the "
+    "mean says little of them. If the disagreement grows, lower network.step."
 )
 
 
@@ -50,17 +48,19 @@ class Gossip(Component):
     """Who are neighbours: a named graph on the devices' ids, a radio range among the positions of
     `link.path_loss`, or a list of pairs of ids. A torus is as square as the number of devices allows."""
     step: Annotated[Positive, Field(le=1)] | None = None
-    """The consensus step ζ. If not given, it is 1 where that is stable: without errors, and for whole models.
+    """The consensus step ζ. If not given, it is 1 without errors, and for whole models.
     For differences it is 0.5 with a `decay` of 30 on an analog link, 0.5 on a digital one, and 0.1 with
     `link.sparsify` or fewer than 4 bits. These are our assumptions, from trial runs."""
     decay: Annotated[Positive | None, OR_NONE] = None
-    """The rounds d after which ζ has fallen to half: round t has ζ/(1 + t/d). Without it, ζ stays."""
+    """The rounds d after which ζ has fallen to half: round t has ζ/(1 + t/d). With "none", or beside a
+    given `step` without it, ζ stays."""
     sends: Literal["difference", "model"] = "difference"
     """Whether a device sends the difference from a public copy of its model, or the whole model. Differences
     need far less power or fewer bits, but an analog link's errors add up from round to round."""
-    band: Band = "shared"
-    """Whether devices that are over two hops apart use the same slot, or each has its own. Where the devices
-    have positions, those in one slot interfere. Otherwise only neighbours hear each other."""
+    band: Band | None = None
+    """Whether devices that are over two hops apart share a time slot, or each has its own. Where the devices
+    have positions, those in one slot interfere, and the default is "separate". Otherwise only neighbours hear
+    each other, and it is "shared"."""
 
     _exchange: Exchange = PrivateAttr()
     _topology: Topology | None = PrivateAttr(None)
@@ -86,7 +86,10 @@ class Gossip(Component):
         step = (self.step or 1) / (1 + round_.index / (self.decay or math.inf))
         models.add_(sums.addcmul(own_weights - 1, copies), alpha=step)
 
-        round_.record(disagreement=(models - models.mean(0)).square_().sum(1).mean())
+        centre = models.mean(0)
+        disagreement = (models - centre).square_().sum(1).mean()
+        round_.record(disagreement=disagreement)
+        round_.note(_FAR_APART, when=disagreement > 10 * centre.square().sum())
         return parts.weights(round_.devices) @ models
 
     def plan(self, facts: NetworkFacts) -> Self:
@@ -106,10 +109,17 @@ class Gossip(Component):
                 "only has a `train`.",
             )
         refuse_buffers(facts)
-        graph = graph_of(self.graph, facts.devices, positions_in(facts), reuses=self.band == "shared")
+        positions = positions_in(facts)
+        band = self.band or ("shared" if positions is None else "separate")
+        graph = graph_of(self.graph, facts.devices, positions, reuses=band == "shared")
         exchange = exchange_for(graph, facts)
+        if self.sends == "model" and exchange.may_lose_packets:
+            raise SettingError(
+                "link.airtime", 'must be "needed" for whole models, of which none may be lost.'
+            )
         step, decay = exchange.stable_step if self.sends == "difference" and not self.step else (1.0, None)
-        planned = self.model_copy(update={"step": self.step or step, "decay": self.decay or decay})
+        decay = self.decay if "decay" in self.model_fields_set else decay
+        planned = self.model_copy(update={"step": self.step or step, "decay": decay, "band": band})
         planned._exchange = exchange
         planned._topology = topology_of(facts, graph.slots, is_placed=True, pairs=graph.pairs)
         return planned

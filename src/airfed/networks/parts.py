@@ -19,8 +19,8 @@ from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids, fitted
 from airfed.links.state import replace_entries
 from airfed.links.uplink import charge_buffers, send_up
-from airfed.networks.band import Upload, share_band
 from airfed.networks.fleet import FleetRound
+from airfed.networks.uploads import Upload, share_band
 from airfed.plugins.plugin import with_settings
 
 if TYPE_CHECKING:
@@ -210,7 +210,10 @@ class Parts:
             >>> row["odd/interference_variance"] > 0
             True
         """
-        return share_band(self._upload, uploads, traits_of(self._link), round_, band)
+        link = traits_of(self._link)
+        if band == "shared" and link.radio and self._buffer_values:
+            raise ValueError("The model's buffers are digital packets, which cannot share a band.")
+        return share_band(self._upload, uploads, link, round_, band)
 
     def _upload(self, upload: Upload, band_share: float) -> Delivery:
         messages, devices, round_, weights = upload

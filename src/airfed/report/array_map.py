@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from airfed.core.text import counted
-from airfed.networks.facts import Point
+from airfed.networks.topology import Xy
 from airfed.radio.interferers import OutsideInterferer
 from airfed.radio.path_loss import PathLoss
 from airfed.radio.settings import RadioSettings
@@ -44,7 +44,7 @@ class Cell:
     devices: int
     shares: tuple[float, ...] | None
     """Of the rounds in which each device was chosen, if there is a scheduler."""
-    interferers: tuple[Point, ...] = ()
+    interferers: tuple[Xy, ...] = ()
 
     @classmethod
     def of(cls, run: Run) -> Cell | None:
@@ -83,7 +83,7 @@ def plot(cell: Cell) -> Figure:
     return figure
 
 
-def mark_interferers(ax: Axes, places: Sequence[Point]) -> str:
+def mark_interferers(ax: Axes, places: Sequence[Xy]) -> str:
     """Return their label."""
     label = counted(len(places), "interferer")
     ax.plot(*np.transpose(places), zorder=4, label=label, **INTERFERER)
@@ -133,7 +133,7 @@ def _shares_of_rounds(run: Run, count: int) -> tuple[float, ...] | None:
     return tuple(np.bincount(np.array(chosen, int), minlength=count) / len(run.rows))
 
 
-def _interferers(link: dict) -> tuple[Point, ...]:
+def _interferers(link: dict) -> tuple[Xy, ...]:
     """The user's own link may use the name for something else."""
     try:
         listed = TypeAdapter(list[OutsideInterferer]).validate_python(link.get("interferers", []))

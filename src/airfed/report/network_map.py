@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from airfed.core.text import counted
-from airfed.networks.facts import Topology
+from airfed.networks.topology import Topology
 from airfed.report import array_map, graph_layout, style
 
 Points = Float[np.ndarray, "point 2"]

@@ -17,7 +17,7 @@ from airfed.core.files import replace_file
 from airfed.core.groups import grouped
 from airfed.core.text import as_number, leaves
 from airfed.experiments.figures import FigureSettings
-from airfed.networks.facts import Topology
+from airfed.networks.topology import Topology
 from airfed.report import array_map, gallery, html, latex, tables, verdicts, words
 from airfed.report.designs import Design, overview
 from airfed.report.scope import ReportScope

@@ -92,6 +92,8 @@ class RadioLink(RadioSettings, LinkSettings):
         """
         devices = len(task.samples)
         self.check(devices)
+        if task.server_receives:
+            checks.check_reach(self, devices)
         notes = checks.notes_on_effort(self, devices, self._slots_in_a_round(task.parameters))
         return Plan(for_devices(self, devices), notes=notes)
 

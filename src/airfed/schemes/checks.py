@@ -107,6 +107,17 @@ def check_round_time(link: object, devices: np.ndarray, task: Task) -> None:
     require_room(radio.settings.round_time, computing + airtime + buffer_time, buffer_time)
 
 
+def check_reach(link: RadioLink, devices: int) -> None:
+    """Refuse a distance from the server within which no device stands."""
+    scheduling = link.scheduling
+    if isinstance(scheduling, Within) and link.path_loss and not link.path_loss.has_drawn_positions:
+        nearest = np.min(link.path_loss.distances_of(np.arange(devices)))  # type: ignore[arg-type]
+        if nearest > scheduling.distance:
+            raise SettingError(
+                "link.scheduling.distance", f"leaves no device. The nearest is at {nearest:g} m."
+            )
+
+
 def _downlinks_subcarriers(link: RadioLink) -> int:
     return getattr(link.downlink, "subcarriers", None) or link.subcarriers
 
@@ -254,12 +265,6 @@ def _check_contenders(link: RadioLink, devices: int) -> None:
         gains = link.radio.direct_gains(np.arange(devices), seed=0)
         if not (np.ptp(gains) > 0 or link.radio.fading_lasts):
             raise SettingError("link.scheduling", f"finds no channel better than another, {_FADES_ANEW}")
-    if isinstance(scheduling, Within) and link.path_loss and not link.path_loss.has_drawn_positions:
-        nearest = np.min(link.path_loss.distances_of(np.arange(devices)))  # type: ignore[arg-type]
-        if nearest > scheduling.distance:
-            raise SettingError(
-                "link.scheduling.distance", f"leaves no device. The nearest is at {nearest:g} m."
-            )
 
 
 def _check_array_size(link: RadioLink, devices: int) -> None:

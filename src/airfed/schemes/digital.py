@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 _BLOCK_SLOTS = 2**20
 """Rates are worked out for so many slots at a time, which bounds the memory."""
-_MOSTLY_LATE = (
+MOSTLY_LATE = (
     'In some rounds most packets were late. Raise link.airtime or make it "needed", or lower link.bits.'
 )
 _LONGEST_TURN = 32
 
-Turn = Annotated[
+_Airtime = Annotated[
     Annotated[Positive, Field(le=_LONGEST_TURN)] | Literal["needed"],
     one_message(f'must be "needed", or a number above 0 up to the limit of {_LONGEST_TURN}.'),
 ]
@@ -55,7 +55,7 @@ class Digital(packets.PacketLink):
     usage = Usage("time-division", working_bytes=4)
 
     kind: Literal["digital"] = "digital"
-    airtime: Turn = 1.0
+    airtime: _Airtime = 1.0
     """The length of each device's turn. With "needed", it lasts until the packet is through at full power.
     That is the default where the path loss follows from distances.
 
@@ -79,11 +79,8 @@ class Digital(packets.PacketLink):
             return self._in_turns_as_needed(updates, weights, round_)
         size = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
         payload = self._payload(updates, round_)
-        slots = self._turn_for(payload if isinstance(payload, int) else int(payload.max()))
+        slots, power = self._turn(payload if isinstance(payload, int) else int(payload.max()), size)
         symbols = slots // self.subcarriers
-        # The energy is at most that of an analog round with the whole model.
-        power = self.max_power * min(1, math.ceil(size / self.subcarriers) / symbols)
-        power = min(power, self.peak_limit or math.inf)
         ports = select_for_slots(self, round_, slots, updates.abs().max())
         carried = self._bits_carried(ports, power)
         arrived = carried[-1] >= payload
@@ -95,7 +92,7 @@ class Digital(packets.PacketLink):
         cost = round_.charge(cost._replace(active=used.double() / self.subcarrier_spacing))
         # The rows that the receiver has follow from it, so this reading cannot wait for the round's end.
         has_arrived = read({"arrived": arrived})["arrived"]
-        round_.note(_MOSTLY_LATE, when=has_arrived.mean() < 0.5)
+        round_.note(MOSTLY_LATE, when=has_arrived.mean() < 0.5)
         return packets.delivered(updates, rounded, weights, has_arrived, cost)
 
     def _in_turns_as_needed(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
@@ -118,6 +115,14 @@ class Digital(packets.PacketLink):
         """
         count = self.sparsify.count(parameters) if isinstance(self.sparsify, TopK) else parameters
         return self._turn_for(quantiser.packet_bits(self.bits, count, parameters))
+
+    def _turn(self, packet_bits: int, parameters: int) -> tuple[int, float]:
+        """Return a fixed turn's slots and power. Its energy is at most that of an analog round."""
+        slots = self._turn_for(packet_bits)
+        power = self.max_power * min(
+            1, math.ceil(parameters / self.subcarriers) / (slots // self.subcarriers)
+        )
+        return slots, min(power, self.peak_limit or math.inf)
 
     def _turn_for(self, packet_bits: int) -> int:
         """Return the subcarrier-symbols of a turn. A packet's indices count like values."""

@@ -49,20 +49,18 @@ def exchange_interference(
         band.leak(receiver, gamma * _unpacked((ratios * symbols).sum(0), radio.packing)[:size])
 
     heard = torch.zeros_like(gamma)
-    for signal in band.exchange(own):
+    for signal in band.hear(own):
         heard[: len(signal)] += signal[:size]
     return heard * for_each_value(scaling.sqrt())
 
 
 def most_interference(ports: Ports) -> float:
-    """Return the mean power [W] on a subcarrier, if all other receivers' devices sent at their limit."""
+    """Return the mean power [W] on a subcarrier, if all who take part elsewhere sent at their limit."""
     band, own = band_of(ports.round_)
     if band is None:
         return 0.0
     link, seed = ports.link, ports.round_.streams.seed
-    gains = sum(
-        link.radio.direct_gains(band.senders[other].devices, seed).sum() for other in band.others(own)
-    )
+    gains = sum(link.radio.direct_gains(band.senders[other], seed).sum() for other in band.others(own))
     return float(gains) * link.max_power / link.subcarriers
 
 

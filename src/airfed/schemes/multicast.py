@@ -5,8 +5,10 @@ As on a downlink, the sender has one antenna, and each neighbour listens on the 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -24,6 +26,15 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+class Disturbance(NamedTuple):
+    """What each neighbour of one sender hears beside it, as noise at its mean power."""
+
+    outside: Float[np.ndarray, " neighbour"] | float = 0.0
+    """The watts from outside interferers."""
+    gains: Float[np.ndarray, " neighbour"] | float = 0.0
+    """The summed gains from the slot's other senders, whose packets count as if they lasted all of it."""
+
+
 def packets_of(
     link: Digital, values: Float[Tensor, "device param"], mask: Bool[Tensor, "#device param"], round_: Round
 ) -> tuple[Float[Tensor, "device param"], Int[np.ndarray, " device"]]:
@@ -36,35 +47,47 @@ def packets_of(
     return rounded, np.array(bits)
 
 
-def seconds_to_all(
-    link: Digital,
-    bits: int,
-    values: Tensor,
-    interference: Float[np.ndarray, " neighbour"],
-    neighbourhood: Round,
-) -> float:
-    """The sender stands where the scope's receiver does."""
-    bare = fitted(link.model_copy(update={"interferers": (), "sparsify": Dense()}), neighbourhood)
-    return seconds_at_the_worst_rate(bare, bits, values.abs().max(), neighbourhood, interference)
+@dataclass(frozen=True)
+class Turn:
+    """One time slot, by `link.airtime`."""
 
+    link: Digital
+    power: float
+    seconds: float = math.inf
+    """Without an end, it lasts until its longest packet is through."""
 
-def cost_of(
-    link: Digital, senders: Int[np.ndarray, " device"], seconds: Float[np.ndarray, " device"]
-) -> Cost:
-    """Return the cost of one slot, which lasts until its longest packet is through."""
-    radio = link.radio
-    energy = radio.full_power * seconds * data_share(radio)
-    uses: dict[str, Any] = uses_of(radio, float(seconds.max()) * radio.bandwidth)
-    return Cost(
-        "uplink",
-        seconds,
-        energy,
-        peak_power=radio.full_power,
-        devices=senders,
-        radio=radio,
-        active=seconds,
-        **uses,
-    )
+    @classmethod
+    def of(cls, link: Digital, bits: int, parameters: int) -> Turn:
+        if link.airtime == "needed":
+            return cls(link, link.radio.full_power)
+        slots, power = link._turn(bits, parameters)
+        return cls(link, power, link.radio.airtime(slots, 1).seconds)
+
+    def seconds_needed(
+        self, bits: int, values: Tensor, interference: Disturbance, neighbourhood: Round
+    ) -> float:
+        """The sender stands where the scope's receiver does."""
+        changes = {"interferers": (), "sparsify": Dense(), "max_power": self.power}
+        link = fitted(self.link.model_copy(update=changes), neighbourhood)
+        watts = interference.outside + self.power * interference.gains
+        return seconds_at_the_worst_rate(link, bits, values.abs().max(), neighbourhood, watts)
+
+    def cost(self, senders: Int[np.ndarray, " device"], needed: Float[np.ndarray, " device"]) -> Cost:
+        radio = self.link.radio
+        active = np.minimum(needed, self.seconds)
+        seconds = float(needed.max()) if math.isinf(self.seconds) else self.seconds
+        energy = self.power * active * data_share(radio)
+        uses: dict[str, Any] = uses_of(radio, seconds * radio.bandwidth)
+        return Cost(
+            "uplink",
+            seconds,
+            energy,
+            peak_power=self.power,
+            devices=senders,
+            radio=radio,
+            active=active,
+            **uses,
+        )
 
 
 def interference_in_slots(
@@ -73,17 +96,14 @@ def interference_in_slots(
     neighbours: Sequence[Int[np.ndarray, " neighbour"]],
     slots: Int[np.ndarray, " device"],
     seed: int,
-) -> tuple[Float[np.ndarray, " neighbour"], ...]:
-    """Return the mean watts that each sender's neighbours hear of the slot's other senders, and of outsiders.
-
-    The others count as noise, and as if their packets lasted the whole slot.
-    """
+) -> tuple[Disturbance, ...]:
+    """Return that of each sender."""
     devices = np.arange(len(positions))
     at_each = [for_receiver(link, position.tolist(), seed) for position in positions]
     outside = np.array([one.noise_power - link.noise_power for one in at_each]) * link.subcarriers
-    # [sender, listener], as `seconds_to_all` has them.
-    heard = np.array([one.path_loss.of(devices, seed) for one in at_each]) * link.radio.full_power
+    # [sender, listener], as `Turn.seconds_needed` has them.
+    gains = np.array([one.path_loss.of(devices, seed) for one in at_each])
     return tuple(
-        outside[own] + heard[np.ix_((slots == slots[sender]) & (devices != sender), own)].sum(axis=0)
+        Disturbance(outside[own], gains[np.ix_((slots == slots[sender]) & (devices != sender), own)].sum(0))
         for sender, own in enumerate(neighbours)
     )

@@ -141,7 +141,7 @@ class Ofdma(packets.PacketLink):
 
     def plan(self, task: Task) -> Plan:
         plan = super().plan(task)
-        if self.deadline:
+        if self.deadline and task.server_receives:
             self._require_time_to_send(self.deadline, for_devices(self, len(task.samples)).radio, task)
         if isinstance(self.allocation, LeastEnergy):
             clocks = self.processor.clocks(len(task.samples), task.seed) if self.processor else [math.inf]

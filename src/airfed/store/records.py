@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from airfed.core.errors import InputError
 from airfed.experiments.identity import NUMERICS_VERSION
-from airfed.networks.facts import Topology
+from airfed.networks.topology import Topology
 from airfed.store.state import Status
 from airfed.store.versions import versions
 

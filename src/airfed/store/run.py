@@ -16,7 +16,7 @@ from airfed.data.dataset import Dataset
 from airfed.experiments import targets
 from airfed.experiments.identity import NUMERICS_VERSION
 from airfed.links.state import branch_from_arrays
-from airfed.networks.facts import Topology
+from airfed.networks.topology import Topology
 from airfed.plugins.plugin import activate_sources
 from airfed.plugins.sources import as_command
 from airfed.store.folder import DamagedRun, RunFolder

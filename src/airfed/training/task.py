@@ -73,6 +73,8 @@ class Task:
     """The size of a message over that of the model."""
     broadcast_ratio: float = 1
     """The same for what the server sends to the devices."""
+    server_receives: bool = True
+    """If not, the receivers stand elsewhere, and the gains to the server tell nothing."""
 
     @property
     def operations(self) -> float:

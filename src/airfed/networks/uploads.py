@@ -73,7 +73,8 @@ def share_band(
         interferes = band == "shared" and len(uploads) > 1
         if interferes:
             require_interference_model(link)
-        deliveries = at_once(calls, rounds, interferes=interferes and link.radio is not None)
+        senders = [upload.devices for upload in uploads] if interferes and link.radio else None
+        deliveries = at_once(calls, rounds, senders)
         round_.charge(reuse(deliveries))
         return deliveries
     if not link.plans_devices:

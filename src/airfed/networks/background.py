@@ -62,8 +62,8 @@ class Jobs:
             return False
         if np.isnan(ends).any() or repeats > 1:
             raise ValueError(
-                "parts.begin has timed one local training for each device. So the algorithm must call "
-                "cohort.train once, and all devices that train together must have begun."
+                "An asynchronous job is timed for one local training, so the algorithm must call "
+                "cohort.train once. And of devices that train together, all or none must have begun."
             )
         round_.charge(Cost("compute", seconds=max(0.0, float(ends.max()) - round_.now), devices=devices))
         self.ends[devices] = np.nan
