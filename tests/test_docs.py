@@ -164,6 +164,15 @@ def test_the_cell_tunes_every_case_and_its_finding_is_drawn():
     assert Path("out/cell.png").exists() and len(list(Path("out").glob("*.csv"))) == 4
 
 
+def test_the_finding_on_neighbours_is_drawn():
+    finding = runpy.run_path(str(ROOT / "examples/findings/neighbours.py"))
+    quick = {"rounds": 1, "model": "linear", "training.local_steps": 1, "data.devices": 8}
+
+    finding["main"](Path("out"), [1000], quick | {"sweep.seed": [0, 1], "sweep.link.threshold": [0.1, 0.9]})
+
+    assert Path("out/neighbours.png").exists() and ",0.9," not in Path("out/neighbours.csv").read_text()
+
+
 def test_the_rivals_share_one_power_and_their_labels_differ():
     links = [point.experiment.link for point in bundled.points("rivals", {})]
 

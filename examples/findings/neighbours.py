@@ -12,7 +12,7 @@ import airfed
 
 EXPERIMENT = Path(__file__).with_suffix(".toml")
 DISTANCES = [100, 200, 300, 500, 1000]
-THRESHOLDS = [0.05, 0.1, 0.2, 0.3]
+THRESHOLDS = [0.02, 0.05, 0.1, 0.2, 0.3, 0.4]
 LOOKS = [("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^")]
 
 
@@ -36,8 +36,9 @@ def runs_at(distance, out, changes):
 
 
 def at_best_thresholds(runs):
-    mean_snr = runs.groupby(["distance", "case", "threshold"])["snr_db"].transform("mean")
-    return runs[mean_snr == mean_snr.groupby([runs["distance"], runs["case"]]).transform("max")]
+    mean_snr = runs.groupby(["distance", "case", "threshold"])["snr_db"].mean()
+    best = mean_snr.groupby(["distance", "case"]).idxmax()
+    return runs[pd.MultiIndex.from_frame(runs[mean_snr.index.names]).isin(best)]
 
 
 def with_margins(values):

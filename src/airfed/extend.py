@@ -18,8 +18,9 @@ from airfed.links.state import DeviceTable, State
 from airfed.networks.facts import NetworkFacts
 from airfed.networks.parts import Parts
 from airfed.networks.uploads import Upload
+from airfed.radio.candidates import Budget, Candidates, Choice
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.port_rules import Accuracy, Budget, Candidates, Choice, FewestTruncated, Hybrid, Robust
+from airfed.radio.port_rules import Accuracy, FewestTruncated, Hybrid, Robust
 from airfed.radio.settings import Usage
 from airfed.schemes.base import RadioLink
 from airfed.schemes.broadband import Broadband

@@ -35,10 +35,11 @@ from airfed.models.federation import Federation
 from airfed.models.steps import one_torch_thread
 from airfed.networks.parts import Parts
 from airfed.plugins.sources import as_command
+from airfed.radio.candidates import Budget, Candidates, Choice
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import ReferencePort
 from airfed.radio.gains import Chunk
-from airfed.radio.port_rules import PORT_RULES, Budget, Candidates, Choice, choose_in_order, first_memory_of
+from airfed.radio.port_rules import PORT_RULES, choose_in_order, first_memory_of
 from airfed.schemes.catalogue import LINKS
 from airfed.schemes.packets import takes_what_it_needs
 from airfed.training.settings import LocalTraining

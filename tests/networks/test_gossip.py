@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ from support import (
 from torch import nn
 
 from airfed import InputError, extend
+from airfed.engine.jobs import prepare
+from airfed.experiments.sweep import expand
 from airfed.links.state import State
 from airfed.networks.graphs import graph_of
 
@@ -251,6 +254,15 @@ def test_it_resumes_to_the_same_bits(changes, monkeypatch):
     changes |= {"link.processor": {"stragglers": {"delay": "1 s"}}, "training.participation": 0.75}
 
     assert resumes_to_the_same_bits(gossip([[0, 1], [1, 2], [2, 3]], band="shared") | changes, monkeypatch)
+
+
+def test_the_memory_check_counts_each_devices_models():
+    star, own = (
+        prepare(*expand(CLASSES, changes, "", Path())).peak_bytes
+        for changes in ({"link": "ideal"}, {"link": "ideal"} | gossip())
+    )
+
+    assert own - star == 4 * 4 * 21 * 4
 
 
 class OwnBroadcast(extend.FedAvg):

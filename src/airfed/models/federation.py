@@ -53,9 +53,11 @@ class Federation:
         self._weights_of_all = self.weights(np.arange(len(shares)))
         self._all_devices = np.arange(len(shares)).tobytes()
 
-    def weights(self, devices: Int[np.ndarray, " device"]) -> Float[Tensor, " device"]:
-        """Return each one's share ρ_m of the data of `devices`."""
-        sizes = self.sizes[devices]
+    def weights(
+        self, devices: Int[np.ndarray, " device"], sizes: np.ndarray | None = None
+    ) -> Float[Tensor, " device"]:
+        """Return each one's share ρ_m of the data of `devices`, or of other `sizes`."""
+        sizes = self.sizes[devices] if sizes is None else sizes
         return upload(sizes / sizes.sum(), self.device)
 
     def train(

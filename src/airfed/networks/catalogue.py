@@ -64,6 +64,18 @@ def listens_at_the_server(network: Network) -> bool:
     )
 
 
+def demands_of(network: Network, participants: int, devices: int) -> tuple[int, int, int]:
+    """Return how many devices train at once and send at once, and how many models are kept, at the least."""
+    if isinstance(network, Buffered):
+        return 1, 1, participants
+    if isinstance(network, Tiers):
+        return participants, max(1, participants // network.count), network.count
+    if isinstance(network, Gossip):
+        # Each device's model and what it hears, and with differences its public copy and its sum.
+        return participants, 1, devices * (4 if network.sends == "difference" else 2)
+    return participants, participants, 0
+
+
 def unused_in(network: Network, link: object) -> Iterator[Unused]:
     """Yield the settings that a built-in network leaves without effect."""
     if not _may_interfere(network, traits_of(link).radio):

@@ -101,8 +101,9 @@ class Sums(Exchange):
 
 def _of_equal_weights(values: Tensor, scope: Round) -> Upload:
     senders = scope.devices
-    weights = upload(np.full(len(senders), 1 / len(senders)), values.device)
-    return Upload(values.index_select(0, upload(senders, values.device)), senders, scope, weights)
+    return Upload(
+        values.index_select(0, upload(senders, values.device)), senders, scope, np.ones(len(senders))
+    )
 
 
 @dataclass(frozen=True)

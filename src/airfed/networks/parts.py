@@ -215,10 +215,10 @@ class Parts:
             raise ValueError("The model's buffers are digital packets, which cannot share a band.")
         return share_band(self._upload, uploads, link, round_, band)
 
-    def _upload(self, upload: Upload, band_share: float) -> Delivery:
-        messages, devices, round_, weights = upload
+    def _upload(self, sent: Upload, band_share: float) -> Delivery:
+        messages, devices, round_, own_weights = sent
         devices = self._receiver(devices, round_).cohort.devices
-        weights = self._local.federation.weights(devices) if weights is None else weights
+        weights = self._local.federation.weights(devices, own_weights)
         computing = self._fleet.take(round_)
         start = round_.elapsed
         with self._on_batteries(round_):

@@ -32,8 +32,8 @@ class Upload(NamedTuple):
     """[device], the id behind each row."""
     round_: Round
     """The receiver's scope."""
-    weights: Float[Tensor, " device"] | None = None
-    """[device], which sum to one. By default they go by the devices' samples."""
+    weights: Float[np.ndarray, " device"] | None = None
+    """[device], those in the mean, up to a factor. By default they are the devices' samples."""
 
 
 def require_interference_model(link: Traits) -> None:

@@ -11,8 +11,8 @@ from airfed.kernels.arrays import on_host
 from airfed.radio.beamforming.array_channel import ArrayChannel
 from airfed.radio.beamforming.combiners import Blind
 from airfed.radio.beamforming.paths import Beams
+from airfed.radio.candidates import power_floor
 from airfed.radio.channels import is_flat
-from airfed.radio.port_rules import power_floor
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.settings import RadioSettings
 

@@ -19,9 +19,10 @@ from airfed.kernels.choice import HOST
 from airfed.radio import arrays
 from airfed.radio.beamforming.finder import finder_for_array
 from airfed.radio.beamforming.paths import Paths
+from airfed.radio.candidates import Budget
 from airfed.radio.gains import Chunk
 from airfed.radio.knowledge import ChannelEstimator
-from airfed.radio.port_rules import Budget, Random, first_memory_of, total_power
+from airfed.radio.port_rules import Random, first_memory_of, total_power
 from airfed.radio.selection import PortFinder
 from airfed.radio.settings import RadioSettings, Usage, path_gains_of
 from airfed.radio.synchronisation import Misalignment

@@ -16,7 +16,7 @@ from airfed.kernels.devices import upload
 from airfed.links.band import other_receivers
 from airfed.links.round import Round, count, fitted, require_sent, rows_before
 from airfed.radio import arrays
-from airfed.radio.port_rules import power_floor
+from airfed.radio.candidates import power_floor
 from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.settings import for_receiver

@@ -20,8 +20,9 @@ from airfed.links.contract import BUDGET_SLACK, OVER_BUDGET
 from airfed.links.costs import airtime_cost
 from airfed.links.delivery import Delivery, DeviceMetrics, weighted_sum, with_error
 from airfed.links.round import Round
+from airfed.radio.candidates import power_floor
 from airfed.radio.gains import Chunk
-from airfed.radio.port_rules import Accuracy, Hybrid, power_floor
+from airfed.radio.port_rules import Accuracy, Hybrid
 from airfed.radio.radio import Amplified, Radio, Transmission
 from airfed.schemes.interference import exchange_interference
 from airfed.schemes.ports import Ports

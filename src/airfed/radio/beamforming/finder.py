@@ -14,8 +14,9 @@ from airfed.radio.beamforming.array_channel import ArrayChannel
 from airfed.radio.beamforming.combiners import Blind
 from airfed.radio.beamforming.paths import Beams
 from airfed.radio.beamforming.settings import Array
+from airfed.radio.candidates import Candidates
 from airfed.radio.gains import Gains
-from airfed.radio.port_rules import Candidates, choose_in_order
+from airfed.radio.port_rules import choose_in_order
 from airfed.radio.selection import PortFinder, Selection, Span
 
 _MOST_ALTERNATIONS = 3
