@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 import numpy as np
-from job import Job, alone, in_turns, main
+from job import Job, alone, by_rounds, in_turns, main
 from scipy import optimize
 
 from airfed import allocation
@@ -83,15 +83,7 @@ def solving(name, devices):
 
 
 def rounds_in_turns(links):
-    """Return the median round of each link. They alternate by rounds, since the gap is below the drift."""
-    runs = [Job("mnist", {"link": link}).steps(ROUNDS) for link in links]
-    times = np.empty((ROUNDS, len(runs)))
-    for index in range(ROUNDS):
-        for place in np.roll(range(len(runs)), index):
-            began = time.perf_counter()
-            next(runs[place])
-            times[index, place] = time.perf_counter() - began
-    return np.median(times[1:], axis=0).tolist()
+    return by_rounds([Job("mnist", {"link": link}).steps(ROUNDS) for link in links], ROUNDS)
 
 
 def report():

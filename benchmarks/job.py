@@ -111,6 +111,17 @@ def in_turns(contestants, turns=3):
     return {name: np.median([turn[name] for turn in done], axis=0) for name in contestants}
 
 
+def by_rounds(runs, rounds):
+    """Return the median round of each run. They alternate by rounds, for gaps below the machine's drift."""
+    times = np.empty((rounds, len(runs)))
+    for index in range(rounds):
+        for place in np.roll(range(len(runs)), index):
+            began = time.perf_counter()
+            next(runs[place])
+            times[index, place] = time.perf_counter() - began
+    return np.median(times[1:], axis=0).tolist()
+
+
 def print_ratios(results):
     """Each result is the seconds of a round and an accuracy. The first is the unit."""
     (unit, _), *_ = results.values()

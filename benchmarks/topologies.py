@@ -1,12 +1,13 @@
 """A MNIST round of each network beside one of the star, with 20 devices and with ten times as many."""
 
-import time
 from functools import partial
 
 import numpy as np
-from job import Job, alone, in_turns, main, peak_megabytes
+from job import THREADS, Job, Laps, alone, by_rounds, in_turns, main, peak_megabytes
 
 from airfed.algorithms.cohort import LocalRound
+from airfed.engine.loop import federate
+from airfed.models.evaluation import Evaluator
 
 PROCESSOR = {"clock": {"from": "0.5 GHz", "to": "2 GHz"}, "stragglers": {"delay": "0.1 s"}}
 AIR = {"kind": "over-the-air", "max_power": "0 dBm"}
@@ -33,15 +34,7 @@ def steps(network, link, scale, rounds):
 
 
 def rounds_in_turns(chosen, link, rounds):
-    """Return the median round of each network. They alternate by rounds, to cancel any drift."""
-    runs = [steps(network, link, 1, rounds) for network in chosen]
-    times = np.empty((rounds, len(runs)))
-    for index in range(rounds):
-        for place in np.roll(range(len(runs)), index):
-            began = time.perf_counter()
-            next(runs[place])
-            times[index, place] = time.perf_counter() - began
-    return np.median(times[1:], axis=0).tolist()
+    return by_rounds([steps(network, link, 1, rounds) for network in chosen], rounds)
 
 
 def at_scale(network, link, scale):
@@ -55,6 +48,19 @@ def at_scale(network, link, scale):
     LocalRound.train = counting
     seconds = [done.seconds for done in steps(network, link, scale, 6)]
     return float(np.median(seconds[1:])), peak_megabytes(), sum(trainings) / len(seconds)
+
+
+def evaluating(network):
+    """Return the seconds of one evaluation on the 10,000 test images."""
+    job = Job("mnist", {"network": network})
+    federation = federate(job.setup, job.dataset, THREADS)
+    model = federation.initial_params
+    own = model.repeat(len(federation.sizes), 1) if network == "gossip" else None
+    evaluator, laps = Evaluator(federation, job.setup.split, ()), Laps()
+    for _ in range(5):
+        laps()
+        evaluator.scores(model, None, own)
+    return laps.median()
 
 
 def print_times(name, chosen, times):
@@ -76,6 +82,9 @@ def report():
         links = LINKS["10 ports"] | {"port_rule": rule}
         cells = alone(rounds_in_turns, list(shared.values())[1:], links, 10)
         print_times(rule, shared, alone(rounds_in_turns, ["star"], LINKS["10 ports"], 10) + cells)
+
+    star, gossip = (alone(evaluating, network) for network in ("star", "gossip"))
+    print(f"An evaluation: {star:.3f} s, and {gossip:.2f} s with each device's own model")
 
     for scale in (1, 10):
         print(f"{20 * scale} devices, 10 ports: {4 * scale} cells, a ring, a buffer of {5 * scale}")

@@ -23,6 +23,7 @@ GENERATED = sorted((ROOT / "docs/reference").glob("*.md"))
 """Their examples run where they are written, in test_docstrings.py."""
 SMALL = ["--set=rounds=1", "--set=training.local_steps=1", "--workers=1"]
 OFFLINE = ["--set=data.kind=mnist-5k", "--set=data.devices=5", "--set=seed=0"]
+ASYNCHRONY = "Synchronous", "Deadline", "Buffered"
 FEW_STEPS = ['--set=search={lowest="link.max_power", values=["-80 dBm", "-68 dBm", "-56 dBm"], target=0.01}']
 
 
@@ -37,6 +38,11 @@ def small(arguments):
         return [*arguments, "--symbols=20"]
     if arguments[:2] == ["search", "ranking"]:
         return [*arguments, *SMALL, *FEW_STEPS, "--set=seed=0", "--set=data.devices=2"]
+    if arguments[0] == "search" and arguments[1].endswith("asynchrony.toml"):
+        axes = ['--set=sweep.link.processor.stragglers.delay=["1 s"]', "--set=sweep.link.subcarriers=[64]"]
+        cases = [f"--set=cases.{case}.{key}" for case in ASYNCHRONY for key in ("rounds=1", "tune={}")]
+        quick = ["--set=target=0.01", "--set=sweep.seed=[0]", "--set=model=linear", "--workers=1"]
+        return [*arguments, *axes, *cases, *quick]
     if arguments[0] == "search" and "findings" in arguments[1]:
         return [*arguments, *SMALL, *FEW_STEPS, *OFFLINE, "--set=cases={}"]
     if arguments[1:2] == ["paper.toml"]:
@@ -51,6 +57,8 @@ def small(arguments):
         return [*arguments, '--set=sweep.link.allocation.deadline=["0.6 s", "0.8 s"]']
     if arguments[0] != "run":
         return arguments
+    if arguments[1] == "networks":
+        return [*arguments, *SMALL, "--set=seed=0", "--set=cases.Buffered.rounds=1"]
     if arguments[1] == "cell":
         return [*arguments, *SMALL, "--set=sweep.seed=[0, 1]", "--set=model=linear", "--set=target=0.05"]
     if arguments[1].startswith("quickstart"):
