@@ -262,7 +262,7 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     }
     if interference is not None:
         metrics["interference_variance"] = (interference * factor).square().mean()
-    update = signal.add_(distortion).add_(deviation.mul_(noise)).to(sent.values.dtype)
+    update = signal.add_(distortion).add_(deviation * noise).to(sent.values.dtype)
     costs = charge_transmission(radio, ports.round_, amplified, radio.analog_slots(slots))
     _note_truncation(sent)
     delivery = Delivery(update, np.ones(len(sent.values), bool), metrics | costs)
