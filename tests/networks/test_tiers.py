@@ -175,6 +175,14 @@ def test_the_checks_before_a_run_do_not_go_by_a_server_that_is_far_away():
     assert sorted(done.metrics["scheduled"]) == [0, 1, 3] and done.metrics["arrivals"] == 3
 
 
+def test_a_device_is_as_late_in_its_cell_as_on_the_star():
+    changes = {"link": {"kind": "ideal", "processor": {"stragglers": {"delay": "1 s"}}}}
+
+    own, flat = unstored(CLASSES, changes | tiers(3)), unstored(CLASSES, changes)
+
+    assert [done.metrics["time_s"] for done in own] == [done.metrics["time_s"] for done in flat]
+
+
 def test_a_deadline_and_a_battery_act_in_each_cell():
     link = {"kind": "ideal", "processor": PROCESSOR | {"energy_coefficient": 1}, "deadline": "0.6 s"}
     changes = {"link": link | {"battery": "70 J"}}

@@ -93,7 +93,8 @@ class FleetRound:
     drawn: list[Cost] = field(default_factory=list)
     """What the batteries pay for."""
     _spells: dict[tuple[str, ...], _Spell] = field(default_factory=dict)
-    _trainings: int = 0
+    _draws: dict[int, int] = field(default_factory=dict)
+    """How many delays each device has had. Its first is that of the star, in whatever group it trains."""
 
     def charged(self, devices: Ids) -> Ids:
         """Return those whose battery would last another round as costly as their costliest."""
@@ -115,8 +116,10 @@ class FleetRound:
         return Jobs.of(self.state, self.count, self.start)
 
     def _drawn(self, training: Computing, devices: Ids, repeats: int, round_: Round) -> Computing:
-        streams = Streams(round_.streams.seed).at("stragglers", round_.index, self._trainings)
-        self._trainings += 1
+        ids = devices.tolist()
+        earlier = max((self._draws.get(device, 0) for device in ids), default=0)
+        self._draws |= dict.fromkeys(ids, earlier + 1)
+        streams = Streams(round_.streams.seed).at("stragglers", round_.index, earlier)
         delays = training.processor.delays(self.count, streams)
         return _part(replace(training, cycles=repeats * training.cycles, delays=delays), devices)
 
