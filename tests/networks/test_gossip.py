@@ -179,6 +179,13 @@ def test_a_digital_device_sends_once_at_the_rate_of_its_worst_neighbour():
     assert done.metrics["time_s"] == pytest.approx(max(ends) + sum(inner))
     assert done.metrics["energy_j"] == pytest.approx(1e-3 * sum(ends + inner))
     assert done.metrics["channel_uses"] == pytest.approx(60e3 * done.metrics["time_s"])
+    [heard] = unstored(
+        CLASSES, gossip("10 m", band="shared") | {"link": link | {"circuit_power": "1 W"}, "rounds": 1}
+    )
+    # A sender's circuits are on, and so are those of its one or two neighbours.
+    assert heard.metrics["energy_j"] - done.metrics["energy_j"] == pytest.approx(
+        2 * sum(ends) + 3 * sum(inner)
+    )
 
 
 def test_a_fixed_turn_takes_the_stars_time_and_a_late_packet_is_not_sent():

@@ -223,6 +223,18 @@ def test_equal_updates_interfere_coherently_which_gaussian_noise_would_not():
     assert abs(np.corrcoef(first - update, update)[0, 1]) == pytest.approx(1, abs=1e-4)
 
 
+def test_the_interference_variance_is_the_mean_square_of_what_the_neighbour_adds():
+    link = {"kind": "tight-scaling", "max_power": "0 dBm", "noise_power": "0 W", "threshold": 1e-9}
+    updates = np.random.default_rng(0).normal(size=(4, 200))
+    network = SHARED | {"edges": 2}
+
+    first, _ = estimates(updates, link, network)
+    [done] = unstored(fixed_messages(updates), {"link": link, "network": network, "rounds": 1})
+
+    added = np.square(first - updates[:2].mean(0)).mean()
+    assert done.metrics["cell-0/interference_variance"] == pytest.approx(added, rel=1e-4)
+
+
 def test_the_rule_that_weighs_interference_causes_less_of_it():
     link = {"kind": "tight-scaling", "max_power": "0 dBm", "channel": {"kind": "independent", "ports": 10}}
     link |= {"subcarriers": 1}

@@ -1,6 +1,5 @@
 """The built-in algorithms, and the way in for the user's own."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 from airfed.algorithms.fedavg import FedAvg, RoundFacts
@@ -9,7 +8,7 @@ from airfed.algorithms.fednova import FedNova
 from airfed.algorithms.scaffold import Scaffold
 from airfed.core.kinds import Kinds
 from airfed.plugins.building import WithMethod
-from airfed.plugins.plugin import Plugin
+from airfed.plugins.plugin import Plugin, planned
 
 
 class UserAlgorithm(Plugin):
@@ -24,11 +23,7 @@ class UserAlgorithm(Plugin):
             return getattr(FedAvg(), name)
 
     def plan(self, facts: RoundFacts) -> Self:
-        planned = self.target.plan(facts) if hasattr(self.target, "plan") else self.target
-        if not callable(getattr(planned, "train", None)):
-            raise ValueError("An algorithm's plan must return an algorithm, such as `self`.")
-        # It stays in its adapter, which takes its source to the workers.
-        return replace(self, target=planned)
+        return planned(self, facts, "train", "an algorithm")
 
 
 ALGORITHMS = Kinds(

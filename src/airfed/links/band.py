@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -76,21 +77,23 @@ def at_once(
     receivers = [round_._scope.receiver for round_ in rounds]
     if len({receiver.address for receiver in receivers}) < len(receivers):
         raise ValueError("On a shared band, each scope needs a `receiver` of its own.")
-    band = SharedBand(dict(zip(receivers, senders or (), strict=bool(senders))))
     start = max(round_._scope.now for round_ in rounds)
+    for round_ in rounds:
+        round_._scope.wait(start)
+    if senders is None:
+        return [call() for call in calls]
+    band = SharedBand(dict(zip(receivers, senders, strict=True)))
     deliveries: dict[int, Delivery] = {}
 
-    def call(number: int) -> None:
+    def call_on_the_band(number: int) -> None:
         scope = rounds[number]._scope
-        scope.band = band if senders else None
+        scope.band = band
         deliveries[number] = delivery = calls[number]()
-        if scope.band and delivery.arrived.any() and scope.receiver not in band._have_sent:
-            raise ValueError(_ONE_TRANSMISSION)
         scope.band = None
+        if delivery.arrived.any() and scope.receiver not in band._have_sent:
+            raise ValueError(_ONE_TRANSMISSION)
 
-    for number in reversed(range(len(rounds))):
-        rounds[number]._scope.wait(start)
-        band._waiting.append(lambda number=number: call(number))  # type: ignore[misc]
+    band._waiting = [functools.partial(call_on_the_band, number) for number in reversed(range(len(rounds)))]
     depth = sys.getrecursionlimit()
     sys.setrecursionlimit(depth + _FRAMES_A_CALL * len(rounds))
     try:

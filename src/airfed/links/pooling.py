@@ -68,7 +68,7 @@ def _pooled(name: str, values: list[Any]) -> Any:
     return sum(values) if name.rpartition("/")[2] in _COUNTS else sum(values) / len(values)
 
 
-def mean_of(deliveries: Sequence[Delivery], samples: Sequence[np.ndarray]) -> Tensor:
+def mean_of_arrived(deliveries: Sequence[Delivery], samples: Sequence[np.ndarray]) -> Tensor:
     """Return the mean of all that arrived. `samples` are those of each delivery's devices."""
     arrived = [own[one.arrived].sum() for one, own in zip(deliveries, samples, strict=True)]
     return _weighted_mean([one.update for one in deliveries], arrived)
@@ -80,7 +80,7 @@ def record_error_of_mean(
     """Errors partly cancel in the mean, so only its error can be compared with that of a single upload."""
     if any("aggregation_error" in one.metrics for one in deliveries):
         error_free = _weighted_mean([one._error_free for one in deliveries], [own.sum() for own in samples])
-        round_.record(**error_metrics(mean_of(deliveries, samples), error_free))
+        round_.record(**error_metrics(mean_of_arrived(deliveries, samples), error_free))
 
 
 def _weighted_mean(rows: list[Any], counts: list[int]) -> Tensor:

@@ -17,7 +17,7 @@ from airfed.core.errors import SettingError
 from airfed.kernels.devices import upload
 from airfed.links.base import Traits
 from airfed.links.delivery import Delivery, weighted_sum
-from airfed.links.pooling import mean_of, pool_metrics, record_error_of_mean
+from airfed.links.pooling import mean_of_arrived, pool_metrics, record_error_of_mean
 from airfed.links.round import Round
 from airfed.networks.facts import NetworkFacts, own_methods, require_undesigned_link
 from airfed.networks.fleet import Ids
@@ -118,7 +118,9 @@ def _of_single_updates(
     record_error_of_mean(deliveries, list(samples), round_)
     arrived = [devices[delivery.arrived] for devices, delivery in buffer]
     devices = np.unique(senders)
-    return devices, Delivery(mean_of(deliveries, list(samples)), np.isin(devices, np.concatenate(arrived)))
+    return devices, Delivery(
+        mean_of_arrived(deliveries, list(samples)), np.isin(devices, np.concatenate(arrived))
+    )
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, Self
 
 from jaxtyping import Float
@@ -19,7 +18,7 @@ from airfed.networks.parts import Parts
 from airfed.networks.star import Star
 from airfed.networks.tiers import Tiers
 from airfed.plugins.building import WithMethod
-from airfed.plugins.plugin import Plugin
+from airfed.plugins.plugin import Plugin, planned
 from airfed.radio.port_rules import LeastInterference
 from airfed.radio.radio import Radio
 from airfed.schemes.unused import Unused, unused_settings
@@ -38,11 +37,7 @@ class Network(Protocol):
 
 class UserNetwork(Plugin):
     def plan(self, facts: NetworkFacts) -> Self:
-        planned = self.target.plan(facts) if hasattr(self.target, "plan") else self.target
-        if not callable(getattr(planned, "advance", None)):
-            raise ValueError("A network's plan must return a network, such as `self`.")
-        # It stays in its adapter, which takes its source to the workers.
-        return replace(self, target=planned)
+        return planned(self, facts, "advance", "a network")
 
     def advance(self, parts: Parts, model: Tensor, round_: Round) -> Tensor:
         after = self.target.advance(parts, model, round_)

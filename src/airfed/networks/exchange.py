@@ -21,7 +21,6 @@ from airfed.links.round import Round
 from airfed.networks.facts import NetworkFacts, require_undesigned_link
 from airfed.networks.graphs import Graph
 from airfed.networks.parts import Parts
-from airfed.networks.topology import positions_in
 from airfed.networks.uploads import Upload, require_interference_model
 from airfed.plugins.plugin import unwrap
 from airfed.radio.measured import Measured
@@ -164,10 +163,9 @@ class Packets(Exchange):
         return needed <= turn.seconds
 
 
-def exchange_for(graph: Graph, facts: NetworkFacts) -> Exchange:
+def exchange_for(graph: Graph, positions: np.ndarray | None, facts: NetworkFacts) -> Exchange:
     """Refuse a link that cannot join devices."""
     link, traits = facts.link, require_undesigned_link(facts)
-    positions = positions_in(facts)
     if traits.radio:
         _check_radio(traits.radio, facts)
     if type(link) is Ideal:
@@ -177,7 +175,7 @@ def exchange_for(graph: Graph, facts: NetworkFacts) -> Exchange:
             raise SettingError(
                 "link.bits", "must be 2 or more under gossip, or the rounding errors would grow."
             )
-        return Packets(graph, link, positions, _interference(graph, facts))
+        return Packets(graph, link, positions, _interference(graph, positions, facts))
     if isinstance(unwrap(link), PacketLink):
         raise SettingError(
             "link.kind", 'sends packets to one server. Only "digital" itself sends them to all neighbours.'
@@ -211,8 +209,9 @@ def _check_radio(radio: Radio, facts: NetworkFacts) -> None:
         )
 
 
-def _interference(graph: Graph, facts: NetworkFacts) -> tuple[multicast.Disturbance, ...]:
-    positions = positions_in(facts)
+def _interference(
+    graph: Graph, positions: np.ndarray | None, facts: NetworkFacts
+) -> tuple[multicast.Disturbance, ...]:
     if positions is None:
         return (multicast.Disturbance(),) * facts.devices
     return multicast.interference_in_slots(facts.link, positions, graph.neighbours, graph.slots, facts.seed)

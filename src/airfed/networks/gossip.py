@@ -112,7 +112,7 @@ class Gossip(Component):
         positions = positions_in(facts)
         band = self.band or ("shared" if positions is None else "separate")
         graph = graph_of(self.graph, facts.devices, positions, reuses=band == "shared")
-        exchange = exchange_for(graph, facts)
+        exchange = exchange_for(graph, positions, facts)
         if self.sends == "model" and exchange.may_lose_packets:
             raise SettingError(
                 "link.airtime", 'must be "needed" for whole models, of which none may be lost.'

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from airfed.core.component import Component, ValidationContext
 from airfed.core.errors import SettingError, UnknownSetting, suggest
@@ -15,9 +15,7 @@ from airfed.core.streams import seeded
 from airfed.plugins.blame import blaming
 from airfed.plugins.finding import find
 from airfed.plugins.naming import name_plugin
-from airfed.plugins.plugin import Plugin
-
-SomePlugin = TypeVar("SomePlugin", bound=Plugin)
+from airfed.plugins.plugin import Plugin, SomePlugin
 
 
 def call(kind: str, function: Callable[..., Any], settings: Mapping[str, Any], folder: Path) -> Any:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from airfed.core.component import Component, StandIn
 from airfed.core.text import as_data
@@ -78,6 +78,9 @@ class Plugin(StandIn):
             return _restore, (type(self), self.files, cloudpickle.dumps(vars(self)))
 
 
+SomePlugin = TypeVar("SomePlugin", bound=Plugin)
+
+
 def _restore(cls: type[Plugin], files: SourceFiles, fields: bytes) -> Plugin:
     sources.activate(files)
     return cls(**pickle.loads(fields))
@@ -97,6 +100,15 @@ def with_settings(component: Any, **changes: Any) -> Any:
     """Return a copy of a component with other settings, which are not validated."""
     changed = unwrap(component).model_copy(update=changes)
     return replace(component, target=changed) if isinstance(component, Plugin) else changed
+
+
+def planned(plugin: SomePlugin, facts: Any, method: str, role: str) -> SomePlugin:
+    """Return what the user's `plan` gives, if there is one. Like the original, it must have `method`."""
+    target = plugin.target.plan(facts) if hasattr(plugin.target, "plan") else plugin.target
+    if not callable(getattr(target, method, None)):
+        raise ValueError(f"{role.capitalize()}'s plan must return {role}, such as `self`.")
+    # It stays in its adapter, which takes its source to the workers.
+    return replace(plugin, target=target)
 
 
 def plugins_in(component: object) -> Iterator[Plugin]:

@@ -78,7 +78,7 @@ class Digital(packets.PacketLink):
         if self.airtime == "needed":
             return self._in_turns_as_needed(updates, weights, round_)
         size = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
-        payload = self._payload(updates, round_)
+        payload = self._payload(updates.shape[1], round_.mask)
         slots, power = self._turn(payload if isinstance(payload, int) else int(payload.max()), size)
         symbols = slots // self.subcarriers
         ports = select_for_slots(self, round_, slots, updates.abs().max())

@@ -13,7 +13,7 @@ from jaxtyping import Complex, Float
 from airfed.kernels.devices import upload
 from airfed.links.band import band_of
 from airfed.radio.radio import Amplified
-from airfed.schemes.ports import Ports
+from airfed.schemes.ports import Ports, for_each_slot
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,15 +35,11 @@ def exchange_interference(
         return None
     radio = ports.link.radio
     size = values.shape[1]
-
-    def for_each_value(of_symbols: Tensor) -> Tensor:
-        return of_symbols.repeat_interleave(radio.symbol_width, -1)[..., :size]
-
     sent = values * ports.keep * weights.to(values)[:, None]
     if amplified.passed is not None:
-        sent = sent * for_each_value(amplified.passed.T.sqrt().to(sent))
+        sent = sent * for_each_slot(ports, amplified.passed.T.sqrt().to(sent))
     symbols = _packed(sent, radio.packing)
-    gamma = for_each_value(torch.where(scaling > 0, scaling.rsqrt(), 0))
+    gamma = for_each_slot(ports, torch.where(scaling > 0, scaling.rsqrt(), 0))
     for receiver, finder in zip(band.others(own), crosstalk.finder.neighbours, strict=True):
         ratios = upload(crosstalk.ratios(finder, ports.round_.threads), values.device)
         band.leak(receiver, gamma * _unpacked((ratios * symbols).sum(0), radio.packing)[:size])
@@ -51,7 +47,7 @@ def exchange_interference(
     heard = torch.zeros_like(gamma)
     for signal in band.hear(own):
         heard[: len(signal)] += signal[:size]
-    return heard * for_each_value(scaling.sqrt())
+    return heard * for_each_slot(ports, scaling.sqrt())
 
 
 def most_interference(ports: Ports) -> float:

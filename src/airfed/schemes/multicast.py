@@ -18,7 +18,6 @@ from airfed.links.costs import Cost
 from airfed.links.round import Round, fitted
 from airfed.links.sparsifiers import Dense
 from airfed.radio.settings import for_receiver
-from airfed.schemes import quantiser
 from airfed.schemes.digital import Digital
 from airfed.schemes.rates import data_share, seconds_at_the_worst_rate, uses_of
 
@@ -39,12 +38,9 @@ def packets_of(
     link: Digital, values: Float[Tensor, "device param"], mask: Bool[Tensor, "#device param"], round_: Round
 ) -> tuple[Float[Tensor, "device param"], Int[np.ndarray, " device"]]:
     """Return what the packets hold, and their bits. A mask that all devices share need not be named."""
-    streams = round_.transmission.streams.at("rounding")
-    rounded = quantiser.quantised(values, link.bits, map(streams.at, round_.devices)) * mask
-    counts = np.broadcast_to(on_host(mask.sum(-1)), len(values)).tolist()
-    sizes = counts if mask.ndim == 1 else [mask.shape[1]] * len(counts)
-    bits = [quantiser.packet_bits(link.bits, count, size) for count, size in zip(counts, sizes, strict=True)]
-    return rounded, np.array(bits)
+    size = mask.shape[1] if mask.ndim == 2 else int(mask.sum())
+    bits = np.broadcast_to(on_host(link._payload(size, mask)), len(values))
+    return link._quantise(values, round_) * mask, bits
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,11 @@ class PacketLink(RadioLink):
     as they are.
     """
 
-    def _payload(self, updates: Tensor, round_: Round) -> Tensor | int:
+    def _payload(self, size: int, mask: Tensor | None) -> Tensor | int:
         """Return the bits of all devices' packets, or of each one's where they differ."""
-        size = updates.shape[1]
-        if round_.mask is None or round_.mask.ndim == 1:
+        if mask is None or mask.ndim == 1:
             return quantiser.packet_bits(self.bits, size, size)
-        counts = round_.mask.sum(1)
+        counts = mask.sum(1)
         return counts.new_tensor([quantiser.packet_bits(self.bits, count, size) for count in counts.tolist()])
 
     def _quantise(self, updates: Tensor, round_: Round) -> Tensor:
@@ -72,7 +71,7 @@ def demand_of(link: PacketLink, updates: Tensor, round_: Round) -> UplinkDemand:
     return UplinkDemand(
         gains=radio.direct_gains(round_.devices, round_.streams.seed).clip(min=_NO_GAIN),
         powers=radio.full_power * ones,
-        bits=on_host(link._payload(updates, round_)) * ones / data_share(radio),
+        bits=on_host(link._payload(updates.shape[1], round_.mask)) * ones / data_share(radio),
         cycles=0 * ones,
         clocks=ones,
         delays=0 * ones,

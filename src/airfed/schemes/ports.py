@@ -93,6 +93,11 @@ class Ports:
         return self.power if self.mismatch is None else self.power * self.mismatch.abs().square()
 
 
+def for_each_slot(ports: Ports, of_symbols: Float[Tensor, "*rows symbol"]) -> Float[Tensor, "*rows slot"]:
+    repeated = of_symbols[..., None].expand(*of_symbols.shape, ports.link.radio.symbol_width)
+    return repeated.flatten(-2)[..., : ports.power.shape[1]]
+
+
 def select_ports(
     link: RadioLink,
     values: Float[Tensor, "device slot"],

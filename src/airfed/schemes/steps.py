@@ -25,7 +25,7 @@ from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import Accuracy, Hybrid
 from airfed.radio.radio import Amplified, Radio, Transmission
 from airfed.schemes.interference import exchange_interference
-from airfed.schemes.ports import Ports
+from airfed.schemes.ports import Ports, for_each_slot
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -275,9 +275,6 @@ def _noise_level(
     """Return the factor on the estimate, and the variance and the deviation [slot] of its noise."""
     import torch
 
-    def for_each_slot(of_symbols: Tensor) -> Tensor:
-        return of_symbols[:, None].expand(-1, ports.link.radio.symbol_width).flatten()[: ports.power.shape[1]]
-
     if divide_by is not None and divide_by.ndim and not divide_by.stride(0):
         divide_by = divide_by[0]
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
@@ -286,8 +283,8 @@ def _noise_level(
     if ports.noise_gain is None and (divide_by is None or not divide_by.ndim):
         # With few senders, work on each slot would be much of a transmission.
         variance = variance * factor**2
-        return factor, for_each_slot(variance), for_each_slot(variance.sqrt())
-    variance = for_each_slot(variance) * factor**2
+        return factor, for_each_slot(ports, variance), for_each_slot(ports, variance.sqrt())
+    variance = for_each_slot(ports, variance) * factor**2
     variance = variance if ports.noise_gain is None else variance * ports.noise_gain
     return factor, variance, variance.sqrt()
 
@@ -323,8 +320,7 @@ def _clipping(sent: Superposition, passed: Float[Tensor, "symbol device"]) -> Fl
     arriving = sent.values * ports.keep
     if ports.mismatch is not None:
         arriving = arriving + mismatch_errors(ports, ports.mismatch, sent.values)
-    change = (passed.sqrt() - 1).T.repeat_interleave(ports.link.radio.symbol_width, 1)
-    return sent.weights @ (arriving * change[:, : len(sent.signal)])
+    return sent.weights @ (arriving * for_each_slot(ports, (passed.sqrt() - 1).T))
 
 
 def random_like(tensor: Tensor, streams: Streams, *, normal: bool) -> Tensor:
