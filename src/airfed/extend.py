@@ -22,6 +22,7 @@ from airfed.radio.candidates import Budget, Candidates, Choice
 from airfed.radio.gains import Chunk, Gains
 from airfed.radio.port_rules import Accuracy, FewestTruncated, Hybrid, Robust
 from airfed.radio.settings import Usage
+from airfed.schemes.attackers import as_reported
 from airfed.schemes.base import RadioLink
 from airfed.schemes.broadband import Broadband
 from airfed.schemes.catalogue import AnyLink
@@ -35,6 +36,7 @@ from airfed.schemes.one_bit import OneBit
 from airfed.schemes.optimal_power import OptimalPower
 from airfed.schemes.over_the_air import OverTheAir
 from airfed.schemes.ports import Ports, select_for_slots, select_ports
+from airfed.schemes.private import WorstCase
 from airfed.schemes.regularised_inversion import RegularisedInversion
 from airfed.schemes.steps import (
     Superposition,
@@ -98,7 +100,9 @@ __all__ = [
     "TightScaling",
     "Upload",
     "Usage",
+    "WorstCase",
     "airtime_cost",
+    "as_reported",
     "at_ports",
     "average_scaling",
     "peak_scaling",

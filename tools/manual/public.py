@@ -16,6 +16,7 @@ MODULES = (
     "airfed.allocation",
     "airfed.beamforming",
     "airfed.bounds",
+    "airfed.privacy",
     "airfed.flower",
 )
 _SOURCE = Path(__file__).parents[2] / "src"

@@ -14,8 +14,8 @@ _PAGES = {
     "python.md": ("Python API", ["airfed"]),
     "plug-ins.md": ("API for plug-ins", ["airfed.extend", "airfed.testing"]),
     "tools.md": (
-        "Allocations, beams, bounds and Flower",
-        ["airfed.allocation", "airfed.beamforming", "airfed.bounds", "airfed.flower"],
+        "Allocations, beams, bounds, privacy and Flower",
+        ["airfed.allocation", "airfed.beamforming", "airfed.bounds", "airfed.privacy", "airfed.flower"],
     ),
 }
 _WIDEST_SIGNATURE = 80

@@ -34,6 +34,7 @@ class FedDyn(FedAvg):
     """
 
     needs_fresh_messages = True
+    is_local = True
 
     kind: Literal["feddyn"] = "feddyn"  # type: ignore[assignment]
     alpha: Positive

@@ -26,6 +26,8 @@ class FedNova(FedAvg):
         >>> testing.check_algorithm(extend.FedNova())
     """
 
+    is_local = True
+
     kind: Literal["fednova"] = "fednova"  # type: ignore[assignment]
 
     def plan(self, facts: RoundFacts) -> Self:

@@ -43,6 +43,11 @@ class Scaffold(FedAvg):
 
     _has_two_parts: bool = PrivateAttr(True)
 
+    @property
+    def is_local(self) -> bool:  # type: ignore[override]
+        """The factor on a second part follows from all devices' updates."""
+        return not self._has_two_parts
+
     def plan(self, facts: RoundFacts) -> Self:
         allows_control = facts.has_rows or facts.all_take_part
         if self.sends == "control" and not allows_control:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from airfed.analysis.metrics import LOSSES
+from airfed.analysis.metrics import LOSSES, PRIVACY
 from airfed.core.scales import quantities
 from airfed.experiments.targets import TO_TARGET
 from airfed.schemes.catalogue import LINKS
@@ -29,12 +29,17 @@ def conditions_of(settings: Mapping[str, Any], summary: DataSummary, metric: str
         "the target": settings.get("target") if metric in TO_TARGET else None,
         "the loss": own_loss(settings) if metric in LOSSES else None,
         "the devices' test data": _device_tests(settings) if own.is_per_device else None,
+        "the δ or the neighbours of the guarantee": _guarantee(settings) if metric in PRIVACY else None,
         f"the code of {metric}": own.source,
     }
 
 
 def own_loss(settings: Mapping[str, Any]) -> str | None:
     return settings.get("training", {}).get("loss", {}).get("source")
+
+
+def _guarantee(settings: Mapping[str, Any]) -> list[Any]:
+    return [(settings.get("privacy") or {}).get(key) for key in ("delta", "neighbours")]
 
 
 def _device_tests(settings: Mapping[str, Any]) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from airfed.analysis import targets
 from airfed.analysis.intervals import Reading, SampleMean, mean_of
-from airfed.analysis.metrics import STALENESS, domain_of, split_part
+from airfed.analysis.metrics import PRIVACY, STALENESS, domain_of, split_part
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.experiments.targets import TO_TARGET
@@ -19,6 +19,7 @@ _SOURCES = {
     **dict.fromkeys(("mean_own_loss", "worst_own_loss"), f"{_OF_GOSSIP}, and data without classes."),
     "interference_variance": 'It needs cells or devices that interfere, with network.band = "shared".',
 }
+_OF_PRIVACY = dict.fromkeys(PRIVACY, "It needs a table such as privacy = { clip = 0.5 }.")
 
 
 def metrics_of(series: Sequence[Series]) -> set[str]:
@@ -51,7 +52,7 @@ def require_metric(series: Sequence[Series], metric: str) -> None:
     if metric in TO_TARGET and not known & TO_TARGET.keys():
         raise InputError(f'"{metric}" needs a target. Write target = 0.9 at the top of the experiment.')
     if metric not in known:
-        advice = _SOURCES.get(metric) or suggest(metric, known)
+        advice = (_SOURCES | _OF_PRIVACY).get(metric) or suggest(metric, known)
         raise InputError(f'These runs have no metric "{metric}". {advice}')
 
 

@@ -19,16 +19,24 @@ LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss", "mean_ow
 ERRORS = ("aggregation_error", "relative_noise", "noise_variance", "interference_variance", "disagreement")
 """Squared distances, which span decades."""
 STALENESS = ("staleness", "max_staleness")
+PRIVACY = ("epsilon", "privacy_mu")
 
 _COSTS = (*LOSSES, *TOTALS, *CUMULATIVE, "peak_power_w", *(TO_TARGET.keys() - {"rounds_to_target"}))
-_LOGARITHMIC = (*_COSTS, *ERRORS, "seconds", "inversion_cost")
-_OTHER_SHARES = ("outage", "truncated_share", "robust_share", "clipped_share")
+_LOGARITHMIC = (*_COSTS, *ERRORS, *PRIVACY, "seconds", "inversion_cost")
+_OTHER_SHARES = (
+    "outage",
+    "truncated_share",
+    "robust_share",
+    "clipped_share",
+    "clipped_updates",
+    "free_share",
+)
 _MORE_IS_BETTER = ("accuracy", "f1", "auc", "precision", "recall", "r2")
 _LESS_IS_BETTER = ("loss", "error", "mae", "mse", "rmse")
 _QUALIFIERS = {"std", "sd", "stdev", "deviation", "var", "variance", "cv", "gini", "spread", "range", "gap"}
 _QUALIFIERS |= {"drop", "gain", "neg", "negative", "minus", "attack", "backdoor"}
 """Beside one of these, the last word no longer tells which way is better, as in `std_accuracy`."""
-COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses", "max_staleness")
+COUNTS = ("arrivals", "control_misses", "port_switches", "pilot_uses", "max_staleness", "spoiled_groups")
 _OF_A_PART = re.compile(r"((?:cell-\d+|backhaul)/)?(.*)", re.DOTALL)
 
 
@@ -43,7 +51,7 @@ def direction(metric: str) -> int:
     _, metric = split_part(metric)
     if metric in ("snr_db", "worst_10_percent"):
         return 1
-    if metric in (*_COSTS, *TO_TARGET, *STALENESS, "disagreement"):
+    if metric in (*_COSTS, *TO_TARGET, *STALENESS, *PRIVACY, "disagreement"):
         return -1
     words = re.split("[_/]", metric.lower().removesuffix("_score"))
     if _QUALIFIERS.intersection(words):

@@ -19,7 +19,7 @@ from airfed.engine.jobs import prepare
 from airfed.engine.setup import set_up
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
-from airfed.links.base import Link, plan_for, traits_of
+from airfed.links.base import Around, Link, plan_for, traits_of
 from airfed.links.clock import begin_round
 from airfed.links.delivery import Delivery
 from airfed.links.scheduled import LAST_SCHEDULED
@@ -78,6 +78,8 @@ class Probe:
         model, devices = experiment.model, experiment.data.devices
         is_plain = type(experiment.training.algorithm) is FedAvg and not experiment.training.personal
         is_known = is_plain and not experiment.data.may_count_clients
+        has_parts_around = experiment.privacy or experiment.attack or experiment.training.robust_aggregator
+        is_known &= not has_parts_around
         if not self._is_real and isinstance(model, ImageNetwork) and devices and is_known:
             # All sizes are known, so the data need not be downloaded.
             task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
@@ -85,6 +87,7 @@ class Probe:
         else:
             job = prepare(point)
             task, plan = job.task, job.plan
+        self._setup = set_up(experiment, experiment.data.load()) if has_parts_around else None
         if plan.refusal:
             raise InputError(f"{point.source}: {plan.refusal}")
         self.notes = list(plan.notes)
@@ -110,8 +113,11 @@ class Probe:
             for streams in map(Streams, [seed, *others.tolist()]):
                 rounds = LinkRounds(streams.seed, threads)
                 updates, weights = updates_for(streams)
+                around = self._setup.around(rounds.state) if self._setup else Around()
                 with blaming("link"):
-                    delivery = rounds.send(0, self._link, updates, weights, self._devices, self._population)
+                    delivery = rounds.send(
+                        0, self._link, updates, weights, self._devices, self._population, around=around
+                    )
                 rows.append(_statistics(delivery))
                 self.notes += [note for note in delivery.notes if note not in self.notes]
             seconds = time.perf_counter() - began

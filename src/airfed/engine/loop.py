@@ -74,9 +74,11 @@ def train(
         round_ = begin_round(setup.seed, index, len(setup.shares), state, federation.threads)
         local = LocalRound(federation, index, setup.training.schedule.scale(index, setup.rounds), state)
         fleet = FleetRound(setup.fleet, len(setup.shares), state, round_.now)
-        parts = Parts(setup.training, link, local, setup.facts.buffer_values, fleet)
+        parts = Parts(setup.training, link, local, setup.facts.buffer_values, fleet, setup.around(state))
         model = setup.network.advance(parts, model, round_)
         loss = finish(parts, round_)
+        if setup.guarantee:
+            setup.guarantee.account(state).record(round_)
         watch.stop()
 
         own: dict[str, Any] = {
@@ -93,6 +95,7 @@ def train(
 
 
 def federate(setup: Setup, dataset: Dataset, threads: int, device: str = "cpu") -> Federation:
+    dataset = setup.as_trained(dataset)
     return Federation(
         dataset, setup.shares, setup.model, setup.facts, setup.training, Streams(setup.seed), threads, device
     )
@@ -108,6 +111,7 @@ class Loop:
         self.link = link
         self.processor = processor
         plugins = [*plugins_in(link), *plugins_in(setup.training), *plugins_in(setup.network)]
+        plugins += plugins_in(setup.attackers and setup.attackers.attack)
         self._fingerprints = [(plugin, fingerprint(plugin.target)) for plugin in plugins]
         with self._numerics():
             self.federation = federate(setup, dataset, threads, processor.device)

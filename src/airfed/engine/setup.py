@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,14 @@ from airfed.algorithms.fedavg import FedAvg, RoundFacts
 from airfed.algorithms.settings import Training
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
-from airfed.data.dataset import Dataset, Shares
+from airfed.data.dataset import Dataset, Samples, Shares
 from airfed.data.splits import Split, split
+from airfed.engine.guarantees import plan_guarantee
 from airfed.experiments.experiment import Experiment
-from airfed.links.base import traits_of
+from airfed.links.attacks import Attacked, Attackers
+from airfed.links.base import Around, traits_of
+from airfed.links.privacy import Guarantee
+from airfed.links.state import State
 from airfed.models.catalogue import Linear, Model
 from airfed.networks.catalogue import Network, listens_at_the_server
 from airfed.networks.facts import NetworkFacts
@@ -21,6 +25,7 @@ from airfed.networks.fleet import Fleet
 from airfed.networks.star import Star
 from airfed.networks.tiers import Tiers
 from airfed.plugins.blame import blaming
+from airfed.schemes.private import private
 from airfed.theory.least_squares import LeastSquares
 from airfed.training.losses import UserLoss
 from airfed.training.metrics import DeviceAccuracy, DeviceLoss, Metric, UserMetric
@@ -52,6 +57,26 @@ class Setup:
     """As planned."""
     least_squares: LeastSquares | None
     fleet: Fleet
+    attackers: Attackers | None
+    guarantee: Guarantee | None
+
+    def around(self, state: State) -> Around:
+        """Return what stands around the link of a run with this state."""
+        attackers, guarantee = self.attackers, self.guarantee
+        return Around(
+            attack=functools.partial(Attacked, attackers=attackers) if attackers else None,
+            aggregator=self.training.robust_aggregator,
+            privacy=functools.partial(private, account=guarantee.account(state)) if guarantee else None,
+        )
+
+    def as_trained(self, dataset: Dataset) -> Dataset:
+        """Return the data with the attackers' false labels. Whatever is evaluated keeps the true ones."""
+        if not (self.attackers and self.attackers.relabels):
+            return dataset
+        with blaming("attack"):
+            labels = self.attackers.relabelled(dataset.train.targets, self.shares, dataset.classes)
+        train = Samples(dataset.train.inputs, labels)
+        return replace(dataset, train=train, test_owners=self.split.test_owners(dataset))
 
     @property
     def shares(self) -> Shares:
@@ -101,8 +126,18 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
     check_schedule(training.schedule, experiment.rounds)
     metrics = _metrics(experiment, dataset)
     facts = _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares))
-    network = _planned_network(experiment, training, len(dealt.shares), facts)
+    devices = len(dealt.shares)
+    attackers = _attackers(experiment, dataset, devices)
+    attack = attackers.attack if attackers else None
+    known = NetworkFacts(
+        devices, experiment.rounds, experiment.seed, experiment.link, training, facts.buffer_values, attack
+    )
+    with blaming("network"):
+        network = experiment.network.plan(known)
     training = _with_planned_algorithm(experiment, training, dealt.shares)
+    guarantee = None
+    if experiment.privacy:
+        guarantee = plan_guarantee(experiment.privacy, known._replace(training=training), network, attackers)
     work = local_work(experiment, dataset, dealt.shares, facts)
     return Setup(
         experiment.seed,
@@ -116,6 +151,8 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
         network,
         problem,
         Fleet.of(traits_of(experiment.link), work),
+        attackers,
+        guarantee,
     )
 
 
@@ -182,12 +219,13 @@ def _facts_after_dry_run(
     return _dry_runs[key]
 
 
-def _planned_network(experiment: Experiment, training: Training, devices: int, model: ModelFacts) -> Network:
-    facts = NetworkFacts(
-        devices, experiment.rounds, experiment.seed, experiment.link, training, model.buffer_values
-    )
-    with blaming("network"):
-        return experiment.network.plan(facts)
+def _attackers(experiment: Experiment, dataset: Dataset, devices: int) -> Attackers | None:
+    if experiment.attack is None:
+        return None
+    attackers = Attackers(experiment.attack, experiment.attack.among(devices, experiment.seed))
+    if attackers.relabels and not dataset.classes:
+        raise SettingError("attack", "changes class labels, but the task is regression.")
+    return attackers if len(attackers.ids) else None
 
 
 def _with_planned_algorithm(experiment: Experiment, training: Training, shares: Shares) -> Training:
@@ -207,7 +245,7 @@ def _with_planned_algorithm(experiment: Experiment, training: Training, shares: 
         optimiser="own" if isinstance(training.optimiser, UserOptimiser) else training.optimiser.kind,
         all_take_part=are_all_drawn and not may_drop_out and isinstance(experiment.network, Star | Tiers),
         has_rows=link.keeps_rows,
-        is_exact=not (link.radio or link.sparsify or link.is_opaque),
+        is_exact=not (link.radio or link.sparsify or link.is_opaque or experiment.privacy),
     )
     with blaming("training.algorithm"):
         return training.model_copy(update={"algorithm": training.algorithm.plan(facts)})

@@ -50,7 +50,8 @@ def describe_task(experiment: Experiment, dataset: Dataset, setup: Setup | None 
         )
     descent = None
     steps = training.plain_steps(max(samples))
-    if setup.least_squares and steps and isinstance(setup.network, Star):
+    is_plain = isinstance(setup.network, Star) and not (setup.attackers or setup.guarantee)
+    if setup.least_squares and steps and is_plain:
         shares = tuple(share.astype(np.int64).tobytes() for share in setup.shares)
         descent = _descent(setup.least_squares, shares, float(training.learning_rate), steps)
     return replace(

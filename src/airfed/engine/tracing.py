@@ -104,10 +104,14 @@ def _dependence_on_training(experiment: Experiment, radio: Radio, index: int) ->
     is_scheduled = traits_of(link).scheduling is not None
     if not isinstance(experiment.network, Star):
         return 'this network decides who sends, and when. Trace network = "star".'
+    if traits_of(link).has_groups:
+        return "each group sees the channel of its own turn. Remove link.groups."
     if isinstance(link.port_rule, Hybrid) and link.port_rule.criterion != "relative":
         return 'this rule goes by the largest update. Set link.port_rule.criterion = "relative".'
     if has_array(link) and (is_scheduled or link.kind != "over-the-air"):
         return 'this beam goes by what is sent. Trace link.kind = "over-the-air", without link.scheduling.'
+    if has_array(link) and experiment.privacy:
+        return "this beam goes by the devices' samples. Remove privacy."
     hardware = traits_of(link).hardware
     if radio.settings.channel.reads_time and (hardware.processor or hardware.downlink):
         return "this channel moves on meanwhile. Remove link.processor and link.downlink."

@@ -15,13 +15,16 @@ from airfed.data.leaf import Leaf
 from airfed.data.npz import Npz
 from airfed.data.sources import Arrays, UserData
 from airfed.data.tables import Table
+from airfed.links.attacks import AnyAttack
 from airfed.links.base import Link, traits_of
 from airfed.links.contract import TAKEN_NAMES
+from airfed.links.privacy import Privacy
 from airfed.links.schedulers import Counted
 from airfed.models.catalogue import MODELS, LeNet, Model
 from airfed.networks.catalogue import NETWORKS, Network, listens_at_the_server, unused_in
 from airfed.networks.star import Star
 from airfed.schemes.catalogue import LINKS
+from airfed.schemes.swarm import SwarmLink
 from airfed.schemes.unused import Unused, unused_settings
 from airfed.training.metrics import METRICS, Metric
 
@@ -64,6 +67,10 @@ class Experiment(Component):
     """What carries the updates to the server."""
     network: Annotated[Network, NETWORKS, off_as(Star)] = Star()
     """Who talks to whom in a round, and when."""
+    privacy: Annotated[Privacy | None, OR_NONE] = None
+    """Clips the updates and sends them at a public scale, so that the run has an ε."""
+    attack: Annotated[AnyAttack | None, OR_NONE] = None
+    """What some devices send in place of their true updates."""
 
     @model_validator(mode="after")
     def _check_link(self) -> Self:
@@ -79,6 +86,27 @@ class Experiment(Component):
                 'needs each device\'s own message, but this link delivers only their sum. Use "digital", '
                 '"ideal" or "swarm". A link of your own that returns `rows` declares keeps_rows = True.',
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_aggregator(self) -> Self:
+        if not self.training.robust_aggregator:
+            return self
+        traits = traits_of(self.link)
+        if not (traits.keeps_rows or traits.groups):
+            raise SettingError(
+                "training.aggregator",
+                "needs single updates, but this link delivers only their sum. Write link.groups = 5 for a "
+                'sum from each of five groups, or use "digital", "ideal" or "swarm".',
+            )
+        if self.training.algorithm.needs_fresh_messages:
+            raise SettingError(
+                "training.aggregator",
+                "does not suit this algorithm, whose server keeps the mean of all devices' state, with that "
+                'of any attacker. Use "fedavg" or "fednova".',
+            )
+        if isinstance(self.link, SwarmLink) and not self.link.is_default("aggregation"):
+            raise SettingError("link.aggregation", "has no effect beside training.aggregator. Remove it.")
         return self
 
     @model_validator(mode="after")
@@ -98,7 +126,8 @@ class Experiment(Component):
     def unused_settings(self) -> list[Unused]:
         """Return the links' settings that differ from their defaults, and yet have no effect."""
         participants = None
-        if isinstance(traits_of(self.link).scheduling, Counted):
+        traits = traits_of(self.link)
+        if isinstance(traits.scheduling, Counted) or traits.has_groups:
             devices = self.data.devices or len(self.data.load().shares or ())
             participants = self.training.count_participants(devices) if devices else None
         return [*unused_settings(self.link, participants), *unused_in(self.network, self.link)]

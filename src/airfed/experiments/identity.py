@@ -28,6 +28,7 @@ class Identity:
             settings = _without(settings, "target")
         # Where the rounds only say when to stop, a longer run continues a shorter one.
         rounds_matter = plan.depends_on_rounds or depends_on_rounds(experiment.training.schedule)
+        rounds_matter |= bool(experiment.privacy and experiment.privacy.epsilon)
         return cls(settings if rounds_matter else _without(settings, "rounds"))
 
     @functools.cached_property

@@ -29,6 +29,23 @@ class Link(Protocol):
         """Carry the devices' updates to the receiver. Their weights ρ sum to one."""
 
 
+class Aggregator(Protocol):
+    @property
+    def fewest_rows(self) -> int:
+        """How many it needs to withstand its attackers."""
+
+    def combine(self, rows: Float[Tensor, "row param"], weights: Tensor) -> Float[Tensor, " param"]:
+        """Make one update of the devices' or the groups'. Their weights sum to one."""
+
+
+class Around(NamedTuple):
+    """What `attack`, `training.aggregator` and `privacy` put around the experiment's own link."""
+
+    attack: Callable[[Link], Link] | None = None
+    aggregator: Aggregator | None = None
+    privacy: Callable[[Link], Link] | None = None
+
+
 class Hardware(NamedTuple):
     """The keys of a link that act on the whole round. Only those of the experiment's own link can."""
 
@@ -49,6 +66,8 @@ class Traits(NamedTuple):
     radio: Radio | None = None
     scheduling: Scheduler | None = None
     sparsify: Sparsifier | None = None
+    groups: int | None = None
+    """How many send one after another, if the user has said so."""
     keeps_rows: bool = False
     """Whether its deliveries have `rows`."""
     error_free: Callable[[Tensor, Tensor], Tensor] = weighted_sum
@@ -60,6 +79,15 @@ class Traits(NamedTuple):
     """Whether its devices send as soon as each is ready. It then charges for their computing and buffers."""
     sets_clocks: bool = False
     """Whether it may slow the devices' processors."""
+
+    @property
+    def has_groups(self) -> bool:
+        return (self.groups or 1) > 1
+
+    @property
+    def outer(self) -> tuple[object, ...]:
+        """The settings that take effect before its `aggregate` is called."""
+        return self.scheduling, self.sparsify, self.groups if self.has_groups else None
 
 
 def traits_of(link: Any) -> Traits:
@@ -115,6 +143,8 @@ class UserLink(Plugin):
         return own._replace(
             scheduling=around.scheduling or own.scheduling,
             sparsify=around.sparsify or own.sparsify,
+            groups=around.groups or own.groups,
+            keeps_rows=own.keeps_rows and not around.has_groups,
             hardware=Hardware._make(beside or inner for beside, inner in pairs),
             is_opaque=True,
         )

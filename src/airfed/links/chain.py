@@ -1,13 +1,14 @@
-"""The links that stand around a link, as its keys `deadline`, `scheduling` and `sparsify` ask."""
+"""The links that stand around a link, as its own keys and the experiment's ask."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from airfed.links.base import Link, Traits
-from airfed.links.computing import Computing, Punctual
+from airfed.links.base import Around, Link, Traits
+from airfed.links.computing import Punctual, Senders
 from airfed.links.contract import Checked
 from airfed.links.error_feedback import Compensated
+from airfed.links.groups import Aggregated, Grouped
 from airfed.links.scheduled import BeamScheduled, Scheduled
 from airfed.links.schedulers import ByBeam
 from airfed.links.sparsifiers import Sparsified
@@ -16,18 +17,31 @@ from airfed.plugins.plugin import with_settings
 from airfed.radio.beamforming.settings import Aim
 
 
-def chain(link: Any, traits: Traits, state: State, computing: Computing | None) -> Link:
-    """Return, from the outside in: the deadline, scheduling, error feedback, sparsification, the contract."""
-    scheduled = _scheduled(link, traits, state)
-    return Punctual(scheduled, computing) if computing and traits.hardware.deadline else scheduled
+def chain(link: Any, traits: Traits, state: State, senders: Senders) -> Link:
+    """Return the link within all that stands around it.
+
+    From the outside in, those are the attack, the deadline, scheduling, error feedback, sparsification, the
+    aggregator with its groups, the contract, and privacy. So the clip applies to what is really sent.
+    """
+    chained = _scheduled(link, traits, state, senders.around)
+    if senders.computing and traits.hardware.deadline:
+        chained = Punctual(chained, senders.computing)
+    return senders.around.attack(chained) if senders.around.attack else chained
 
 
-def _scheduled(link: Any, traits: Traits, state: State) -> Link:
+def _aggregated(link: Any, traits: Traits, around: Around) -> Link:
+    checked = Checked(around.privacy(link) if around.privacy else link, traits.radio)
+    if traits.groups and traits.has_groups:
+        return Grouped(checked, traits.groups, around.aggregator)
+    return Aggregated(checked, around.aggregator) if around.aggregator and traits.keeps_rows else checked
+
+
+def _scheduled(link: Any, traits: Traits, state: State, around: Around) -> Link:
     def sparsified(link: Any) -> Link:
-        checked = Checked(link, traits.radio)
+        aggregated = _aggregated(link, traits, around)
         if traits.sparsify is None:
-            return checked
-        return Compensated(Sparsified(checked, traits.sparsify), state.table("sparsify-residuals"))
+            return aggregated
+        return Compensated(Sparsified(aggregated, traits.sparsify), state.table("sparsify-residuals"))
 
     def aimed(aim: Aim) -> Link:
         return sparsified(with_settings(link, server=link.server.aimed(aim)))

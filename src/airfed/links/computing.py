@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from jaxtyping import Bool, Int
 
-from airfed.links.base import Link
+from airfed.links.base import Around, Link
 from airfed.links.costs import Cost
 from airfed.links.delivery import Delivery
 from airfed.links.scheduled import send_chosen
@@ -68,6 +68,7 @@ class Senders:
     """What each sends beside its update."""
     band_share: float = 1.0
     """Their share of the band, on a link that divides it among them."""
+    around: Around = Around()  # noqa: RUF009
 
 
 @dataclass(frozen=True)

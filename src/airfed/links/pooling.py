@@ -12,12 +12,13 @@ from airfed.core.groups import grouped
 from airfed.kernels.arrays import is_tensor
 from airfed.links.costs import TOTALS
 from airfed.links.delivery import Delivery, error_metrics
-from airfed.links.round import Round
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_COUNTS = "arrivals", "late", "port_switches", "buffer_uses"
+    from airfed.links.round import Round
+
+_COUNTS = "arrivals", "late", "port_switches", "buffer_uses", "spoiled_groups"
 
 
 def pool_metrics(round_: Round, scopes: Sequence[Round], *, keep: bool = False) -> None:

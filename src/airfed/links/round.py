@@ -100,7 +100,7 @@ class Round:
         start: float | None = None,
         state: State | None = None,
     ) -> Delivery:
-        """Call a link in a `scope` of its own, with its scheduling and sparsification.
+        """Call a link in a `scope` of its own, with its scheduling, sparsification and groups.
 
         The link gets its own noise, its own memory and the prefix `name/` for its metrics. Its costs are
         added to this round's.
@@ -277,20 +277,20 @@ def call_link(
         log.round_time = max(log.round_time, traits.radio.settings.round_time or 0)
         link = _fitted(link, scope)
         traits = traits_of(link)
-    scope.applied = traits.scheduling, traits.sparsify
+    scope.applied = traits.outer
 
     mask = _mask_for(caller, devices, updates.shape[1])
     memory = state.at(_MEMORY).data
     round_ = Round(caller.index, scope.streams, devices, memory, caller.threads, mask, state, scope)
     # Before the call, since a link may change the updates in place.
     error_free = traits.error_free(updates, in_type_of(updates, weights))
-    computing = scope.senders.computing if scope.senders else None
-    delivery = chain(link, traits, state, computing).aggregate(updates, weights, round_)
+    senders = senders_of(round_)
+    delivery = chain(link, traits, state, senders).aggregate(updates, weights, round_)
     replace_entries(state.at(_MEMORY), delivery.memory)
 
     metrics = DeviceMetrics.of(delivery.metrics).unread
     # A scheme knows nothing of the error from the links and the code around it.
-    if any(cost.radio or "snr_db" not in metrics for cost in scope.costs):
+    if any(senders.around) or any(cost.radio or "snr_db" not in metrics for cost in scope.costs):
         metrics |= error_metrics(delivery.update, error_free)
     scope.record(metrics | totals(scope.costs) if scope.path else metrics)
     for note in delivery.notes:
@@ -391,10 +391,9 @@ def _as_link(link: Any) -> Any:
 def require_sent(link: Any, round_: Round) -> None:
     """A link whose `aggregate` is called directly would silently send everything, and be undisturbed."""
     traits = traits_of(link)
-    pairs = zip((traits.scheduling, traits.sparsify), round_._scope.applied, strict=True)
-    is_skipped = any(own is not None and own != applied for own, applied in pairs)
+    is_skipped = any(own is not None and own not in round_._scope.applied for own in traits.outer)
     if is_skipped or (traits.radio and traits.radio.settings.interferers):
         raise ValueError(
-            "scheduling, sparsify and interferers take effect before a link's aggregate is called. Call a "
-            "link that has them with round_.send(name, link, updates, weights)."
+            "scheduling, sparsify, groups and interferers take effect before a link's aggregate is called. "
+            "Call a link that has them with round_.send(name, link, updates, weights)."
         )

@@ -83,14 +83,16 @@ class Scope:
     """Without it, the scope begins when it is first used."""
     end: float | None = 0.0
     """When its costs end. Without it, the scope takes turns with its parent."""
-    applied: tuple[object, object] = (None, None)
-    """The scheduler and the sparsifier that stand around its link."""
+    applied: tuple[object, ...] = ()
+    """The `Traits.outer` that stand around its link."""
     costs: list[Cost] = field(default_factory=list)
     """Its own, and those of the scopes within it."""
     senders: Senders | None = None
     """Only the scope of the experiment's link has them."""
     band: SharedBand | None = None
     """While its receiver listens on one."""
+    attackers: np.ndarray | None = None
+    """Under an attack, the ids of those that take part in it."""
 
     def child(
         self,
@@ -111,7 +113,8 @@ class Scope:
         if position is not None:
             hearer = hearer._replace(position=position)
         begin = None if start is None else self.origin() + start
-        return Scope(self.log, own, radio, self, names, path, hearer, begin, begin, band=self.band)
+        inherited: dict[str, Any] = {"band": self.band, "attackers": self.attackers}
+        return Scope(self.log, own, radio, self, names, path, hearer, begin, begin, **inherited)
 
     @property
     def is_by_hand(self) -> bool:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from airfed.core.component import OR_NONE, Component, off_as
+from airfed.core.component import OFF_AT_ONE, OR_NONE, Component, Count, off_as
 from airfed.core.errors import SettingError
 from airfed.core.units import Duration, Energy
 from airfed.links.base import Hardware, Traits, declared_traits
@@ -27,6 +27,10 @@ class LinkSettings(Component):
     """Which parameters of an update are sent. A device keeps the others, and adds them to the next update
     that it sends.
     """
+    groups: Annotated[Count | None, OR_NONE, OFF_AT_ONE] = None
+    """The devices are dealt at random into so many groups in each round, which send one after another.
+    `training.aggregator` then takes the groups' means. That costs as many times the airtime.
+    """
     processor: Annotated[DeviceProcessor | None, OR_NONE] = None
     """The devices' computers. Without it, computing costs neither time nor energy."""
     deadline: Annotated[Duration | None, OR_NONE] = None
@@ -45,10 +49,15 @@ class LinkSettings(Component):
     @model_validator(mode="after")
     def _check_link(self) -> Self:
         subclasses.refuse_other_types(self)
-        if self.scheduling.needs_radio and not self._traits().radio:
+        traits = self._traits()
+        if self.scheduling.needs_radio and not traits.radio:
             raise SettingError(
                 "scheduling",
                 'needs a radio, which this link lacks. Schedule by = "norm" or "age", or by "round-robin".',
+            )
+        if traits.has_groups and traits.radio and traits.radio.usage.is_orthogonal:
+            raise SettingError(
+                "groups", "is for links that deliver a sum. This one has each update. Remove it."
             )
         if self.deadline and not (self._plans_devices or (self.processor and self.processor.can_be_late)):
             raise SettingError(
@@ -58,6 +67,8 @@ class LinkSettings(Component):
 
     def _traits(self) -> Traits:
         return declared_traits(self)._replace(
+            groups=self.groups,
+            keeps_rows=self.keeps_rows and self.groups in (None, 1),
             scheduling=None if isinstance(self.scheduling, Everyone) else self.scheduling,
             sparsify=None if isinstance(self.sparsify, Dense) else self.sparsify,
             hardware=Hardware(self.processor, self.deadline if self.processor else None, self.battery),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Int
 
-from airfed.links.base import traits_of
+from airfed.links.base import Around, traits_of
 from airfed.links.clock import begin_round, end_round
 from airfed.links.computing import Senders
 from airfed.links.costs import Cost
@@ -83,12 +83,14 @@ class LinkRounds:
         devices: Int[np.ndarray, " device"],
         population: int,
         buffer_values: int = 0,
+        around: Around = Around(),  # noqa: B008
     ) -> Delivery:
         """Return the delivery of round `index`, with the metrics and the notes of the whole round.
 
         `population` counts all devices, whether they send or not.
         """
         round_ = begin_round(self.seed, index, population, self.state, self.threads)
-        delivery = send_up(link, updates, weights, devices, round_, Senders(buffer_values=buffer_values))
+        senders = Senders(buffer_values=buffer_values, around=around)
+        delivery = send_up(link, updates, weights, devices, round_, senders)
         readings = end_round(round_, traits_of(link).radio)
         return replace(delivery, metrics=DeviceMetrics(readings.metrics, round_.costs), notes=readings.notes)

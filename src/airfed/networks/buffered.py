@@ -43,7 +43,8 @@ class Buffered(Component):
     waits: StrictBool | None = None
     """Whether finished devices wait until K are, send together and start from the next version. Otherwise
     each sends alone and starts again at once. If not given, they wait where the receiver has only a sum, as
-    on an analog link, where the algorithm has an `update` of its own, and where K is all devices."""
+    on an analog link, where the algorithm has an `update` of its own, under a robust aggregator, and where K
+    is all devices."""
 
     _at_work: int = PrivateAttr(0)
 
@@ -89,6 +90,8 @@ class Buffered(Component):
         if self.staleness and link.error_free is not weighted_sum:
             raise SettingError("network.staleness", "must be 0, since this link's vote ignores a scale.")
         planned = self.model_copy(update={"waits": self._waits(link, facts, at_work)})
+        if facts.attack and facts.attack.sees_others and not planned.waits:
+            raise SettingError("network.waits", "must be true, or the attackers see no honest update.")
         planned._at_work = at_work
         return planned
 
@@ -97,6 +100,8 @@ class Buffered(Component):
             need = "signals add up only if they are sent together"
         elif own_methods(facts.training.algorithm, "update"):
             need = "this algorithm's `update` takes one upload of all K devices"
+        elif facts.training.robust_aggregator:
+            need = "training.aggregator takes one upload of all K devices"
         else:
             return self.size == at_work if self.waits is None else self.waits
         if self.waits is False:

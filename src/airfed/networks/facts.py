@@ -40,6 +40,8 @@ class NetworkFacts(NamedTuple):
     """The experiment's table `training`."""
     buffer_values: int
     """How many values the model has beside its parameters, such as BatchNorm's statistics."""
+    attack: Any = None
+    """The experiment's table `attack`, if any device attacks."""
 
     def refuse(self, *keys: str, reason: str) -> None:
         """Refuse the experiment if it uses one of these settings.

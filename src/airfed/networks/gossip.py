@@ -94,12 +94,17 @@ class Gossip(Component):
 
     def plan(self, facts: NetworkFacts) -> Self:
         facts.refuse(
-            "training.server", "training.server_learning_rate", "link.downlink", reason="it has no server"
+            "training.server",
+            "training.server_learning_rate",
+            "training.aggregator",
+            "link.downlink",
+            reason="it has no server",
         )
         facts.refuse(
             "link.scheduling",
             "link.deadline",
             "link.battery",
+            "link.groups",
             reason="each device must hear all its neighbours",
         )
         if own_methods(facts.training.algorithm, "broadcast", "update", "message_size"):
@@ -108,6 +113,8 @@ class Gossip(Component):
                 'has a server\'s half, but this network has no server. Use "fedavg", or an algorithm that '
                 "only has a `train`.",
             )
+        if facts.attack:
+            raise SettingError("attack", "is not modelled under gossip. Use another network, or remove it.")
         refuse_buffers(facts)
         positions = positions_in(facts)
         band = self.band or ("shared" if positions is None else "separate")

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from airfed.algorithms.cohort import Cohort, LocalRound
 from airfed.algorithms.settings import Training
 from airfed.kernels.arrays import is_tensor, on_host
-from airfed.links.base import Link, traits_of
+from airfed.links.base import Around, Link, traits_of
 from airfed.links.computing import Senders
 from airfed.links.delivery import Delivery, in_type_of
 from airfed.links.round import Round, checked_ids, fitted
@@ -68,6 +68,7 @@ class Parts:
     _local: LocalRound = field(repr=False)
     _buffer_values: int = field(repr=False)
     _fleet: FleetRound = field(repr=False)
+    _around: Around = field(default=Around(), repr=False)
     _receivers: dict[tuple[int, bytes], _OneReceiver] = field(default_factory=dict, repr=False)
     _views: list[tuple[Tensor, int]] = field(default_factory=list, repr=False)
     """Each broadcast that awaits its training, with PyTorch's count of the changes to it."""
@@ -175,6 +176,8 @@ class Parts:
     ) -> Delivery:
         """Send the messages over the experiment's link, weighted by the devices' samples.
 
+        Any `attack` and `training.aggregator` take effect here.
+
         Args:
             messages: [device, value], from `train`.
             devices: [device], the id behind each row.
@@ -222,7 +225,8 @@ class Parts:
         computing = self._fleet.take(round_)
         start = round_.elapsed
         with self._on_batteries(round_):
-            senders = Senders(computing, self._fleet.energy_left(), self._buffer_values, band_share)
+            energy_left = self._fleet.energy_left()
+            senders = Senders(computing, energy_left, self._buffer_values, band_share, self._around)
             delivery = send_up(self._link, messages, weights, devices, round_, senders)
             if computing:
                 self._fleet.charge_the_rest(computing, delivery.costs, start, round_)

@@ -39,7 +39,9 @@ class Upload(NamedTuple):
 def require_interference_model(link: Traits) -> None:
     """Refuse a link that cannot tell what the devices of other receivers do to it."""
     radio = link.radio
-    if radio is None:
+    if radio and link.has_groups:
+        lack: str | None = "its groups send one after another"
+    elif radio is None:
         lack = "a link of your own without a radio has no gains" if link.is_opaque else None
     elif radio.usage.access != "coherent":
         lack = "interference is modelled only for analog signals that add up in phase"

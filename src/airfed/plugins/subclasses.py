@@ -27,12 +27,15 @@ def refuse_taken_names(cls: type[Component]) -> None:
 
 
 def refuse_other_types(component: Component) -> None:
-    """The shared steps would misread an inherited setting of another type."""
+    """The shared steps would misread an inherited setting of another type.
+
+    A scheme that declares `groups` is likely to form them itself, and would then be grouped twice.
+    """
     cls = type(component)
     base = _built_in_base(cls)
     own = {name for one in cls.__mro__ if one not in base.__mro__ for name in inspect.get_annotations(one)}
     for name in sorted(own & base.model_fields.keys() - {"kind"}):
-        if not _accepts(base, name, getattr(component, name)):
+        if name == "groups" or not _accepts(base, name, getattr(component, name)):
             raise SettingError(name, _NAME_IS_TAKEN.format(cls.__name__))
 
 

@@ -41,6 +41,8 @@ class Selection:
     """The factor on the noise's power, from a combiner that the devices do not make up for."""
     gains: Complex[np.ndarray, "device slot"] | None = None
     """ĥ itself, where its phase matters."""
+    total_power: Float[np.ndarray, "device slot"] | None = None
+    """The true ‖h‖² at all of an array's antennas, on the scale of `power`."""
 
     def note(self, looks: range, candidates: Candidates, choice: Choice) -> None:
         rows = slice(looks.start, looks.stop)
@@ -107,6 +109,8 @@ class PortFinder:
     neighbours: tuple["PortFinder", ...] = ()
     """The same devices' finders toward the other receivers of a shared band."""
     keeps_phase: bool = False
+    hears_all: bool = False
+    """Whether an array's selection has its `total_power`."""
 
     def select(self, slots: int, threads: int = 1) -> Selection:
         """Pick a port for each device and look. The result depends on neither chunk size nor threads."""

@@ -16,6 +16,7 @@ from airfed.report import words
 _SWEPT_FIGURES = 2
 _ALIKE = 1.05
 """Two axes count as one where their ratio stays within this factor."""
+_OF_LINKS = ("snr_db", "arrivals", "epsilon")
 _OF_NETWORKS = ("staleness", "disagreement", "worst_own_accuracy", "worst_own_loss")
 
 
@@ -55,7 +56,7 @@ def _usual(series: Sequence[Series], metric: str) -> Iterator[FigureSettings]:
     if len(series) > 1 and (axis := axis_for_totals(series)):
         yield from (_figure(y, axis) for y in ("time_to_target_s", "energy_to_target_j") if y in known)
     has_one_loss = len({own_loss(one.runs[0].si_settings) for one in series}) == 1
-    for y in (*own_metrics(series), *["train_loss"] * has_one_loss, "snr_db", "arrivals", *_OF_NETWORKS):
+    for y in (*own_metrics(series), *["train_loss"] * has_one_loss, *_OF_LINKS, *_OF_NETWORKS):
         if (
             y in known
             and y != metric

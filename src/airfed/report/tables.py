@@ -17,7 +17,16 @@ from airfed.core.groups import grouped
 from airfed.core.scales import quantities
 from airfed.core.text import as_text, leaves
 from airfed.experiments.targets import BATTERY, TO_TARGET
-from airfed.report.words import interval, metric_title, number, peak, reached_by, shown_scale, target_text
+from airfed.report.words import (
+    interval,
+    metric_title,
+    number,
+    peak,
+    reached_by,
+    shown_scale,
+    target_text,
+    upper_bound,
+)
 
 _PARTS = {
     "downlink_time_s": "Downlink (s)",
@@ -55,6 +64,8 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
             words[title] = [_to_target(one, metric) for one in aimed]
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
+    if "epsilon" in table:
+        words["Largest ε"] = [upper_bound(epsilon) for epsilon in table["epsilon"]]
     if table["snr_db"].notna().any():
         words["SNR (dB)"] = _column(table["snr_db"], ".1f")
     if table["peak_over_limit_db"].notna().any():

@@ -36,6 +36,9 @@ _METRICS = {
     "aggregation_error": "Relative aggregation error",
     "snr_db": "SNR of the aggregate (dB)",
     "interference_variance": "Variance of the interference",
+    "epsilon": "Privacy loss ε",
+    "privacy_mu": "Privacy loss μ",
+    "spoiled_groups": "Groups with an attacker",
     "staleness": "Staleness (versions)",
     "max_staleness": "Largest staleness (versions)",
     "disagreement": "Disagreement between devices",
@@ -114,6 +117,11 @@ def number(value: float, form: str = ".3g") -> str:
 def _rounded(value: float, form: str, rounding: str) -> float:
     with decimal.localcontext(rounding=rounding):
         return float(format(decimal.Decimal(f"{value:.12g}"), form)) + 0.0
+
+
+def upper_bound(value: float) -> str:
+    """Round up, so that a printed bound still holds."""
+    return number(_rounded(value, ".3g", decimal.ROUND_CEILING) if math.isfinite(value) else value)
 
 
 def _ends(low: float, high: float, form: str) -> tuple[str, str]:

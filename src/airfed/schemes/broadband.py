@@ -19,6 +19,8 @@ from airfed.schemes.ports import select_ports
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.schemes.private import WorstCase
+
 
 class Broadband(RadioLink):
     """Truncated inversion under an average power budget, divided by those that sent.
@@ -32,6 +34,7 @@ class Broadband(RadioLink):
     """
 
     usage = Usage(limit="average")
+    _divides_by_senders = True
 
     kind: Literal["broadband"] = "broadband"
 
@@ -39,3 +42,12 @@ class Broadband(RadioLink):
         """Send the updates at one scale, and divide each parameter's sum by the weight of its senders."""
         sent = steps.superpose(select_ports(self, updates, round_, weights), updates, weights)
         return steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))
+
+    def public_scaling(self, worst: WorstCase) -> Tensor:
+        """Return 1/γ² under `privacy`, at which any clipped update keeps the limit on average.
+
+        Args:
+            worst: What a clipped update can take. Its example shows the method.
+        """
+        symbols = worst.ports.power.shape[1] / self.radio.symbol_width
+        return worst.total_load.max() / (symbols * self.max_power)

@@ -104,6 +104,8 @@ def check_round_time(link: object, devices: np.ndarray, task: Task) -> None:
     if deadline:
         # It may leave one sender.
         airtime, buffer_time = radio.airtime(radio.slots_for(task.parameters), 1).seconds, 0.0
+    elif traits.groups:
+        airtime *= min(traits.groups, senders)
     require_room(radio.settings.round_time, computing + airtime + buffer_time, buffer_time)
 
 

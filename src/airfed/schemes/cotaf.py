@@ -11,11 +11,14 @@ from airfed.links.delivery import Delivery
 from airfed.links.round import Round
 from airfed.radio.settings import Usage
 from airfed.schemes import steps
+from airfed.schemes.attackers import as_reported
 from airfed.schemes.base import RadioLink
-from airfed.schemes.ports import select_ports
+from airfed.schemes.ports import Ports, select_ports
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from airfed.schemes.private import WorstCase
 
 
 class Cotaf(RadioLink):
@@ -30,14 +33,25 @@ class Cotaf(RadioLink):
     """
 
     usage = Usage(limit="average", scales_by_threshold=True, working_bytes=12)
+    _divides_by_senders = True
 
     kind: Literal["cotaf"] = "cotaf"
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         """Send at a scale set by the largest weighted update, and divide by the weight of the senders."""
         sent = steps.superpose(select_ports(self, updates, round_, weights), updates, weights)
-        # γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor.
-        squares = sent.values.double().square().sum(1) * sent.weights.square()
-        energy = (squares / sent.ports.path_gain).max()
-        scaling = energy / (len(sent.load) * self.max_power * self.threshold**2)
-        return steps.receive(sent, scaling, steps.senders(sent))
+        squares = as_reported(sent.values, round_).double().square().sum(1) * sent.weights.square()
+        return steps.receive(sent, self._scaling(squares, sent.ports, len(sent.cost)), steps.senders(sent))
+
+    def public_scaling(self, worst: WorstCase) -> Tensor:
+        """Return 1/γ² under `privacy`, with the clip in place of each norm.
+
+        Args:
+            worst: What a clipped update can take. Its example shows the method.
+        """
+        return self._scaling((worst.weights * worst.norm).square(), worst.ports, len(worst.cost))
+
+    def _scaling(self, squares: Tensor, ports: Ports, symbols: int) -> Tensor:
+        """γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor."""
+        energy = (squares / ports.path_gain).max()
+        return energy / (symbols * self.max_power * self.threshold**2)

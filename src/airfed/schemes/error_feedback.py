@@ -14,6 +14,7 @@ from airfed.links.round import Round
 from airfed.links.state import DeviceTable
 from airfed.radio.settings import Usage
 from airfed.schemes import steps
+from airfed.schemes.attackers import as_reported
 from airfed.schemes.base import RadioLink
 from airfed.schemes.ports import select_ports
 
@@ -58,7 +59,7 @@ class _Truncating:
         ports = select_ports(self.scheme, updates, round_, weights if is_tight else None)
         withheld = updates * ~ports.keep
         # What piles up in a lasting fade must not set the scale.
-        ports = replace(ports, peak=(updates - withheld).abs().max().double())
+        ports = replace(ports, peak=as_reported(updates - withheld, round_).abs().max().double())
         sent = steps.superpose(ports, updates, weights)
         scaling = steps.tight_scaling(sent) if is_tight else steps.peak_scaling(sent)
         # All that is withheld arrives in the end, so the expected share of senders is one.

@@ -15,13 +15,14 @@ from jaxtyping import Float
 from airfed.core.streams import Streams
 from airfed.kernels.arrays import by_symbol
 from airfed.kernels.devices import upload
-from airfed.links.delivery import Delivery, with_error
+from airfed.links.delivery import Delivery, weighted_sum, with_error
 from airfed.links.round import Round
 from airfed.radio.port_rules import Strongest
 from airfed.radio.settings import Rule, Usage
 from airfed.schemes import steps
+from airfed.schemes.attackers import amplify, as_reported
 from airfed.schemes.base import RadioLink
-from airfed.schemes.ports import select_for_slots
+from airfed.schemes.ports import Ports, select_for_slots
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,16 +49,15 @@ class NonCoherent(RadioLink):
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         """Send each weighted value as an energy, and return the positive energy less the negative."""
-        import torch
-
         size = updates.shape[1]
-        ports = select_for_slots(self, round_, self.slots_for(size), updates.abs().max())
-        weighted = weights.to(updates.dtype)[:, None] * updates
-        energies = torch.stack([weighted, -weighted], dim=2).clamp_min(0).flatten(1)
-        load = by_symbol(energies, self.subcarriers) / ports.path_gain
+        reported = as_reported(updates, round_)
+        ports = select_for_slots(self, round_, self.slots_for(size), reported.abs().max())
+        energies, load = self._energies(updates, weights, ports)
+        reported_load = load if reported is updates else self._energies(reported, weights, ports)[1]
         # It takes twice the symbols of an analog round, and spreads that round's energy over them.
-        scaling = load.sum(0).max() / (math.ceil(size / self.subcarriers) * self.max_power)
-        amplified = self.radio.amplify(load, scaling.expand(len(load)))
+        symbols = math.ceil(size / self.subcarriers)
+        scaling = reported_load.sum(0).max() / (symbols * self.max_power)
+        amplified = amplify(self.radio, round_, load, scaling.expand(len(load)), symbols)
         if amplified.passed is not None:
             passed = amplified.passed.T.to(energies).repeat_interleave(self.subcarriers, 1)
             energies = energies * passed[:, : 2 * size]
@@ -73,7 +73,17 @@ class NonCoherent(RadioLink):
 
         metrics = steps.charge_transmission(self.radio, round_, amplified, 2 * size)
         delivery = Delivery(update.to(updates), np.ones(len(updates), bool), metrics)
-        return with_error(delivery, weighted.sum(0))
+        return with_error(delivery, weighted_sum(updates, weights))
+
+    def _energies(
+        self, updates: Tensor, weights: Tensor, ports: Ports
+    ) -> tuple[Float[Tensor, "device slot"], Float[Tensor, "symbol device"]]:
+        """Return what is to arrive on each subcarrier, and the power that each symbol takes at γ = 1."""
+        import torch
+
+        weighted = weights.to(updates.dtype)[:, None] * updates
+        energies = torch.stack([weighted, -weighted], dim=2).clamp_min(0).flatten(1)
+        return energies, by_symbol(energies, self.subcarriers) / ports.path_gain
 
     def slots_for(self, parameters: int) -> int:
         """Return two for each value, one for each sign.

@@ -13,6 +13,8 @@ from airfed.schemes.ports import select_ports
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.schemes.private import WorstCase
+
 
 class OverTheAir(RadioLink):
     """Analog aggregation by truncated channel inversion (FAir-FL, Algorithm 1).
@@ -31,3 +33,11 @@ class OverTheAir(RadioLink):
         """Send the updates at FAir-FL's scale, and return the noisy sum."""
         sent = steps.superpose(select_ports(self, updates, round_), updates, weights)
         return steps.receive(sent, steps.peak_scaling(sent))
+
+    def public_scaling(self, worst: WorstCase) -> Tensor:
+        """Return 1/γ² under `privacy`, with the clip in place of the largest value.
+
+        Args:
+            worst: What a clipped update can take. Its example shows the method.
+        """
+        return steps.peak_scaling(worst)

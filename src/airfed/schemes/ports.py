@@ -21,6 +21,7 @@ from airfed.radio.radio import Radio
 from airfed.radio.selection import PortFinder, Selection
 from airfed.radio.settings import for_receiver
 from airfed.radio.waves import Waves
+from airfed.schemes.attackers import as_reported
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,6 +82,8 @@ class Ports:
     noise_gain: Float[Tensor, " slot"] | None = None
     """[slot], the factor on the noise's power from a blind combiner. None stands for one."""
     _crosstalk: Crosstalk | None = field(default=None, repr=False)
+    _total_power: Float[Tensor, "device slot"] | None = field(default=None, repr=False)
+    """As `Selection.total_power`."""
 
     @property
     def keep(self) -> Bool[Tensor, "device slot"]:
@@ -117,21 +120,29 @@ def select_ports(
             all devices alike, which suits `peak_scaling`. With them it favours those whose weighted values
             are larger, which suits `tight_scaling` and `average_scaling`.
     """
+    values = as_reported(values, round_)
     low, high = values.aminmax()
-    size = values.shape[1]
     sizes = None
     if weights is not None and arrays.has_beam_metrics(link):
-        sizes = on_host(weights.double().abs() * values.norm(dim=1))
-    ports = select_for_slots(link, round_, link.radio.analog_slots(size), high.maximum(-low), sizes)
+        sizes = weights.double().abs() * values.norm(dim=1)
+    return select_for_values(link, round_, values.shape[1], high.maximum(-low), sizes)
+
+
+def select_for_values(
+    link: RadioLink, round_: Round, size: int, peak: Tensor, sizes: Tensor | None, *, hears_all: bool = False
+) -> Ports:
+    """As `select_ports`, from no more than it needs to know of the values. `hears_all` is the finder's."""
+    aims = on_host(sizes) if sizes is not None and arrays.has_beam_metrics(link) else None
+    ports = _select(link, round_, link.radio.analog_slots(size), peak, aims, hears_all=hears_all)
     if link.radio.packing == 1:
         return ports
-
-    def for_both_parts(gains: Tensor) -> Tensor:
-        return gains.repeat_interleave(2, -1)[..., :size].contiguous()
-
-    mismatch = None if ports.mismatch is None else for_both_parts(ports.mismatch)
-    noise_gain = None if ports.noise_gain is None else for_both_parts(ports.noise_gain)
-    return replace(ports, power=for_both_parts(ports.power), mismatch=mismatch, noise_gain=noise_gain)
+    by_slot = {name: getattr(ports, name) for name in ("power", "mismatch", "noise_gain", "_total_power")}
+    for_both_parts = {
+        name: gains.repeat_interleave(2, -1)[..., :size].contiguous()
+        for name, gains in by_slot.items()
+        if gains is not None
+    }
+    return replace(ports, **for_both_parts)
 
 
 def select_for_slots(
@@ -163,6 +174,12 @@ def select_for_slots(
         ...         return weights @ updates
         >>> testing.check_link(Turns(max_power="0 dBm"))
     """
+    return _select(link, round_, slots, peak, sizes, hears_all=False)
+
+
+def _select(
+    link: RadioLink, round_: Round, slots: int, peak: Tensor, sizes: np.ndarray | None, *, hears_all: bool
+) -> Ports:
     require_sent(link, round_)
     link = fitted(link, round_)
     radio = link.radio
@@ -174,6 +191,8 @@ def select_for_slots(
         radios = [for_receiver(link, position, seed).radio for position, _ in others]
         neighbours = [radio.finder(sent, slots) for radio, (_, sent) in zip(radios, others, strict=True)]
         finder = replace(finder, neighbours=tuple(neighbours), keeps_phase=True)
+    if hears_all:
+        finder = replace(finder, hears_all=True)
     found = finder.select(slots, round_.threads)
     keep_choice(radio, round_, found)
     if arrays.has_beam_metrics(link):
@@ -193,6 +212,7 @@ def select_for_slots(
         silenced_share=place(found.silenced).double().mean(),
         noise_gain=None if found.noise_gain is None else place(found.noise_gain),
         _crosstalk=Crosstalk(finder, found) if others else None,
+        _total_power=None if found.total_power is None else place(found.total_power),
     )
 
 

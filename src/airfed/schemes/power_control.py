@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from airfed.links.delivery import Delivery, with_error
 from airfed.schemes import steps
+from airfed.schemes.attackers import as_reported
 from airfed.schemes.interference import most_interference
 from airfed.schemes.ports import Ports
 
@@ -47,7 +48,8 @@ def send_at(
 ) -> Delivery:
     """Let each device arrive with these amplitudes, and divide the sum by the root of η = `level`."""
     weighted = weights.double()[:, None] * updates
-    unit = weighted.square().mean(1).max().sqrt().clamp_min(1e-150)
+    reported = weights.double()[:, None] * as_reported(updates, ports.round_)
+    unit = reported.square().mean(1).max().sqrt().clamp_min(1e-150)
     sent = steps.superpose(ports, weighted / unit * amplitudes, weights.new_ones(len(weights)))
     full = level.sqrt()
     # A device that arrives with half of the full amplitude counts as half a sender.

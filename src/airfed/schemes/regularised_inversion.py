@@ -16,6 +16,7 @@ from airfed.links.delivery import Delivery
 from airfed.links.round import Round
 from airfed.radio.settings import Threshold, Usage
 from airfed.schemes import power_control
+from airfed.schemes.attackers import as_reported
 from airfed.schemes.base import RadioLink
 from airfed.schemes.ports import select_ports
 
@@ -56,7 +57,7 @@ class RegularisedInversion(RadioLink):
             level = power_control.denoising_factor(reach, noise)
             return power_control.send_at(ports, updates, weights, reach.minimum(level).sqrt(), level)
         gains = reach / noise
-        squares = (weights.double()[:, None] * updates).square()
+        squares = (weights.double()[:, None] * as_reported(updates, round_)).square()
         prices, inverse_level = solve(gains, squares / squares.mean(1).max().clamp_min(1e-300))
         amplitudes = gains * (noise * inverse_level).sqrt() / (gains * inverse_level + prices[:, None])
         return power_control.send_at(ports, updates, weights, amplitudes, noise / inverse_level)

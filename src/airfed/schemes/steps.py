@@ -6,8 +6,7 @@ unlike γ stays finite when nobody transmits. All tensors lie on the run's devic
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,18 +18,23 @@ from airfed.kernels.devices import upload
 from airfed.links.contract import BUDGET_SLACK, OVER_BUDGET
 from airfed.links.costs import airtime_cost
 from airfed.links.delivery import Delivery, DeviceMetrics, weighted_sum, with_error
+from airfed.links.noise import normal_rows
 from airfed.links.round import Round
 from airfed.radio.candidates import power_floor
-from airfed.radio.gains import Chunk
 from airfed.radio.port_rules import Accuracy, Hybrid
 from airfed.radio.radio import Amplified, Radio, Transmission
+from airfed.schemes.attackers import amplify, as_reported
 from airfed.schemes.interference import exchange_interference
 from airfed.schemes.ports import Ports, for_each_slot
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_NOISE_BLOCK = 64
+    from airfed.schemes.private import WorstCase
+
+_LOUDEST = 1e8
+"""A forged value is cut to so many times the largest honest one, or these would vanish in the sum's rounding.
+No power limit lets as much pass."""
 _MOSTLY_TRUNCATED = (
     "Over 95% of the updates were truncated. Lower link.threshold, or give the devices better CSI."
 )
@@ -67,11 +71,15 @@ class Superposition:
     the path gain.
     """
     load: Float[Tensor, "symbol device"]
-    """[symbol, device], the power in watts that each symbol would take at γ = 1; FAir-FL, eq. (19)."""
+    """[symbol, device], the power in watts that each symbol would take at γ = 1; FAir-FL, eq. (19). An
+    attacker's is that of the values that it reports.
+    """
     truncated_share: Float[Tensor, ""]
     """The share of all values that were not sent, since their gain lay below the threshold."""
     kept_shares: Float[Tensor, " device"] | float = 1.0
     """[device], the share of its values that each device sent."""
+    _true_load: Float[Tensor, "symbol device"] | None = field(default=None, repr=False)
+    """Where attackers send."""
 
 
 def superpose(
@@ -96,14 +104,24 @@ def superpose(
     weights = weights.double()
     values = values.detach()
     invert = backend_for(values.device).invert
-    found = invert(ports.power, power_floor(link.threshold), values, weights, link.radio.symbol_width)
+    floor, width = power_floor(link.threshold), link.radio.symbol_width
+    reported = as_reported(values, ports.round_)
+    is_attacked = reported is not values
+    if is_attacked:
+        loudest = _LOUDEST * reported.abs().max().maximum(ports.peak.to(values))
+        values = values.clamp(-loudest, loudest)
+    found = invert(ports.power, floor, values, weights, width)
     distortion = torch.zeros_like(found.signal)
     if ports.mismatch is not None:
         distortion = weights @ mismatch_errors(ports, ports.mismatch, values).double()
     cost, load = found.cost / ports.path_gain, found.load / ports.path_gain
     truncated_share = 1 - found.sent.sum() / values.numel()
     kept = found.sent / values.shape[1]
-    return Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share, kept)
+    sent = Superposition(ports, values, weights, found.signal, distortion, cost, load, truncated_share, kept)
+    if not is_attacked:
+        return sent
+    reported_load = invert(ports.power, floor, reported, weights, width).load / ports.path_gain
+    return replace(sent, load=reported_load, _true_load=load)
 
 
 def mismatch_errors(ports: Ports, mismatch: Tensor, values: Tensor) -> Float[Tensor, "device slot"]:
@@ -120,25 +138,25 @@ def mismatch_errors(ports: Ports, mismatch: Tensor, values: Tensor) -> Float[Ten
     return distortions + turned.flatten(1)[:, :size] * mismatch.imag
 
 
-def peak_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
+def peak_scaling(sent: Superposition | WorstCase) -> Float[Tensor, " symbol"]:
     """Return FAir-FL's scaling 1/γ² [symbol], for `receive`; eq. (14).
 
     It keeps each symbol within the power limit even if every value were the round's largest and every
     weight one. So it leaves most of the power unused. The example of `receive` shows that.
 
     Args:
-        sent: From `superpose`.
+        sent: From `superpose`, or the worst case that a `public_scaling` gets.
     """
     return sent.cost.amax(1) * (sent.ports.peak * sent.ports.peak / sent.ports.link.max_power)
 
 
-def tight_scaling(sent: Superposition) -> Float[Tensor, " symbol"]:
+def tight_scaling(sent: Superposition | WorstCase) -> Float[Tensor, " symbol"]:
     """Return the scaling 1/γ² [symbol] that puts each symbol's highest transmit power exactly at the limit.
 
     The example of `receive` shows it.
 
     Args:
-        sent: From `superpose`.
+        sent: As for `peak_scaling`.
     """
     return sent.load.amax(1) / sent.ports.link.max_power
 
@@ -236,7 +254,7 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     link = ports.link
     radio = link.radio
     slots = len(sent.signal)
-    scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
+    scaling = for_each_symbol(scaling, sent)
     if divide_by is None and link.senders != "own":
         # By their sizes, since weights of both signs may sum to zero.
         sizes = sent.weights.abs()
@@ -244,7 +262,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     factor, variance, deviation = _noise_level(ports, scaling, divide_by)
     signal = sent.signal * factor
     noise = _receiver_noise(ports.round_.transmission, signal)
-    amplified = radio.amplify(sent.load, scaling)
+    load = sent.load if sent._true_load is None else sent._true_load
+    amplified = amplify(radio, ports.round_, load, scaling, symbols=len(load))
     distortion = sent.distortion
     if amplified.passed is not None:
         distortion = distortion + _clipping(sent, amplified.passed)
@@ -269,6 +288,12 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
     return with_error(delivery, weighted_sum(sent.values, sent.weights))
 
 
+def for_each_symbol(scaling: Tensor | float, sent: Superposition) -> Float[Tensor, " symbol"]:
+    import torch
+
+    return torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device).expand(len(sent.cost))
+
+
 def _noise_level(
     ports: Ports, scaling: Tensor, divide_by: Tensor | None
 ) -> tuple[Tensor | int, Tensor, Tensor]:
@@ -290,16 +315,11 @@ def _noise_level(
 
 
 def _receiver_noise(transmission: Transmission, like: Tensor) -> Tensor:
-    """A network has many further receivers. They use the fading's generator, which is ten times as fast."""
+    """A network has many further receivers. They use the faster generator."""
     streams = transmission.streams.at("noise")
     if transmission.is_to_the_server:
         return random_like(like, streams, normal=True)
-    [size] = like.shape
-    chunk = Chunk(streams.key(), range(math.ceil(size / (2 * _NOISE_BLOCK))), np.zeros(1, int), _NOISE_BLOCK)
-    parts = chunk.planes(1)
-    return upload(
-        np.concatenate([parts.real, parts.imag], axis=None)[:size] * np.float32(2**0.5), like.device
-    )
+    return normal_rows(like[None], streams, np.zeros(1, int))[0]
 
 
 def charge_transmission(radio: Radio, round_: Round, amplified: Amplified, slots: int) -> DeviceMetrics:

@@ -80,6 +80,8 @@ class SwarmLink(Swarm):
                 "does not fit the swarm, whose design gives every follower a band and a deadline for a "
                 "whole model. For fewer followers in a round, use training.participation.",
             )
+        if unknown == "groups":
+            raise UnknownSetting(unknown, "is for links that deliver a sum. The swarm has each update.")
         if unknown == "battery":
             raise UnknownSetting(unknown, "is called limits.energy in a swarm, whose design keeps to it.")
         return super()._keys_to_offer(unknown)

@@ -16,6 +16,8 @@ from airfed.schemes.ports import select_ports
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from airfed.schemes.private import WorstCase
+
 
 class TightScaling(RadioLink):
     """Truncated inversion with the largest γ that a symbol's true values and weights allow.
@@ -34,3 +36,11 @@ class TightScaling(RadioLink):
         """Send each symbol at the largest scale that keeps the limit, and return the noisy sum."""
         sent = steps.superpose(select_ports(self, updates, round_, weights), updates, weights)
         return steps.receive(sent, steps.tight_scaling(sent))
+
+    def public_scaling(self, worst: WorstCase) -> Tensor:
+        """Return 1/γ² under `privacy`, at which any clipped update keeps the limit in each symbol.
+
+        Args:
+            worst: What a clipped update can take. Its example shows the method.
+        """
+        return steps.tight_scaling(worst)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from airfed.core.component import Component
 from airfed.core.errors import InputError
-from airfed.links.base import traits_of
-from airfed.links.schedulers import Counted, Scheduler
+from airfed.links.base import Traits, traits_of
+from airfed.links.schedulers import Counted, most_senders
 from airfed.radio.beamforming.combiners import Blind
 from airfed.radio.fading import Fading, IndependentPorts
 from airfed.radio.measured import Measured
@@ -48,7 +48,7 @@ class _Row(NamedTuple):
 def unused_settings(link: Any, participants: int | None = None) -> list[Unused]:
     """Return the settings without effect, if so many devices take part in a round."""
     traits = traits_of(link)
-    found = list(_of_scheduler(traits.scheduling, participants))
+    found = list(_of_counts(traits, participants))
     if traits.is_opaque or not traits.radio:
         return found
     for rows in (_of_scheme, _of_ports, _of_channel, _of_server):
@@ -66,7 +66,11 @@ def require_used(link: Any) -> None:
             raise InputError(str(unused))
 
 
-def _of_scheduler(scheduler: Scheduler | None, participants: int | None) -> Iterator[Unused]:
+def _of_counts(traits: Traits, participants: int | None) -> Iterator[Unused]:
+    scheduler = traits.scheduling
+    if participants and (traits.groups or 1) > (senders := most_senders(scheduler, participants)):
+        reason = f"{traits.groups} is more than the {senders} devices that send in a round. Lower it."
+        yield Unused("link.groups", reason, causes=(), is_meant=False)
     count = scheduler.count if isinstance(scheduler, Counted) else 0
     if participants and count > participants:
         reason = f"{count} is more than the {participants} devices that take part in a round. Lower it."

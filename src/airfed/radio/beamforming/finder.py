@@ -48,6 +48,8 @@ class ArrayFinder(PortFinder):
 
     def select(self, slots: int, threads: int = 1) -> Selection:
         out = self._empty(slots)
+        if self.hears_all:
+            out.total_power = np.empty_like(out.power)
         self._in_order_if_needed(functools.partial(self._fill, out), self._looks(out, threads), threads)
         return out
 
@@ -99,6 +101,8 @@ class ArrayFinder(PortFinder):
                 # A gain of zero is truncated anyway.
                 divisor = np.where(believed == 0, 1, believed)[rows, :, : span.width]
                 span.write(out.mismatch, self._met(view, span, rows) / divisor)
+            if out.total_power is not None:
+                span.write(out.total_power, self._total_power(view, span, rows))
             if out.noise_gain is not None:
                 squares = (np.abs(view.beams.combiners[rows]) ** 2).sum(2)
                 span.write(out.noise_gain[None], squares[:, None] * self.path_gains[0])
@@ -151,13 +155,28 @@ class ArrayFinder(PortFinder):
         self, view: _View, span: Span, rows: np.ndarray
     ) -> Complex[np.ndarray, "symbol device #subcarrier"]:
         """Return the gains that the signals see in some symbols, which follow these rows of the view."""
-        known = at_ports(view.fading, view.ports)[rows]
-        fading = self.channel.true_gains(span.symbols, known, view.ports[rows])
+        fading = self._true_fading(view, span, rows)
         own = view._replace(from_surface=view.from_surface[rows], beams=view.beams.cases(rows))
         gains = self._arriving(fading[:, :, None], own)[:, :, 0, : span.width]
         if self.misalignment:
             return gains * self.misalignment.turns(self._data_chunk(span.symbols))[..., : span.width]
         return gains
+
+    def _total_power(
+        self, view: _View, span: Span, rows: np.ndarray
+    ) -> Float[np.ndarray, "symbol device #subcarrier"]:
+        """Return ‖d + G diag(θ) r‖² over the `path_gains`, for the same symbols as `_met`."""
+        gains = self._true_fading(view, span, rows) * self.channel.amplitudes[:, None]
+        direct, to_surface = np.split(gains, [len(self.channel.places)], axis=-1)
+        reflecting = view.from_surface[rows] * view.beams.phases[rows][:, None]
+        heard = direct + to_surface @ reflecting.swapaxes(1, 2)[:, None]
+        return (heard.real**2 + heard.imag**2).sum(-1) / self.path_gains[:, None]
+
+    def _true_fading(
+        self, view: _View, span: Span, rows: np.ndarray
+    ) -> Complex[np.ndarray, "#symbol device subcarrier path"]:
+        known = at_ports(view.fading, view.ports)[rows]
+        return self.channel.true_gains(span.symbols, known, view.ports[rows])
 
     def _arriving(
         self, fading: PortFading, view: _View
