@@ -60,6 +60,8 @@ nav:
       - time.md
       - cell.md
       - networks.md
+      - privacy.md
+      - attackers.md
       - arrays.md
       - swarm.md
       - not-modelled.md

@@ -181,6 +181,15 @@ def test_the_finding_on_neighbours_is_drawn():
     assert Path("out/neighbours.png").exists() and ",0.9," not in Path("out/neighbours.csv").read_text()
 
 
+def test_the_findings_on_privacy_and_attackers_are_drawn():
+    finding = runpy.run_path(str(ROOT / "examples/findings/untrusted.py"))
+
+    finding["privacy"](Path("out"), {"rounds": 1})
+    finding["attackers"](Path("out"), {"rounds": 1, "data.devices": 10})
+
+    assert Path("out/privacy.png").exists() and "spoiled_groups" in Path("out/attackers.csv").read_text()
+
+
 def test_the_rivals_share_one_power_and_their_labels_differ():
     links = [point.experiment.link for point in bundled.points("rivals", {})]
 

@@ -114,6 +114,7 @@ CHANGES = {
     "surface.gain": "0 dB",
     "scheduling": {"kind": "random", "count": 3},
     "sparsify": {"kind": "random", "share": 0.5},
+    "groups": 2,
     "scaling": "peak",
     "step": 0.1,
     "bits": 2,

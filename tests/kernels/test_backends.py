@@ -18,6 +18,7 @@ from airfed.experiments.experiment import Experiment
 from airfed.extend import OverTheAir
 from airfed.kernels import devices
 from airfed.kernels.choice import HOST, backend_for
+from airfed.links.base import Around
 from airfed.links.state import State
 from airfed.models.catalogue import LeNet
 from airfed.networks.fleet import Fleet
@@ -178,6 +179,8 @@ def test_a_round_reads_from_its_device_once(model, link, monkeypatch):
         facts=facts,
         network=Star(),
         fleet=Fleet(),
+        guarantee=None,
+        around=lambda state: Around(),
     )
 
     rounds = list(

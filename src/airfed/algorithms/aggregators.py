@@ -88,7 +88,8 @@ class Krum(_Robust):
     def combine(self, rows: Tensor, weights: Tensor) -> Tensor:
         products = _inner_products(rows)
         squares = products.diagonal()
-        distances = squares + squares[:, None] - 2 * products
+        with np.errstate(invalid="ignore"):
+            distances = squares + squares[:, None] - 2 * products
         neighbours = max(1, len(rows) - self.attackers - 2)
         # The nearest is the row itself.
         scores = np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)

@@ -8,7 +8,7 @@ from airfed.links.base import Around, Link, Traits
 from airfed.links.computing import Punctual, Senders
 from airfed.links.contract import Checked
 from airfed.links.error_feedback import Compensated
-from airfed.links.groups import Aggregated, Grouped
+from airfed.links.groups import Aggregated, InGroups
 from airfed.links.scheduled import BeamScheduled, Scheduled
 from airfed.links.schedulers import ByBeam
 from airfed.links.sparsifiers import Sparsified
@@ -32,7 +32,7 @@ def chain(link: Any, traits: Traits, state: State, senders: Senders) -> Link:
 def _aggregated(link: Any, traits: Traits, around: Around) -> Link:
     checked = Checked(around.privacy(link) if around.privacy else link, traits.radio)
     if traits.groups and traits.has_groups:
-        return Grouped(checked, traits.groups, around.aggregator)
+        return InGroups(checked, traits.groups, around.aggregator)
     return Aggregated(checked, around.aggregator) if around.aggregator and traits.keeps_rows else checked
 
 

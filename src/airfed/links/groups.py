@@ -44,7 +44,7 @@ class Aggregated:
 
 
 @dataclass(frozen=True)
-class Grouped:
+class InGroups:
     """Random groups send one after another, and the aggregator takes their means; after Sifaou and Li."""
 
     link: Link

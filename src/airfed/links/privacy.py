@@ -105,7 +105,7 @@ def privatised(
     follows = upload(honest, updates.device)
     norms = updates.square().sum(1).sqrt()
     factors = ((1 - _ROUNDING) * settings.clip / norms).clamp_max(1).where(follows, 1)
-    round_.record(clipped_updates=(factors < 1).sum() / max(1, np.count_nonzero(honest)))
+    round_.record(clipped_updates=(factors < 1).sum() / max(1, int(honest.sum())))
     sent = updates * factors[:, None]
     if settings.noise:
         noise = normal_rows(updates, round_.streams.at("privacy"), round_.devices)

@@ -1,6 +1,8 @@
 """A link over the radio."""
 
-from typing import Annotated, ClassVar, Self
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -14,6 +16,11 @@ from airfed.radio.settings import RadioSettings, Usage, for_devices
 from airfed.schemes import checks
 from airfed.schemes.downlinks import DOWNLINKS, Downlink, ErrorFree
 from airfed.training.task import Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from airfed.schemes.private import WorstCase
 
 
 class RadioLink(RadioSettings, LinkSettings):
@@ -99,6 +106,29 @@ class RadioLink(RadioSettings, LinkSettings):
             checks.check_reach(self, devices)
         notes = checks.notes_on_effort(self, devices, self._slots_in_a_round(task.parameters))
         return Plan(for_devices(self, devices), notes=notes)
+
+    def public_scaling(self, worst: WorstCase) -> Tensor:
+        """Return 1/γ² under `privacy`, for each symbol or as one number. A scheme without it has no ε.
+
+        airfed then sends by truncated inversion at that scale, or at the lower one of a target. It does not
+        call `aggregate`, so a subclass with an `aggregate` of its own does not inherit this method.
+
+        Args:
+            worst: The channel, and the most power that any clipped update can take.
+
+        Example:
+            >>> import airfed
+            >>> from airfed import extend
+            >>> class OneScale(extend.TightScaling):
+            ...     def public_scaling(self, worst):
+            ...         return worst.load.max() / self.max_power
+            >>> link = {"kind": OneScale, "max_power": "0 dBm"}
+            >>> experiment = {"rounds": 1, "data": "mnist-5k", "model": "linear", "link": link}
+            >>> [run] = airfed.run(experiment, {"privacy": {"clip": 0.5, "epsilon": 3}}, progress=False).runs
+            >>> round(run.rows[-1]["epsilon"], 4)
+            3.0
+        """
+        raise NotImplementedError
 
     def _traits(self) -> Traits:
         traits = super()._traits()

@@ -44,10 +44,5 @@ class Broadband(RadioLink):
         return steps.receive(sent, steps.average_scaling(sent), steps.senders(sent))
 
     def public_scaling(self, worst: WorstCase) -> Tensor:
-        """Return 1/γ² under `privacy`, at which any clipped update keeps the limit on average.
-
-        Args:
-            worst: What a clipped update can take. Its example shows the method.
-        """
         symbols = worst.ports.power.shape[1] / self.radio.symbol_width
         return worst.total_load.max() / (symbols * self.max_power)

@@ -44,11 +44,6 @@ class Cotaf(RadioLink):
         return steps.receive(sent, self._scaling(squares, sent.ports, len(sent.cost)), steps.senders(sent))
 
     def public_scaling(self, worst: WorstCase) -> Tensor:
-        """Return 1/γ² under `privacy`, with the clip in place of each norm.
-
-        Args:
-            worst: What a clipped update can take. Its example shows the method.
-        """
         return self._scaling((worst.weights * worst.norm).square(), worst.ports, len(worst.cost))
 
     def _scaling(self, squares: Tensor, ports: Ports, symbols: int) -> Tensor:

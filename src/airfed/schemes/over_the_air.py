@@ -35,9 +35,4 @@ class OverTheAir(RadioLink):
         return steps.receive(sent, steps.peak_scaling(sent))
 
     def public_scaling(self, worst: WorstCase) -> Tensor:
-        """Return 1/γ² under `privacy`, with the clip in place of the largest value.
-
-        Args:
-            worst: What a clipped update can take. Its example shows the method.
-        """
         return steps.peak_scaling(worst)

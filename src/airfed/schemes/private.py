@@ -16,6 +16,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jaxtyping import Float
 
 from airfed.kernels.arrays import on_host
@@ -24,6 +25,7 @@ from airfed.links.delivery import Delivery
 from airfed.links.privacy import LocallyPrivate, PrivacyAccount, privatised
 from airfed.links.round import Round
 from airfed.plugins.plugin import unwrap
+from airfed.radio.candidates import power_floor
 from airfed.schemes import steps
 from airfed.schemes.base import RadioLink
 from airfed.schemes.ports import Ports, select_for_values
@@ -39,20 +41,7 @@ _DEVIATIONS = 6
 class WorstCase:
     """What a transmission can take at γ = 1, whatever the clipped updates are. It knows none of them.
 
-    Under `privacy`, a scheme's method `public_scaling` gets it and returns 1/γ². airfed then sends by
-    truncated inversion at that scale, or at the lower one of a target, and does not call `aggregate`.
-
-    Example:
-        >>> import airfed
-        >>> from airfed import extend
-        >>> class OneScale(extend.TightScaling):
-        ...     def public_scaling(self, worst):
-        ...         return worst.load.max() / self.max_power
-        >>> link = {"kind": OneScale, "max_power": "0 dBm"}
-        >>> experiment = {"rounds": 1, "data": "mnist-5k", "model": "linear", "link": link}
-        >>> [run] = airfed.run(experiment, {"privacy": {"clip": 0.5, "epsilon": 3}}, progress=False).runs
-        >>> round(run.rows[-1]["epsilon"], 4)
-        3.0
+    `RadioLink.public_scaling` gets it, and has an example. `peak_scaling` and `tight_scaling` take it too.
     """
 
     ports: Ports
@@ -82,8 +71,13 @@ class WorstCase:
     @functools.cached_property
     def _dearest(self) -> Float[Tensor, "symbol device"]:
         """The largest 1/|ĥ|² among the slots that are kept, with the path loss."""
-        inverses = self.ports.power.reciprocal().masked_fill_(~self.ports.keep, 0)
-        return _largest_by_symbol(inverses, self.ports) / self.ports.path_gain
+        import torch
+
+        ports = self.ports
+        # One pass, where a mask would take several times as long. It replaces what is not above its limit.
+        just_below = float(np.nextafter(power_floor(ports.link.threshold), np.float32(0)))
+        weakest = torch.threshold_(_in_symbols(ports.power, ports), just_below, math.inf).amin(2)
+        return weakest.double().reciprocal() / ports.path_gain
 
     def _power(self, dearest: Tensor, cost: Tensor) -> Tensor:
         """By the triangle inequality, and the concentration of a Gaussian vector's norm."""
@@ -93,11 +87,10 @@ class WorstCase:
 def has_public_scale(link: Any) -> bool:
     """A subclass with an `aggregate` of its own may send anything, so it inherits no `public_scaling`."""
     scheme = unwrap(link)
-    methods = (
-        name for cls in type(scheme).__mro__ for name in ("public_scaling", "aggregate") if name in vars(cls)
-    )
-    is_coherent = isinstance(scheme, RadioLink) and scheme.usage.access == "coherent"
-    return is_coherent and next(methods) == "public_scaling"
+    if not (isinstance(scheme, RadioLink) and scheme.usage.access == "coherent"):
+        return False
+    latest = next(cls for cls in type(scheme).__mro__ if vars(cls).keys() & {"public_scaling", "aggregate"})
+    return latest is not RadioLink and "public_scaling" in vars(latest)
 
 
 def private(link: Any, account: PrivacyAccount) -> Link:
@@ -153,17 +146,19 @@ def _exposures(worst: WorstCase) -> Float[Tensor, "symbol device"]:
         squares = ports.mismatch.abs().square()
     else:
         return (worst.cost > 0).double()
-    return _largest_by_symbol(squares.masked_fill_(~ports.keep, 0), ports)
+    return _in_symbols(squares.where(ports.keep, 0), ports).amax(2).double()
 
 
 def _least_cover(worst: WorstCase) -> Float[Tensor, "symbol 1"]:
     """Return the least sum of ρ² among each symbol's slots in which anybody sends."""
     sums = worst.weights.square() @ worst.ports.keep.double()
-    inverses = _largest_by_symbol(sums.reciprocal().where(sums > 0, 0)[None], worst.ports)
-    return inverses.reciprocal().where(inverses > 0, 0)
+    by_symbol = _in_symbols(sums[None], worst.ports)
+    return by_symbol.where(by_symbol > 0, 1).amin(2)
 
 
-def _largest_by_symbol(values: Float[Tensor, "device slot"], ports: Ports) -> Float[Tensor, "symbol device"]:
-    from torch.nn.functional import max_pool1d
+def _in_symbols(values: Float[Tensor, "device slot"], ports: Ports) -> Float[Tensor, "symbol device width"]:
+    """Return a copy, with zeros in the last symbol's idle slots."""
+    from torch.nn.functional import pad
 
-    return max_pool1d(values, ports.link.radio.symbol_width, ceil_mode=True).T.double()
+    width = ports.link.radio.symbol_width
+    return pad(values, (0, -values.shape[1] % width)).unflatten(1, (-1, width)).transpose(0, 1)

@@ -38,9 +38,4 @@ class TightScaling(RadioLink):
         return steps.receive(sent, steps.tight_scaling(sent))
 
     def public_scaling(self, worst: WorstCase) -> Tensor:
-        """Return 1/γ² under `privacy`, at which any clipped update keeps the limit in each symbol.
-
-        Args:
-            worst: What a clipped update can take. Its example shows the method.
-        """
         return steps.tight_scaling(worst)
