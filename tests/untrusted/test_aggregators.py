@@ -236,12 +236,24 @@ def test_a_rule_with_too_few_updates_says_so(rule, is_noted):
     assert any("fewer than" in note for note in done.notes) == is_noted
 
 
+def test_one_group_is_the_mean_on_a_link_with_single_updates_too():
+    [done] = unstored(
+        fixed_messages(POINTS), {"rounds": 1, "link.groups": 1, "training.aggregator": "median"}
+    )
+
+    assert done.model.numpy() == pytest.approx(POINTS.mean(0)) and "fewer than" in done.notes[0]
+
+
 def test_a_buffer_waits_for_a_robust_rule():
     changes = {"rounds": 1, "network": {"kind": "buffered", "size": 3}, "training.aggregator": "median"}
 
     [done] = unstored(fixed_messages(POINTS), changes)
 
     assert done.model.tolist() == [0, 0]
+
+
+class OwnRows(extend.FedAvg):
+    needs_rows = True
 
 
 MEDIAN = {"training.aggregator": "median"}
@@ -257,6 +269,7 @@ MEDIAN = {"training.aggregator": "median"}
             MEDIAN | {"link": "ideal", "network": {"kind": "buffered", "size": 3, "waits": False}},
             "must be true",
         ),
+        (MEDIAN | {"link": "ideal", "training.algorithm": OwnRows}, "takes the single updates"),
         ({"link.groups": 5}, "5 is more than the 4 devices that send"),
         ({"link.groups": 3, "link.scheduling": {"kind": "random", "count": 2}}, "more than the 2 devices"),
         ({"link.groups": 0}, "link.groups"),

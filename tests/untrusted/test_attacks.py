@@ -134,7 +134,7 @@ def test_an_attacker_sets_no_scale_and_gains_nothing_past_the_power_limit(link):
         assert loud.metrics["energy_j"] - silent.metrics["energy_j"] == pytest.approx(budget, rel=1e-4)
 
 
-@pytest.mark.parametrize("scale", [100, 1e30])
+@pytest.mark.parametrize("scale", [100, 1e12])
 @pytest.mark.parametrize(("kind", "loudest"), [("tight-scaling", 1), ("broadband", 1), ("over-the-air", 4)])
 def test_an_attacker_at_the_limit_arrives_as_loud_as_the_scale_leaves_room_for(kind, loudest, scale):
     """FAir-FL's scale ignores the weights of a quarter, and so leaves room for four times the values."""
@@ -143,6 +143,33 @@ def test_an_attacker_at_the_limit_arrives_as_loud_as_the_scale_leaves_room_for(k
     done = first_round(link, {"kind": "sign-flip", "devices": [0], "scale": scale}, np.ones((4, 32)))
 
     assert done.model.numpy() == pytest.approx((3 - loudest) / 4, abs=1e-5)
+
+
+@pytest.mark.parametrize("link", LINKS, ids=str)
+def test_attackers_that_send_alone_leave_the_scale_as_their_true_updates_would(link):
+    link = link | {"groups": len(ROWS)}
+
+    plain, attacked = (
+        first_round(link, attack) for attack in (None, {"kind": "sign-flip", "devices": [2], "scale": 1e4})
+    )
+
+    assert attacked.model.norm() < 10 * plain.model.norm()
+    if link["kind"] != "one-bit":
+        noise = attacked.metrics.get("noise_variance", 0)
+        assert noise == pytest.approx(plain.metrics.get("noise_variance", 0), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("attack", "note"),
+    [
+        ({"kind": "little-is-enough"}, "is zero"),
+        ({"kind": lambda own, honest, round_: own / 0}, "not finite"),
+    ],
+)
+def test_an_attack_that_is_not_what_it_seems_gets_a_note(attack, note):
+    [done] = unstored(fixed_messages(ROWS), {"rounds": 1, "attack": attack | {"devices": [0]}})
+
+    assert any(note in text for text in done.notes)
 
 
 def test_an_attacker_within_the_limit_arrives_as_it_is():

@@ -30,7 +30,7 @@ def sending(rows, link, rounds=1, **privacy):
     rows = torch.as_tensor(rows)
 
     class Fixed(extend.FedAvg):
-        is_local = True
+        supports_privacy = True
 
         def train(self, received, cohort, round_):
             return rows[cohort.devices].to(received)
@@ -148,6 +148,7 @@ NETWORKS = [
     {"training.participation": 0.5},
     {"network": {"kind": "tiers", "edges": 2}, "training.participation": 0.5},
     {"link.groups": 2, "training.aggregator": "median"},
+    {"link.scheduling": {"kind": "round-robin", "count": 1}},
     {"link.knowledge": 0.8},
     {"link.server.antennas": 2},
     {"link": {"kind": "digital", "max_power": "0 dBm"}},
@@ -170,7 +171,7 @@ def test_a_run_spends_its_target_and_no_more(changes):
 
 @pytest.mark.parametrize("link", ["ideal", CLASSES["link"]], ids=["singly", "together"])
 def test_a_fast_device_in_a_buffer_keeps_the_target(link):
-    changes = {"link": link, "network": {"kind": "buffered", "size": 3}}
+    changes = {"link": link, "network": {"kind": "buffered", "size": 3, "staleness": 0}}
     changes["link.processor"] = {"clock": ["1 MHz", "1 kHz", "1 kHz", "1 kHz"]}
 
     last = unstored(CLASSES | {"privacy": {"clip": 0.5, "epsilon": 0.5}}, changes)[-1]
@@ -210,6 +211,14 @@ class Doubled(extend.TightScaling):
         return super().aggregate(2 * updates, weights, round_)
 
 
+class Silent:
+    sees_others = False
+
+    def forge(self, own, honest, round_):
+        assert not len(honest)
+        return 0 * own
+
+
 class Peeking(extend.FedAvg):
     pass
 
@@ -241,6 +250,9 @@ BREACHES = [
     (3, DIGITAL | NOISY | {"link.sparsify": {"kind": "top-k", "share": 0.5}}),
     (3, {"link.battery": "1 J"}),
     (4, {"training.algorithm": "scaffold", "training.optimiser": "adam"}),
+    (5, {"data.standardise": True}),
+    (5, {"data": {"kind": lambda: CLASSES["data"]["train"], "standardise": True}}),
+    (5, {"data.task": "regression", "training.learning_rate": "1/smoothness"}),
     (5, {"model": with_batchnorm}),
     (5, {"training.algorithm": Peeking}),
     (5, {"training.algorithm": lambda received, cohort, round_: cohort.train(received)}),
@@ -270,6 +282,8 @@ def test_a_breach_is_refused_with_its_condition(condition, changes):
     "changes",
     [
         {"link.kind": Renamed},
+        {"attack": {"kind": Silent, "share": 0.25}},
+        {"link.noise_power": "0 W", "privacy.noise": 1},
         {"model": with_batchnorm, "training.personal": ["0.*"]},
         {"link.scheduling": {"kind": "best", "count": 2}, "link.coherence": "round"},
     ],
@@ -291,6 +305,7 @@ def test_on_any_other_link_the_devices_own_noise_counts_alone(kind):
     ("changes", "message"),
     [
         ({"privacy": {"epsilon": 3}}, "privacy.clip is missing"),
+        ({"network": {"kind": "buffered", "size": 2}}, "network.staleness must be 0"),
         ({"privacy.delta": 1}, "privacy.delta"),
         ({"privacy.trusted": True}, "privacy.trusted has no effect"),
         (DIGITAL | NOISY | {"privacy.epsilon": 3}, "privacy.noise follows from privacy.epsilon"),
@@ -308,6 +323,27 @@ def test_the_table_rounds_the_worst_seed_s_epsilon_up():
 
     worst = max(run.rows[-1]["epsilon"] for run in results.runs if run.case == "Private")
     assert results.table()["epsilon"].tolist() == pytest.approx([np.nan, worst], nan_ok=True)
+    shown, delta = results.table(as_text=True)["Largest ε"][1].split(" at δ = ")
+    assert worst <= float(shown) < 1.01 * worst and float(delta) == 1e-5
+
+
+def test_an_update_that_is_not_finite_is_sent_as_zeros():
+    link = steady("tight-scaling", max_power="1e6 W")
+
+    [done] = unstored(sending([[np.nan, 1], [np.inf, 1], [0.3, 0]], link), {})
+
+    assert done.model.tolist() == pytest.approx([0.1, 0], abs=1e-5)
+
+
+def test_none_switches_privacy_and_an_attack_off_beside_their_swept_keys():
+    table = CLASSES | PRIVATE | {"attack": {"kind": "sign-flip", "share": 0.25}, "rounds": 1}
+    table["cases"] = {"Both": {}, "Neither": {"privacy": "none", "attack": "none"}}
+    table["sweep"] = {"privacy.clip": [0.1, 1], "attack.scale": [1, 2]}
+
+    runs = airfed.run(table, progress=False).runs
+
+    found = {(run.case, "epsilon" in run.rows[0], "attackers" in run.rows[0]) for run in runs}
+    assert found == {("Both", True, True), ("Neither", False, False)} and len({run.folder for run in runs}) == 5
 
 
 def test_a_link_is_measured_with_its_privacy():

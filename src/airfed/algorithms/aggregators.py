@@ -36,13 +36,6 @@ class Mean(Component):
 
     kind: Literal["mean"] = "mean"
 
-    @property
-    def fewest_rows(self) -> int:
-        return 1
-
-    def combine(self, rows: Tensor, weights: Tensor) -> Tensor:
-        return weighted_sum(rows, weights)
-
 
 class _Robust(Component):
     @property

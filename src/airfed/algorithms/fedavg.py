@@ -70,7 +70,7 @@ class FedAvg(Component):
     """Whether `update` reads `delivery.rows`. A link that has only a sum is then refused before the run."""
     needs_fresh_messages: ClassVar[bool] = False
     """Whether a message must be of the newest model, and not scaled. `buffered` is then refused."""
-    is_local: ClassVar[bool] = True
+    supports_privacy: ClassVar[bool] = True
     """Whether a message depends only on its own device's data and on the broadcast, and the receiver learns
     only the delivery. Under `privacy`, a subclass must declare it again."""
 

@@ -34,7 +34,7 @@ class FedDyn(FedAvg):
     """
 
     needs_fresh_messages = True
-    is_local = True
+    supports_privacy = True
 
     kind: Literal["feddyn"] = "feddyn"  # type: ignore[assignment]
     alpha: Positive

@@ -26,7 +26,7 @@ class FedNova(FedAvg):
         >>> testing.check_algorithm(extend.FedNova())
     """
 
-    is_local = True
+    supports_privacy = True
 
     kind: Literal["fednova"] = "fednova"  # type: ignore[assignment]
 

@@ -44,7 +44,7 @@ class Scaffold(FedAvg):
     _has_two_parts: bool = PrivateAttr(True)
 
     @property
-    def is_local(self) -> bool:  # type: ignore[override]
+    def supports_privacy(self) -> bool:  # type: ignore[override]
         """The factor on a second part follows from all devices' updates."""
         return not self._has_two_parts
 

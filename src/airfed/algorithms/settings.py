@@ -21,7 +21,7 @@ class Training(LocalTraining):
 
     algorithm: Annotated[FedAvg, ALGORITHMS, off_as(FedAvg)] = FedAvg()
     """What a device computes and sends, and what the receiver makes of it."""
-    aggregator: Annotated[Aggregator, AGGREGATORS, off_as(Mean)] = Mean()
+    aggregator: Annotated[Aggregator | Mean, AGGREGATORS, off_as(Mean)] = Mean()
     """How the receiver makes one update of the devices'. Any but the mean needs a link that delivers each
     update, or `link.groups`."""
     server_learning_rate: Annotated[Positive, OFF_AT_ONE] = 1.0
@@ -35,7 +35,7 @@ class Training(LocalTraining):
     @property
     def robust_aggregator(self) -> Aggregator | None:
         """None stands for the mean, which each link takes itself."""
-        return None if type(self.aggregator) is Mean else self.aggregator
+        return None if isinstance(self.aggregator, Mean) else self.aggregator
 
     def count_participants(self, devices: int) -> int:
         return max(1, round(self.participation * devices))

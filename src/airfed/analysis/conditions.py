@@ -29,7 +29,9 @@ def conditions_of(settings: Mapping[str, Any], summary: DataSummary, metric: str
         "the target": settings.get("target") if metric in TO_TARGET else None,
         "the loss": own_loss(settings) if metric in LOSSES else None,
         "the devices' test data": _device_tests(settings) if own.is_per_device else None,
-        "the δ or the neighbours of the guarantee": _guarantee(settings) if metric in PRIVACY else None,
+        "the kind of guarantee (its δ, its neighbours, or none)": _guarantee(settings)
+        if metric in PRIVACY
+        else None,
         f"the code of {metric}": own.source,
     }
 

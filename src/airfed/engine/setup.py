@@ -128,16 +128,20 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
     facts = _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares))
     devices = len(dealt.shares)
     attackers = _attackers(experiment, dataset, devices)
-    attack = attackers.attack if attackers else None
     known = NetworkFacts(
-        devices, experiment.rounds, experiment.seed, experiment.link, training, facts.buffer_values, attack
+        devices,
+        experiment.rounds,
+        experiment.seed,
+        experiment.link,
+        training,
+        facts.buffer_values,
+        attack=attackers.attack if attackers else None,
+        privacy=experiment.privacy,
     )
     with blaming("network"):
         network = experiment.network.plan(known)
     training = _with_planned_algorithm(experiment, training, dealt.shares)
-    guarantee = None
-    if experiment.privacy:
-        guarantee = plan_guarantee(experiment.privacy, known._replace(training=training), network, attackers)
+    guarantee = plan_guarantee(experiment, known._replace(training=training), network)
     work = local_work(experiment, dataset, dealt.shares, facts)
     return Setup(
         experiment.seed,

@@ -9,7 +9,7 @@ from airfed.core.scales import scale_of
 from airfed.core.text import as_toml
 from airfed.experiments.axes import Axes, check_axes, read_axes, swept_keys
 from airfed.experiments.copying import SAMPLES
-from airfed.experiments.dotted import covers, flatten, is_inside, written_keys
+from airfed.experiments.dotted import covers, flatten, is_inside, is_off, written_keys
 
 _SHARED = {
     "seed": "All cases must meet the same seeds, or they cannot be paired. List them under [sweep].",
@@ -31,8 +31,9 @@ class Case:
     """Narrows the search's range."""
 
     def sets(self, key: str) -> bool:
-        """A bare name sets its table's kind."""
-        return key in self.changes or key.removesuffix(".kind") in self.changes
+        """A bare name sets its table's kind, and "none" all of the table."""
+        is_switched_off = any(is_off(value) and is_inside(key, own) for own, value in self.changes.items())
+        return is_switched_off or key in self.changes or key.removesuffix(".kind") in self.changes
 
     def written_keys(self) -> set[str]:
         return written_keys(self.changes) | swept_keys(self.tune or {})

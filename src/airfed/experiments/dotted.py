@@ -56,6 +56,11 @@ def written_keys(table: Mapping[str, Any]) -> set[str]:
     return keys
 
 
+def is_off(value: Any) -> bool:
+    """Tell whether a value switches a table off. TOML has no null, and so writes "none"."""
+    return value is None or (isinstance(value, str) and value == "none")
+
+
 def assign(table: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key. A number picks an entry of a list, counted from zero."""
     parts = key.split(".")
@@ -68,6 +73,8 @@ def assign(table: dict[str, Any], key: str, value: Any) -> None:
         if isinstance(child, dict | list | int | float):
             # A list of samples is still the caller's own.
             node[slot] = copy.copy(child)
+        elif is_off(child):
+            node[slot] = {}
         else:
             # A component given by its name, or as an object, grows into a table.
             node[slot] = {"kind": child}

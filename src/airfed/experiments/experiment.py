@@ -105,6 +105,11 @@ class Experiment(Component):
                 "does not suit this algorithm, whose server keeps the mean of all devices' state, with that "
                 'of any attacker. Use "fedavg" or "fednova".',
             )
+        if self.training.algorithm.needs_rows:
+            raise SettingError(
+                "training.aggregator",
+                "has no effect, since this algorithm takes the single updates. Remove it.",
+            )
         if isinstance(self.link, SwarmLink) and not self.link.is_default("aggregation"):
             raise SettingError("link.aggregation", "has no effect beside training.aggregator. Remove it.")
         return self

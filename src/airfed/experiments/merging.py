@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from airfed.core.component import Component
 from airfed.core.kinds import Kinds
-from airfed.experiments.dotted import assign, look_up
+from airfed.experiments.dotted import assign, is_off, look_up
 from airfed.experiments.experiment import Experiment
 
 
@@ -42,7 +42,7 @@ class Merger:
         table = key.removesuffix(".kind")
         kinds = _tables().get(_without_indices(table))
         written = _as_table(look_up(self.settings, table))
-        is_name = isinstance(value, str | type) or inspect.isroutine(value)
+        is_name = (isinstance(value, str | type) or inspect.isroutine(value)) and not is_off(value)
         if not (kinds and written and (is_name or key != table)):
             assign(self.settings, key, value)
             return

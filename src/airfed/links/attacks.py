@@ -19,6 +19,7 @@ from airfed.kernels.devices import upload
 from airfed.links.base import Link
 from airfed.links.delivery import Delivery, rows_of
 from airfed.links.noise import normal_rows
+from airfed.links.scope import Forgery
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
 
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
     from airfed.links.round import Round
 
 _WHO = "needs either share = 0.1 or devices = [3, 7], to say who attacks."
+_NOT_FINITE = "In some rounds the attack gave numbers that are not finite. NaN was sent as zero."
+_HARMLESS = (
+    'With so few attackers, the z of "little-is-enough" is zero, so they send the honest mean. Set attack.z.'
+)
+
+_Size = Annotated[Positive, Field(le=1e12)]
 
 
 class AttackingDevices(Component):
@@ -62,7 +69,7 @@ class AttackingDevices(Component):
 
 class Attack(AttackingDevices):
     sees_others: ClassVar[bool] = False
-    """Whether what it sends depends on the honest devices' messages."""
+    """Whether it gets the honest devices' messages."""
 
     kind: str
 
@@ -77,7 +84,7 @@ class SignFlip(Attack):
     """An attacker sends the opposite of its true update, times a factor."""
 
     kind: Literal["sign-flip"] = "sign-flip"
-    scale: Positive = 1.0
+    scale: _Size = 1.0
     """The factor. With a share q of attackers, the mean turns round from about (1 - q)/q on."""
 
     def forge(self, own: Tensor, honest: Tensor, round_: Round) -> Tensor:
@@ -88,7 +95,7 @@ class GaussianNoise(Attack):
     """An attacker sends Gaussian noise in place of its update."""
 
     kind: Literal["gaussian"] = "gaussian"
-    deviation: Positive = 1.0
+    deviation: _Size = 1.0
     """The standard deviation of each value. The default is our assumption."""
 
     def forge(self, own: Tensor, honest: Tensor, round_: Round) -> Tensor:
@@ -122,6 +129,7 @@ class LittleIsEnough(Attack):
         mean = known.mean(0)
         deviation = (known - mean).square_().mean(0).sqrt_()
         z = self.z or _papers_z(len(own), len(known))
+        round_.note(_HARMLESS, when=not z)
         return (mean - z * deviation).expand_as(own)
 
 
@@ -133,7 +141,9 @@ def _papers_z(attackers: int, honest: int) -> float:
 class UserAttack(Plugin):
     """Its `beside` says who attacks."""
 
-    sees_others = True
+    @property
+    def sees_others(self) -> bool:
+        return getattr(self.target, "sees_others", True)
 
     def among(self, count: int, seed: int) -> Int[np.ndarray, " attacker"]:
         assert isinstance(self.beside, AttackingDevices)
@@ -199,23 +209,39 @@ class Attacked:
     attackers: Attackers
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
+        attack = self.attackers.attack
         attacks = np.isin(round_.devices, self.attackers.ids)
         ids = round_.devices[attacks]
         round_.record(attackers=ids.tolist())
+        rows = upload(np.flatnonzero(attacks), updates.device)
+        forged = true = updates[rows]
         if len(ids):
-            rows = upload(np.flatnonzero(attacks), updates.device)
-            scope = round_.scope("attack", ids)
-            forged = self.attackers.attack.forge(updates[rows], rows_of(updates, ~attacks), scope)
-            # A radio sends only finite numbers.
-            updates = updates.index_copy(0, rows, forged.to(updates).nan_to_num())
-        round_._scope.attackers = ids
+            honest = rows_of(updates, ~attacks & attack.sees_others)
+            forged = attack.forge(true.clone(), honest, round_.scope("attack", ids)).to(updates)
+            round_.note(_NOT_FINITE, when=true.isfinite().all() & ~forged.isfinite().all())
+            forged = forged.nan_to_num()
+            updates = updates.index_copy(0, rows, forged)
+        round_._scope.forgery = Forgery(ids, true, forged)
         return self.link.aggregate(updates, weights, round_)
 
 
 def attackers_in(round_: Round) -> Bool[np.ndarray, " device"] | None:
     """Mark those of a round's devices that attack, or return None if none does."""
-    ids = round_._scope.attackers
-    if ids is None:
+    forgery = round_._scope.forgery
+    if forgery is None:
         return None
-    attacks = np.isin(round_.devices, ids)
+    attacks = np.isin(round_.devices, forgery.ids)
     return attacks if attacks.any() else None
+
+
+def exaggeration(round_: Round) -> Float[Tensor, " device"]:
+    """Return how much larger than its true message each attacker's is, in norm or in peak, and at least one.
+
+    All of the round's devices must be attackers.
+    """
+    assert round_._scope.forgery
+    ids, *messages = round_._scope.forgery
+    rows = upload(np.argmax(round_.devices[:, None] == ids, axis=1), messages[0].device)
+    true, forged = (message[rows].double().abs() for message in messages)
+    ratios = (forged.norm(dim=1) / true.norm(dim=1)).maximum(forged.amax(1) / true.amax(1))
+    return ratios.where(ratios > 1, 1)

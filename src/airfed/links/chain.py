@@ -31,9 +31,9 @@ def chain(link: Any, traits: Traits, state: State, senders: Senders) -> Link:
 
 def _aggregated(link: Any, traits: Traits, around: Around) -> Link:
     checked = Checked(around.privacy(link) if around.privacy else link, traits.radio)
-    if traits.groups and traits.has_groups:
+    if traits.groups:
         return InGroups(checked, traits.groups, around.aggregator)
-    return Aggregated(checked, around.aggregator) if around.aggregator and traits.keeps_rows else checked
+    return Aggregated(checked, around.aggregator) if around.aggregator else checked
 
 
 def _scheduled(link: Any, traits: Traits, state: State, around: Around) -> Link:

@@ -24,6 +24,7 @@ _TOO_FEW = (
     "In some rounds training.aggregator had fewer than the {} updates or groups that it needs to withstand "
     "its attackers."
 )
+_FEWER_GROUPS = "In some rounds fewer devices than link.groups sent to a receiver, so each was a group."
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ class InGroups:
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         import torch
 
-        if not updates.numel():
+        if self.count == 1 or not updates.numel():
+            _note_too_few(1, self.aggregator, round_)
             return self.link.aggregate(updates, weights, round_)
+        round_.note(_FEWER_GROUPS, when=len(updates) < self.count)
         groups = self._drawn(round_)
         arrived = np.empty(len(updates), bool)
         memory = round_.memory
@@ -74,7 +77,7 @@ class InGroups:
                 shares.append(weights[rows] @ upload(delivery.arrived, rows.device).to(weights))
 
         pool_metrics(round_, scopes)
-        if round_._scope.attackers is not None:
+        if round_._scope.forgery:
             round_.record(spoiled_groups=sum(attackers_in(scope) is not None for scope in scopes))
         update = updates.new_zeros(updates.shape[1])
         if means:
@@ -102,5 +105,10 @@ def _combined(
     weights = in_type_of(rows, shares / shares.sum())
     if aggregator is None:
         return weighted_sum(rows, weights)
-    round_.note(_TOO_FEW.format(aggregator.fewest_rows), when=len(rows) < aggregator.fewest_rows)
+    _note_too_few(len(rows), aggregator, round_)
     return aggregator.combine(rows, weights)
+
+
+def _note_too_few(rows: int, aggregator: Aggregator | None, round_: Round) -> None:
+    if aggregator and rows < aggregator.fewest_rows:
+        round_.note(_TOO_FEW.format(aggregator.fewest_rows))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from airfed.links.round import Round
 
 _SPENT = "privacy-spent"
-_ROUNDING = 1e-6
+_CLIP_MARGIN = 1e-6
 """A clipped norm stays this share below the clip, so that single precision cannot carry it past."""
 
 
@@ -70,7 +70,7 @@ class Guarantee:
     devices: int
     thermal_noise: float | None
     """N0 in watts without any interferers, or None where the receiver's noise does not count."""
-    most_mu: float | None
+    mu_limit: float | None
     """What a target leaves for each of a device's transmissions."""
 
     def account(self, state: State) -> PrivacyAccount:
@@ -104,9 +104,10 @@ def privatised(
         honest = ~attacks
     follows = upload(honest, updates.device)
     norms = updates.square().sum(1).sqrt()
-    factors = ((1 - _ROUNDING) * settings.clip / norms).clamp_max(1).where(follows, 1)
+    factors = ((1 - _CLIP_MARGIN) * settings.clip / norms).clamp_max(1).where(follows, 1)
     round_.record(clipped_updates=(factors < 1).sum() / max(1, int(honest.sum())))
-    sent = updates * factors[:, None]
+    # An update that is not finite would show through any noise.
+    sent = (updates * factors[:, None]).nan_to_num_()
     if settings.noise:
         noise = normal_rows(updates, round_.streams.at("privacy"), round_.devices)
         sent.addcmul_(noise, follows.to(sent)[:, None], value=settings.noise)

@@ -13,6 +13,8 @@ from airfed.links.costs import Cost
 from airfed.radio.radio import Transmission
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from airfed.links.band import SharedBand
     from airfed.links.computing import Senders
 
@@ -35,6 +37,14 @@ class Receiver(NamedTuple):
     address: tuple[str, ...] = ()
     """Of its channel, below the server's."""
     position: tuple[float, ...] | None = None
+
+
+class Forgery(NamedTuple):
+    """The attackers of one upload, with a row of each kind for each."""
+
+    ids: np.ndarray
+    true: Tensor
+    forged: Tensor
 
 
 @dataclass(slots=True)
@@ -91,8 +101,8 @@ class Scope:
     """Only the scope of the experiment's link has them."""
     band: SharedBand | None = None
     """While its receiver listens on one."""
-    attackers: np.ndarray | None = None
-    """Under an attack, the ids of those that take part in it."""
+    forgery: Forgery | None = None
+    """Under an attack. The steps of a scheme hold the attackers to the radio's limits by it."""
 
     def child(
         self,
@@ -113,7 +123,7 @@ class Scope:
         if position is not None:
             hearer = hearer._replace(position=position)
         begin = None if start is None else self.origin() + start
-        inherited: dict[str, Any] = {"band": self.band, "attackers": self.attackers}
+        inherited: dict[str, Any] = {"band": self.band, "forgery": self.forgery}
         return Scope(self.log, own, radio, self, names, path, hearer, begin, begin, **inherited)
 
     @property

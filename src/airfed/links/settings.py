@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from airfed.core.component import OFF_AT_ONE, OR_NONE, Component, Count, off_as
+from airfed.core.component import OR_NONE, Component, Count, off_as
 from airfed.core.errors import SettingError
 from airfed.core.units import Duration, Energy
 from airfed.links.base import Hardware, Traits, declared_traits
@@ -27,9 +27,10 @@ class LinkSettings(Component):
     """Which parameters of an update are sent. A device keeps the others, and adds them to the next update
     that it sends.
     """
-    groups: Annotated[Count | None, OR_NONE, OFF_AT_ONE] = None
+    groups: Annotated[Count | None, OR_NONE] = None
     """The devices are dealt at random into so many groups in each round, which send one after another.
-    `training.aggregator` then takes the groups' means. That costs as many times the airtime.
+    `training.aggregator` then takes the groups' means. That costs as many times the airtime. One group is
+    the link's own mean, whatever the aggregator.
     """
     processor: Annotated[DeviceProcessor | None, OR_NONE] = None
     """The devices' computers. Without it, computing costs neither time nor energy."""

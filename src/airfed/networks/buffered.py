@@ -89,6 +89,10 @@ class Buffered(Component):
             )
         if self.staleness and link.error_free is not weighted_sum:
             raise SettingError("network.staleness", "must be 0, since this link's vote ignores a scale.")
+        if self.staleness and facts.privacy:
+            raise SettingError(
+                "network.staleness", "must be 0 under privacy, whose clip would undo the scale."
+            )
         planned = self.model_copy(update={"waits": self._waits(link, facts, at_work)})
         if facts.attack and facts.attack.sees_others and not planned.waits:
             raise SettingError("network.waits", "must be true, or the attackers see no honest update.")

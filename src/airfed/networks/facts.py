@@ -42,6 +42,8 @@ class NetworkFacts(NamedTuple):
     """How many values the model has beside its parameters, such as BatchNorm's statistics."""
     attack: Any = None
     """The experiment's table `attack`, if any device attacks."""
+    privacy: Any = None
+    """The experiment's table `privacy`, if it has one."""
 
     def refuse(self, *keys: str, reason: str) -> None:
         """Refuse the experiment if it uses one of these settings.

@@ -109,7 +109,7 @@ class PortFinder:
     neighbours: tuple["PortFinder", ...] = ()
     """The same devices' finders toward the other receivers of a shared band."""
     keeps_phase: bool = False
-    hears_all: bool = False
+    keeps_total_power: bool = False
     """Whether an array's selection has its `total_power`."""
 
     def select(self, slots: int, threads: int = 1) -> Selection:

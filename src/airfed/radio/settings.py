@@ -78,6 +78,8 @@ class Usage:
     """Whether `threshold` sets the transmit power too."""
     working_bytes: int = 0
     """The memory that it needs for each device and parameter, beside the updates and the gains."""
+    divides_by_senders: bool = False
+    """Whether it gives `receive` the `senders` to divide by. Under `privacy`, airfed then does so for it."""
 
     @property
     def is_orthogonal(self) -> bool:

@@ -65,7 +65,7 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
     if "epsilon" in table:
-        words["Largest ε"] = [upper_bound(epsilon) for epsilon in table["epsilon"]]
+        words["Largest ε"] = list(map(_guarantee, series, table["epsilon"]))
     if table["snr_db"].notna().any():
         words["SNR (dB)"] = _column(table["snr_db"], ".1f")
     if table["peak_over_limit_db"].notna().any():
@@ -102,6 +102,11 @@ def own_settings(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, list[st
 
 def _column(values: pd.Series, form: str) -> list[str]:
     return [number(value, form) for value in values]
+
+
+def _guarantee(series: Series, epsilon: float) -> str:
+    privacy = series.runs[0].settings.get("privacy")
+    return upper_bound(epsilon) + (f" at δ = {number(privacy['delta'])}" if privacy else "")
 
 
 def _mean(series: Series, metric: str, form: str) -> str:

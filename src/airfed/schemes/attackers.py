@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from airfed.kernels.devices import upload
-from airfed.links.attacks import attackers_in
+from airfed.links.attacks import attackers_in, exaggeration
 from airfed.links.round import Round
 from airfed.radio.radio import Amplified, Radio
 
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 
 def as_reported(values: Float[Tensor, "device value"], round_: Round) -> Float[Tensor, "device value"]:
-    """Return the values by which a common scale may go. An attacker passes for the first honest device.
+    """Return the values by which a common scale may go. One false report would drown all others in noise.
 
-    Otherwise one false report would drown all others in noise. `select_ports` and `superpose` use it for
-    `peak` and `load`, so a scheme needs it only for a scale that it takes from the updates themselves.
+    So an attacker passes for the first honest device. Where none sends, it reports its values at the size of
+    its true update. `select_ports` and `superpose` use this for `peak` and `load`, so a scheme needs it only
+    for a scale that it takes from the updates themselves.
 
     Args:
         values: [device, value], with a row for each of `round_.devices`.
@@ -38,9 +39,10 @@ def as_reported(values: Float[Tensor, "device value"], round_: Round) -> Float[T
         True
     """
     attacks = attackers_in(round_)
-    # Attackers that send alone share their scale with nobody.
-    if attacks is None or attacks.all():
+    if attacks is None:
         return values
+    if attacks.all():
+        return (values / exaggeration(round_)[:, None]).to(values)
     rows = np.where(attacks, attacks.argmin(), np.arange(len(attacks)))
     return values.index_select(0, upload(rows, values.device))
 

@@ -49,9 +49,6 @@ class RadioLink(RadioSettings, LinkSettings):
     usage: ClassVar[Usage] = Usage()
     """How the scheme uses the radio. By default, its signals add up in phase under a peak limit."""
 
-    _divides_by_senders: ClassVar[bool] = False
-    """Whether its source divides each value by the weight of its senders."""
-
     kind: str = ""
     """The name by which an experiment chooses the scheme."""
     downlink: Annotated[Downlink, DOWNLINKS, off_as(ErrorFree)] = ErrorFree()

@@ -33,8 +33,7 @@ class Broadband(RadioLink):
         >>> testing.check_link(extend.Broadband(max_power="0 dBm", threshold=0.5))
     """
 
-    usage = Usage(limit="average")
-    _divides_by_senders = True
+    usage = Usage(limit="average", divides_by_senders=True)
 
     kind: Literal["broadband"] = "broadband"
 

@@ -129,11 +129,19 @@ def select_ports(
 
 
 def select_for_values(
-    link: RadioLink, round_: Round, size: int, peak: Tensor, sizes: Tensor | None, *, hears_all: bool = False
+    link: RadioLink,
+    round_: Round,
+    size: int,
+    peak: Tensor,
+    sizes: Tensor | None,
+    *,
+    keeps_total_power: bool = False,
 ) -> Ports:
-    """As `select_ports`, from no more than it needs to know of the values. `hears_all` is the finder's."""
+    """As `select_ports`, from no more than it needs to know of the values. The flag is the finder's."""
     aims = on_host(sizes) if sizes is not None and arrays.has_beam_metrics(link) else None
-    ports = _select(link, round_, link.radio.analog_slots(size), peak, aims, hears_all=hears_all)
+    ports = _select(
+        link, round_, link.radio.analog_slots(size), peak, aims, keeps_total_power=keeps_total_power
+    )
     if link.radio.packing == 1:
         return ports
     by_slot = {name: getattr(ports, name) for name in ("power", "mismatch", "noise_gain", "_total_power")}
@@ -174,11 +182,17 @@ def select_for_slots(
         ...         return weights @ updates
         >>> testing.check_link(Turns(max_power="0 dBm"))
     """
-    return _select(link, round_, slots, peak, sizes, hears_all=False)
+    return _select(link, round_, slots, peak, sizes, keeps_total_power=False)
 
 
 def _select(
-    link: RadioLink, round_: Round, slots: int, peak: Tensor, sizes: np.ndarray | None, *, hears_all: bool
+    link: RadioLink,
+    round_: Round,
+    slots: int,
+    peak: Tensor,
+    sizes: np.ndarray | None,
+    *,
+    keeps_total_power: bool,
 ) -> Ports:
     require_sent(link, round_)
     link = fitted(link, round_)
@@ -191,8 +205,8 @@ def _select(
         radios = [for_receiver(link, position, seed).radio for position, _ in others]
         neighbours = [radio.finder(sent, slots) for radio, (_, sent) in zip(radios, others, strict=True)]
         finder = replace(finder, neighbours=tuple(neighbours), keeps_phase=True)
-    if hears_all:
-        finder = replace(finder, hears_all=True)
+    if keeps_total_power:
+        finder = replace(finder, keeps_total_power=True)
     found = finder.select(slots, round_.threads)
     keep_choice(radio, round_, found)
     if arrays.has_beam_metrics(link):

@@ -61,15 +61,15 @@ class WorstCase:
     @property
     def load(self) -> Float[Tensor, "symbol device"]:
         """[symbol, device], the most power in watts: that of a whole update on the symbol's weakest slot."""
-        return self._power(self._dearest, self.cost)
+        return self._power(self._largest_inverses, self.cost)
 
     @property
     def total_load(self) -> Float[Tensor, " device"]:
         """[device], the most that the powers of all symbols can add up to, in watts."""
-        return self._power(self._dearest.amax(0), self.cost.sum(0))
+        return self._power(self._largest_inverses.amax(0), self.cost.sum(0))
 
     @functools.cached_property
-    def _dearest(self) -> Float[Tensor, "symbol device"]:
+    def _largest_inverses(self) -> Float[Tensor, "symbol device"]:
         """The largest 1/|ĥ|² among the slots that are kept, with the path loss."""
         import torch
 
@@ -79,9 +79,9 @@ class WorstCase:
         weakest = torch.threshold_(_in_symbols(ports.power, ports), just_below, math.inf).amin(2)
         return weakest.double().reciprocal() / ports.path_gain
 
-    def _power(self, dearest: Tensor, cost: Tensor) -> Tensor:
+    def _power(self, largest: Tensor, cost: Tensor) -> Tensor:
         """By the triangle inequality, and the concentration of a Gaussian vector's norm."""
-        return (self.weights * (self.ports.peak * dearest.sqrt() + self.noise * cost.sqrt())).square()
+        return (self.weights * (self.ports.peak * largest.sqrt() + self.noise * cost.sqrt())).square()
 
 
 def has_public_scale(link: Any) -> bool:
@@ -109,11 +109,11 @@ class PrivateSum:
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         scheme, settings = self.scheme, self.account.guarantee.settings
         peak = updates.new_zeros(()).double() + (settings.clip + _DEVIATIONS * settings.noise)
-        ports = select_for_values(scheme, round_, updates.shape[1], peak, weights, hears_all=True)
+        ports = select_for_values(scheme, round_, updates.shape[1], peak, weights, keeps_total_power=True)
         sent = steps.superpose(ports, privatised(updates, settings, round_), weights)
         worst = WorstCase(ports, sent.weights, sent.cost, settings.noise)
         scaling = self._accounted(steps.for_each_symbol(scheme.public_scaling(worst), sent), worst)
-        return steps.receive(sent, scaling, steps.senders(sent) if scheme._divides_by_senders else None)
+        return steps.receive(sent, scaling, steps.senders(sent) if scheme.usage.divides_by_senders else None)
 
     def _accounted(self, scaling: Float[Tensor, " symbol"], worst: WorstCase) -> Float[Tensor, " symbol"]:
         """Return the scaling that keeps any target too, and add its μ to the account."""
@@ -123,12 +123,14 @@ class PrivateSum:
         thermal = guarantee.thermal_noise / 2
         gains = worst.weights.square() * _exposures(worst)
         shifts = settings.sensitivity**2 * gains
-        cover = settings.noise**2 * (_least_cover(worst).maximum(gains) if settings.trusted else gains)
-        if guarantee.most_mu:
-            needed = (shifts / guarantee.most_mu**2 - cover).amax(1) / thermal
+        device_noise = settings.noise**2 * (
+            _least_senders(worst).maximum(gains) if settings.trusted else gains
+        )
+        if guarantee.mu_limit:
+            needed = (shifts / guarantee.mu_limit**2 - device_noise).amax(1) / thermal
             round_.record(free_share=(scaling >= needed).double().mean())
             scaling = scaling.maximum(needed)
-        squares = (shifts / (thermal * scaling[:, None] + cover)).where(shifts > 0, 0)
+        squares = (shifts / (thermal * scaling[:, None] + device_noise)).where(shifts > 0, 0)
         mu = on_host(squares.amax(0).sqrt())
         if not (mu >= 0).all():
             raise ValueError("A public_scaling must return numbers of 0 or more.")
@@ -149,7 +151,7 @@ def _exposures(worst: WorstCase) -> Float[Tensor, "symbol device"]:
     return _in_symbols(squares.where(ports.keep, 0), ports).amax(2).double()
 
 
-def _least_cover(worst: WorstCase) -> Float[Tensor, "symbol 1"]:
+def _least_senders(worst: WorstCase) -> Float[Tensor, "symbol 1"]:
     """Return the least sum of ρ² among each symbol's slots in which anybody sends."""
     sums = worst.weights.square() @ worst.ports.keep.double()
     by_symbol = _in_symbols(sums[None], worst.ports)

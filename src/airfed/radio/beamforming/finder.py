@@ -48,7 +48,7 @@ class ArrayFinder(PortFinder):
 
     def select(self, slots: int, threads: int = 1) -> Selection:
         out = self._empty(slots)
-        if self.hears_all:
+        if self.keeps_total_power:
             out.total_power = np.empty_like(out.power)
         self._in_order_if_needed(functools.partial(self._fill, out), self._looks(out, threads), threads)
         return out
