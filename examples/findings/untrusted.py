@@ -4,6 +4,7 @@ Every value is our assumption. Each case is tuned on seeds of its own, and repor
 """
 
 import argparse
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -22,12 +23,15 @@ SCHEMES = {"FAir-FL": "over-the-air", "Tight scaling": "tight-scaling"}
 TUNING_SEEDS, SEEDS = [100, 101], list(range(8))
 RATE = "training.server_learning_rate"
 
-DEVICES = [10, 30, 100, 300, 1000]
+DEVICES = {"FAir-FL": [10, 40, 100, 200, 400, 1000], "Tight scaling": [10, 40, 100, 200, 400, 1000, 4000]}
 # One step on all of a device's data, so that learning without privacy is the same at any number of devices.
 DESCENT = {"rounds": 50, "training": {"local_steps": 1, "batch_size": "full", "learning_rate": 0.1}}
 PRIVACY = {
-    "No privacy": ({}, {RATE: [1, 2, 4, 8, 16]}),
-    "ε = 8": ({"privacy.epsilon": 8}, {RATE: [0.25, 1, 4, 16, 64], "privacy.clip": [0.01, 0.04, 0.16, 0.64]}),
+    "No privacy": ({}, {RATE: [0.5, 1, 2, 4, 8]}),
+    "ε = 8": (
+        {"privacy.epsilon": 8},
+        {RATE: [0.25, 0.5, 1, 2, 4, 8], "privacy.clip": [0.02, 0.08, 0.32, 1.28]},
+    ),
 }
 
 SLOTS = 500
@@ -52,7 +56,10 @@ def tuned(changes, lists, out, quick):
     """Return a row for each reported seed, under the values that did best on the tuning seeds."""
 
     def runs(sweep):
-        return airfed.run(JOB | {"sweep": sweep}, changes | quick, out=out, progress=False).runs
+        workers = 1 if quick else os.cpu_count()
+        return airfed.run(
+            JOB | {"sweep": sweep}, changes | quick, out=out, workers=workers, progress=False
+        ).runs
 
     if quick:
         lists = {key: values[:1] for key, values in lists.items()}
@@ -85,7 +92,7 @@ def privacy(out, quick):
     rows = pd.DataFrame(
         {"scheme": scheme, "devices": devices, "case": case} | row
         for scheme, kind in SCHEMES.items()
-        for devices in DEVICES[: 2 if quick else None]
+        for devices in DEVICES[scheme][: 2 if quick else None]
         for case, (own, lists) in PRIVACY.items()
         for row in tuned(DESCENT | {"link.kind": kind, "data.devices": devices} | own, lists, out, quick)
     )
@@ -100,7 +107,8 @@ def privacy(out, quick):
             look = {"color": colour, "marker": marker, "linestyle": line, "capsize": 2, "markersize": 4}
             ax.errorbar(mean.index, mean[case], margin[case], label=f"{scheme}: {case}", **look)
     ax.set(xlabel="Devices", ylabel="Test accuracy (%)", xscale="log")
-    ax.set_xticks(DEVICES, map(str, DEVICES))
+    ticks = DEVICES["Tight scaling"]
+    ax.set_xticks(ticks, map(str, ticks))
     ax.minorticks_off()
     ax.legend(frameon=False)
     figure.savefig(out / "privacy.png", dpi=170)

@@ -343,7 +343,9 @@ def test_none_switches_privacy_and_an_attack_off_beside_their_swept_keys():
     runs = airfed.run(table, progress=False).runs
 
     found = {(run.case, "epsilon" in run.rows[0], "attackers" in run.rows[0]) for run in runs}
-    assert found == {("Both", True, True), ("Neither", False, False)} and len({run.folder for run in runs}) == 5
+    assert (
+        found == {("Both", True, True), ("Neither", False, False)} and len({run.folder for run in runs}) == 5
+    )
 
 
 def test_a_link_is_measured_with_its_privacy():
