@@ -45,7 +45,7 @@ DEFENCES = {
 }
 # At this scale, an attacker sends at its power limit.
 ATTACKS = {"No attack": "none", "Attack": {"kind": "sign-flip", "share": 0.1, "scale": 1e4}}
-RATES = {RATE: [0.25, 0.5, 1, 2, 4, 8]}
+RATES = {RATE: [0.0625, 0.125, 0.25, 0.5, 1, 2, 4, 8]}
 
 
 def accuracy(run):

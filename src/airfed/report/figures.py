@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from airfed.analysis import targets
 from airfed.analysis.finals import is_of_a_network, lacks, metrics_of, require_metric
-from airfed.analysis.metrics import ERRORS, LOSSES, SHARES, split_part
+from airfed.analysis.metrics import ERRORS, LOSSES, PRIVACY, SHARES, split_part
 from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.core.groups import grouped
@@ -25,7 +25,7 @@ from airfed.report.final_curves import OverSetting
 
 MAX_PANELS = 24
 
-_LOGARITHMIC = (*LOSSES, *ERRORS, "test_error")
+_LOGARITHMIC = (*LOSSES, *ERRORS, *PRIVACY, "test_error")
 _LOGARITHMIC_FROM = 100
 """The ratio of the largest final value to the smallest."""
 
