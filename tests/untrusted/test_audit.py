@@ -185,6 +185,26 @@ def test_an_array_counts_what_all_antennas_hear(surface, packing):
     assert done.metrics["privacy_mu"] == pytest.approx(expected, rel=1e-4)
 
 
+def test_imperfect_csi_counts_through_a_surface_too():
+    """One antenna hears just what the beam leaves, which a trace shows."""
+    link = {
+        "kind": "over-the-air",
+        "knowledge": 0.7,
+        "senders": "own",
+        "coherence": "round",
+        "threshold": 1e-3,
+    }
+    link |= {"channel": {"spectrum": "flat"}, "surface": {"elements": 3, "phases": "random", "gain": "0 dB"}}
+    table = experiment(DENSE, link) | {"rounds": 1}
+    seen = airfed.trace(table, {"privacy": "none"}, symbols=1)
+
+    [done] = unstored(table, {})
+
+    amplitudes = abs(seen.gains / seen.known)[0, :, 0, 0]
+    expected = (np.array(SAMPLES) / 4 * CLIP * amplitudes).max() * scale_of(done.metrics)
+    assert done.metrics["privacy_mu"] == pytest.approx(expected, rel=1e-4)
+
+
 def test_a_blind_array_counts_each_device_s_true_gain():
     """With one antenna and one device, the estimate is |h|² times the update, and the antenna hears |h|."""
     link = {"kind": "over-the-air", "server": {"combiner": "blind"}, "coherence": "round"}

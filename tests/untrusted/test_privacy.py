@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from support import (
     CLASSES,
+    RARE,
     Steady,
     fixed_messages,
     models_of,
@@ -84,6 +86,64 @@ def test_own_noise_counts_beside_the_receiver_s_and_trusted_noise_adds_up():
     thermal = own.metrics["noise_variance"]
     assert own.metrics["privacy_mu"] == pytest.approx(0.1 / (thermal + 0.02**2) ** 0.5)
     assert trusted.metrics["privacy_mu"] == pytest.approx(0.1 / (thermal + 5 * 0.02**2) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "bound", "symbols"),
+    [
+        ("over-the-air", 2 * 1.1, 1),
+        ("tight-scaling", (1.1 + 0.1 * 4**0.5) / 5, 1),
+        ("broadband", (1.1 + 0.1 * 12**0.5) / 5, 3),
+        ("cotaf", (1.1 + 0.1 * 12**0.5) / 5 / 0.3, 3),
+    ],
+)
+def test_the_scale_leaves_room_for_the_devices_noise(kind, bound, symbols):
+    """A value is at most C + 6σ = 1.1, and the noise of n values has a norm of about σ√n."""
+    [done] = unstored(sending(np.ones((5, 12)), steady(kind), noise=0.1), {})
+
+    assert done.metrics["noise_variance"] == pytest.approx(1e-8 * bound**2 / (symbols * 1e-3))
+
+
+@pytest.mark.parametrize(("trusted", "senders"), [(False, 1), (True, 5)])
+def test_the_receiver_s_noise_makes_up_only_what_the_devices_noise_lacks(trusted, senders):
+    table = sending(np.ones((5, 12)), steady("tight-scaling"), epsilon=4.377178, noise=0.1, trusted=trusted)
+
+    [done] = unstored(table, {})
+
+    assert done.metrics["noise_variance"] == pytest.approx(0.1**2 - senders * 0.02**2, rel=1e-5)
+
+
+class Faded(Steady):
+    """Device 1 has no gain on the first subcarrier, and device 2 on any."""
+
+    def draw(self, chunk):
+        gains = super().draw(chunk)
+        gains[:, 1, :, 0] = gains[:, 2] = 0
+        return gains
+
+
+def test_a_truncated_device_spends_nothing_and_hides_nobody():
+    link, state = steady("tight-scaling", channel=Faded, max_power="1e6 W"), State()
+
+    unstored(sending(np.ones((3, 4)), link, noise=0.25, trusted=True), {}, state)
+
+    assert state["privacy-spent"][[0, 2]] == pytest.approx([(0.5 / 0.25) ** 2, 0])
+
+
+@pytest.mark.parametrize("kind", SCHEMES)
+def test_each_scheme_keeps_its_own_divisor(kind):
+    table = sending(np.full((3, 4), 0.1), steady(kind, channel=Faded, max_power="1e6 W", senders="own"))
+
+    [private], [plain] = (unstored(table, changes) for changes in ({}, {"privacy": "none"}))
+
+    assert private.model.numpy() == pytest.approx(plain.model.numpy(), abs=1e-5)
+
+
+def test_the_devices_noise_is_new_in_each_round_and_on_each_device():
+    rounds = unstored(sending(np.zeros((4, 2000)), "ideal", rounds=2, noise=1.0), {})
+
+    first, second = np.diff(models_of(rounds), axis=0, prepend=0)
+    assert stats.pearsonr(first, second).pvalue > RARE and stats.kstest(2 * first, "norm").pvalue > RARE
 
 
 def test_long_updates_are_shortened_and_short_ones_stay():
