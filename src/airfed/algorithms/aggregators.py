@@ -16,7 +16,7 @@ from airfed.core.component import Component, Positive
 from airfed.core.kinds import Kinds
 from airfed.kernels.arrays import detached_like, on_host
 from airfed.kernels.devices import upload
-from airfed.links.delivery import weighted_sum
+from airfed.links.delivery import rows_of, weighted_sum
 from airfed.plugins.building import WithMethod
 from airfed.plugins.plugin import Plugin
 
@@ -99,7 +99,7 @@ class GeometricMedian(_Robust):
         products = _inner_products(rows)
         is_finite = np.isfinite(products.diagonal())
         if is_finite.any() and not is_finite.all():
-            rows = rows[upload(np.flatnonzero(is_finite), rows.device)]
+            rows = rows_of(rows, is_finite)
             products = products[np.ix_(is_finite, is_finite)]
         squares = products.diagonal()
         floor = _LEAST_DISTANCE**2 * np.median(squares) + 1e-200

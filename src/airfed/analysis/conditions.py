@@ -23,15 +23,14 @@ def conditions_of(settings: Mapping[str, Any], summary: DataSummary, metric: str
     whole = data.get("digest") or (data.get("kind"), data.get("path")), data.get("test_share")
     test_set_decides = bool(summary.test_digest) and metric not in ("train_loss", "loss_gap")
     own = summary.metrics.get(metric, MetricSummary())
+    guarantee = _guarantee(settings) if metric in PRIVACY else None
     return {
         "the evaluation data": (summary.test_digest, test_set_decides or whole),
         "the number of rounds": None if metric in TO_TARGET else settings.get("rounds"),
         "the target": settings.get("target") if metric in TO_TARGET else None,
         "the loss": own_loss(settings) if metric in LOSSES else None,
         "the devices' test data": _device_tests(settings) if own.is_per_device else None,
-        "the kind of guarantee (its δ, its neighbours, or none)": _guarantee(settings)
-        if metric in PRIVACY
-        else None,
+        "the kind of guarantee (its δ, its neighbours, or none)": guarantee,
         f"the code of {metric}": own.source,
     }
 

@@ -28,8 +28,14 @@ Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 
-OR_NONE = BeforeValidator(lambda value: None if isinstance(value, str) and value == "none" else value)
-"""TOML has no null, so a case or a sweep turns such a setting off with "none"."""
+
+def is_off(value: Any) -> bool:
+    """Tell whether a value switches a setting or a table off. TOML has no null, and so writes "none"."""
+    return value is None or (isinstance(value, str) and value == "none")
+
+
+OR_NONE = BeforeValidator(lambda value: None if is_off(value) else value)
+"""Lets a case or a sweep turn a setting off with "none"."""
 
 
 def one_message(reason: str) -> WrapValidator:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +17,7 @@ from airfed.core.errors import InputError
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams
 from airfed.engine.jobs import prepare
-from airfed.engine.setup import set_up
+from airfed.engine.setup import Setup, set_up
 from airfed.experiments.sweep import Point
 from airfed.kernels.devices import full_precision
 from airfed.links.base import Around, Link, plan_for, traits_of
@@ -78,8 +79,10 @@ class Probe:
         model, devices = experiment.model, experiment.data.devices
         is_plain = type(experiment.training.algorithm) is FedAvg and not experiment.training.personal
         is_known = is_plain and not experiment.data.may_count_clients
-        has_parts_around = experiment.privacy or experiment.attack or experiment.training.robust_aggregator
-        is_known &= not has_parts_around
+        self._has_parts_around = bool(
+            experiment.privacy or experiment.attack or experiment.training.robust_aggregator
+        )
+        is_known &= not self._has_parts_around
         if not self._is_real and isinstance(model, ImageNetwork) and devices and is_known:
             # All sizes are known, so the data need not be downloaded.
             task = Task((1,) * devices, (1,) * devices, 1, model.parameters, 1, experiment.seed)
@@ -87,7 +90,6 @@ class Probe:
         else:
             job = prepare(point)
             task, plan = job.task, job.plan
-        self._setup = set_up(experiment, experiment.data.load()) if has_parts_around else None
         if plan.refusal:
             raise InputError(f"{point.source}: {plan.refusal}")
         self.notes = list(plan.notes)
@@ -113,7 +115,7 @@ class Probe:
             for streams in map(Streams, [seed, *others.tolist()]):
                 rounds = LinkRounds(streams.seed, threads)
                 updates, weights = updates_for(streams)
-                around = self._setup.around(rounds.state) if self._setup else Around()
+                around = self._setup.around(rounds.state) if self._has_parts_around else Around()
                 with blaming("link"):
                     delivery = rounds.send(
                         0, self._link, updates, weights, self._devices, self._population, around=around
@@ -126,6 +128,11 @@ class Probe:
             summary["first_round_only"] = True
         return summary
 
+    @functools.cached_property
+    def _setup(self) -> Setup:
+        experiment = self._point.experiment
+        return set_up(experiment, experiment.data.load())
+
     def _count_rounds(self, symbols: int | None) -> int:
         radio = traits_of(self._link).radio
         assert radio
@@ -137,9 +144,7 @@ class Probe:
     def _real_updates(self, threads: int) -> Callable[[Streams], tuple[Tensor, Tensor]]:
         from airfed.engine.loop import federate
 
-        experiment = self._point.experiment
-        dataset = experiment.data.load()
-        setup = set_up(experiment, dataset)
+        setup, dataset = self._setup, self._point.experiment.data.load()
         with blaming("model"):
             federation = federate(setup, dataset, threads)
             state = State()

@@ -69,12 +69,13 @@ def train(
 ) -> Iterator[FinishedRound]:
     """Yield round after round, and change `state` as they go. The caller decides when to stop."""
     radio = traits_of(link).radio
+    around = setup.around(state)
     for index in rounds:
         watch = Stopwatch(federation.device)
         round_ = begin_round(setup.seed, index, len(setup.shares), state, federation.threads)
         local = LocalRound(federation, index, setup.training.schedule.scale(index, setup.rounds), state)
         fleet = FleetRound(setup.fleet, len(setup.shares), state, round_.now)
-        parts = Parts(setup.training, link, local, setup.facts.buffer_values, fleet, setup.around(state))
+        parts = Parts(setup.training, link, local, setup.facts.buffer_values, fleet, around)
         model = setup.network.advance(parts, model, round_)
         loss = finish(parts, round_)
         if setup.guarantee:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from airfed.core.component import is_off
 from airfed.core.errors import InputError, suggest
 from airfed.core.scales import scale_of
 from airfed.core.text import as_toml
 from airfed.experiments.axes import Axes, check_axes, read_axes, swept_keys
 from airfed.experiments.copying import SAMPLES
-from airfed.experiments.dotted import covers, flatten, is_inside, is_off, written_keys
+from airfed.experiments.dotted import covers, flatten, is_inside, written_keys
 
 _SHARED = {
     "seed": "All cases must meet the same seeds, or they cannot be paired. List them under [sweep].",

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
-from airfed.core.component import Component
+from airfed.core.component import Component, is_off
 from airfed.core.errors import InputError
 from airfed.core.text import as_toml, leaves
 from airfed.experiments.copying import MAX_DEPTH, SAMPLES, TOO_DEEP
@@ -54,11 +54,6 @@ def written_keys(table: Mapping[str, Any]) -> set[str]:
         if isinstance(value, Component):
             keys |= written_keys({f"{key}.{name}": getattr(value, name) for name in value.model_fields_set})
     return keys
-
-
-def is_off(value: Any) -> bool:
-    """Tell whether a value switches a table off. TOML has no null, and so writes "none"."""
-    return value is None or (isinstance(value, str) and value == "none")
 
 
 def assign(table: dict[str, Any], key: str, value: Any) -> None:

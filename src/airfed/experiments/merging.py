@@ -6,9 +6,9 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, get_args
 
-from airfed.core.component import Component
+from airfed.core.component import Component, is_off
 from airfed.core.kinds import Kinds
-from airfed.experiments.dotted import assign, is_off, look_up
+from airfed.experiments.dotted import assign, look_up
 from airfed.experiments.experiment import Experiment
 
 

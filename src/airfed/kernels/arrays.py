@@ -49,8 +49,13 @@ def at_ports(scores: np.ndarray, ports: Int[np.ndarray, "symbol device"]) -> np.
     return rows[np.arange(ports.size), ports.ravel()].reshape(*ports.shape, *scores.shape[3:])
 
 
-def by_symbol(values: Any, subcarriers: int) -> Any:
-    """Sum a tensor [device, slot] to [symbol, device]."""
+def in_symbols(values: Any, subcarriers: int) -> Any:
+    """Return a copy of a tensor [device, slot] as [device, symbol, subcarrier], with zeros in idle slots."""
     from torch.nn.functional import pad
 
-    return pad(values, (0, -values.shape[1] % subcarriers)).unflatten(1, (-1, subcarriers)).sum(2).T
+    return pad(values, (0, -values.shape[1] % subcarriers)).unflatten(1, (-1, subcarriers))
+
+
+def by_symbol(values: Any, subcarriers: int) -> Any:
+    """Sum a tensor [device, slot] to [symbol, device]."""
+    return in_symbols(values, subcarriers).sum(2).T

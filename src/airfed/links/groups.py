@@ -12,7 +12,7 @@ from airfed.core.streams import Streams
 from airfed.kernels.devices import upload
 from airfed.links.attacks import attackers_in
 from airfed.links.base import Aggregator, Link
-from airfed.links.delivery import Delivery, DeviceMetrics, Memory, in_type_of, weighted_sum
+from airfed.links.delivery import Delivery, DeviceMetrics, Memory, in_type_of, rows_of, weighted_sum
 from airfed.links.pooling import pool_metrics
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Aggregated:
             return delivery
         if delivery.rows is None:
             raise ValueError("The link declares keeps_rows, but its delivery has no `rows`.")
-        shares = weights[upload(np.flatnonzero(delivery.arrived), weights.device)]
+        shares = rows_of(weights, delivery.arrived)
         return replace(delivery, update=_combined(delivery.rows, shares, self.aggregator, round_))
 
 

@@ -123,8 +123,19 @@ class Scope:
         if position is not None:
             hearer = hearer._replace(position=position)
         begin = None if start is None else self.origin() + start
-        inherited: dict[str, Any] = {"band": self.band, "forgery": self.forgery}
-        return Scope(self.log, own, radio, self, names, path, hearer, begin, begin, **inherited)
+        return Scope(
+            self.log,
+            own,
+            radio,
+            self,
+            names,
+            path,
+            hearer,
+            begin,
+            begin,
+            band=self.band,
+            forgery=self.forgery,
+        )
 
     @property
     def is_by_hand(self) -> bool:

@@ -48,7 +48,8 @@ def send_at(
 ) -> Delivery:
     """Let each device arrive with these amplitudes, and divide the sum by the root of η = `level`."""
     weighted = weights.double()[:, None] * updates
-    reported = weights.double()[:, None] * as_reported(updates, ports.round_)
+    reported = as_reported(updates, ports.round_)
+    reported = weighted if reported is updates else weights.double()[:, None] * reported
     unit = reported.square().mean(1).max().sqrt().clamp_min(1e-150)
     sent = steps.superpose(ports, weighted / unit * amplitudes, weights.new_ones(len(weights)))
     full = level.sqrt()

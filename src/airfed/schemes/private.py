@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
-from airfed.kernels.arrays import on_host
+from airfed.kernels.arrays import in_symbols, on_host
 from airfed.links.base import Link
 from airfed.links.delivery import Delivery
 from airfed.links.privacy import LocallyPrivate, PrivacyAccount, privatised
@@ -159,8 +159,4 @@ def _least_senders(worst: WorstCase) -> Float[Tensor, "symbol 1"]:
 
 
 def _in_symbols(values: Float[Tensor, "device slot"], ports: Ports) -> Float[Tensor, "symbol device width"]:
-    """Return a copy, with zeros in the last symbol's idle slots."""
-    from torch.nn.functional import pad
-
-    width = ports.link.radio.symbol_width
-    return pad(values, (0, -values.shape[1] % width)).unflatten(1, (-1, width)).transpose(0, 1)
+    return in_symbols(values, ports.link.radio.symbol_width).transpose(0, 1)

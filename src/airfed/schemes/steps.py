@@ -291,10 +291,8 @@ def receive(sent: Superposition, scaling: Tensor | float, divide_by: Tensor | No
 def for_each_symbol(scaling: Tensor | float, sent: Superposition) -> Float[Tensor, " symbol"]:
     import torch
 
-    scaling, symbols = (
-        torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device),
-        len(sent.cost),
-    )
+    scaling = torch.as_tensor(scaling, dtype=torch.float64, device=sent.signal.device)
+    symbols = len(sent.cost)
     if scaling.shape not in ((), (1,), (symbols,)):
         raise ValueError(
             f"A scaling must be one number, or one for each of the {symbols} symbols. It has the shape "

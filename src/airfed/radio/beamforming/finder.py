@@ -165,11 +165,9 @@ class ArrayFinder(PortFinder):
     def _total_power(
         self, view: _View, span: Span, rows: np.ndarray
     ) -> Float[np.ndarray, "symbol device #subcarrier"]:
-        """Return ‖d + G diag(θ) r‖² over the `path_gains`, for the same symbols as `_met`."""
-        gains = self._true_fading(view, span, rows) * self.channel.amplitudes[:, None]
-        direct, to_surface = np.split(gains, [len(self.channel.places)], axis=-1)
-        reflecting = view.from_surface[rows] * view.beams.phases[rows][:, None]
-        heard = direct + to_surface @ reflecting.swapaxes(1, 2)[:, None]
+        """Return ‖h‖² over the `path_gains`, for the same symbols as `_met`."""
+        paths = self.channel.as_paths(self._true_fading(view, span, rows), view.from_surface[rows])
+        heard = paths.through(view.beams.phases[rows]).direct.swapaxes(1, 2)
         return (heard.real**2 + heard.imag**2).sum(-1) / self.path_gains[:, None]
 
     def _true_fading(
