@@ -162,12 +162,15 @@ def test_attackers_that_send_alone_leave_the_scale_as_their_true_updates_would(l
 @pytest.mark.parametrize(
     ("attack", "note"),
     [
-        ({"kind": "little-is-enough"}, "is zero"),
+        ({"kind": "little-is-enough"}, "was zero"),
         ({"kind": lambda own, honest, round_: own / 0}, "not finite"),
     ],
 )
 def test_an_attack_that_is_not_what_it_seems_gets_a_note(attack, note):
-    [done] = unstored(fixed_messages(ROWS), {"rounds": 1, "attack": attack | {"devices": [0]}})
+    """The second cell has one attacker among three."""
+    changes = {"attack": attack | {"devices": [0, 1, 3]}, "network": {"kind": "tiers", "edges": 2}}
+
+    [done] = unstored(fixed_messages(ROWS), {"rounds": 1} | changes)
 
     assert any(note in text for text in done.notes)
 
@@ -222,6 +225,7 @@ FLIP = {"kind": "sign-flip"}
         ({"attack": lambda own, honest, round_: own}, "needs either share"),
         ({"attack": FLIP | {"share": 0.1}}, "0.1 of 4 devices is none"),
         ({"attack": FLIP | {"share": 0.9}}, "leaves none of the 4 devices honest"),
+        ({"attack": {"kind": "little-is-enough", "share": 0.25}}, "attack.z must be given"),
         ({"attack": FLIP | {"share": 10}}, "attack.share"),
         ({"attack": FLIP | {"devices": [4]}}, "ids run from 0 to 3"),
         ({"attack": FLIP | {"devices": [-1]}}, "attack.devices"),
@@ -229,7 +233,7 @@ FLIP = {"kind": "sign-flip"}
         (SMALL | {"attack": {"kind": "label-flip", "share": 0.5}}, "the task is regression"),
         (
             {
-                "attack": {"kind": "little-is-enough", "share": 0.25},
+                "attack": {"kind": "little-is-enough", "share": 0.25, "z": 1},
                 "link": "ideal",
                 "network": {"kind": "buffered", "size": 3},
             },

@@ -319,7 +319,7 @@ BREACHES = [
     (5, {"network": "gossip"}),
     (5, {"network": star}),
     (5, {"network": {"kind": "tiers", "edges": 2, "band": "shared"}}),
-    (5, {"attack": {"kind": "little-is-enough", "share": 0.25}}),
+    (5, {"attack": {"kind": "little-is-enough", "share": 0.25, "z": 1}}),
     (5, {"attack": {"kind": lambda own, honest, round_: own, "share": 0.25}}),
     (6, {"link": "ideal"}),
     (6, DIGITAL),
@@ -385,6 +385,23 @@ def test_the_table_rounds_the_worst_seed_s_epsilon_up():
     assert results.table()["epsilon"].tolist() == pytest.approx([np.nan, worst], nan_ok=True)
     shown, delta = results.table(as_text=True)["Largest ε"][1].split(" at δ = ")
     assert worst <= float(shown) < 1.01 * worst and float(delta) == 1e-5
+
+
+@pytest.mark.parametrize("value", [0.1, [0.1, 0.2]])
+def test_a_link_s_own_metric_named_epsilon_is_not_shown_as_a_guarantee(value):
+    def greedy(updates, weights, round_):
+        round_.record(epsilon=value)
+        return weights @ updates
+
+    assert "Largest ε" not in run_classes({"link": greedy, "rounds": 1}).table(as_text=True)
+
+
+def test_a_device_weighs_more_in_its_group_and_so_needs_more_noise():
+    table = sending(np.ones((6, 12)), steady("tight-scaling", groups=3), epsilon=4.377178)
+
+    [done] = unstored(table, {})
+
+    assert done.metrics["noise_variance"] == pytest.approx((0.5 / 2) ** 2, rel=1e-5)
 
 
 def test_an_update_that_is_not_finite_is_sent_as_zeros():

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 _WHO = "needs either share = 0.1 or devices = [3, 7], to say who attacks."
 _NOT_FINITE = "In some rounds the attack gave numbers that are not finite. NaN was sent as zero."
 _HARMLESS = (
-    'With so few attackers, the z of "little-is-enough" is zero, so they send the honest mean. Set attack.z.'
+    'In some rounds so few attackers took part that the z of "little-is-enough" was zero, and they sent the '
+    "honest mean. Set attack.z."
 )
 
 _Size = Annotated[Positive, Field(le=1e12)]
@@ -123,6 +124,16 @@ class LittleIsEnough(Attack):
     z: Annotated[Positive | None, OR_NONE] = None
     """If not given, it is the paper's: the largest with which the attackers and the honest devices beyond
     them are a majority. That is small for few attackers, such as 0.11 for 10 among 100."""
+
+    def among(self, count: int, seed: int) -> Int[np.ndarray, " attacker"]:
+        ids = super().among(count, seed)
+        if len(ids) and not (self.z or _papers_z(len(ids), count - len(ids))):
+            raise SettingError(
+                "attack.z",
+                f"must be given, such as 1.5. For {len(ids)} among {count:,} devices the paper's is zero, "
+                "which is no attack.",
+            )
+        return ids
 
     def forge(self, own: Tensor, honest: Tensor, round_: Round) -> Tensor:
         known = honest if len(honest) else own
