@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -18,10 +18,14 @@ def usable_cores() -> int:
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
-    """Return `function` of each item, in order."""
+    """Return `function` of each item, in order. If one raises, no other is still at work afterwards."""
     if threads == 1 or len(items) == 1:
         return [function(item) for item in items]
-    return list(_pool(threads).map(function, items))
+    futures = [_pool(threads).submit(function, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        wait([future for future in futures if not future.cancel()])
 
 
 @functools.cache

@@ -90,7 +90,7 @@ class ImageNetwork(StaticModel):
                 "model.kind",
                 f'= "{self.kind}" tells up to {_CLASSES} classes apart. Write "linear", or your own.',
             )
-        return ModelFacts(self.parameters, self.buffers)
+        return ModelFacts(self.parameters, self.buffers, takes_channels_last=True)
 
     def arrange(self, dataset: Dataset) -> Dataset:
         """Images may have their channels anywhere."""
@@ -226,7 +226,9 @@ class ResNet(StaticModel):
             network = self.build(dataset)
         statistics = sum(buffer.numel() for buffer in network.buffers() if buffer.is_floating_point())
         parameters = sum(weight.numel() for weight in network.parameters())
-        return ModelFacts(parameters, statistics, obstacle="has residual connections")
+        return ModelFacts(
+            parameters, statistics, takes_channels_last=True, obstacle="has residual connections"
+        )
 
     def arrange(self, dataset: Dataset) -> Dataset:
         return arranged(dataset, self._image_shape(dataset))

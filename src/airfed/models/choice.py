@@ -73,7 +73,15 @@ def choose_trainer(
         renew = build if facts.keeps_records else None
         is_fixed = not (renew or _beyond_sgd(training) or _needs_autograd(training))
         may_capture = can_capture(device) and is_fixed and is_static(build())
-        return TrainerChoice(OneByOne(copies, feed, facts.changing, renew, may_capture=may_capture), reason)
+        trainer = OneByOne(
+            copies,
+            feed,
+            facts.changing,
+            renew,
+            may_capture=may_capture,
+            channels_last=facts.takes_channels_last,
+        )
+        return TrainerChoice(trainer, reason)
 
     threads = backend.threads(threads)
     classifies = bool(dataset.classes)

@@ -1,32 +1,26 @@
 """Local training of any `nn.Module`, device by device, as plain PyTorch would run it."""
 
 import functools
-import queue
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from airfed.core.streams import generator_state, seeded
 from airfed.kernels.devices import upload
 from airfed.kernels.graphs import Work, repeated
 from airfed.models.contents import tensors_of, untrained_names
+from airfed.models.copies import Copies
 from airfed.models.frozen import checksum, frozen_weights
 from airfed.models.grouped import LEG_STEPS
 from airfed.models.optimising import OptimiserSteps, SgdSteps, pieces, weights_of
 from airfed.models.probing import Build
-from airfed.models.steps import Feed, as_vector, side_by_side, trained_parameters
+from airfed.models.steps import Feed, as_vector, trained_parameters
 from airfed.models.trainer import Assignment, Trained, evaluation_seed
 
 _EVALUATION_BATCH = 250
-
-Result = TypeVar("Result")
-Piece = Callable[[nn.Module, int], Result]
-"""Does the piece of work of some number on a copy of the network."""
 
 
 class OneByOne:
@@ -46,10 +40,10 @@ class OneByOne:
         changing: Collection[str],
         renew: Build | None,
         *,
-        may_capture: bool,
+        may_capture: bool = False,
+        channels_last: bool = False,
     ) -> None:
         self.device = feed.train.inputs.device
-        self._renew = renew
         self._may_capture = may_capture
         self._run = uuid.uuid4()
         """Names the graph, which holds this run's data and settings. Runs may share a network."""
@@ -67,16 +61,16 @@ class OneByOne:
         }
         saved = self._saved(first)
         self.buffers = {name: saved[name].clone() for name in untrained_names(first) if name in saved}
-        self.copies = [first]
+        all_copies = [first]
         # One at a time, so that no more than two hold frozen weights of their own.
         for network in networks:
             network.to(self.device)
             for name in self._frozen:
                 network.get_parameter(name).data = first.get_parameter(name).data
             network.load_state_dict(saved, strict=False)
-            self.copies.append(network)
-        self._draws: bool | None = None
-        """Whether the network uses a global generator, as dropout does. None until it has run."""
+            all_copies.append(network)
+        renewed = functools.partial(self._renewed, renew) if renew else None
+        self._copies = Copies(all_copies, self.device, renewed, channels_last=channels_last)
 
     def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
         batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
@@ -96,7 +90,7 @@ class OneByOne:
             )
             samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
             # No graph can take a new seed. The first device of a run shows whether the network needs one.
-            if suits_a_graph and self._draws is False and self._keeps_its_memory():
+            if suits_a_graph and self._copies.draws is False and self._keeps_its_memory():
                 work = functools.partial(repeated, (self._run, assignment.sgd, sizes[row]), work)
             own = assignment.own_buffers[row] if assignment.own_buffers else {}
             given = starts[row], offset_rows[row], rate, samples, *{**self.buffers, **own}.values()
@@ -105,12 +99,12 @@ class OneByOne:
                 gradients[row] = buffers.pop()
             return dict(zip(self.buffers, buffers, strict=True))
 
-        own_buffers = self._each(train_device, list(map(assignment.model_seed, assignment.devices)))
+        own_buffers = self._copies.each(train_device, list(map(assignment.model_seed, assignment.devices)))
         return Trained(updates, losses @ assignment.weights, own_buffers if self.buffers else [], gradients)
 
     def _keeps_its_memory(self) -> bool:
         """A graph holds addresses, which a line such as `weight.data = ...` in `forward` makes stale."""
-        addresses = [tensor.data_ptr() for tensor in _dense_tensors(self.copies[0])]
+        addresses = [tensor.data_ptr() for tensor in _dense_tensors(self._copies.networks[0])]
         return addresses == [tensor.data_ptr() for tensor in self._memory]
 
     def _descend(
@@ -176,12 +170,13 @@ class OneByOne:
             return network(parts[part].clone()).reshape(len(parts[part]), -1)
 
         seeds = list(map(evaluation_seed, range(len(parts))))
-        return torch.cat(self._each(predict_part, seeds))
+        return torch.cat(self._copies.each(predict_part, seeds))
 
     def state(self, params: Tensor) -> dict[str, Tensor]:
-        self._load(self.copies[0], params, self.buffers.values())
+        network = self._copies.networks[0]
+        self._load(network, params, self.buffers.values())
         self._require_still_frozen()
-        return {name: value.clone() for name, value in self._saved(self.copies[0]).items()}
+        return {name: value.clone() for name, value in self._saved(network).items()}
 
     def _saved(self, network: nn.Module) -> dict[str, Tensor]:
         return {name: value for name, value in network.state_dict().items() if name not in self._frozen}
@@ -189,7 +184,7 @@ class OneByOne:
     def _require_still_frozen(self) -> None:
         """A model may wait longer than its trial lasts."""
         for name, expected in self._frozen.items():
-            weights = [network.get_parameter(name) for network in self.copies]
+            weights = [network.get_parameter(name) for network in self._copies.networks]
             distinct = {weight.data_ptr(): weight for weight in weights}.values()
             is_unfrozen = any(weight.grad is not None for weight in weights)
             if is_unfrozen or any(checksum([weight]) != expected for weight in distinct):
@@ -199,7 +194,7 @@ class OneByOne:
                 )
 
     def restore(self, state: Mapping[str, Tensor]) -> Tensor:
-        for network in self.copies:
+        for network in self._copies.networks:
             network.train()
             network.load_state_dict(state, strict=False)
         self.buffers = {name: state[name] for name in self.buffers}
@@ -217,56 +212,11 @@ class OneByOne:
             held[name].copy_(values)
         return weights
 
-    def _each(self, piece: Piece[Result], seeds: Sequence[int]) -> list[Result]:
-        """Work on all threads, unless the network draws from the one generator that they would share."""
-
-        def with_own_seed(number: int) -> Result:
-            if self._renew:
-                self._replace_network(self._renew())
-            with seeded(seeds[number], self.device):
-                before = generator_state(self.device)
-                result = piece(self.copies[0], number)
-                self._draws = self._draws or generator_state(self.device) != before
-            return result
-
-        numbers = range(len(seeds))
-        if self._renew:
-            # Building draws from that generator too.
-            return side_by_side(with_own_seed, numbers, threads=1)
-        done: list[Result] = []
-        if self._draws is None:
-            # The first piece alone tells of dropout, so no work is thrown away.
-            done = side_by_side(with_own_seed, numbers[:1], threads=1)
-            numbers = numbers[1:]
-        if not self._draws:
-            with seeded(0, self.device):
-                before = generator_state(self.device)
-                results = self._on_threads(piece, numbers)
-                # A network may draw for some inputs only.
-                self._draws = generator_state(self.device) != before
-            if not self._draws:
-                return done + results
-        return done + side_by_side(with_own_seed, numbers, threads=1)
-
-    def _replace_network(self, new: nn.Module) -> None:
-        [old] = self.copies
+    def _renewed(self, build: Build, old: nn.Module) -> nn.Module:
         self._require_still_frozen()
-        new.to(self.device).load_state_dict(old.state_dict())
-        self.copies = [new]
-
-    def _on_threads(self, piece: Piece[Result], numbers: range) -> list[Result]:
-        free: queue.SimpleQueue[nn.Module] = queue.SimpleQueue()
-        for network in self.copies:
-            free.put(network)
-
-        def with_free_copy(number: int) -> Result:
-            network = free.get()
-            try:
-                return piece(network, number)
-            finally:
-                free.put(network)
-
-        return side_by_side(with_free_copy, numbers, len(self.copies))
+        new = build().to(self.device)
+        new.load_state_dict(old.state_dict())
+        return new
 
 
 def _mean(old: Tensor, local: Tensor, shares: Float[Tensor, " device"]) -> Tensor:

@@ -76,8 +76,10 @@ class Stack:
         """Return the factors of one pass: the very ones that the module itself would draw on the CPU."""
         masks = []
         for layer in self.dropouts:
-            mask = torch.empty(samples, *layer.mask, dtype=dtype)
-            masks.append(mask.bernoulli_(1 - layer.rate, generator=generator).div_(1 - layer.rate))
+            from airfed.kernels.cpu.twister import draw_mask
+
+            kept = 1 - layer.rate
+            masks.append(draw_mask((samples, *layer.mask), kept, generator).to(dtype).div_(kept))
         return masks
 
     def state(self, params: Float[Tensor, " param"]) -> dict[str, Tensor]:

@@ -213,7 +213,7 @@ class _ModelTrial:
             obstacle = _RENEWED.format(records[0]) if records else self._obstacle(batch)
             if obstacle:
                 renew = self._network if records else None
-                trainer = OneByOne([self._network()], reference.feed, changing, renew, may_capture=False)
+                trainer = OneByOne([self._network()], reference.feed, changing, renew)
                 self._refuse_difference(reference.difference(trainer))
         return ModelFacts(
             parameters,
@@ -223,6 +223,7 @@ class _ModelTrial:
             changing=changing,
             uses_autocast=any(autocasts),
             keeps_records=bool(records),
+            takes_channels_last=reference.allows_channels_last(),
             obstacle=obstacle,
         )
 

@@ -33,6 +33,8 @@ class ModelFacts:
     uses_autocast: bool = False
     keeps_records: bool = False
     """Whether an attribute piles up as it runs, as a counter or a list of activations does."""
+    takes_channels_last: bool = False
+    """Whether it computes the same if its convolutions return that layout, which a `view` may forbid."""
     obstacle: str | None = None
     """What is known to keep it off the fast path. It completes "The model ..."."""
     input_names: tuple[str, ...] = ()

@@ -131,6 +131,21 @@ def item(_context: Any, array: Any, _index: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_context: Any, array: Any, _index: Any) -> Any:
+    """Ask for a line of memory to be brought into the second-level cache. Any index is harmless."""
+
+    def emit(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        data = target.make_array(array)(target, builder, arguments[0]).data
+        place = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for_reading, second_level, of_data = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [place, for_reading, second_level, of_data])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def like(_context: Any, vector: Any, number: Any) -> Any:
     """Return a vector of the same type with `number` in every lane."""
 

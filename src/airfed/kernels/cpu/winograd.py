@@ -24,24 +24,24 @@ from airfed.kernels.cpu.layers import CONVOLUTION, Batch, Scratch
 from airfed.kernels.cpu.tiles import LANES, add_outer, items_at, store_tile, times, vectors_at, zero_tile
 from airfed.kernels.cpu.vectors import bare_inline, bare_part, from_bytes, load, pasted, store, where
 
-_SPOTS = 16
+SPOTS = 16
 _GROUP = len(FOUR) * LANES
 """Four windows are worked on at once."""
 
 
 @bare_inline
-def _of_kernel(g0: Any, g1: Any, g2: Any) -> Any:
+def of_kernel(g0: Any, g1: Any, g2: Any) -> Any:
     half = np.float32(0.5)
     return g0, half * (g0 + g2 + g1), half * (g0 + g2 - g1), g2
 
 
 @bare_inline
-def _of_inputs(d0: Any, d1: Any, d2: Any, d3: Any) -> Any:
+def of_inputs(d0: Any, d1: Any, d2: Any, d3: Any) -> Any:
     return d0 - d2, d1 + d2, d2 - d1, d1 - d3
 
 
 @bare_inline
-def _of_products(m0: Any, m1: Any, m2: Any, m3: Any) -> Any:
+def of_products(m0: Any, m1: Any, m2: Any, m3: Any) -> Any:
     return m0 + m1 + m2, m1 - m2 - m3
 
 
@@ -53,13 +53,13 @@ def _transform_kernels(layer: Any, weights: Any, start: int, steps: Any, out: np
     for number in range(layer.filters):
         for channel in range(channels):
             at = start + number * per_filter + channel * per_channel
-            left = _of_kernel(*items_at(weights, at, column))
-            middle = _of_kernel(*items_at(weights, at + per_tap, column))
-            right = _of_kernel(*items_at(weights, at + 2 * per_tap, column))
+            left = of_kernel(*items_at(weights, at, column))
+            middle = of_kernel(*items_at(weights, at + per_tap, column))
+            right = of_kernel(*items_at(weights, at + 2 * per_tap, column))
             for i in range(4):
-                row = _of_kernel(left[i], middle[i], right[i])
+                row = of_kernel(left[i], middle[i], right[i])
                 for j in range(4):
-                    out[np.uintp((number * _SPOTS + 4 * i + j) * channels + channel)] = row[j]
+                    out[np.uintp((number * SPOTS + 4 * i + j) * channels + channel)] = row[j]
 
 
 @bare_inline
@@ -75,40 +75,40 @@ def _transform_inputs(layer: Any, row: int, column: int, slot: int, scratch: Scr
     across, downwards = times(FOUR, right), times(FOUR, 4 * pitch)
     for channel in range(layer.channels):
         at = 2 * (row * down + column * right) + channel * LANES
-        a = _of_inputs(*vectors_at(scratch.framed, at, across))
-        b = _of_inputs(*vectors_at(scratch.framed, at + down, across))
-        c = _of_inputs(*vectors_at(scratch.framed, at + 2 * down, across))
-        d = _of_inputs(*vectors_at(scratch.framed, at + 3 * down, across))
+        a = of_inputs(*vectors_at(scratch.framed, at, across))
+        b = of_inputs(*vectors_at(scratch.framed, at + down, across))
+        c = of_inputs(*vectors_at(scratch.framed, at + 2 * down, across))
+        d = of_inputs(*vectors_at(scratch.framed, at + 3 * down, across))
         to = channel * _GROUP + slot * LANES
         for j in range(4):
-            store_tile(scratch.rows, to + j * pitch, downwards, (0,), _of_inputs(a[j], b[j], c[j], d[j]))
+            store_tile(scratch.rows, to + j * pitch, downwards, (0,), of_inputs(a[j], b[j], c[j], d[j]))
 
 
 @bare_inline
 def _multiply(tile_rows: Any, layer: Any, first: int, scratch: Scratch) -> int:
     """Fill `scratch.scales` [filter, slot, spot, lane] for some filters, and return how many those are."""
     channels, slots = layer.channels, times(FOUR, LANES)
-    filters = times(tile_rows, _SPOTS * channels)
-    for spot in range(_SPOTS):
-        kernels, inputs = (first * _SPOTS + spot) * channels, spot * _spot_pitch(layer)
+    filters = times(tile_rows, SPOTS * channels)
+    for spot in range(SPOTS):
+        kernels, inputs = (first * SPOTS + spot) * channels, spot * _spot_pitch(layer)
         sums = zero_tile(scratch.rows, filters, slots)
         for channel in range(channels):
             vectors = vectors_at(scratch.rows, inputs + channel * _GROUP, slots)
             sums = add_outer(sums, items_at(scratch.patches, kernels + channel, filters), vectors)
-        pitch = (_SPOTS + 1) * LANES
+        pitch = (SPOTS + 1) * LANES
         store_tile(scratch.scales, spot * LANES, times(tile_rows, 4 * pitch), times(FOUR, pitch), sums)
     return len(tile_rows)
 
 
 @bare_inline
 def _outputs(products: np.ndarray, filter_in_tile: int, slot: int) -> Any:
-    at, across = (4 * filter_in_tile + slot) * (_SPOTS + 1) * LANES, times(FOUR, LANES)
-    a = _of_products(*vectors_at(products, at, across))
-    b = _of_products(*vectors_at(products, at + 4 * LANES, across))
-    c = _of_products(*vectors_at(products, at + 8 * LANES, across))
-    d = _of_products(*vectors_at(products, at + 12 * LANES, across))
-    top_left, bottom_left = _of_products(a[0], b[0], c[0], d[0])
-    top_right, bottom_right = _of_products(a[1], b[1], c[1], d[1])
+    at, across = (4 * filter_in_tile + slot) * (SPOTS + 1) * LANES, times(FOUR, LANES)
+    a = of_products(*vectors_at(products, at, across))
+    b = of_products(*vectors_at(products, at + 4 * LANES, across))
+    c = of_products(*vectors_at(products, at + 8 * LANES, across))
+    d = of_products(*vectors_at(products, at + 12 * LANES, across))
+    top_left, bottom_left = of_products(a[0], b[0], c[0], d[0])
+    top_right, bottom_right = of_products(a[1], b[1], c[1], d[1])
     return top_left, top_right, bottom_left, bottom_right
 
 
