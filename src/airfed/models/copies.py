@@ -9,8 +9,8 @@ from torch import nn
 
 from airfed.core.streams import generator_state, seeded
 from airfed.kernels.choice import HOST, backend_for
-from airfed.kernels.cpu.convolution_operators import CONVOLUTIONS
-from airfed.kernels.cpu.operators import replaced
+from airfed.kernels.operators.channels_last import CHANNELS_LAST
+from airfed.kernels.operators.replacing import replaced
 from airfed.models.generators import ThreadGenerators
 from airfed.models.steps import side_by_side
 
@@ -33,7 +33,7 @@ class Copies:
         self._generators = ThreadGenerators(channels_last=channels_last)
         self._operators = {}
         if backend_for(device) is HOST:
-            self._operators = self._generators.operators | (CONVOLUTIONS if channels_last else {})
+            self._operators = self._generators.operators | (CHANNELS_LAST if channels_last else {})
         self.draws: bool | None = None
         """Whether the network uses a global generator. None until it has run with one."""
 

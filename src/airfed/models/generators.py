@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from airfed.core.streams import generator_state, seeded
-from airfed.kernels.cpu.operators import Operator
+from airfed.kernels.operators.replacing import Operator
 
 _DRAWS = ("bernoulli_.Tensor", "uniform_", "normal_", "exponential_", "random_.from")
 """The operators behind `rand`, `randn`, `randint`, `multinomial` and the like."""

@@ -183,7 +183,7 @@ class _Leg:
             assert gradient is not None
             if offsets.numel():
                 gradient.add_(offsets)
-            direction = self.sgd.direction(gradient, weights, anchors, velocity)
+            [direction] = self.sgd.directions([gradient], [weights], [anchors], [velocity])
             velocity = direction if self.sgd.momentum else velocity
             weights = weights.addcmul(direction, rates[step], value=-1)
         return weights, velocity, total

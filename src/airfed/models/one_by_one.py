@@ -144,7 +144,7 @@ class OneByOne:
         _clear_gradients(tensors)
         held = tensors_of(network, remove_duplicate=False)
         results = [as_vector(tensors) - start, total / len(sizes)]
-        results += [held[name].detach().clone() for name in self.buffers]
+        results += [held[name].data.clone() for name in self.buffers]
         if isinstance(steps, OptimiserSteps) and assignment.wants_gradients:
             results.append(steps.mean_gradient)
         return results
@@ -206,10 +206,8 @@ class OneByOne:
         network.train()
         held = tensors_of(network, remove_duplicate=False)
         weights = [held[name] for name in self.shapes]
-        for weight, values in zip(weights, pieces(params, weights), strict=True):
-            weight.copy_(values)
-        for name, values in zip(self.buffers, buffers, strict=True):
-            held[name].copy_(values)
+        targets = [*weights, *(held[name] for name in self.buffers)]
+        torch._foreach_copy_(targets, [*pieces(params, weights), *buffers])
         return weights
 
     def _renewed(self, build: Build, old: nn.Module) -> nn.Module:

@@ -28,13 +28,12 @@ class Weight(NamedTuple):
         """Return its gradient plus any offset, or None if it has neither and so takes no step."""
         if self.tensor.grad is None:
             return self.offset
-        gradient = self.tensor.grad.to_dense()
+        gradient = self.tensor.grad.to_dense() if self.tensor.grad.is_sparse else self.tensor.grad
         return gradient if self.offset is None else gradient + self.offset
 
 
 def pieces(params: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
-    parts = params.split([tensor.numel() for tensor in tensors])
-    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+    return torch.ops.aten.unflatten_dense_tensors(params, list(tensors))
 
 
 def weights_of(tensors: Sequence[Tensor], start: Tensor, offset: Tensor) -> list[Weight]:
@@ -44,24 +43,29 @@ def weights_of(tensors: Sequence[Tensor], start: Tensor, offset: Tensor) -> list
 
 
 class SgdSteps:
-    """It reads no value, so a GPU's graph can hold it."""
+    """It reads no value, so a GPU's graph can hold it. Each operation takes all tensors in one call."""
 
     def __init__(self, weights: Sequence[Weight], sgd: LocalSgd, rate: Float[Tensor, ""]) -> None:
         self._weights = weights
         self._sgd = sgd
         self._rate = rate
-        self._velocities: dict[int, Tensor] = {}
+        self._at_rest = rate.new_zeros(())
+        self._velocities: dict[Tensor, Tensor] = {}
 
+    @torch.no_grad()
     def take(self, backward: Backward) -> Scalar:
         loss = backward()
-        for number, weight in enumerate(self._weights):
-            if (gradient := weight.gradient()) is None:
-                continue
-            values = weight.tensor.detach()
-            direction = self._sgd.direction(gradient, values, weight.anchor, self._velocities.get(number))
-            values.addcmul_(direction, self._rate, value=-1)
-            if self._sgd.momentum:
-                self._velocities[number] = direction
+        moving = [
+            (*weight, gradient) for weight in self._weights if (gradient := weight.gradient()) is not None
+        ]
+        if not moving:
+            return loss
+        tensors, anchors, _, gradients = zip(*moving, strict=True)
+        velocities = [self._velocities.get(tensor, self._at_rest) for tensor in tensors]
+        directions = self._sgd.directions(gradients, tensors, anchors, velocities)
+        torch._foreach_addcmul_(tensors, directions, [self._rate] * len(tensors), value=-1)
+        if self._sgd.momentum:
+            self._velocities.update(zip(tensors, directions, strict=True))
         return loss
 
 

@@ -12,10 +12,10 @@ from torch.optim.sgd import sgd
 
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
-from airfed.kernels.cpu.convolution_operators import CONVOLUTIONS
-from airfed.kernels.cpu.operators import replaced
 from airfed.kernels.devices import read
 from airfed.kernels.first_use import require_close
+from airfed.kernels.operators.channels_last import CHANNELS_LAST
+from airfed.kernels.operators.replacing import replaced
 from airfed.models.generators import ThreadGenerators
 from airfed.models.probing import Build, perturb
 from airfed.models.steps import Feed, as_vector, trained_parameters
@@ -85,7 +85,7 @@ class Reference:
 
     def allows_channels_last(self) -> bool:
         """Tell whether a step and an evaluation come out alike if the convolutions return that layout."""
-        operators = CONVOLUTIONS | ThreadGenerators(channels_last=True).operators
+        operators = CHANNELS_LAST | ThreadGenerators(channels_last=True).operators
         network = self.build()
         if not any(weight.ndim == 4 for weight in network.parameters()):
             return False

@@ -19,6 +19,7 @@ from airfed.training.losses import STANDARD, Loss, StandardLoss, as_compared
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Tensors = list[Tensor] | tuple[Tensor, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +94,10 @@ def trained_parameters(network: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
 
+@torch.no_grad()
 def as_vector(weights: Sequence[Tensor]) -> Float[Tensor, " param"]:
-    return torch.cat([weight.detach().flatten() for weight in weights])
+    # Of a single tensor, the operator returns a view.
+    return torch.ops.aten.flatten_dense_tensors([*weights, weights[0].new_empty(0)])
 
 
 class LocalSgd(NamedTuple):
@@ -104,15 +107,19 @@ class LocalSgd(NamedTuple):
     weight_decay: float
     proximal: float
 
-    def direction(self, gradient: Tensor, weights: Tensor, anchor: Tensor, velocity: Tensor | None) -> Tensor:
-        """Return what a step descends along, which is also the next `velocity`. `anchor` is the start."""
+    def directions(
+        self, gradients: Tensors, weights: Tensors, anchors: Tensors, velocities: Tensors
+    ) -> Tensors:
+        """Return what a step descends along, which are also the next `velocities`. `anchors` are the start."""
         if self.proximal:
-            gradient = gradient.add(weights - anchor, alpha=self.proximal)
+            gradients = torch._foreach_add(
+                gradients, torch._foreach_sub(weights, anchors), alpha=self.proximal
+            )
         if self.weight_decay:
-            gradient = gradient.add(weights, alpha=self.weight_decay)
-        if self.momentum and velocity is not None:
-            gradient = gradient.add(velocity, alpha=self.momentum)
-        return gradient
+            gradients = torch._foreach_add(gradients, weights, alpha=self.weight_decay)
+        if self.momentum:
+            gradients = torch._foreach_add(gradients, velocities, alpha=self.momentum)
+        return gradients
 
 
 def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:

@@ -1,6 +1,6 @@
-"""Standing in for some of PyTorch's operators on the CPU, while a module trains under autograd.
+"""Putting our own function in the place of an operator of PyTorch, for a while.
 
-Every layer that ends in such an operator gets ours, whether it is a module, a function or PyTorch's own C++.
+Every layer that ends in that operator gets ours, whether it is a module, a function or PyTorch's own C++.
 """
 
 import contextlib

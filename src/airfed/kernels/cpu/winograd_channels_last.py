@@ -51,8 +51,8 @@ def _place(channel: int, number: int, channels: int, filters: int) -> int:
     return number // panel * panel * channels + channel * panel + number % panel
 
 
-@bare_leaf
-def transform_kernels(weights: np.ndarray, kernels: np.ndarray) -> None:
+@bare_part
+def _transform_kernels(weights: np.ndarray, kernels: np.ndarray) -> None:
     """Fill `kernels` [spot, value] from weights [row, column, channel, filter]."""
     _, _, channels, filters = weights.shape
     tap, per_spot = channels * filters, kernels.shape[1]
@@ -76,8 +76,8 @@ def _back_to_kernel(u0: Any, u1: Any, u2: Any, u3: Any) -> Any:
     return u0 + mean, np.float32(0.5) * (u1 - u2), mean + u3
 
 
-@bare_leaf
-def gather_gradient(kernels: np.ndarray, gradient: np.ndarray) -> None:
+@bare_part
+def _gather_gradient(kernels: np.ndarray, gradient: np.ndarray) -> None:
     """Fill `gradient` [row, column, channel, filter] from that of the transformed kernels."""
     _, _, channels, filters = gradient.shape
     tap, per_spot = channels * filters, kernels.shape[1]
@@ -205,7 +205,7 @@ def _transform_products(spots: Spots, first: int, count: int, out: np.ndarray) -
 
 @bare_inline
 def _prefetch(images: np.ndarray, first: int, count: int, spot: int) -> None:
-    """Fetch a sixteenth of the pixels of some windows, so that the memory works while a spot is multiplied."""
+    """Fetch a sixteenth of the pixels of some windows, while the processor multiplies a spot."""
     _, _, width, channels = images.shape
     share = count * channels // 4
     start = (4 * first + width) * channels + spot * share
@@ -234,9 +234,12 @@ def _multiply(
 
 
 @bare_leaf
-def convolve(images: Any, kernels: Any, block: int, inputs: Spots, products: Spots, out: Any) -> None:
+def convolve(
+    images: Any, weights: Any, block: int, kernels: Any, inputs: Spots, products: Spots, out: Any
+) -> None:
     """Fill `out` [sample, row, column, filter] from `images` [sample, row, column, channel]."""
     windows, shape = _count_windows(images), (images.shape[3], out.shape[3])
+    _transform_kernels(weights, kernels)
     for first in range(0, windows, block):
         count = min(block, windows - first)
         _transform_inputs(images, first, count, inputs)
@@ -270,9 +273,12 @@ def _correlate(
 
 
 @bare_leaf
-def correlate(images: Any, gradients: Any, block: int, inputs: Spots, pulls: Spots, kernels: Any) -> None:
-    """Add the gradient of the transformed kernels to `kernels`, from the `gradients` of the outputs."""
+def correlate(
+    images: Any, gradients: Any, block: int, kernels: Any, inputs: Spots, pulls: Spots, out: Any
+) -> None:
+    """Fill `out` with the gradient of the weights, from the `gradients` of the outputs."""
     windows, shape = _count_windows(images), (images.shape[3], gradients.shape[3])
+    kernels[:] = 0
     for first in range(0, windows, block):
         count = min(block, windows - first)
         _transform_inputs(images, first, count, inputs)
@@ -284,3 +290,4 @@ def correlate(images: Any, gradients: Any, block: int, inputs: Spots, pulls: Spo
                 _correlate(_ONE, spot, inputs, pulls, count, shape, kernels)
             else:
                 _correlate(_TWO, spot, inputs, pulls, count, shape, kernels)
+    _gather_gradient(kernels, out)

@@ -1,0 +1,103 @@
+"""PyTorch's convolution and its gradients, with channels last whatever layout the images come in.
+
+The layers that follow keep that layout. The weights keep theirs, on which a model or an optimiser may rely.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from airfed.kernels.cpu.alignment import aligned_zeros
+from airfed.kernels.operators.images import (
+    VECTOR,
+    are_float_images,
+    as_images,
+    empty_pixels,
+    is_one_for_each,
+    pixels_of,
+    with_channels_last,
+)
+
+_BLOCK = 48
+"""The windows that are transformed at a time: whole tiles on any processor, and few enough for the cache."""
+_SPOTS = 16
+
+
+def forward(plain: Callable[..., Tensor], images: Tensor, weight: Tensor, bias: Any, *form: Any) -> Tensor:
+    images = with_channels_last(images)
+    if not _suits_minimal_filtering(images, weight, *form) or not is_one_for_each(bias, len(weight)):
+        return plain(images, weight, bias, *form)
+    outputs = _convolve(images, weight.numpy(force=True).transpose(2, 3, 1, 0).copy())
+    return outputs if bias is None else outputs.add_(bias[:, None, None])
+
+
+def backward(
+    plain: Callable[..., Any], gradient: Tensor, images: Tensor, weight: Tensor, bias_shape: Any, *rest: Any
+) -> Sequence[Tensor | None]:
+    *form, (for_images, for_weight, for_bias) = rest
+    gradient, images = with_channels_last(gradient), with_channels_last(images)
+    if not _suits_minimal_filtering(images, weight, *form):
+        return plain(gradient, images, weight, bias_shape, *rest)
+    reversed_weights = weight.numpy(force=True).transpose(2, 3, 0, 1)[::-1, ::-1]
+    return (
+        _convolve(gradient, reversed_weights.copy()) if for_images else None,
+        _correlate(images, gradient) if for_weight else None,
+        gradient.sum((0, 2, 3)) if for_bias else None,
+    )
+
+
+def _suits_minimal_filtering(
+    images: Tensor,
+    weight: Tensor,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    is_transposed: bool,
+    _output_padding: list[int],
+    groups: int,
+) -> bool:
+    """The kernels check no index, so PyTorch gets whatever is amiss, and raises its own error."""
+    if is_transposed or {*stride, *padding, *dilation, groups} != {1}:
+        return False
+    if not (are_float_images(images) and are_float_images(weight)):
+        return False
+    samples, channels, height, width = images.shape
+    filters = len(weight)
+    if weight.shape[1:] != (channels, 3, 3) or channels % VECTOR or filters % VECTOR:
+        return False
+    # With fewer windows, transforming the weights would cost more than the products save.
+    return min(height, width) > 1 and samples * height * width >= 4 * max(channels, filters) > 0
+
+
+def _spots(channels: int) -> tuple[np.ndarray, int, int]:
+    """Odd numbers of vectors, so that neither windows nor spots compete for the same sets of the cache."""
+    per_window = channels | VECTOR
+    per_spot = _BLOCK * per_window | VECTOR
+    return aligned_zeros(_SPOTS * per_spot, np.float32), per_spot, per_window
+
+
+def _convolve(images: Tensor, weights: np.ndarray) -> Tensor:
+    """`weights` are [row, column, channel, filter]."""
+    from airfed.kernels.cpu import winograd_channels_last as winograd
+
+    *_, channels, filters = weights.shape
+    kernels = empty_pixels(_SPOTS, channels * filters + VECTOR)
+    outputs = empty_pixels(len(images), *images.shape[2:], filters)
+    inputs, products = (winograd.Spots(*_spots(count)) for count in (channels, filters))
+    winograd.convolve(pixels_of(images), weights, _BLOCK, kernels, inputs, products, outputs)
+    return as_images(outputs)
+
+
+def _correlate(images: Tensor, gradient: Tensor) -> Tensor:
+    """Return the gradient of the weight."""
+    from airfed.kernels.cpu import winograd_channels_last as winograd
+
+    channels, filters = images.shape[1], gradient.shape[1]
+    kernels = empty_pixels(_SPOTS, channels * filters + VECTOR)
+    sums = empty_pixels(3, 3, channels, filters)
+    inputs, pulls = (winograd.Spots(*_spots(count)) for count in (channels, filters))
+    winograd.correlate(pixels_of(images), pixels_of(gradient), _BLOCK, kernels, inputs, pulls, sums)
+    return torch.from_numpy(sums.transpose(3, 2, 0, 1))
