@@ -110,7 +110,7 @@ class LocalSgd(NamedTuple):
     def directions(
         self, gradients: Tensors, weights: Tensors, anchors: Tensors, velocities: Tensors
     ) -> Tensors:
-        """Return what a step descends along, which are also the next `velocities`. `anchors` are the start."""
+        """Return what a step descends along, which is also the next `velocities`. `anchors` is the start."""
         if self.proximal:
             gradients = torch._foreach_add(
                 gradients, torch._foreach_sub(weights, anchors), alpha=self.proximal
