@@ -118,7 +118,7 @@ class PortFinder:
         backend = self.address.backend
         gains = len(self.address.devices) * estimator.channel.ports * slots
         # For so few, a hand-over to other threads costs what it saves.
-        threads = 1 if gains <= 2 * backend.chunk_gains else backend.threads(threads)
+        threads = 1 if gains <= backend.chunk_gains else backend.threads(threads)
         selection = self._empty(slots)
         lasts = estimator.held or estimator.timeline.sounding or isinstance(estimator.channel, Waves)
         if lasts:

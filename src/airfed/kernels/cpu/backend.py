@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Numba:
     name = "numba"
-    chunk_gains = 2**19
-    """4 MB: within the cache, yet enough to hide the Python around the fading."""
+    chunk_gains = 2**20
+    """8 MB: within the last cache, yet enough to hide the Python around the fading."""
     room = 1
 
     @property

@@ -23,9 +23,10 @@ from airfed.kernels.cpu.tiles import (
 from airfed.kernels.cpu.vectors import bare_inline, bare_part, item, like, load, store, to_bytes, where
 
 FOUR = (0, 1, 2, 3)
-MANY = tuple(range(6 if HAS_WIDE_REGISTERS else 3))
-"""The filters in a tile, each with the four corners of a window: as many as fit the registers."""
-FEW = tuple(range(4 if HAS_WIDE_REGISTERS else 2))
+MANY, FEW = tuple(range(6)), tuple(range(4))
+"""The filters in a tile."""
+SIDE_BY_SIDE = 4 if HAS_WIDE_REGISTERS else 2
+"""The positions in a tile, of a window's four: as many as leave registers for the factors."""
 CACHED_VALUES = 6_000
 """What is worked on at a time, so that it stays in the first-level cache."""
 
@@ -78,11 +79,14 @@ def _convolve(
 ) -> int:
     """Put four positions of some filters into `scratch.spare`, and return how many filters those are."""
     filters = times(tile_rows, taps)
-    sums = zero_tile(weights, filters, corners)
-    for tap in range(taps):
-        window = vectors_at(scratch.framed, at + item(scratch.offsets, tap), corners)
-        sums = add_outer(sums, items_at(weights, first + tap, filters), window)
-    store_tile(scratch.spare, 0, times(tile_rows, 4 * LANES), times(FOUR, LANES), sums)
+    positions, packed = corners[:SIDE_BY_SIDE], times(FOUR[:SIDE_BY_SIDE], LANES)
+    for corner in range(0, 4, SIDE_BY_SIDE):
+        start = at + corners[corner]
+        sums = zero_tile(weights, filters, positions)
+        for tap in range(taps):
+            pixels = vectors_at(scratch.framed, start + item(scratch.offsets, tap), positions)
+            sums = add_outer(sums, items_at(weights, first + tap, filters), pixels)
+        store_tile(scratch.spare, corner * LANES, times(tile_rows, 4 * LANES), packed, sums)
     return len(tile_rows)
 
 

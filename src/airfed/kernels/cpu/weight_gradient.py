@@ -27,12 +27,14 @@ from airfed.kernels.cpu.vectors import bare_inline, bare_part, from_bytes, load,
 _TAPS = tuple(range(9 if HAS_WIDE_REGISTERS else 3))
 _FILTERS = (0, 1, 2)
 """The rows and the columns of a tile."""
+_NARROWEST_PATCH = LANES if HAS_WIDE_REGISTERS else 5
+"""From this many values in a row on, the sparse pass is quicker, even with half of its lanes idle."""
 
 
 @bare_inline
 def suits(layer: Any) -> bool:
     """Tell whether a pooled convolution is quicker here."""
-    return layer.wide * layer.channels < LANES
+    return layer.wide * layer.channels < _NARROWEST_PATCH
 
 
 @bare_inline

@@ -12,6 +12,7 @@ from airfed.kernels.cpu.convolution import (
     FEW,
     FOUR,
     MANY,
+    SIDE_BY_SIDE,
     bias_of,
     frame,
     frame_size,
@@ -87,16 +88,17 @@ def _transform_inputs(layer: Any, row: int, column: int, slot: int, scratch: Scr
 @bare_inline
 def _multiply(tile_rows: Any, layer: Any, first: int, scratch: Scratch) -> int:
     """Fill `scratch.scales` [filter, slot, spot, lane] for some filters, and return how many those are."""
-    channels, slots = layer.channels, times(FOUR, LANES)
-    filters = times(tile_rows, SPOTS * channels)
+    channels, slots = layer.channels, FOUR[:SIDE_BY_SIDE]
+    filters, pitch = times(tile_rows, SPOTS * channels), (SPOTS + 1) * LANES
     for spot in range(SPOTS):
-        kernels, inputs = (first * SPOTS + spot) * channels, spot * _spot_pitch(layer)
-        sums = zero_tile(scratch.rows, filters, slots)
-        for channel in range(channels):
-            vectors = vectors_at(scratch.rows, inputs + channel * _GROUP, slots)
-            sums = add_outer(sums, items_at(scratch.patches, kernels + channel, filters), vectors)
-        pitch = (SPOTS + 1) * LANES
-        store_tile(scratch.scales, spot * LANES, times(tile_rows, 4 * pitch), times(FOUR, pitch), sums)
+        for slot in range(0, 4, SIDE_BY_SIDE):
+            kernels, inputs = (first * SPOTS + spot) * channels, spot * _spot_pitch(layer) + slot * LANES
+            sums = zero_tile(scratch.rows, filters, slots)
+            for channel in range(channels):
+                vectors = vectors_at(scratch.rows, inputs + channel * _GROUP, times(slots, LANES))
+                sums = add_outer(sums, items_at(scratch.patches, kernels + channel, filters), vectors)
+            to = spot * LANES + slot * pitch
+            store_tile(scratch.scales, to, times(tile_rows, 4 * pitch), times(slots, pitch), sums)
     return len(tile_rows)
 
 
