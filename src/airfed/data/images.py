@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import StrictBool
@@ -14,12 +14,14 @@ from airfed.core.component import InputPath, OffIf
 from airfed.core.digests import digest_of
 from airfed.core.errors import InputError, SettingError
 from airfed.core.files import stamp
+from airfed.core.threads import map_threads, usable_cores
 from airfed.data import image_files
 from airfed.data.dataset import Dataset, Devices, Samples
 from airfed.data.image_files import OFFLINE_HINT, Images
 from airfed.data.partitions import Partitioned
 
 _RETRIES = 2
+_IMAGES_AT_ONCE = 250
 _CHUNK_BYTES = 2**16
 _PLAIN_LEVELS = np.arange(256, dtype=np.float32) / 255
 
@@ -142,8 +144,8 @@ def _load_once(
     test = np.empty(images.test.shape, np.float32)
     for channel in range(images.train.shape[1]):
         levels = _standardised_levels(images.train[:, channel]) if standardise else _PLAIN_LEVELS
-        train[:, channel] = levels[images.train[:, channel]]
-        test[:, channel] = levels[images.test[:, channel]]
+        _look_up(levels, images.train[:, channel], train[:, channel])
+        _look_up(levels, images.test[:, channel], test[:, channel])
     return Dataset(
         Samples(train, images.train_labels.astype(np.int64)),
         Samples(test, images.test_labels.astype(np.int64)),
@@ -152,10 +154,20 @@ def _load_once(
     )
 
 
+def _in_parts(work: Callable[[slice], Any], images: int) -> list[Any]:
+    """NumPy widens bytes to 64 bits to use them as indices, so a part must be small enough for the cache."""
+    parts = [slice(first, first + _IMAGES_AT_ONCE) for first in range(0, images, _IMAGES_AT_ONCE)]
+    return map_threads(work, parts, usable_cores())
+
+
+def _look_up(levels: np.ndarray, pixels: np.ndarray, out: np.ndarray) -> None:
+    _in_parts(lambda part: levels.take(pixels[part], out=out[part], mode="wrap"), len(pixels))
+
+
 def _standardised_levels(pixels: np.ndarray) -> np.ndarray:
     """Return what each of the 256 values of a pixel becomes, so that these have mean 0 and variance 1."""
     # A histogram gives exact moments without a floating-point copy of the pixels.
-    counts = sum(np.bincount(part.ravel(), minlength=256) for part in np.array_split(pixels, 50))
+    counts = sum(_in_parts(lambda part: np.bincount(pixels[part].ravel(), minlength=256), len(pixels)))
     levels = np.arange(256.0)
     centred = levels - np.average(levels, weights=counts)
     deviation = np.sqrt(np.average(centred**2, weights=counts))

@@ -8,11 +8,14 @@ import os
 import pickle
 import sys
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 from airfed.core import processes
+from airfed.data.dataset import Dataset
+from airfed.engine import shared_memory
 from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, goes_on, settled
 from airfed.engine.setup import Setup
 from airfed.links.base import Link
@@ -70,6 +73,7 @@ class LocalWorkers:
         self._devices = devices
         self._count = count
         self._workers: list[_Worker] = []
+        self._shared: weakref.WeakKeyDictionary[Dataset, object] = weakref.WeakKeyDictionary()
 
     def size(self) -> int:
         return self._count
@@ -81,10 +85,15 @@ class LocalWorkers:
             return settled(work.parcel)
         worker = self._idle_worker(work)
         try:
-            return worker.submit(work, request)
+            return worker.submit(work, self._to_send(work.dataset), request)
         except BrokenProcessPool:
             self._workers.remove(worker)
             return self.submit(work, request, on_round)
+
+    def _to_send(self, dataset: Dataset) -> object:
+        if shared_memory.IS_OFFERED and dataset not in self._shared:
+            self._shared[dataset] = shared_memory.Shared(dataset)
+        return self._shared.get(dataset, dataset)
 
     def _idle_worker(self, work: Work) -> "_Worker":
         """Prefer the worker that holds this run's federation, and then one that holds no other run's."""
@@ -106,6 +115,7 @@ class LocalWorkers:
     def close(self) -> None:
         for worker in self._workers:
             worker.kill()
+        self._shared.clear()
 
 
 class _Worker:
@@ -124,14 +134,14 @@ class _Worker:
     def is_amid_a_run(self) -> bool:
         return not self.future.exception() and goes_on(self.future.result())
 
-    def submit(self, work: Work, request: SegmentRequest) -> Future[Outcome]:
+    def submit(self, work: Work, dataset: object, request: SegmentRequest) -> Future[Outcome]:
         # After an error, we cannot know what the process holds, nor that it is the same one.
         held = None if self.work is None or self.future.exception() else self.work
         news: dict[str, Any] = {}
         if held is not work:
             news["parcel"] = work.parcel
         if held is None or held.dataset is not work.dataset:
-            news["dataset"] = work.dataset
+            news["dataset"] = dataset
         with processes.deaf_to_interrupts():
             self.future = self.executor.submit(_serve, work.token, news, request.on(self.device))
         self.work = work

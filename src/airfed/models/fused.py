@@ -18,7 +18,7 @@ from airfed.models.stack import Stack
 from airfed.models.steps import Feed, side_by_side
 from airfed.models.trainer import Assignment, Trained
 
-_EVALUATION_PIECE = 4 * classifier.PASS
+_EVALUATION_PIECE = 8 * classifier.PASS
 _STAND_STILL = classifier.Rule(0.0, 0.0, 0.0, 0.0)
 
 

@@ -11,6 +11,7 @@ from airfed.kernels.cpu import (
     unpooled_convolution,
     weight_gradient,
     winograd,
+    winograd_rows,
 )
 from airfed.kernels.cpu.lanes import give, take, to_lanes, whole_vectors
 from airfed.kernels.cpu.layers import CONVOLUTION, DENSE, DROPOUT, TURNED, UNPOOLED, Batch, Scratch
@@ -65,6 +66,8 @@ def _forward(layers: Any, weights: Any, batch: Batch, samples: int, scratch: Scr
     for layer in layers:
         if layer.is_minimal and layer.kind != TURNED:
             winograd.forward(layer, weights, batch, samples, scratch)
+        elif layer.kind == CONVOLUTION and layer.tall == layer.wide == 5:
+            winograd_rows.forward(layer, weights, batch, samples, scratch)
         elif layer.kind == CONVOLUTION:
             convolution.forward(layer, weights, batch, samples, scratch)
         elif layer.kind == DENSE:
