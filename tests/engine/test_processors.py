@@ -2,11 +2,13 @@
 
 from concurrent.futures import Future
 
+import numpy as np
 import pytest
 import torch
 from support import run_small
 
 import airfed
+from airfed.data.dataset import Samples
 from airfed.engine import workers
 from airfed.engine.processors import Processor
 from airfed.engine.resources import Resources
@@ -50,7 +52,11 @@ def test_workers_spread_over_the_gpus(device, count, expected, monkeypatch):
     pool = resources.open_pool([None] * 9)
 
     for _ in range(pool.size()):
-        pool.submit(Work(None, None, None), SegmentRequest(None, 1, resources.processor, 1), print)
+        pool.submit(
+            Work(None, None, Samples(np.ones(1), np.ones(1))),
+            SegmentRequest(None, 1, resources.processor, 1),
+            print,
+        )
 
     assert asked == [Processor(f"cuda:{number}", tf32=True) for number in expected]
 

@@ -456,8 +456,10 @@ def test_a_frozen_parameter_that_changes_only_after_the_trial_fails_its_run():
 
 
 def forgets_momentum(monkeypatch):
-    direction = steps.LocalSgd.direction
-    monkeypatch.setattr(steps.LocalSgd, "direction", lambda sgd, *given: direction(sgd, *given[:3], None))
+    directions = steps.LocalSgd.directions
+    monkeypatch.setattr(
+        steps.LocalSgd, "directions", lambda sgd, *given: directions(sgd._replace(momentum=0), *given)
+    )
 
 
 def keeps_old_buffers(monkeypatch):

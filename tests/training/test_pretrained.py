@@ -181,7 +181,7 @@ def backbone():
 
 
 def test_threads_share_the_frozen_weights_and_nothing_else():
-    first, second = make_federation(Built(backbone), (6,), [5] * 4, threads=2).trainer.copies
+    first, second = make_federation(Built(backbone), (6,), [5] * 4, threads=2).trainer.copies.networks
 
     shared = [
         one.data_ptr() == other.data_ptr()

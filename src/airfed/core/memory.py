@@ -3,12 +3,15 @@
 import contextlib
 import functools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from airfed.core.errors import InputError
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_NEVER_REFUSED = 2**28
+_GROUPS = Path("/sys/fs/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+"""By the controller's name, which version 2 of Linux's control groups leaves empty."""
+NEVER_REFUSED = 2**28
 """[byte]. Less than PyTorch itself takes, so it is not worth a look at the machine."""
 
 
@@ -32,16 +35,28 @@ def _installed_bytes() -> int:
     import psutil
 
     limits = [psutil.virtual_memory().total]
-    for path in map(Path, _CONTAINER_LIMITS):
-        # The file is missing outside a container, and holds a word where there is no limit.
+    for path in _limit_files():
+        # The file may be missing, and holds a word where there is no limit.
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(path.read_text()))
     return min(limits)
 
 
+def _limit_files() -> Iterator[Path]:
+    """Yield those of this process's control groups and of all above them, as a container or a job has them."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            own = Path(group.lstrip("/"))
+            for controller in _LIMIT_FILES.keys() & controllers.split(","):
+                yield from (
+                    _GROUPS / controller / one / _LIMIT_FILES[controller] for one in (own, *own.parents)
+                )
+
+
 def require_memory(needed: float, work: str, fix: str) -> None:
     """Refuse `work` if its estimated peak of `needed` bytes does not fit."""
-    if needed > _NEVER_REFUSED and needed > (free := free_bytes()):
+    if needed > NEVER_REFUSED and needed > (free := free_bytes()):
         raise InputError(
             f"{work} would take about {needed / 1e9:.3g} GB of memory, but only {max(free, 0) / 1e9:.3g} GB "
             f"can be had here. {fix}"

@@ -15,6 +15,7 @@ from typing import Protocol
 from filelock import Timeout
 from rich.text import Text
 
+from airfed.core import memory
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.files import portable
 from airfed.engine.jobs import Job
@@ -152,6 +153,8 @@ class _Driver:
     runs: dict[int, Run] = field(default_factory=dict)
     indices: dict[int, RunIndex] = field(default_factory=dict)
     """Kept from one attempt at the lock to the next, since a lock watches how long its holder is silent."""
+    room: int = field(default_factory=lambda: memory.free_bytes())
+    """The memory that was free before any run took some."""
 
     @functools.cached_property
     def pool(self) -> Pool:
@@ -217,8 +220,9 @@ class _Driver:
 
     def _submit(self, active: _Active) -> None:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
-        threads = self.resources.threads_each(side_by_side)
-        has_plugins = any(plugins_in(self.jobs[active.lease.number].point.experiment))
+        job = self.jobs[active.lease.number]
+        threads = self.resources.threads_each(side_by_side, job, self.room)
+        has_plugins = any(plugins_in(job.point.experiment))
         size = active.checkpoint.size if active.checkpoint else 0
         seconds = CHECKPOINT_SECONDS * max(1, size / _CHECKPOINT_BYTES)
         request = SegmentRequest(active.checkpoint, threads, self.resources.processor, seconds, has_plugins)

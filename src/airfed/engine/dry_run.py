@@ -67,7 +67,12 @@ def dry_run(
             _measure(metric, feed, outputs, devices)
     own_buffers = {name: buffers[name] for name in personal if name in buffers}
     kept = count_changed(own_buffers, [network.state_dict()])
-    return replace(facts, parameters=shared, buffer_values=max(0, facts.buffer_values - kept))
+    return replace(
+        facts,
+        parameters=shared,
+        personal_parameters=facts.parameters - shared,
+        buffer_values=max(0, facts.buffer_values - kept),
+    )
 
 
 def _refuse_tied(patterns: Sequence[str], network: nn.Module) -> None:

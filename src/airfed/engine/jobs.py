@@ -10,7 +10,7 @@ from airfed.core.errors import InputError
 from airfed.core.files import portable
 from airfed.core.streams import Streams
 from airfed.core.text import finite, leaves
-from airfed.engine.footprint import peak_bytes
+from airfed.engine.footprint import Footprint, footprint_of
 from airfed.engine.setup import set_up
 from airfed.engine.tasks import describe_task
 from airfed.experiments.experiment import Experiment
@@ -37,8 +37,7 @@ class Job:
     task: Task
     network: Network
     """As planned, with the values that it has chosen for what was not given."""
-    peak_bytes: float
-    """The memory that a round takes, at the least."""
+    footprint: Footprint
     opened: dict[str, str] = field(default_factory=dict)
     """The digests of the files that plug-ins read while they planned."""
     by_search: bool = False
@@ -107,7 +106,7 @@ def prepare(point: Point) -> Job:
         raise InputError(f"{point.source}: {error}") from error
     planned = _as_planned(experiment, setup.network)
     identity = Identity.of(planned, dataset.digest, plan, varies_target=point.varies_target)
-    memory = peak_bytes(experiment, dataset, task)
+    footprint = footprint_of(setup, plan.link, dataset, task)
     evaluated = dataset.test or dataset.train
     # Chance accuracy follows from the classes that occur, and class numbers may have gaps.
     classes = len(np.unique(evaluated.targets)) if dataset.classes else 0
@@ -118,4 +117,4 @@ def prepare(point: Point) -> Job:
     data = DataSummary(
         classes=classes, test_samples=len(dataset.test), test_digest=evaluated.digest, metrics=metrics
     )
-    return Job(point, dataset.digest, data, plan, identity, task, setup.network, memory, opened)
+    return Job(point, dataset.digest, data, plan, identity, task, setup.network, footprint, opened)

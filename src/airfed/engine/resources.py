@@ -1,10 +1,12 @@
 """How a sweep's runs share the cores."""
 
+import importlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airfed.core import memory
-from airfed.core.errors import InputError
+from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.threads import usable_cores
 from airfed.engine.jobs import Job
 from airfed.engine.processors import Processor
@@ -13,10 +15,12 @@ from airfed.kernels.choice import wants_plain
 
 _WORKERS_PAY_FROM = 5e10
 """The effort of some ten seconds on one core. A smaller sweep would mostly wait for workers to start."""
-_WORKER_BYTES = 5e8
-"""What a worker takes with PyTorch and Numba loaded."""
-_ESTIMATE_MARGIN = 1.5
-"""On a round's memory, whose estimate errs low."""
+_WORKER_BYTES = 3e8
+"""What a further process takes with PyTorch loaded."""
+_RESERVE_BYTES = 3e8
+"""For Numba and its compiler, the report, and what the allocator keeps."""
+_THREAD_BYTES = 8e7
+"""A thread's stack, its own heap, and a chunk of the channel."""
 
 
 @dataclass(frozen=True)
@@ -52,24 +56,47 @@ class Resources:
 
             return RayWorkers(self.ray, workers=self.workers, threads=self.threads or 1, device=self.device)
         worthwhile = self.device == "cpu" and sum(job.task.effort for job in jobs) > _WORKERS_PAY_FROM
-        count = self.workers or (self._default_workers(jobs) if worthwhile else self.processor.named)
+        count = self.workers or (
+            usable_cores() // (self.threads or 1) if worthwhile else self.processor.named
+        )
+        if self.device == "cpu" and count > 1:
+            count = self._workers_that_fit(count, jobs)
         devices = self.processor.available()
         return LocalWorkers(count, devices) if min(count, len(jobs)) > 1 else ThisProcess(devices[0])
 
-    def _default_workers(self, jobs: Sequence[Job]) -> int:
-        """Return as many as the cores and the memory have room for."""
-        needed = _WORKER_BYTES + _ESTIMATE_MARGIN * max(job.peak_bytes for job in jobs)
-        return min(usable_cores() // (self.threads or 1), int(memory.free_bytes() // needed))
+    def _workers_that_fit(self, wanted: int, jobs: Sequence[Job]) -> int:
+        each = _WORKER_BYTES + max(
+            _needed(job, self.threads or 1) + job.footprint.in_transfer for job in jobs
+        )
+        room = max(1, int(memory.free_bytes() // each))
+        if self.workers and room < min(wanted, len(jobs)):
+            message = f"The memory has room for {room} of the {wanted} workers, so no more are used."
+            warnings.warn(message, AirfedWarning, stacklevel=1)
+        return min(wanted, room)
 
     def require_memory_for(self, job: Job) -> None:
         """Only this machine's own memory is known."""
-        if self.device == "cpu" and self.ray in (None, "local"):
-            cure = "Use fewer devices in a round, fewer ports or local steps, or a smaller model."
-            memory.require_memory(job.peak_bytes, f"{job.point.source}: a round", cure)
+        is_here = self.device == "cpu" and self.ray in (None, "local")
+        if is_here and job.footprint.on(1) > memory.NEVER_REFUSED:
+            # So that it counts among what this process has taken. Its builds differ by gigabytes.
+            importlib.import_module("torch")
+            fix = "Use fewer devices, ports or local steps, smaller batches or a smaller model."
+            memory.require_memory(_needed(job, self.threads or 1), f"{job.point.source}: a run", fix)
 
-    def threads_each(self, runs: int) -> int:
-        """The last runs of a sweep take over the idle cores. Threads do not change a run's numbers."""
-        return self.threads or (1 if self.ray else max(1, usable_cores() // runs))
+    def threads_each(self, runs: int, job: Job, room: float) -> int:
+        """The last runs of a sweep take over the idle cores, as far as the `room` in the memory goes.
+
+        Threads do not change a run's numbers.
+        """
+        if self.threads or self.ray:
+            return self.threads or 1
+        own = room / runs - (_WORKER_BYTES + job.footprint.in_transfer if runs > 1 else 0)
+        counts = range(usable_cores() // runs, 1, -1)
+        return next((count for count in counts if _needed(job, count) <= own), 1)
+
+
+def _needed(job: Job, threads: int) -> float:
+    return _RESERVE_BYTES + threads * _THREAD_BYTES + job.footprint.on(threads)
 
 
 def check_count(name: str, value: int, limit: int) -> None:

@@ -11,13 +11,14 @@ from urllib.parse import quote, unquote
 import numpy as np
 from jaxtyping import Int
 
+from airfed.core.memory import require_memory
 from airfed.kernels.arrays import is_tensor, on_host
 from airfed.kernels.devices import upload
 
 if TYPE_CHECKING:
     import torch
 
-_GROWTH = 2
+_GROWTH = 1.25
 """The factor by which a full table grows, so that a new device seldom costs a copy of all rows."""
 
 
@@ -78,7 +79,13 @@ class DeviceTable:
             self._rows = _empty_rows(len(known), like=rows)
         elif len(known) > len(self._rows):
             before = self._rows
-            self._rows = _empty_rows(max(len(known), _GROWTH * len(before)), like=before)
+            count = max(len(known), int(_GROWTH * len(before)))
+            if not is_tensor(before) or before.is_cpu:
+                # No estimate knows of a plug-in's tables.
+                require_memory(
+                    count * before[0].nbytes, f"A table of {count:,} devices", "Use fewer devices."
+                )
+            self._rows = _empty_rows(count, like=before)
             self._rows[: len(before)] = before
         self._rows[self._index(np.array(places, int))] = rows
 

@@ -16,7 +16,7 @@ from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset
 from airfed.models.layouts import arranged, can_arrange, image_shape
 from airfed.models.user_model import UserModel
-from airfed.training.task import ModelFacts
+from airfed.training.task import Activations, ModelFacts
 
 if TYPE_CHECKING:
     import torch
@@ -77,6 +77,7 @@ class ImageNetwork(StaticModel):
     """The values in the buffers that training changes."""
     operations: ClassVar[int]
     """Of training on one sample, as `Model.count_operations` defines them."""
+    activations: ClassVar[Activations]
 
     def examine(self, dataset: Dataset, batches: Collection[int] = ()) -> ModelFacts:
         if not can_arrange(dataset.input_shape, self.input_shape):
@@ -90,7 +91,9 @@ class ImageNetwork(StaticModel):
                 "model.kind",
                 f'= "{self.kind}" tells up to {_CLASSES} classes apart. Write "linear", or your own.',
             )
-        return ModelFacts(self.parameters, self.buffers, takes_channels_last=True)
+        return ModelFacts(
+            self.parameters, self.buffers, takes_channels_last=True, activations=self.activations
+        )
 
     def arrange(self, dataset: Dataset) -> Dataset:
         """Images may have their channels anywhere."""
@@ -116,6 +119,7 @@ class LeNet(ImageNetwork):
     input_shape = (1, 28, 28)
     parameters = 44_426
     operations = 1_517_040
+    activations = Activations(36_000, 14_000)
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
@@ -136,6 +140,7 @@ class CifarCnn(ImageNetwork):
     input_shape = (3, 32, 32)
     parameters = 541_094
     operations = 19_027_248
+    activations = Activations(215_000, 66_000)
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
@@ -157,6 +162,7 @@ class RisCnn(ImageNetwork):
     parameters = 21_880
     buffers = 40
     operations = 2_595_000
+    activations = Activations(45_000, 6_000)
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         from torch import nn
@@ -184,7 +190,9 @@ class Linear(StaticModel):
         features = math.prod(dataset.input_shape)
         if self.intercept:
             features += 1
-        return ModelFacts(features * max(1, dataset.classes))
+        return ModelFacts(
+            features * max(1, dataset.classes), value_bytes=8 if dataset.train.inputs.dtype == float else 4
+        )
 
     def build(self, dataset: Dataset) -> nn.Sequential:
         import torch
@@ -226,8 +234,16 @@ class ResNet(StaticModel):
             network = self.build(dataset)
         statistics = sum(buffer.numel() for buffer in network.buffers() if buffer.is_floating_point())
         parameters = sum(weight.numel() for weight in network.parameters())
+        widths = self._widths
+        # A block saves up to five tensors. Twice its width comes with a quarter of the pixels.
+        widest = 4 * widths[0] * math.prod(self._image_shape(dataset)[1:])
+        activations = Activations(widest * (2 + sum(5 * widths[0] / width for width in widths)), widest)
         return ModelFacts(
-            parameters, statistics, takes_channels_last=True, obstacle="has residual connections"
+            parameters,
+            statistics,
+            takes_channels_last=True,
+            activations=activations,
+            obstacle="has residual connections",
         )
 
     def arrange(self, dataset: Dataset) -> Dataset:
@@ -238,11 +254,8 @@ class ResNet(StaticModel):
 
         from airfed.models.resnet import ResidualNetwork
 
-        blocks = {18: [2, 2, 2, 2], 34: [3, 4, 6, 3]}.get(self.depth, [(self.depth - 2) // 6] * 3)
-        narrowest = 64 if len(blocks) == 4 else 16
-        widths = [narrowest * 2**stage for stage, count in enumerate(blocks) for _ in range(count)]
         norm = nn.BatchNorm2d if self.norm == "batch" else functools.partial(nn.GroupNorm, 2)
-        return ResidualNetwork(self._image_shape(dataset)[0], widths, dataset.classes, norm)
+        return ResidualNetwork(self._image_shape(dataset)[0], self._widths, dataset.classes, norm)
 
     def count_operations(self, facts: ModelFacts, dataset: Dataset, batch: int) -> float:
         import torch
@@ -251,6 +264,13 @@ class ResNet(StaticModel):
 
         with seeded(0):
             return measure_operations(self.kind, self.build(dataset), self.arrange(dataset), 1, torch.float32)
+
+    @property
+    def _widths(self) -> list[int]:
+        """Of each block."""
+        blocks = {18: [2, 2, 2, 2], 34: [3, 4, 6, 3]}.get(self.depth, [(self.depth - 2) // 6] * 3)
+        narrowest = 64 if len(blocks) == 4 else 16
+        return [narrowest * 2**stage for stage, count in enumerate(blocks) for _ in range(count)]
 
     def _image_shape(self, dataset: Dataset) -> tuple[int, ...]:
         shape = image_shape(dataset.input_shape)

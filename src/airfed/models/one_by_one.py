@@ -70,7 +70,7 @@ class OneByOne:
             network.load_state_dict(saved, strict=False)
             all_copies.append(network)
         renewed = functools.partial(self._renewed, renew) if renew else None
-        self._copies = Copies(all_copies, self.device, renewed, channels_last=channels_last)
+        self.copies = Copies(all_copies, self.device, renewed, channels_last=channels_last)
 
     def train(self, starts: Tensor, assignment: Assignment, offsets: Tensor | None = None) -> Trained:
         batches = [assignment.batches(device, self.feed.shares) for device in assignment.devices]
@@ -90,7 +90,7 @@ class OneByOne:
             )
             samples = upload(np.concatenate(batches[row], dtype=np.int64), self.device)
             # No graph can take a new seed. The first device of a run shows whether the network needs one.
-            if suits_a_graph and self._copies.draws is False and self._keeps_its_memory():
+            if suits_a_graph and self.copies.draws is False and self._keeps_its_memory():
                 work = functools.partial(repeated, (self._run, assignment.sgd, sizes[row]), work)
             own = assignment.own_buffers[row] if assignment.own_buffers else {}
             given = starts[row], offset_rows[row], rate, samples, *{**self.buffers, **own}.values()
@@ -99,12 +99,12 @@ class OneByOne:
                 gradients[row] = buffers.pop()
             return dict(zip(self.buffers, buffers, strict=True))
 
-        own_buffers = self._copies.each(train_device, list(map(assignment.model_seed, assignment.devices)))
+        own_buffers = self.copies.each(train_device, list(map(assignment.model_seed, assignment.devices)))
         return Trained(updates, losses @ assignment.weights, own_buffers if self.buffers else [], gradients)
 
     def _keeps_its_memory(self) -> bool:
         """A graph holds addresses, which a line such as `weight.data = ...` in `forward` makes stale."""
-        addresses = [tensor.data_ptr() for tensor in _dense_tensors(self._copies.networks[0])]
+        addresses = [tensor.data_ptr() for tensor in _dense_tensors(self.copies.networks[0])]
         return addresses == [tensor.data_ptr() for tensor in self._memory]
 
     def _descend(
@@ -170,10 +170,10 @@ class OneByOne:
             return network(parts[part].clone()).reshape(len(parts[part]), -1)
 
         seeds = list(map(evaluation_seed, range(len(parts))))
-        return torch.cat(self._copies.each(predict_part, seeds))
+        return torch.cat(self.copies.each(predict_part, seeds))
 
     def state(self, params: Tensor) -> dict[str, Tensor]:
-        network = self._copies.networks[0]
+        network = self.copies.networks[0]
         self._load(network, params, self.buffers.values())
         self._require_still_frozen()
         return {name: value.clone() for name, value in self._saved(network).items()}
@@ -184,7 +184,7 @@ class OneByOne:
     def _require_still_frozen(self) -> None:
         """A model may wait longer than its trial lasts."""
         for name, expected in self._frozen.items():
-            weights = [network.get_parameter(name) for network in self._copies.networks]
+            weights = [network.get_parameter(name) for network in self.copies.networks]
             distinct = {weight.data_ptr(): weight for weight in weights}.values()
             is_unfrozen = any(weight.grad is not None for weight in weights)
             if is_unfrozen or any(checksum([weight]) != expected for weight in distinct):
@@ -194,7 +194,7 @@ class OneByOne:
                 )
 
     def restore(self, state: Mapping[str, Tensor]) -> Tensor:
-        for network in self._copies.networks:
+        for network in self.copies.networks:
             network.train()
             network.load_state_dict(state, strict=False)
         self.buffers = {name: state[name] for name in self.buffers}

@@ -118,29 +118,36 @@ class Reference:
         params = trainer.initial_params
         for index in range(_ROUNDS):
             start = trainer.state(params)
-            updates, _, buffers, _ = trainer.train(params.expand(len(_DEVICES), -1), _assignment(index))
-            if buffers:
-                trainer.merge_buffers(buffers, torch.tensor(_DEVICES[-1] == _DEVICES).double())
-            params = params + updates[-1]
-            found = trainer.state(params)
-
-            network = self.build()
-            network.load_state_dict(start, strict=False)
-            self.train(network, _DEVICES[-1], index)
-            if name := _first_difference(found, network.state_dict(), start):
-                return f'"{name}"'
-
-            network.load_state_dict(found, strict=False)
-            scores = read(self.feed.scores(trainer.predict(params, self.feed.test.inputs)))
-            if not math.isclose(
-                _finite(scores["test_loss"]), _finite(self._test_loss(network)), rel_tol=1e-4
-            ):
-                return "its test loss"
+            params = _after_a_round(trainer, params, index)
+            if name := self._difference_after(trainer, params, start, index):
+                return name
         return None
+
+    def _difference_after(self, trainer: Trainer, params: Tensor, start: _State, index: int) -> str | None:
+        network = self.build()
+        network.load_state_dict(start, strict=False)
+        self.train(network, _DEVICES[-1], index)
+        network.zero_grad()
+        found = trainer.state(params)
+        if name := _first_difference(found, network.state_dict(), start):
+            return f'"{name}"'
+
+        network.load_state_dict(found, strict=False)
+        scores = read(self.feed.scores(trainer.predict(params, self.feed.test.inputs)))
+        is_close = math.isclose(_finite(scores["test_loss"]), _finite(self._test_loss(network)), rel_tol=1e-4)
+        return None if is_close else "its test loss"
 
     def _test_loss(self, network: nn.Module) -> float:
         outputs = _predict(network, self.feed.test.inputs.clone())
         return float(self.feed.scores(outputs)["test_loss"])
+
+
+def _after_a_round(trainer: Trainer, params: Tensor, index: int) -> Tensor:
+    """Return the last device's weights, and make its buffers the server's."""
+    updates, _, buffers, _ = trainer.train(params.expand(len(_DEVICES), -1), _assignment(index))
+    if buffers:
+        trainer.merge_buffers(buffers, torch.tensor(_DEVICES[-1] == _DEVICES).double())
+    return params + updates[-1]
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from airfed.core.errors import RunError, SettingError
+from airfed.core.memory import require_memory
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import full_precision
@@ -30,8 +31,10 @@ from airfed.models.probing import (
     Build,
     Listening,
     fault_of_outputs,
+    float_type,
     has_form,
     input_type,
+    measure_activations,
     perturb,
     shape_lazy_layers,
     takes_indices,
@@ -45,6 +48,10 @@ from airfed.plugins.blame import blaming
 from airfed.training.task import ModelFacts
 
 _BATCH = 4
+_MOST_TRACED_BYTES = 40 * 10**6
+"""Checking a trace takes more memory than training does, and so large a model gains little from it."""
+_COPIES, _COPIES_WITH_A_TRACE, _FROZEN_COPIES = 12, 32, 3
+"""How many times its parameters a model's trial takes."""
 _RENEWED = 'changes "{}" as it runs, so each device begins each round with a new network'
 _SAVED_TYPES = {
     *(torch.float16, torch.float32, torch.float64, torch.complex64),
@@ -62,6 +69,7 @@ def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int])
 
     with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
         spare = build_seeded()
+        _require_memory(kind, spare)
         dtype = input_type(spare, dataset)
         were_integers = dataset.train.inputs.dtype.kind in "iu" or dataset.scaled_bytes
         indexes = were_integers and takes_indices(spare, dataset.input_shape)
@@ -78,6 +86,25 @@ def try_out(kind: str, build: Build, dataset: Dataset, batches: Collection[int])
     return replace(
         facts, takes_indices=indexes, input_names=dataset.input_names, returns_logits=returns_logits
     )
+
+
+def _require_memory(kind: str, network: nn.Module) -> None:
+    trained, frozen = _parameter_bytes(network)
+    copies = _COPIES if _has_too_many_to_trace(network) else _COPIES_WITH_A_TRACE
+    require_memory(
+        copies * trained + _FROZEN_COPIES * frozen, f'Trying the model "{kind}"', "Use a smaller one."
+    )
+
+
+def _parameter_bytes(network: nn.Module) -> tuple[int, int]:
+    """Return those of the trained and of the frozen ones. A lazy layer has none yet."""
+    shaped = [weight for weight in network.parameters() if not nn.parameter.is_lazy(weight)]
+    trained = sum(weight.nbytes for weight in shaped if weight.requires_grad)
+    return trained, sum(weight.nbytes for weight in shaped) - trained
+
+
+def _has_too_many_to_trace(network: nn.Module) -> bool:
+    return _parameter_bytes(network)[0] > _MOST_TRACED_BYTES
 
 
 def _returns_logits(network: nn.Module, dataset: Dataset, dtype: torch.dtype) -> bool:
@@ -208,13 +235,18 @@ class _ModelTrial:
         with Listening(lambda _: autocasts.append(torch.is_autocast_enabled("cpu"))):
             self._check_outputs(network, reference.feed.train.inputs[:batch])
 
+        activations = measure_activations(network, reference.feed.train.inputs)
+        value_bytes, (_, frozen_bytes) = float_type(network).itemsize, _parameter_bytes(network)
+        del network
+
         with blaming(self.kind):
             buffer_values, changing, records = self._follow_state(reference)
             obstacle = _RENEWED.format(records[0]) if records else self._obstacle(batch)
             if obstacle:
                 renew = self._network if records else None
-                trainer = OneByOne([self._network()], reference.feed, changing, renew)
-                self._refuse_difference(reference.difference(trainer))
+                self._refuse_difference(
+                    reference.difference(OneByOne([self._network()], reference.feed, changing, renew))
+                )
         return ModelFacts(
             parameters,
             buffer_values,
@@ -224,6 +256,9 @@ class _ModelTrial:
             uses_autocast=any(autocasts),
             keeps_records=bool(records),
             takes_channels_last=reference.allows_channels_last(),
+            value_bytes=value_bytes,
+            frozen_bytes=frozen_bytes,
+            activations=activations,
             obstacle=obstacle,
         )
 
@@ -283,6 +318,8 @@ class _ModelTrial:
         if self.dataset.input_names:
             return "takes named inputs"
         network = self._network()
+        if _has_too_many_to_trace(network):
+            return f"has more than {_MOST_TRACED_BYTES / 1e6:g} MB of parameters"
         try:
             traced = trace(network, self.dataset.input_shape, batch)
         except Obstacle as obstacle:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from jaxtyping import Float
 
@@ -59,16 +59,28 @@ def listens_at_the_server(network: Network) -> bool:
     )
 
 
-def demands_of(network: Network, participants: int, devices: int) -> tuple[int, int, int]:
-    """Return how many devices train at once and send at once, and how many models are kept, at the least."""
+class Demands(NamedTuple):
+    """What decides a network's memory."""
+
+    trainers: int
+    senders: int
+    """The devices that train at once, and that send at once."""
+    kept_models: int = 0
+    working_models: int = 0
+    """Further ones, within a round."""
+
+
+def demands_of(network: Network, participants: int, devices: int) -> Demands:
     if isinstance(network, Buffered):
-        return 1, 1, participants
+        return Demands(network.size, network.size, kept_models=participants, working_models=participants)
     if isinstance(network, Tiers):
-        return participants, max(1, participants // network.count), network.count
+        # Cells may be uneven, and those on one band send at once.
+        return Demands(participants, participants, network.count, working_models=8 * network.count)
     if isinstance(network, Gossip):
         # Each device's model and what it hears, and with differences its public copy and its sum.
-        return participants, 1, devices * (4 if network.sends == "difference" else 2)
-    return participants, participants, 0
+        kept = devices * (3 if network.sends == "difference" else 2)
+        return Demands(participants, participants, kept, working_models=3 * devices)
+    return Demands(participants, participants)
 
 
 def unused_in(network: Network, link: object) -> Iterator[Unused]:

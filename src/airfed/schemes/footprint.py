@@ -1,41 +1,67 @@
-"""The memory that a link takes beside the updates on the CPU, at the least."""
+"""The memory that a link takes beside the updates on the CPU. `engine/footprint.py` has that of a whole run."""
 
 from airfed.links.base import traits_of
 from airfed.links.schedulers import most_senders
-from airfed.links.sparsifiers import RandomMask
 from airfed.radio.arrays import gains_in_a_look, has_array
 from airfed.radio.channels import draws_per_port
+from airfed.radio.radio import Radio
 from airfed.schemes.downlinks import AnalogDownlink
 
-_SLOT_BYTES = 4
-"""For each device and slot: the power at the chosen port."""
-_MISMATCH_BYTES = 8
-"""More of the same, where the knowledge is imperfect."""
+_RECEIVER_BYTES = 16
+_ANALOG_RECEIVER_BYTES = 100
+"""For each parameter: the sum, its noise and its error, most of them in float64."""
+
+# For each device and parameter.
+_SLOT_BYTES = 5
+"""The power at the chosen port."""
+_MISMATCH_BYTES = 22
+_CLIPPING_BYTES = 30
+_SENDERS_BYTES = 9
+"""Where the receiver counts the senders of each slot."""
+_SPARSIFY_BYTES = 20
+_DOWNLINK_BYTES = 28
+_COPY_BYTES = 4
+
 _GAIN_BYTES = 8
 _ARRAY_BYTES = 32
 """For each gain of one look at an array: the fading, and the solver's copies of it."""
-_SPARSIFY_BYTES = 8
-"""For each device and parameter: what it has kept, and what it owes."""
-_DOWNLINK_BYTES = 8
-"""Likewise: the model that it has last heard, and the one that it starts from."""
 
 
-def link_bytes(link: object, devices: int, parameters: int) -> float:
+def kept_rows(link: object) -> int:
+    """Return how many vectors it keeps for each device that has taken part."""
     traits = traits_of(link)
-    kept = devices * parameters * _SPARSIFY_BYTES if traits.sparsify else 0
+    resends = bool(traits.radio and traits.radio.usage.resends_truncated)
+    # SCAFFOLD broadcasts two.
+    return bool(traits.sparsify) + resends + 2 * isinstance(traits.hardware.downlink, AnalogDownlink)
+
+
+def link_bytes(link: object, devices: int, parameters: int, *, has_attackers: bool = False) -> float:
+    """Return what one transmission takes."""
+    traits = traits_of(link)
+    copies = bool(traits.scheduling) + traits.has_groups + 3 * has_attackers
+    around = _COPY_BYTES * copies + (_SPARSIFY_BYTES if traits.sparsify else 0)
     if not (radio := traits.radio):
-        return kept
+        return parameters * (_RECEIVER_BYTES + devices * around)
     if isinstance(traits.hardware.downlink, AnalogDownlink):
-        kept += devices * parameters * _DOWNLINK_BYTES
+        around += _DOWNLINK_BYTES
     settings = radio.settings
-    devices = most_senders(traits.scheduling, devices)
+    senders = most_senders(traits.scheduling, devices)
+    receiver = _RECEIVER_BYTES if radio.usage.is_orthogonal else _ANALOG_RECEIVER_BYTES
+    drawing = _GAIN_BYTES * settings.channel.ports * draws_per_port(settings.channel, settings.subcarriers)
+    aiming = _ARRAY_BYTES * gains_in_a_look(settings, senders) if has_array(settings) else 0
+    working = parameters * _working_bytes(radio, has_attackers=has_attackers)
+    slots = radio.slots_for(parameters) * _SLOT_BYTES
+    return parameters * (receiver + devices * around) + senders * (slots + working + drawing) + aiming
+
+
+def _working_bytes(radio: Radio, *, has_attackers: bool) -> int:
+    settings = radio.settings
     is_mismatched = (
         settings.knowledge < 1 or settings.sounding or settings.phase_error or settings.timing_error
     )
-    slot_bytes = _SLOT_BYTES + (_MISMATCH_BYTES if is_mismatched else 0)
-    drawing = _GAIN_BYTES * settings.channel.ports * draws_per_port(settings.channel, settings.subcarriers)
-    sent = traits.sparsify.count(parameters) if isinstance(traits.sparsify, RandomMask) else parameters
-    working = sent * radio.usage.working_bytes
-    aiming = _ARRAY_BYTES * gains_in_a_look(settings, devices) if has_array(settings) else 0
-    ports = devices * radio.slots_for(parameters) * slot_bytes
-    return kept + ports + max(devices * drawing, devices * working, aiming)
+    return (
+        radio.usage.working_bytes
+        + (_MISMATCH_BYTES if is_mismatched or has_array(settings) or settings.interferers else 0)
+        + (_CLIPPING_BYTES if settings.peak_limit or has_attackers else 0)
+        + (_SENDERS_BYTES if getattr(settings, "senders", "") == "actual" else 0)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from airfed.theory.least_squares import LeastSquares
 
 if TYPE_CHECKING:
     import torch
+
+
+class Activations(NamedTuple):
+    """The memory that one sample takes in a network, in bytes."""
+
+    saved: float = 0
+    """For the backward pass."""
+    widest: float = 0
+    """In one tensor."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,11 @@ class ModelFacts:
     """Whether an attribute piles up as it runs, as a counter or a list of activations does."""
     takes_channels_last: bool = False
     """Whether it computes the same if its convolutions return that layout, which a `view` may forbid."""
+    value_bytes: int = 4
+    """Of one parameter."""
+    personal_parameters: int = 0
+    frozen_bytes: int = 0
+    activations: Activations = Activations()
     obstacle: str | None = None
     """What is known to keep it off the fast path. It completes "The model ..."."""
     input_names: tuple[str, ...] = ()
