@@ -82,6 +82,15 @@ def numbers(run):
     return run.status, rows, {name: array.tobytes() for name, array in run.weights().items()}
 
 
+def assert_follows(found, expected, tolerance=1e-3):
+    """A GPU rounds in another way than the CPU, which may also tip a few predictions."""
+    assert found.status == expected.status == "completed", found.error
+    assert found.notes == expected.notes
+    for row, wanted in zip(numbers(found)[1], numbers(expected)[1], strict=True):
+        slack = {key: 0.005 if "accuracy" in key else 1e-30 for key in wanted}
+        assert row == {key: pytest.approx(wanted[key], rel=tolerance, abs=slack[key]) for key in wanted}
+
+
 def assert_same_course(one, other):
     """Another processor rounds in another way than the one that wrote a store."""
     assert (one.status, one.rounds) == (other.status, other.rounds)

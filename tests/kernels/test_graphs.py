@@ -138,7 +138,7 @@ def test_runs_that_share_a_network_do_not_share_its_graph(device):
 
     def build():
         network.load_state_dict(start)
-        return network
+        return network.cpu()
 
     def updates(momentum):
         federation = make_federation(Built(build), (6,), [9] * 4, 1, device, momentum=momentum)

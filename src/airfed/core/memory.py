@@ -43,7 +43,7 @@ def _installed_bytes() -> int:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Yield those of this process's control groups and of all above them, as a container or a job has them."""
+    """Yield those of this process's control groups and of all above them, where a scheduler sets its own."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)

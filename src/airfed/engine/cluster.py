@@ -28,6 +28,8 @@ LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUS
 """Set before Ray is imported, these turn off its telemetry and keep it to this machine, on any system."""
 PATIENCE_SECONDS = 600.0
 """How long a cluster may be without a node for a run. We assume that an autoscaler adds one sooner."""
+_ALL_GPUS_IN_SIGHT = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+"""Ray would hide all but a task's own. CUDA looks only once, so a reused worker would keep its first GPU."""
 _GOES_ON = "The same command then goes on from what is stored."
 
 
@@ -93,8 +95,14 @@ class RayWorkers:
         elif self._ours:
             self._connect()
         # The driver retries, so that it alone decides when a run has failed.
-        options = {"num_cpus": threads, "num_gpus": self._needs.get("GPU", 0), "max_retries": 0}
+        options: dict[str, Any] = {
+            "num_cpus": threads,
+            "num_gpus": self._needs.get("GPU", 0),
+            "max_retries": 0,
+        }
         # Without max_calls, Ray would start a new process for each task on a GPU.
+        if device == "cuda":
+            options["runtime_env"] = {"env_vars": _ALL_GPUS_IN_SIGHT}
         self._task = ray.remote(**options, max_calls=0)(_serve)
 
     def _start(self, cores: int) -> None:
@@ -209,6 +217,19 @@ def _require_listener(address: str) -> None:
         ) from error
 
 
+def _given_gpu() -> str:
+    """Return the GPU that Ray has given to the present task."""
+    import ray
+    import torch
+
+    if torch.cuda.device_count() < 2:
+        return "cuda"
+    [given] = map(str, ray.get_gpu_ids())
+    # A scheduler may have left the node some of its GPUs. Ray knows them by the names in this list.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return f"cuda:{visible.split(',').index(given) if visible else given}"
+
+
 _held: dict[tuple[str, int, int], Dataset] = {}
 _loops = LoopCache()
 
@@ -221,4 +242,6 @@ def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, request: S
     key = dataset.digest, dataset.classes, len(dataset.train)
     if key not in _held:
         _held.clear()
+    if request.processor.device == "cuda":
+        request = request.on(_given_gpu())
     return _loops.attempt(token, lambda: pickle.loads(parcel), _held.setdefault(key, dataset), request)

@@ -221,7 +221,7 @@ class _Driver:
     def _submit(self, active: _Active) -> None:
         side_by_side = min(self.pool.size(), len(self.jobs) - len(self.runs))
         job = self.jobs[active.lease.number]
-        threads = self.resources.threads_each(side_by_side, job, self.room)
+        threads = self.resources.threads_within(self.room, side_by_side, job)
         has_plugins = any(plugins_in(job.point.experiment))
         size = active.checkpoint.size if active.checkpoint else 0
         seconds = CHECKPOINT_SECONDS * max(1, size / _CHECKPOINT_BYTES)

@@ -1,7 +1,7 @@
 """The memory that a run takes on the CPU. The estimate errs high, so that a run which is let in completes.
 
-It counts *copies* of the model. The numbers are measured, and `tests/engine/test_memory.py` holds runs to them.
-What a plug-in keeps for itself is not known here.
+It counts *copies* of the model. The numbers are measured, and `tests/engine/test_memory.py` holds runs to
+them. What a plug-in keeps for itself is not known here.
 """
 
 import math
@@ -16,6 +16,7 @@ from airfed.data.dataset import Dataset
 from airfed.engine.setup import Setup
 from airfed.links.base import Link, traits_of
 from airfed.networks.catalogue import demands_of
+from airfed.networks.tiers import Tiers
 from airfed.schemes.footprint import kept_rows, link_bytes
 from airfed.training.losses import UserLoss
 from airfed.training.task import ModelFacts, Task
@@ -64,8 +65,13 @@ def footprint_of(setup: Setup, link: Link, dataset: Dataset, task: Task) -> Foot
 
     trained = demands.trainers * (_working_rows(training) * whole + 2 * bool(personal) * whole)
     batches = _batch_bytes(training, task) * demands.trainers / devices
-    values = message / _FLOAT_BYTES
-    sending = link_bytes(link, demands.senders, math.ceil(values), has_attackers=bool(setup.attackers))
+    values = message // _FLOAT_BYTES
+    sending = link_bytes(
+        link, demands.senders, values, demands.receivers, has_attackers=bool(setup.attackers)
+    )
+    if isinstance(network := setup.network, Tiers):
+        sending = max(sending, link_bytes(network.backhaul, network.count, values))
+        state += network.count * kept_rows(network.backhaul) * shared
     around = demands.senders * message * 3 * bool(setup.guarantee)
     # The scores of all test samples, in parts and joined, and their logarithms.
     scores = 3 * facts.value_bytes * len(dataset.test) * dataset.classes
@@ -97,7 +103,7 @@ def _working_rows(training: Training) -> int:
     """Return the copies that each device of a round takes: its update, and what the algorithm derives."""
     if type(training.algorithm) is FedAvg:
         return 1
-    return 8 if _has_controls(training) else 3
+    return 7 if _has_controls(training) else 3
 
 
 def _batch_bytes(training: Training, task: Task) -> float:

@@ -83,15 +83,16 @@ class Resources:
             fix = "Use fewer devices, ports or local steps, smaller batches or a smaller model."
             memory.require_memory(_needed(job, self.threads or 1), f"{job.point.source}: a run", fix)
 
-    def threads_each(self, runs: int, job: Job, room: float) -> int:
-        """The last runs of a sweep take over the idle cores, as far as the `room` in the memory goes.
+    def threads_each(self, runs: int) -> int:
+        """The last runs of a sweep take over the idle cores. Threads do not change a run's numbers."""
+        return self.threads or (1 if self.ray else max(1, usable_cores() // runs))
 
-        Threads do not change a run's numbers.
-        """
-        if self.threads or self.ray:
-            return self.threads or 1
+    def threads_within(self, room: float, runs: int, job: Job) -> int:
+        """Return as many of those as the `room` in the memory holds, unless the user has named them."""
+        if self.threads:
+            return self.threads
         own = room / runs - (_WORKER_BYTES + job.footprint.in_transfer if runs > 1 else 0)
-        counts = range(usable_cores() // runs, 1, -1)
+        counts = range(self.threads_each(runs), 1, -1)
         return next((count for count in counts if _needed(job, count) <= own), 1)
 
 

@@ -62,7 +62,7 @@ class LoopCache:
     """Keeps a run's loop, with its federation, from one checkpoint to the next."""
 
     def __init__(self) -> None:
-        self._token: str | None = None
+        self._key: object = None
         self._loop: Loop | None = None
 
     def attempt(
@@ -75,13 +75,14 @@ class LoopCache:
     ) -> Outcome:
         from airfed.engine.loop import Loop
 
-        if self._loop and (token, request.threads) != (self._token, self._loop.federation.threads):
+        key = token, request.threads, request.processor
+        if key != self._key:
             self.clear()
         outcome: Outcome
         try:
             with watching(request.has_plugins) as opened:
                 if self._loop is None:
-                    self._token = token
+                    self._key = key
                     self._loop = Loop(*unpack(), dataset, request.threads, request.processor)
                 segment = self._loop.advance(request.checkpoint, request.seconds, on_round)
             outcome = replace(segment, opened=opened)

@@ -66,7 +66,8 @@ def choose_trainer(
 
     def one_by_one(reason: str) -> TrainerChoice:
         # All threads share autocast's rounded weights, and each drops them while the others need them.
-        count = 1 if facts.uses_autocast or facts.keeps_records else min(threads, len(shares))
+        is_alone = facts.uses_autocast or facts.keeps_records or backend is not HOST
+        count = 1 if is_alone else min(threads, len(shares))
         first = build()
         copies = itertools.chain([first], (build() for _ in range(count - 1)))
         feed = Feed.of(dataset, shares, facts.input_type or float_type(first), device, training.loss)

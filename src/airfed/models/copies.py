@@ -9,7 +9,6 @@ from torch import nn
 
 from airfed.core.streams import generator_state, seeded
 from airfed.kernels.choice import HOST, backend_for
-from airfed.kernels.graphs import can_capture
 from airfed.kernels.operators.channels_last import CHANNELS_LAST
 from airfed.kernels.operators.replacing import replaced
 from airfed.models.generators import ThreadGenerators
@@ -41,7 +40,7 @@ class Copies:
     def each(self, piece: Piece[Result], seeds: Sequence[int]) -> list[Result]:
         """Work on all threads, unless the network needs the global generators, which they would share."""
         # Building a network draws from those too.
-        may_share = not (self._renew or can_capture(self._device))
+        may_share = self._operators and not self._renew
         with replaced(self._operators):
             if may_share and self._generators.suffice:
                 with self._generators.watching():

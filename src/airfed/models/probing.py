@@ -175,7 +175,7 @@ def _stay_probabilities(network: nn.Module, inputs: Tensor) -> bool:
 
 
 def measure_activations(network: nn.Module, inputs: Tensor) -> Activations:
-    """Compare a batch with its half, so that what does not grow with it drops out. Give it a spare network."""
+    """Compare a batch with its half, so that what does not grow with it drops out. It runs the network."""
     half = len(inputs) // 2
     # A model may need a whole batch, or allow no hooks on its saved tensors.
     with contextlib.suppress(Exception):

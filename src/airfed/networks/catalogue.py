@@ -68,14 +68,17 @@ class Demands(NamedTuple):
     kept_models: int = 0
     working_models: int = 0
     """Further ones, within a round."""
+    receivers: int = 1
+    """Those that are amid a transmission at once."""
 
 
 def demands_of(network: Network, participants: int, devices: int) -> Demands:
     if isinstance(network, Buffered):
         return Demands(network.size, network.size, kept_models=participants, working_models=participants)
     if isinstance(network, Tiers):
-        # Cells may be uneven, and those on one band send at once.
-        return Demands(participants, participants, network.count, working_models=8 * network.count)
+        # One cell may have nearly all devices.
+        cells = network.count
+        return Demands(participants, participants, cells, 8 * cells, cells if network.band == "shared" else 1)
     if isinstance(network, Gossip):
         # Each device's model and what it hears, and with differences its public copy and its sum.
         kept = devices * (3 if network.sends == "difference" else 2)

@@ -32,7 +32,7 @@ class Cotaf(RadioLink):
         >>> testing.check_link(extend.Cotaf(max_power="0 dBm", threshold=0.5))
     """
 
-    usage = Usage(limit="average", scales_by_threshold=True, working_bytes=12, divides_by_senders=True)
+    usage = Usage(limit="average", scales_by_threshold=True, working_bytes=16, divides_by_senders=True)
 
     kind: Literal["cotaf"] = "cotaf"
 

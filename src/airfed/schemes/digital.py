@@ -52,7 +52,7 @@ class Digital(packets.PacketLink):
         >>> testing.check_link(extend.Digital(max_power="0 dBm", bits=2))
     """
 
-    usage = Usage("time-division", working_bytes=4)
+    usage = Usage("time-division", working_bytes=5)
 
     kind: Literal["digital"] = "digital"
     airtime: _Airtime = 1.0

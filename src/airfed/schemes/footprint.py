@@ -1,4 +1,4 @@
-"""The memory that a link takes beside the updates on the CPU. `engine/footprint.py` has that of a whole run."""
+"""The memory that a link takes beside the updates on the CPU. `engine/footprint.py` has the rest."""
 
 from airfed.links.base import traits_of
 from airfed.links.schedulers import most_senders
@@ -14,8 +14,9 @@ _ANALOG_RECEIVER_BYTES = 100
 # For each device and parameter.
 _SLOT_BYTES = 5
 """The power at the chosen port."""
-_MISMATCH_BYTES = 22
+_MISMATCH_BYTES = 20
 _CLIPPING_BYTES = 30
+_INTERFERENCE_BYTES = 32
 _SENDERS_BYTES = 9
 """Where the receiver counts the senders of each slot."""
 _SPARSIFY_BYTES = 20
@@ -35,8 +36,10 @@ def kept_rows(link: object) -> int:
     return bool(traits.sparsify) + resends + 2 * isinstance(traits.hardware.downlink, AnalogDownlink)
 
 
-def link_bytes(link: object, devices: int, parameters: int, *, has_attackers: bool = False) -> float:
-    """Return what one transmission takes."""
+def link_bytes(
+    link: object, devices: int, parameters: int, receivers: int = 1, *, has_attackers: bool = False
+) -> float:
+    """Return what one transmission takes, or those to several `receivers` on one band."""
     traits = traits_of(link)
     copies = bool(traits.scheduling) + traits.has_groups + 3 * has_attackers
     around = _COPY_BYTES * copies + (_SPARSIFY_BYTES if traits.sparsify else 0)
@@ -44,6 +47,8 @@ def link_bytes(link: object, devices: int, parameters: int, *, has_attackers: bo
         return parameters * (_RECEIVER_BYTES + devices * around)
     if isinstance(traits.hardware.downlink, AnalogDownlink):
         around += _DOWNLINK_BYTES
+    if receivers > 1:
+        around += _INTERFERENCE_BYTES
     settings = radio.settings
     senders = most_senders(traits.scheduling, devices)
     receiver = _RECEIVER_BYTES if radio.usage.is_orthogonal else _ANALOG_RECEIVER_BYTES
@@ -51,7 +56,11 @@ def link_bytes(link: object, devices: int, parameters: int, *, has_attackers: bo
     aiming = _ARRAY_BYTES * gains_in_a_look(settings, senders) if has_array(settings) else 0
     working = parameters * _working_bytes(radio, has_attackers=has_attackers)
     slots = radio.slots_for(parameters) * _SLOT_BYTES
-    return parameters * (receiver + devices * around) + senders * (slots + working + drawing) + aiming
+    return (
+        parameters * (receivers * receiver + devices * around)
+        + senders * (slots + working + drawing)
+        + aiming
+    )
 
 
 def _working_bytes(radio: Radio, *, has_attackers: bool) -> int:

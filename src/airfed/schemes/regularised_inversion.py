@@ -39,7 +39,7 @@ class RegularisedInversion(RadioLink):
         >>> testing.check_link(extend.RegularisedInversion(max_power="0 dBm"), devices=2)
     """
 
-    usage = Usage(limit="average", controls_power=True, working_bytes=64)
+    usage = Usage(limit="average", controls_power=True, working_bytes=80)
 
     kind: Literal["regularised-inversion"] = "regularised-inversion"
     threshold: Threshold = 1e-9

@@ -48,7 +48,7 @@ class ModelFacts:
     """Of one parameter."""
     personal_parameters: int = 0
     frozen_bytes: int = 0
-    activations: Activations = Activations()
+    activations: Activations = Activations()  # noqa: RUF009
     obstacle: str | None = None
     """What is known to keep it off the fast path. It completes "The model ..."."""
     input_names: tuple[str, ...] = ()

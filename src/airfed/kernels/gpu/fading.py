@@ -139,5 +139,8 @@ def score_ports(real: Tensor, imag: Tensor, floor: float) -> tuple[Tensor, Tenso
     kept = real.new_empty(shape, dtype=torch.int32)
     grid = (triton.cdiv(cost.numel(), _SCORED_PORTS),)
     planes = real.contiguous(), imag.contiguous()
-    _score[grid](*planes, floor, cost, kept, cost.numel(), width, _SCORED_PORTS, _SCORED_BAND)
+    # PyTorch rounds both squares, and must find the same subcarriers above the floor afterwards.
+    _score[grid](
+        *planes, floor, cost, kept, cost.numel(), width, _SCORED_PORTS, _SCORED_BAND, enable_fp_fusion=False
+    )
     return cost, kept

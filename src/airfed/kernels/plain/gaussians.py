@@ -11,6 +11,8 @@ from airfed.kernels.backend import Address
 from airfed.kernels.devices import upload
 
 _LANES = 16
+_PARTS = 8
+"""A draw goes in so many, since its temporaries take eight times the memory of its result."""
 _ROTATIONS = ((10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20))
 _ROUNDS = 13
 _PARITY = 0x1BD11BDA
@@ -42,7 +44,7 @@ def _threefry(address: Address, device: torch.device) -> list[Int[Tensor, "symbo
 
 
 def _xoshiro(state: list[Tensor], count: int) -> Int[Tensor, "symbol device step lane"]:
-    """xoshiro128++ (Blackman and Vigna, 2021)."""
+    """xoshiro128++ (Blackman and Vigna, 2021). It advances `state`."""
     a, b, c, d = state
     firsts, lasts = [], []
     for _ in range(count):
@@ -50,6 +52,7 @@ def _xoshiro(state: list[Tensor], count: int) -> Int[Tensor, "symbol device step
         lasts.append(d)
         c, d, shifted = c ^ a, d ^ b, b << 9
         a, b, c, d = a ^ d, b ^ c, c ^ shifted, _rotate(d, 11)
+    state[:] = a, b, c, d
     first = torch.stack(firsts, dim=2)
     return _rotate(first + torch.stack(lasts, dim=2), 7) + first
 
@@ -74,6 +77,12 @@ def draw(
 ) -> Float[Tensor, "2 symbol device mode subcarrier"]:
     """Return the real and the imaginary parts of independent Gaussians of unit power."""
     count = modes * address.subcarriers
-    words = _xoshiro(_threefry(address, device), 2 * math.ceil(count / _LANES))
-    planes = torch.stack(_unit_phasor(words[:, :, 1::2])) * _radius(words[:, :, ::2])
+    state = _threefry(address, device)
+    symbols, devices, _ = state[0].shape
+    planes = torch.empty(
+        2, symbols, devices, math.ceil(count / _LANES), _LANES, dtype=torch.float32, device=device
+    )
+    for part in planes.chunk(_PARTS, dim=3):
+        words = _xoshiro(state, 2 * part.shape[3])
+        torch.mul(torch.stack(_unit_phasor(words[:, :, 1::2])), _radius(words[:, :, ::2]), out=part)
     return planes.flatten(3)[..., :count].unflatten(3, (modes, address.subcarriers))
