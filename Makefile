@@ -32,7 +32,7 @@ reference: $(DOCS)
 
 bench: $(BASE)
 	$(INSTALL) --editable ".[bench]"
-	for name in gpu algorithms arrays cell fading_in_time frameworks models topologies untrusted over_the_air scaling sweeps swarm; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in gpu algorithms arrays cell fading_in_time frameworks models usual_models topologies untrusted over_the_air scaling sweeps swarm; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 install: $(DEV)
 

@@ -24,6 +24,15 @@ from airfed.models.steps import one_torch_thread
 from airfed.papers import bundled
 
 THREADS = usable_cores()
+AVX2 = {
+    "NUMBA_CPU_NAME": "znver2",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi2,+f16c,+fma",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
+"""These keep airfed and its peers from AVX-512."""
 
 
 class Job:
@@ -136,7 +145,10 @@ def main(report, parser=None):
     """
     parser = parser or argparse.ArgumentParser()
     parser.add_argument("--call", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--avx2", action="store_true", help="Run as on a processor without AVX-512.")
     arguments = vars(parser.parse_args())
+    if arguments.pop("avx2") and not AVX2.items() <= os.environ.items():
+        sys.exit(subprocess.call([sys.executable, *sys.argv], env=os.environ | AVX2))
     if call := arguments.pop("call"):
         print("RESULT", json.dumps(report.__globals__[call[0]](*json.loads(call[1]))))
     else:

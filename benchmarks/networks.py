@@ -1,5 +1,8 @@
 """Networks as users write them."""
 
+import functools
+import itertools
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -72,3 +75,46 @@ def resnet18():
     for width in (128, 256, 512):
         layers += [_Residual(width // 2, width, 2), _Residual(width, width, 1)]
     return nn.Sequential(*layers, nn.AvgPool2d(4), nn.Flatten(), nn.Linear(512, 10))
+
+
+class Block(nn.Module):
+    def __init__(self, before, after, norm):
+        super().__init__()
+        stride = 1 if before == after else 2
+        self.first, self.first_norm = nn.Conv2d(before, after, 3, stride, 1, bias=False), norm(after)
+        self.second, self.second_norm = nn.Conv2d(after, after, 3, 1, 1, bias=False), norm(after)
+        self.skip = nn.Identity()
+        if stride > 1:
+            self.skip = nn.Sequential(nn.Conv2d(before, after, 1, stride, bias=False), norm(after))
+
+    def forward(self, x):
+        return F.relu(self.second_norm(self.second(F.relu(self.first_norm(self.first(x))))) + self.skip(x))
+
+
+def _resnet(widths, norm):
+    blocks = [Block(*pair, norm) for pair in itertools.pairwise([widths[0], *widths])]
+    stem = nn.Conv2d(3, widths[0], 3, 1, 1, bias=False), norm(widths[0]), nn.ReLU()
+    return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10))
+
+
+def small_resnet(norm):
+    """ResNet-8, with 78,042 parameters."""
+    return _resnet([16, 32, 64], nn.BatchNorm2d if norm == "batch" else functools.partial(nn.GroupNorm, 2))
+
+
+def resnet18():
+    return _resnet([64, 64, 128, 128, 256, 256, 512, 512], nn.BatchNorm2d)
+
+
+class Encoder(nn.Module):
+    """Two layers of a transformer, with dropout."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(500, 64), nn.Linear(64, 10)
+        self.layers = nn.Sequential(
+            *(nn.TransformerEncoderLayer(64, 4, 128, batch_first=True) for _ in range(2))
+        )
+
+    def forward(self, x):
+        return self.head(self.layers(self.words(x)).mean(1))

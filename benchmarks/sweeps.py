@@ -1,19 +1,32 @@
 """What a user waits for: the start, a sweep on one worker and on two, and memory over many runs."""
 
+import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
+from pathlib import Path
 
-from job import alone, in_turns, main, peak_megabytes
+from job import Job, alone, in_turns, main, peak_megabytes
 
 import airfed
 
+SIX_SEEDS = """
+rounds = 25
+model = "lenet"
+data = { kind = "mnist", devices = 10 }
+link = { kind = "over-the-air", max_power = "20 dBm" }
+sweep = { seed = [0, 1, 2, 3, 4, 5] }
+"""
 
-def command(*arguments):
+
+def command(*arguments, **variables):
     began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "airfed", *arguments], capture_output=True, check=True)
+    line = [sys.executable, "-m", "airfed", *arguments]
+    subprocess.run(line, capture_output=True, check=True, env=os.environ | variables)
     return time.perf_counter() - began
 
 
@@ -22,6 +35,15 @@ def quickstart():
     with tempfile.TemporaryDirectory() as folder:
         first, again = (command("run", "quickstart", "--out", folder) for _ in range(2))
         return first, airfed.load_results(folder).metrics()["seconds"].sum(), again
+
+
+def six_seeds(*options, **variables):
+    """Return the seconds of a whole command, with its start, an evaluation in each round and its report."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "six.toml")
+        file.write_text(SIX_SEEDS)
+        settings = [f"--set={key}={value}" for key, value in Job.folder("mnist").items()]
+        return command("run", file, "--out", Path(folder, "out"), *settings, *options, **variables)
 
 
 def sweep(changes, workers):
@@ -41,7 +63,19 @@ def memory_after(*counts):
     return peaks
 
 
-def report():
+def report_six_seeds(against):
+    contestants = {"airfed": six_seeds, "on two workers": partial(six_seeds, "--workers=2")}
+    if against:
+        contestants |= {
+            f"{against} {name}": partial(one, PYTHONPATH=against) for name, one in contestants.items()
+        }
+    in_turns(contestants, turns=1)  # Untimed: it may have to compile the kernels.
+    for name, seconds in in_turns(contestants).items():
+        print(f"Six seeds on MNIST, {name}: {seconds:.2f} s", flush=True)
+
+
+def report(against):
+    report_six_seeds(against)
     print(f"airfed --help: {statistics.median(command('--help') for _ in range(5)):.2f} s")
     quickstart()  # Untimed: it may have to compile the kernels.
     first, rounds, again = in_turns({"quickstart": quickstart})["quickstart"]
@@ -58,4 +92,6 @@ def report():
 
 
 if __name__ == "__main__":
-    main(report)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", help="The folder src of another checkout, to time its sweep in turns.")
+    main(report, parser)

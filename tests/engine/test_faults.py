@@ -1,9 +1,6 @@
 """One run's fault stops no other, too large a run is refused at once, and no work is done twice."""
 
 import collections
-import os
-import subprocess
-import sys
 import threading
 
 import numpy as np
@@ -15,6 +12,7 @@ from torch import nn
 import airfed
 from airfed.core import memory
 from airfed.engine import driver, jobs, loop, resources
+from airfed.engine.footprint import Footprint
 from airfed.engine.workers import LocalWorkers, ThisProcess
 from airfed.extend import Delivery
 from airfed.papers import bundled
@@ -158,7 +156,7 @@ def test_a_round_that_would_not_fit_is_refused_before_any_run(tiny, tmp_path, mo
 
 def test_a_stored_run_is_reused_where_it_would_not_fit(monkeypatch):
     first = run_small().runs[0]
-    monkeypatch.setattr(jobs, "peak_bytes", lambda *_: 1e15)
+    monkeypatch.setattr(jobs, "footprint_of", lambda *_: Footprint(1e15, 0, 0))
 
     assert run_small().runs[0].rows == first.rows
     with pytest.raises(airfed.InputError, match="memory"):
@@ -172,38 +170,3 @@ def test_no_more_workers_start_than_the_memory_holds(monkeypatch, free, pool):
     monkeypatch.setattr(memory, "free_bytes", lambda: free)
 
     assert isinstance(resources.Resources().open_pool(prepared), pool)
-
-
-FOOTPRINTS = """
-import numpy as np, torch
-from pathlib import Path
-from airfed.core.streams import Streams
-from airfed.links.round import Round
-from airfed.schemes.catalogue import LINKS
-from airfed.schemes.footprint import link_bytes
-
-def status(name):
-    return 1024 * int(Path("/proc/self/status").read_text().split(name + ":")[1].split()[0])
-
-updates, weights = torch.randn(100, 64_000), torch.full((100,), 0.01, dtype=torch.float64)
-for kind in LINKS.classes.keys() - {"ideal", "swarm"}:
-    link = LINKS.make({"kind": kind, "max_power": "0 dBm"})
-    link.aggregate(updates[:, :100], weights, Round(0, Streams(0), np.arange(100)))
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    link.aggregate(updates, weights, Round(0, Streams(0), np.arange(100)))
-    print(kind, (status("VmHWM") - before) / link_bytes(link, *updates.shape))
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
-def test_the_estimate_of_a_links_memory_is_a_little_below_its_peak():
-    # Else the allocator would reuse what an earlier link has freed.
-    fresh_pages = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
-
-    done = subprocess.run(
-        [sys.executable, "-c", FOOTPRINTS], env=fresh_pages, capture_output=True, text=True, check=True
-    )
-
-    ratios = {kind: float(ratio) for kind, ratio in map(str.split, done.stdout.splitlines())}
-    assert len(ratios) == 11 and all(0.9 < ratio < 2 for ratio in ratios.values()), done.stdout

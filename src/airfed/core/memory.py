@@ -8,7 +8,7 @@ from pathlib import Path
 
 from airfed.core.errors import InputError
 
-_GROUPS = Path("/sys/fs/cgroup")
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """By the controller's name, which version 2 of Linux's control groups leaves empty."""
 NEVER_REFUSED = 2**28
@@ -45,7 +45,7 @@ def _installed_bytes() -> int:
 def _limit_files() -> Iterator[Path]:
     """Yield those of this process's control groups and of all above them, where a scheduler sets its own."""
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _OWN_GROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
             own = Path(group.lstrip("/"))
             for controller in _LIMIT_FILES.keys() & controllers.split(","):

@@ -49,7 +49,9 @@ class DeviceAdam(Component):
         from torch import optim
 
         cls = optim.AdamW if isinstance(self, DeviceAdamW) else optim.Adam
-        return cls(weights, rate, (self.beta_1, self.beta_2), self.epsilon, weight_decay)
+        # The fused step walks through a weight and its gradient in the order of their memory.
+        is_fused = all(weight.is_contiguous() and not weight.is_meta for weight in weights)
+        return cls(weights, rate, (self.beta_1, self.beta_2), self.epsilon, weight_decay, fused=is_fused)
 
 
 class DeviceAdamW(DeviceAdam):
