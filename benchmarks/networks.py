@@ -65,18 +65,6 @@ class _Residual(nn.Module):
         return F.relu(self.body(x) + self.shortcut(x))
 
 
-def _normalised(inputs, outputs, side, stride):
-    return nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.BatchNorm2d(outputs)
-
-
-def resnet18():
-    """He et al. (2016), with the usual stem for 32×32 images."""
-    layers = [*_normalised(3, 64, 3, 1), nn.ReLU(), _Residual(64, 64, 1), _Residual(64, 64, 1)]
-    for width in (128, 256, 512):
-        layers += [_Residual(width // 2, width, 2), _Residual(width, width, 1)]
-    return nn.Sequential(*layers, nn.AvgPool2d(4), nn.Flatten(), nn.Linear(512, 10))
-
-
 class Block(nn.Module):
     def __init__(self, before, after, norm):
         super().__init__()
@@ -103,6 +91,7 @@ def small_resnet(norm):
 
 
 def resnet18():
+    """He et al. (2016), with the usual stem for 32×32 images."""
     return _resnet([64, 64, 128, 128, 256, 256, 512, 512], nn.BatchNorm2d)
 
 

@@ -26,7 +26,7 @@ def load(train, test=None, **settings):
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(memory, "_NEVER_REFUSED", 0)
+    monkeypatch.setattr(memory, "NEVER_REFUSED", 0)
     monkeypatch.setattr(memory, "free_bytes", lambda: 10**7)
 
 

@@ -139,7 +139,7 @@ def test_images_that_would_not_fit_are_refused_before_they_are_unpacked(tmp_path
     (tmp_path / "plain" / CIFAR_FILES[1]).write_bytes(bytes(3073 * 2000))
     with tarfile.open(tmp_path / CIFAR_ARCHIVE, "w:gz") as archive:
         archive.add(tmp_path / "plain", "cifar-10-batches-bin")
-    monkeypatch.setattr(memory, "_NEVER_REFUSED", 0)
+    monkeypatch.setattr(memory, "NEVER_REFUSED", 0)
     monkeypatch.setattr(memory, "free_bytes", lambda: 3 * 10**7)
 
     for data in (Mnist(path=tmp_path), Cifar10(path=tmp_path), Cifar10(path=tmp_path / "plain")):

@@ -264,7 +264,7 @@ def test_a_column_gives_no_more_devices_than_the_setting_may(tmp_path):
     ids=["rows", "columns"],
 )
 def test_a_table_that_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch, content, words):
-    monkeypatch.setattr(memory, "_NEVER_REFUSED", 0)
+    monkeypatch.setattr(memory, "NEVER_REFUSED", 0)
     monkeypatch.setattr(memory, "free_bytes", lambda: 10**6)
 
     with pytest.raises(airfed.InputError, match=f"{words}.*GB of memory"):
