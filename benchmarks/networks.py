@@ -53,18 +53,6 @@ class WideDropout(nn.Module):
         return self.fc2(self.drop2(F.relu(self.fc1(x))))
 
 
-class _Residual(nn.Module):
-    def __init__(self, inputs, outputs, stride):
-        super().__init__()
-        self.body = nn.Sequential(
-            *_normalised(inputs, outputs, 3, stride), nn.ReLU(), *_normalised(outputs, outputs, 3, 1)
-        )
-        self.shortcut = nn.Sequential(*_normalised(inputs, outputs, 1, stride) if stride > 1 else ())
-
-    def forward(self, x):
-        return F.relu(self.body(x) + self.shortcut(x))
-
-
 class Block(nn.Module):
     def __init__(self, before, after, norm):
         super().__init__()

@@ -16,6 +16,8 @@ import airfed
 from airfed import extend
 from airfed.core.errors import RunError
 from airfed.engine import cluster, driver
+from airfed.engine.processors import Processor
+from airfed.engine.segments import SegmentRequest
 
 errors = pytest.importorskip("ray.exceptions")
 
@@ -234,3 +236,19 @@ def test_a_node_with_another_airfed_trains_nothing(ray, monkeypatch):
 
     assert (run.status, run.rounds) == ("failed", 0)
     assert f"node has airfed {airfed.__version__}, and the command has 9.9" in run.error
+
+
+@pytest.mark.parametrize(("visible", "given", "expected"), [(None, 1, "cuda:1"), ("4,6", "6", "cuda:1")])
+def test_a_reused_worker_takes_the_gpu_of_each_task(ray, monkeypatch, visible, given, expected):
+    asked = []
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr(cluster._loops, "attempt", lambda *given: asked.append(given[3].processor.device))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    dataset = SimpleNamespace(digest="", classes=2, train=[])
+    request = SegmentRequest(None, 1, Processor("cuda"), 1)
+
+    for gpu in (visible[0] if visible else 0, given):
+        ray.get_gpu_ids = lambda gpu=gpu: [gpu]
+        cluster._serve(airfed.__version__, "", b"", dataset, request)
+
+    assert asked == ["cuda:0", expected]
