@@ -19,8 +19,8 @@ from airfed.data.dataset import Dataset, Samples
 from airfed.engine import jobs, resources, shared_memory
 from airfed.engine.footprint import Footprint
 from airfed.links.state import DeviceTable
+from airfed.models.activations import measure_activations
 from airfed.models.catalogue import CifarCnn, LeNet, ResNet
-from airfed.models.probing import measure_activations
 from airfed.papers import bundled
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
@@ -55,6 +55,14 @@ def test_the_activations_of_a_perceptron():
     network = nn.Sequential(nn.Linear(3, 50), nn.ReLU(), nn.Linear(50, 2))
 
     assert measure_activations(network, torch.ones(8, 3)) == (4 * (3 + 50), 4 * 50)
+
+
+def test_attention_and_recurrent_layers_count_with_what_they_hold_in_evaluation():
+    inputs = torch.ones(4, 1_000, 4)
+    attention = measure_activations(nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), inputs)
+
+    assert attention.widest == 4 * 2 * 1_000**2 and attention.evaluation_batch == 8
+    assert measure_activations(nn.LSTM(4, 30, batch_first=True), inputs).widest == 4 * 1_000 * 30
 
 
 @pytest.mark.parametrize(
@@ -126,7 +134,7 @@ def test_workers_map_the_data_and_cannot_change_them_for_each_other():
         "turned": np.eye(3)[:, ::2],
         "none": np.ones(0),
     }
-    shared = shared_memory.Shared(arrays)
+    shared = shared_memory.shared(arrays)
     sent = pickle.dumps(shared)
     first, second = pickle.loads(sent), pickle.loads(sent)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,7 +13,13 @@ from torch.nn import functional
 
 from airfed.kernels.cpu import batch_norm, twister, winograd_channels_last
 from airfed.kernels.operators.channels_last import CHANNELS_LAST
-from airfed.kernels.operators.replacing import replaced
+from airfed.kernels.operators.replacing import replaceable, replaced
+
+
+@contextlib.contextmanager
+def channels_last():
+    with replaceable(CHANNELS_LAST), replaced(CHANNELS_LAST):
+        yield
 
 
 def results(layer, images, context):
@@ -26,7 +33,7 @@ def results(layer, images, context):
 
 
 def assert_as_in_float64(layer, images, tolerance=3e-6):
-    found = results(layer, images, replaced(CHANNELS_LAST))
+    found = results(layer, images, channels_last())
     for one, wanted in zip(found, results(layer, images.double(), contextlib.nullcontext()), strict=True):
         assert (
             one.shape == wanted.shape and (one - wanted).double().norm() <= tolerance * wanted.double().norm()
@@ -79,7 +86,7 @@ def test_any_other_convolution_is_pytorchs(layer):
 
 @pytest.mark.parametrize(("weight", "bias"), [((16, 32, 3, 3), (16,)), ((16, 16, 3, 3), (15,))])
 def test_a_wrong_shape_gets_pytorchs_error(weight, bias):
-    with replaced(CHANNELS_LAST), pytest.raises(RuntimeError, match="weight of size"):
+    with channels_last(), pytest.raises(RuntimeError, match="weight of size"):
         functional.conv2d(torch.ones(8, 16, 8, 8), torch.ones(weight), torch.ones(bias), padding=1)
 
 
@@ -106,11 +113,12 @@ def test_batch_norm_keeps_the_digits_of_values_far_from_zero():
     assert_as_in_float64(nn.BatchNorm2d(16), images, tolerance=1e-4)
 
 
-def test_an_operator_is_pytorchs_again_after_an_error():
+def test_an_operator_is_pytorchs_on_other_threads_and_again_after_an_error():
     images, layer = torch.ones(2, 2, 4, 4), nn.Conv2d(2, 2, 1)
 
-    with pytest.raises(KeyError) as kept, replaced(CHANNELS_LAST):
+    with pytest.raises(KeyError) as kept, channels_last():
         assert not layer(images).is_contiguous()
+        assert ThreadPoolExecutor().submit(layer, images).result().is_contiguous()
         raise KeyError
 
     assert kept.traceback and layer(images).is_contiguous()

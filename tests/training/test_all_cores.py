@@ -3,16 +3,20 @@
 import random
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from plain_sgd import Built, device_by_device, make_federation, train_from_start
+from support import CLASSES
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from airfed.core.threads import map_threads
+from airfed.engine.setup import set_up
+from airfed.experiments.sweep import expand
 from airfed.kernels.devices import read
 
 THREADS = set()
@@ -40,6 +44,18 @@ def twice_the_same_mask(x):
     return first * functional.dropout(x)
 
 
+def stochastic_depth(x):
+    return x.sin().cos().sin() if torch.rand(()) < 0.5 else x.exp()
+
+
+FEATURES = {}
+
+
+def through_a_global(x):
+    FEATURES["last"] = x
+    return functional.dropout(x.tanh()) + FEATURES["last"]
+
+
 def for_some_inputs(x):
     return functional.dropout(x * (1 + np.random.rand()) if x[0, 0, 0] > 0.5 else x)
 
@@ -59,6 +75,8 @@ ON_ALL_CORES = {
 }
 ON_ONE_CORE = {
     "checkpoint": lambda: lambda x: checkpoint(functional.dropout, x.tanh(), use_reentrant=False),
+    "checkpointed branch": lambda: lambda x: checkpoint(stochastic_depth, x.tanh(), use_reentrant=False),
+    "global features": lambda: through_a_global,
     "wound back": lambda: twice_the_same_mask,
     "permutation": lambda: lambda x: functional.dropout(x)[:, torch.randperm(5)],
     "python": lambda: lambda x: functional.dropout(x) * random.random(),
@@ -103,9 +121,18 @@ class Convolved(nn.Module):
         (lambda x: x.flatten(1), True),
         (lambda x: x.view(len(x), -1), False),
         (lambda x: x.as_strided((len(x), 320), (320, 1)), False),
-        (lambda x: (x + torch.rand_like(x)).flatten(1), False),
+        (lambda x: (x + torch.randn_like(x)).flatten(1), True),
+        (lambda x: functional.dropout(x.permute(0, 2, 3, 1)).flatten(1), False),
+        (lambda x: x.view(len(x), -1) if len(x) > 8 else x.flatten(1), True),
     ],
-    ids=["flatten", "view", "strides", "noise in the order of the memory"],
+    ids=[
+        "flatten",
+        "view",
+        "strides",
+        "noise",
+        "dropout in the order of the memory",
+        "a view that the trial misses",
+    ],
 )
 def test_channels_go_last_only_where_that_changes_nothing(flatten, takes_channels_last):
     model = Built(lambda: Convolved(flatten))
@@ -117,6 +144,35 @@ def test_channels_go_last_only_where_that_changes_nothing(flatten, takes_channel
     assert model.examine(many.dataset).takes_channels_last == takes_channels_last
     assert outcome(one) == outcome(many)
     torch.testing.assert_close(train_from_start(many).updates, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_a_loss_that_reads_the_models_features_from_a_global_keeps_it_on_one_thread():
+    def model():
+        network = nn.Sequential(nn.Linear(6, 5), nn.Dropout(), nn.Linear(5, 3))
+        network[0].register_forward_hook(lambda _layer, _inputs, outputs: FEATURES.update(last=outputs))
+        return network
+
+    def distilling(outputs, targets):
+        return functional.cross_entropy(outputs, targets, reduction="none") + FEATURES["last"].mean()
+
+    def needs_one_thread(changes):
+        [point] = expand(CLASSES, {"model": model} | changes, "", Path())
+        return set_up(point.experiment, point.experiment.data.load()).facts.needs_one_thread
+
+    assert needs_one_thread({"training.loss": distilling}) and not needs_one_thread({})
+
+
+def test_an_augmentation_draws_from_the_global_generator_and_leaves_dropout_on_all_cores():
+    def jitter(inputs):
+        return inputs + torch.rand(1)
+
+    model = Built(lambda: Drawing(nn.Dropout()))
+    one, many = (make_federation(model, (5, 8), [20] * 6, threads, augment=jitter) for threads in (1, 3))
+
+    assert outcome(one) == outcome(many)
+    THREADS.clear()
+    train_from_start(many)
+    assert threading.current_thread() not in THREADS
 
 
 def test_no_piece_is_still_at_work_when_another_has_raised():

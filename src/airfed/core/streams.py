@@ -2,12 +2,16 @@
 
 import contextlib
 import random
+import threading
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+GLOBAL_GENERATORS = threading.RLock()
+"""A thread holds it while it uses them beside other threads."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A pool of threads for work that releases the interpreter lock."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -31,3 +32,8 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threa
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="airfed")
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked process has none of the threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=_pool.cache_clear)

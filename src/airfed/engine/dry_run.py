@@ -17,13 +17,14 @@ from airfed.models.buffers import count_changed
 from airfed.models.catalogue import Model
 from airfed.models.contents import tensors_of, untrained_names
 from airfed.models.frozen import frozen_weights
+from airfed.models.liberties import allows_threads
 from airfed.models.optimising import Backward, OptimiserSteps, weights_of
 from airfed.models.personal import matching
 from airfed.models.probing import float_type, ready
 from airfed.models.steps import Feed, as_vector, one_torch_thread, trained_parameters
 from airfed.models.trainer import Assignment
 from airfed.plugins.blame import refused_as
-from airfed.training.losses import as_compared
+from airfed.training.losses import UserLoss, as_compared
 from airfed.training.metrics import Metric, Predictions
 from airfed.training.settings import LocalTraining
 from airfed.training.task import ModelFacts
@@ -47,8 +48,13 @@ def dry_run(
     if training.augment and len(dataset.input_names) > 1:
         names = " and ".join(dataset.input_names)
         raise SettingError("training.augment", f"takes one input, but the data have {names}.")
+
+    def build() -> nn.Module:
+        with seeded(0):
+            return ready(model.build(dataset), dataset, facts)
+
     with seeded(0), full_precision(), one_torch_thread(), torch.enable_grad():
-        network = ready(model.build(dataset), dataset, facts)
+        network = build()
         frozen = frozen_weights(network, facts.changing)
         state = network.state_dict()
         buffers = {name: state[name].clone() for name in untrained_names(network) if name not in frozen}
@@ -65,6 +71,9 @@ def dry_run(
         outputs = _step(network, feed, training)
         for metric in metrics:
             _measure(metric, feed, outputs, devices)
+        if isinstance(training.loss, UserLoss) and not facts.needs_one_thread:
+            # The loss may read what a hook of the model has put into a global variable.
+            facts = replace(facts, needs_one_thread=not allows_threads(build, feed, len(outputs)))
     own_buffers = {name: buffers[name] for name in personal if name in buffers}
     kept = count_changed(own_buffers, [network.state_dict()])
     return replace(

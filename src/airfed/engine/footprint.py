@@ -23,8 +23,6 @@ from airfed.training.task import ModelFacts, Task
 
 _SERVER_COPIES = 8
 """The first, present and next model, the update and its error, and the checkpoints."""
-_THREAD_COPIES = 6
-"""A thread's weights, their gradient, the optimiser's state and a step's temporaries."""
 _STATE_COPIES = 4.25
 """Of all that lasts: the last checkpoint, the state with its room to grow, and two as the next is stored."""
 _TRANSFER_COPIES = 4
@@ -33,8 +31,8 @@ _FLOAT_BYTES = 4
 _INDEX_BYTES = 8
 _ARRAY_BYTES = 112
 """What NumPy takes for an array beside its values."""
-_CHAIN_SAMPLES, _EVALUATED_SAMPLES = 64, 250
-"""What a thread works on at once. Only a chain of layers cuts its batches up."""
+_CHAIN_SAMPLES = 64
+"""What a thread works on at once in a chain of layers. The general trainer takes whole batches."""
 
 
 class Footprint(NamedTuple):
@@ -79,9 +77,15 @@ def footprint_of(setup: Setup, link: Link, dataset: Dataset, task: Task) -> Foot
     working = trained + demands.working_models * shared + max(batches, sending + around, scores)
     return Footprint(
         common=lasting + working + _converted_bytes(dataset, facts),
-        per_thread=_THREAD_COPIES * whole + _activation_bytes(setup, dataset, task),
+        per_thread=_thread_copies(facts, training) * whole + _activation_bytes(setup, dataset, task),
         in_transfer=_TRANSFER_COPIES * (whole + state),
     )
+
+
+def _thread_copies(facts: ModelFacts, training: Training) -> int:
+    """Its weights and their gradient, and any optimiser's state with a step's temporaries."""
+    has_state = training.momentum or training.weight_decay or training.proximal or not training.uses_sgd
+    return 3 if facts.obstacle and not has_state else 6
 
 
 def _has_controls(training: Training) -> bool:
@@ -123,8 +127,11 @@ def _activation_bytes(setup: Setup, dataset: Dataset, task: Task) -> float:
         batch = min(batch, _CHAIN_SAMPLES)
     saved, widest = facts.activations
     inputs = facts.value_bytes * task.features
-    evaluated = min(_EVALUATED_SAMPLES, len(dataset.test or dataset.train))
-    return max(batch * (2 * inputs + 1.25 * saved + 3 * widest), evaluated * (inputs + 4 * widest))
+    evaluated = min(facts.activations.evaluation_batch, len(dataset.test or dataset.train))
+    return max(
+        batch * (2 * inputs + 1.25 * saved + 3 * widest),
+        evaluated * (inputs + facts.activations.in_evaluation),
+    )
 
 
 def _converted_bytes(dataset: Dataset, facts: ModelFacts) -> float:

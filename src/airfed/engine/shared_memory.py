@@ -1,5 +1,6 @@
 """Data that the workers of one machine map, where each would else get a copy through a pipe."""
 
+import contextlib
 import mmap
 import os
 import pickle
@@ -10,11 +11,17 @@ from typing import Any
 
 _ALIGNMENT = 64
 
-IS_OFFERED = sys.platform == "linux" and hasattr(os, "memfd_create")
+
+def shared(content: object) -> object:
+    """Return what pickles as the content. It is that itself off Linux, or under a limit on a file's size."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        with contextlib.suppress(OSError):
+            return _Shared(content)
+    return content
 
 
-class Shared:
-    """Pickles as its content, whose arrays stay in a file in memory. That file ends with this object."""
+class _Shared:
+    """The arrays stay in a file in memory. That file ends with this object."""
 
     def __init__(self, content: object) -> None:
         arrays: list[pickle.PickleBuffer] = []

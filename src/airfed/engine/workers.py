@@ -8,16 +8,15 @@ import os
 import pickle
 import sys
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 from airfed.core import processes
 from airfed.data.dataset import Dataset
-from airfed.engine import shared_memory
 from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, goes_on, settled
 from airfed.engine.setup import Setup
+from airfed.engine.shared_memory import shared
 from airfed.links.base import Link
 from airfed.store.state import Failure
 
@@ -73,7 +72,7 @@ class LocalWorkers:
         self._devices = devices
         self._count = count
         self._workers: list[_Worker] = []
-        self._shared: weakref.WeakKeyDictionary[Dataset, object] = weakref.WeakKeyDictionary()
+        self._shared: dict[Dataset, object] = {}
 
     def size(self) -> int:
         return self._count
@@ -83,17 +82,17 @@ class LocalWorkers:
 
         if isinstance(work.parcel, Failure):
             return settled(work.parcel)
+        if work.dataset not in self._shared:
+            # Only the data that a worker has last been sent stay.
+            in_use = {worker.work.dataset for worker in self._workers if worker.work}
+            self._shared = {data: sent for data, sent in self._shared.items() if data in in_use}
+            self._shared[work.dataset] = shared(work.dataset)
         worker = self._idle_worker(work)
         try:
-            return worker.submit(work, self._to_send(work.dataset), request)
+            return worker.submit(work, self._shared[work.dataset], request)
         except BrokenProcessPool:
             self._workers.remove(worker)
             return self.submit(work, request, on_round)
-
-    def _to_send(self, dataset: Dataset) -> object:
-        if shared_memory.IS_OFFERED and dataset not in self._shared:
-            self._shared[dataset] = shared_memory.Shared(dataset)
-        return self._shared.get(dataset, dataset)
 
     def _idle_worker(self, work: Work) -> "_Worker":
         """Prefer the worker that holds this run's federation, and then one that holds no other run's."""

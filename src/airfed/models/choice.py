@@ -65,9 +65,7 @@ def choose_trainer(
             return ready(model.build(dataset), dataset, facts)
 
     def one_by_one(reason: str) -> TrainerChoice:
-        # All threads share autocast's rounded weights, and each drops them while the others need them.
-        is_alone = facts.uses_autocast or facts.keeps_records or backend is not HOST
-        count = 1 if is_alone else min(threads, len(shares))
+        count = 1 if facts.needs_one_thread or backend is not HOST else min(threads, len(shares))
         first = build()
         copies = itertools.chain([first], (build() for _ in range(count - 1)))
         feed = Feed.of(dataset, shares, facts.input_type or float_type(first), device, training.loss)
@@ -81,6 +79,7 @@ def choose_trainer(
             renew,
             may_capture=may_capture,
             channels_last=facts.takes_channels_last,
+            evaluation_batch=facts.activations.evaluation_batch,
         )
         return TrainerChoice(trainer, reason)
 

@@ -1,37 +1,47 @@
-"""A generator for each thread in place of PyTorch's global one, so that dropout can use all cores.
+"""A generator for each piece of work in place of PyTorch's global one, so that dropout can use all cores.
 
 Under the same seed, it gives the draws that the global one would.
 """
 
 import contextlib
-import threading
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from airfed.core.streams import generator_state, seeded
+from airfed.core.streams import GLOBAL_GENERATORS, generator_state, seeded
 from airfed.kernels.operators.replacing import Operator
 
-_DRAWS = ("bernoulli_.Tensor", "uniform_", "normal_", "exponential_", "random_.from")
-"""The operators behind `rand`, `randn`, `randint`, `multinomial` and the like."""
+_MASK = "bernoulli_.float"
+DRAWING = (_MASK, "bernoulli_.Tensor", "uniform_", "normal_", "exponential_", "random_.from")
+"""The operators behind dropout, `rand`, `randn`, `randint`, `multinomial` and the like."""
+
+Source = Callable[[], torch.Generator]
+"""Gives the generator for a draw."""
 
 
-class ThreadGenerators:
-    """`channels_last` tells that images have that layout here, although not in plain PyTorch."""
+def global_source() -> torch.Generator:
+    return torch.default_generator
 
-    def __init__(self, *, channels_last: bool) -> None:
-        self._channels_last = channels_last
-        self._own = threading.local()
-        self._draws: list[None] = []
-        """A list, since several threads may append to one at once."""
+
+class OwnGenerators:
+    def __init__(self) -> None:
+        self._count = 0
         self.suffice = True
-        """Until some work has needed a global generator. What it computed is then void."""
+        """Until some work has needed a global generator. What it computed, or raised, is then void."""
 
-    @property
-    def operators(self) -> dict[str, Operator]:
-        return dict.fromkeys(_DRAWS, self._draw) | {"bernoulli_.float": self._draw_mask}
+    def source(self, seed: int) -> Source:
+        generator = torch.Generator().manual_seed(seed)
+
+        def counted() -> torch.Generator:
+            with GLOBAL_GENERATORS:
+                self._count += 1
+                _take_words(1)
+            return generator
+
+        return counted
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -40,45 +50,40 @@ class ThreadGenerators:
         Each draw of theirs also takes one word of the global generator. So its state shows whether a model
         has drawn in another way, seeded it, or wound it back to repeat a draw, as a checkpointed layer does.
         """
-        self._draws.clear()
+        self._count = 0
         with seeded(0):
-            yield
-            found = generator_state()
-        with seeded(0):
-            _take_words(len(self._draws))
-            self.suffice = generator_state() == found
+            try:
+                yield
+            finally:
+                found = generator_state()
+                with seeded(0):
+                    _take_words(self._count)
+                    self.suffice = generator_state() == found
 
-    @contextlib.contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        """Give the calling thread its generator."""
-        self._own.generator = torch.Generator().manual_seed(seed)
-        try:
-            yield
-        finally:
-            del self._own.generator
 
-    def _generator(self, given: torch.Generator | None) -> torch.Generator:
-        if given or not hasattr(self._own, "generator"):
-            return given or torch.default_generator
-        self._draws.append(None)
-        _take_words(1)
-        return self._own.generator
+def drawing_from(source: Source, *, channels_last: bool) -> dict[str, Operator]:
+    """`channels_last` tells that images have that layout here, although not in plain PyTorch."""
 
-    def _draw(self, plain: Callable[..., Tensor], *arguments: Any, generator: Any = None) -> Tensor:
-        return plain(*arguments, generator=self._generator(generator))
+    def draw(plain: Callable[..., Tensor], values: Tensor, *arguments: Any, generator: Any = None) -> Tensor:
+        draw_into = functools.partial(plain, generator=generator or source())
+        # PyTorch draws in the order of the memory.
+        if channels_last and values.is_contiguous(memory_format=torch.channels_last):
+            return values.copy_(draw_into(values.new_empty(values.shape), *arguments))
+        return draw_into(values, *arguments)
 
-    def _draw_mask(
-        self, plain: Callable[..., Tensor], mask: Tensor, probability: float = 0.5, *, generator: Any = None
+    def draw_mask(
+        plain: Callable[..., Tensor], mask: Tensor, probability: float = 0.5, *, generator: Any = None
     ) -> Tensor:
-        from airfed.kernels.cpu.twister import draw_mask
+        from airfed.kernels.cpu import twister
 
         if generator or not 0 <= probability <= 1:
-            return plain(mask, probability, generator=generator)
-        # PyTorch draws in the order of the memory.
-        is_turned = self._channels_last and mask.is_contiguous(memory_format=torch.channels_last)
+            return draw(plain, mask, probability, generator=generator)
+        is_turned = channels_last and mask.is_contiguous(memory_format=torch.channels_last)
         ordered = mask if is_turned else mask.permute(sorted(range(mask.ndim), key=mask.stride, reverse=True))
-        ordered.copy_(draw_mask(ordered.shape, probability, self._generator(None)))
+        ordered.copy_(twister.draw_mask(ordered.shape, probability, source()))
         return mask
+
+    return dict.fromkeys(DRAWING, draw) | {_MASK: draw_mask}
 
 
 def _take_words(count: int) -> None:

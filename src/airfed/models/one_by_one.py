@@ -1,6 +1,7 @@
 """Local training of any `nn.Module`, device by device, as plain PyTorch would run it."""
 
 import functools
+import sys
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -19,8 +20,6 @@ from airfed.models.optimising import OptimiserSteps, SgdSteps, pieces, weights_o
 from airfed.models.probing import Build
 from airfed.models.steps import Feed, as_vector, trained_parameters
 from airfed.models.trainer import Assignment, Trained, evaluation_seed
-
-_EVALUATION_BATCH = 250
 
 
 class OneByOne:
@@ -42,8 +41,10 @@ class OneByOne:
         *,
         may_capture: bool = False,
         channels_last: bool = False,
+        evaluation_batch: int = sys.maxsize,
     ) -> None:
         self.device = feed.train.inputs.device
+        self._evaluation_batch = evaluation_batch
         self._may_capture = may_capture
         self._run = uuid.uuid4()
         """Names the graph, which holds this run's data and settings. Runs may share a network."""
@@ -159,7 +160,7 @@ class OneByOne:
     def predict(
         self, params: Tensor, inputs: Tensor, own_buffers: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        parts = inputs.split(_EVALUATION_BATCH)
+        parts = inputs.split(self._evaluation_batch)
         buffers = {**self.buffers, **(own_buffers or {})}
 
         @torch.no_grad()

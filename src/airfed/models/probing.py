@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from airfed.data.dataset import Dataset
 from airfed.models.calling import adapted
 from airfed.models.steps import trained_parameters
 from airfed.plugins.blame import blaming
-from airfed.training.task import Activations, ModelFacts
+from airfed.training.task import ModelFacts
 
 Build = Callable[[], nn.Module]
 """Returns a new network."""
@@ -172,38 +171,6 @@ def _stay_probabilities(network: nn.Module, inputs: Tensor) -> bool:
             if ((outputs < 0) | (outputs > 1)).any():
                 return False
     return True
-
-
-def measure_activations(network: nn.Module, inputs: Tensor) -> Activations:
-    """Compare a batch with its half, so that what does not grow with it drops out. It runs the network."""
-    half = len(inputs) // 2
-    # A model may need a whole batch, or allow no hooks on its saved tensors.
-    with contextlib.suppress(Exception):
-        (less_saved, smaller), (saved, larger) = (
-            _memory_of_a_pass(network, inputs[:n]) for n in (half, 2 * half)
-        )
-        widest = max(map(operator.sub, larger, smaller), default=0)
-        return Activations(max(0, saved - less_saved) / half, max(0, widest) / half)
-    return Activations()
-
-
-def _memory_of_a_pass(network: nn.Module, inputs: Tensor) -> tuple[int, list[int]]:
-    """Return the bytes that are saved for the backward pass, and those of each result."""
-    saved: dict[int, int] = {}
-    results: list[int] = []
-
-    def save(tensor: Tensor) -> Tensor:
-        if tensor.layout == torch.strided:
-            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor.detach()
-
-    def hear(result: object) -> None:
-        if isinstance(result, Tensor):
-            results.append(result.numel() * result.element_size())
-
-    with torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor), Listening(hear):
-        network(inputs.clone())
-    return sum(saved.values()), results
 
 
 def measure_operations(

@@ -13,12 +13,8 @@ from torch.optim.sgd import sgd
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import read
-from airfed.kernels.first_use import require_close
-from airfed.kernels.operators.channels_last import CHANNELS_LAST
-from airfed.kernels.operators.replacing import replaced
-from airfed.models.generators import ThreadGenerators
-from airfed.models.probing import Build, perturb
-from airfed.models.steps import Feed, as_vector, trained_parameters
+from airfed.models.probing import Build
+from airfed.models.steps import Feed, trained_parameters
 from airfed.models.trainer import Assignment, Trainer, evaluation_seed
 from airfed.training.settings import LocalTraining
 
@@ -29,9 +25,6 @@ _TRAINING = LocalTraining(
 rounding flips a ReLU, a pooling's winner or a quantiser."""
 _DEVICES = np.arange(2)
 _ROUNDS = 2
-_OUTPUT_TOLERANCE = 1e-4
-_GRADIENT_TOLERANCE = 3e-2
-"""Another layout adds in another order, which may flip a ReLU. That hardly moves the outputs."""
 
 _State = Mapping[str, Tensor]
 
@@ -82,32 +75,6 @@ class Reference:
         # As many as in training, since a hidden state may have kept that size.
         inputs, _ = self.feed.train.take(torch.from_numpy(self.feed.shares[0]))
         return _predict(network, inputs)
-
-    def allows_channels_last(self) -> bool:
-        """Tell whether a step and an evaluation come out alike if the convolutions return that layout."""
-        operators = CHANNELS_LAST | ThreadGenerators(channels_last=True).operators
-        network = self.build()
-        if not any(weight.ndim == 4 for weight in network.parameters()):
-            return False
-        try:
-            expected = self._one_pass(network)
-            with replaced(operators):
-                found = self._one_pass(self.build())
-            require_close(found[:2], expected[:2], _OUTPUT_TOLERANCE)
-            require_close(found[2:], expected[2:], _GRADIENT_TOLERANCE)
-        except Exception:  # The user's code may fail in any way.
-            return False
-        return True
-
-    def _one_pass(self, network: nn.Module) -> list[Tensor]:
-        """Return the outputs in training and in evaluation, and the gradient."""
-        inputs, targets = self.feed.train.take(torch.from_numpy(self.feed.shares[0]))
-        with seeded(0):
-            perturb(network, 0.1)
-            outputs = network(inputs.clone()).reshape(len(inputs), -1)
-            self.feed.losses(outputs, targets).mean().backward()
-        gradients = [weight.grad.to_dense() for weight in network.parameters() if weight.grad is not None]
-        return [outputs.detach(), _predict(network, inputs), as_vector(gradients)]
 
     def difference(self, trainer: Trainer) -> str | None:
         """Name the first result in which a trainer on `feed` differs.

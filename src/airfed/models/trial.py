@@ -14,6 +14,7 @@ from airfed.core.memory import require_memory
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
 from airfed.kernels.devices import full_precision
+from airfed.models.activations import measure_activations
 from airfed.models.buffers import count_changed
 from airfed.models.calling import adapted, is_never_read, logits_in
 from airfed.models.contents import (
@@ -25,6 +26,7 @@ from airfed.models.contents import (
     wind_forward,
 )
 from airfed.models.grouped import Grouped
+from airfed.models.liberties import allows_channels_last, allows_threads
 from airfed.models.one_by_one import OneByOne
 from airfed.models.probing import (
     FEW_SAMPLES,
@@ -34,7 +36,6 @@ from airfed.models.probing import (
     float_type,
     has_form,
     input_type,
-    measure_activations,
     perturb,
     shape_lazy_layers,
     takes_indices,
@@ -235,7 +236,8 @@ class _ModelTrial:
         with Listening(lambda _: autocasts.append(torch.is_autocast_enabled("cpu"))):
             self._check_outputs(network, reference.feed.train.inputs[:batch])
 
-        activations = measure_activations(network, reference.feed.train.inputs)
+        with blaming(self.kind):
+            activations = measure_activations(network, reference.feed.train.inputs)
         value_bytes, (_, frozen_bytes) = float_type(network).itemsize, _parameter_bytes(network)
         del network
 
@@ -247,15 +249,19 @@ class _ModelTrial:
                 self._refuse_difference(
                     reference.difference(OneByOne([self._network()], reference.feed, changing, renew))
                 )
+        # All threads share autocast's rounded weights, and each drops them while the others need them.
+        needs_one_thread = any(autocasts) or bool(records)
+        if obstacle and not needs_one_thread:
+            needs_one_thread = not allows_threads(self._network, reference.feed, batch)
         return ModelFacts(
             parameters,
             buffer_values,
             input_type=self.input_type,
             is_lazy=self.is_lazy,
             changing=changing,
-            uses_autocast=any(autocasts),
+            needs_one_thread=needs_one_thread,
             keeps_records=bool(records),
-            takes_channels_last=reference.allows_channels_last(),
+            takes_channels_last=allows_channels_last(self._network, reference.feed, batch),
             value_bytes=value_bytes,
             frozen_bytes=frozen_bytes,
             activations=activations,

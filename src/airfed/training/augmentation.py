@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol, Self
 
 import numpy as np
@@ -11,17 +10,16 @@ from pydantic import Field, StrictBool, model_validator
 from airfed.core.component import Component
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
-from airfed.core.streams import seeded
+from airfed.core.streams import GLOBAL_GENERATORS, seeded
 from airfed.data.dataset import MOST_CHANNELS
 from airfed.kernels.arrays import is_tensor
 from airfed.kernels.devices import upload
+from airfed.kernels.operators.replacing import replaced
 from airfed.plugins.functions import AsFunction
 from airfed.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_global_generators = threading.Lock()
 
 
 class Augmentation(Protocol):
@@ -74,7 +72,7 @@ class CropFlip(Component):
 class UserAugmentation(Plugin):
     def __call__(self, inputs: Tensor, generator: np.random.Generator) -> Tensor:
         """The user's function draws from the global generators, as torchvision's transforms do."""
-        with _global_generators, seeded(int(generator.integers(2**63)), inputs.device):
+        with GLOBAL_GENERATORS, replaced({}), seeded(int(generator.integers(2**63)), inputs.device):
             changed = self.target(inputs)
         if not (is_tensor(changed) and changed.shape == inputs.shape):
             found = (

@@ -22,6 +22,15 @@ class Activations(NamedTuple):
     widest: float = 0
     """In one tensor."""
 
+    @property
+    def in_evaluation(self) -> float:
+        return 4 * self.widest
+
+    @property
+    def evaluation_batch(self) -> int:
+        """How many samples `one-by-one` evaluates at once: as many as take 256 MB, up to 250."""
+        return int(np.clip(2**28 // (self.in_evaluation or 1), 1, 250))
+
 
 @dataclass(frozen=True)
 class ModelFacts:
@@ -39,7 +48,8 @@ class ModelFacts:
     """Whether its first forward pass gives some tensors their shapes."""
     changing: frozenset[str] = frozenset()
     """The buffers and frozen parameters that it was seen to change."""
-    uses_autocast: bool = False
+    needs_one_thread: bool = False
+    """Whether its copies would disturb each other."""
     keeps_records: bool = False
     """Whether an attribute piles up as it runs, as a counter or a list of activations does."""
     takes_channels_last: bool = False

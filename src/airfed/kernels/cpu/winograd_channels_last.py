@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from airfed.kernels.cpu.alignment import aligned_zeros
 from airfed.kernels.cpu.tiles import (
     HAS_WIDE_REGISTERS,
     LANES,
@@ -22,6 +23,8 @@ from airfed.kernels.cpu.tiles import (
 from airfed.kernels.cpu.vectors import bare_inline, bare_leaf, bare_part, like, load, prefetch, store
 from airfed.kernels.cpu.winograd import SPOTS, of_inputs, of_kernel, of_products
 
+_BLOCK = 48
+"""The windows that are transformed at a time: whole tiles on any processor, and few enough for the cache."""
 _WINDOWS = tuple(range(8 if HAS_WIDE_REGISTERS else 6))
 _CHANNELS = tuple(range(8 if HAS_WIDE_REGISTERS else 4))
 """The rows of a tile, in the convolution and in the gradient of its weights."""
@@ -36,6 +39,13 @@ class Spots(NamedTuple):
     values: np.ndarray
     per_spot: int
     per_window: int
+
+    @classmethod
+    def of(cls, channels: int) -> "Spots":
+        """Odd numbers of lines, so that neither windows nor spots compete for the same sets of the cache."""
+        per_window = channels | _LINE
+        per_spot = _BLOCK * per_window | _LINE
+        return cls(aligned_zeros(SPOTS * per_spot, np.float32), per_spot, per_window)
 
 
 @bare_inline
@@ -234,18 +244,16 @@ def _multiply(
 
 
 @bare_leaf
-def convolve(
-    images: Any, weights: Any, block: int, kernels: Any, inputs: Spots, products: Spots, out: Any
-) -> None:
+def convolve(images: Any, weights: Any, kernels: Any, inputs: Spots, products: Spots, out: Any) -> None:
     """Fill `out` [sample, row, column, filter] from `images` [sample, row, column, channel]."""
     windows, shape = _count_windows(images), (images.shape[3], out.shape[3])
     _transform_kernels(weights, kernels)
-    for first in range(0, windows, block):
-        count = min(block, windows - first)
+    for first in range(0, windows, _BLOCK):
+        count = min(_BLOCK, windows - first)
         _transform_inputs(images, first, count, inputs)
         for spot in range(SPOTS):
-            _prefetch(images, first + block, block, spot)
-            _prefetch(out, first, block, spot)
+            _prefetch(images, first + _BLOCK, _BLOCK, spot)
+            _prefetch(out, first, _BLOCK, spot)
             if _panel(shape[1]) == LANES:
                 _multiply(_ONE, spot, inputs, kernels, count, shape, products)
             else:
@@ -273,19 +281,17 @@ def _correlate(
 
 
 @bare_leaf
-def correlate(
-    images: Any, gradients: Any, block: int, kernels: Any, inputs: Spots, pulls: Spots, out: Any
-) -> None:
+def correlate(images: Any, gradients: Any, kernels: Any, inputs: Spots, pulls: Spots, out: Any) -> None:
     """Fill `out` with the gradient of the weights, from the `gradients` of the outputs."""
     windows, shape = _count_windows(images), (images.shape[3], gradients.shape[3])
     kernels[:] = 0
-    for first in range(0, windows, block):
-        count = min(block, windows - first)
+    for first in range(0, windows, _BLOCK):
+        count = min(_BLOCK, windows - first)
         _transform_inputs(images, first, count, inputs)
         _transform_gradients(gradients, first, count, pulls)
         for spot in range(SPOTS):
-            _prefetch(images, first + block, block, spot)
-            _prefetch(gradients, first + block, block, spot)
+            _prefetch(images, first + _BLOCK, _BLOCK, spot)
+            _prefetch(gradients, first + _BLOCK, _BLOCK, spot)
             if _panel(shape[1]) == LANES:
                 _correlate(_ONE, spot, inputs, pulls, count, shape, kernels)
             else:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from airfed.kernels.cpu.alignment import aligned_zeros
 from airfed.kernels.operators.images import (
     VECTOR,
     are_float_images,
@@ -20,10 +19,6 @@ from airfed.kernels.operators.images import (
     pixels_of,
     with_channels_last,
 )
-
-_BLOCK = 48
-"""The windows that are transformed at a time: whole tiles on any processor, and few enough for the cache."""
-_SPOTS = 16
 
 
 def forward(plain: Callable[..., Tensor], images: Tensor, weight: Tensor, bias: Any, *form: Any) -> Tensor:
@@ -72,22 +67,15 @@ def _suits_minimal_filtering(
     return min(height, width) > 1 and samples * height * width >= 4 * max(channels, filters) > 0
 
 
-def _spots(channels: int) -> tuple[np.ndarray, int, int]:
-    """Odd numbers of vectors, so that neither windows nor spots compete for the same sets of the cache."""
-    per_window = channels | VECTOR
-    per_spot = _BLOCK * per_window | VECTOR
-    return aligned_zeros(_SPOTS * per_spot, np.float32), per_spot, per_window
-
-
 def _convolve(images: Tensor, weights: np.ndarray) -> Tensor:
     """`weights` are [row, column, channel, filter]."""
     from airfed.kernels.cpu import winograd_channels_last as winograd
 
     *_, channels, filters = weights.shape
-    kernels = empty_pixels(_SPOTS, channels * filters + VECTOR)
+    kernels = empty_pixels(winograd.SPOTS, channels * filters + VECTOR)
     outputs = empty_pixels(len(images), *images.shape[2:], filters)
-    inputs, products = (winograd.Spots(*_spots(count)) for count in (channels, filters))
-    winograd.convolve(pixels_of(images), weights, _BLOCK, kernels, inputs, products, outputs)
+    inputs, products = winograd.Spots.of(channels), winograd.Spots.of(filters)
+    winograd.convolve(pixels_of(images), weights, kernels, inputs, products, outputs)
     return as_images(outputs)
 
 
@@ -96,8 +84,8 @@ def _correlate(images: Tensor, gradient: Tensor) -> Tensor:
     from airfed.kernels.cpu import winograd_channels_last as winograd
 
     channels, filters = images.shape[1], gradient.shape[1]
-    kernels = empty_pixels(_SPOTS, channels * filters + VECTOR)
+    kernels = empty_pixels(winograd.SPOTS, channels * filters + VECTOR)
     sums = empty_pixels(3, 3, channels, filters)
-    inputs, pulls = (winograd.Spots(*_spots(count)) for count in (channels, filters))
-    winograd.correlate(pixels_of(images), pixels_of(gradient), _BLOCK, kernels, inputs, pulls, sums)
+    inputs, pulls = winograd.Spots.of(channels), winograd.Spots.of(filters)
+    winograd.correlate(pixels_of(images), pixels_of(gradient), kernels, inputs, pulls, sums)
     return torch.from_numpy(sums.transpose(3, 2, 0, 1))
