@@ -34,8 +34,10 @@ def _means(factors: np.ndarray, shifts: np.ndarray, values: np.ndarray, centres:
 
 
 @leaf
-def normalise(values: Any, weight: Any, bias: Any, epsilon: float, out: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Fill `out`, and return each channel's mean and variance."""
+def normalise(
+    values: Any, weight: Any, bias: Any, running: Any, momentum: float, epsilon: float, out: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill `out`, move the `running` means and variances, and return the means and the inverse deviations."""
     pixels, channels = values.shape
     # Squares around a value near the mean lose no digits, and a few pixels give one.
     centres = np.zeros(channels, f32)
@@ -43,15 +45,19 @@ def normalise(values: Any, weight: Any, bias: Any, epsilon: float, out: Any) -> 
         for c in range(channels):
             centres[c] += values[k * (pixels - 1) // 7, c] / f32(8)
     gaps, squares = _means(values, centres, values, centres)
-    means, variances, scales = np.empty(channels), np.empty(channels), np.empty(channels, f32)
+    inverses, scales = np.empty(channels, f32), np.empty(channels, f32)
+    running_means, running_variances = running
     for c in range(channels):
-        means[c], variances[c] = centres[c] + gaps[c], abs(squares[c] - gaps[c] ** 2)
-        centres[c], scales[c] = means[c], weight[c] / np.sqrt(variances[c] + epsilon)
+        mean, variance = centres[c] + gaps[c], abs(squares[c] - gaps[c] ** 2)
+        centres[c], inverses[c] = mean, 1 / np.sqrt(variance + epsilon)
+        scales[c] = weight[c] * inverses[c]
+        running_means[c] += momentum * (mean - running_means[c])
+        running_variances[c] += momentum * (variance * pixels / (pixels - 1) - running_variances[c])
     for pixel in range(0, pixels * channels, channels):
         for c in range(0, channels, LANES):
             centred = load(values, pixel + c, LANES) - load(centres, c, LANES)
             store(out, pixel + c, centred * load(scales, c, LANES) + load(bias, c, LANES))
-    return means, variances
+    return centres, inverses
 
 
 @leaf

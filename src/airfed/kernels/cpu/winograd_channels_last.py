@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from airfed.kernels.cpu.alignment import aligned_zeros
+from airfed.kernels.cpu.gaussians import aligned
 from airfed.kernels.cpu.tiles import (
     HAS_WIDE_REGISTERS,
     LANES,
@@ -20,7 +20,7 @@ from airfed.kernels.cpu.tiles import (
     vectors_at,
     zero_tile,
 )
-from airfed.kernels.cpu.vectors import bare_inline, bare_leaf, bare_part, like, load, prefetch, store
+from airfed.kernels.cpu.vectors import bare_inline, bare_part, inline, leaf, like, load, prefetch, store
 from airfed.kernels.cpu.winograd import SPOTS, of_inputs, of_kernel, of_products
 
 _BLOCK = 48
@@ -40,12 +40,18 @@ class Spots(NamedTuple):
     per_spot: int
     per_window: int
 
-    @classmethod
-    def of(cls, channels: int) -> "Spots":
-        """Odd numbers of lines, so that neither windows nor spots compete for the same sets of the cache."""
-        per_window = channels | _LINE
-        per_spot = _BLOCK * per_window | _LINE
-        return cls(aligned_zeros(SPOTS * per_spot, np.float32), per_spot, per_window)
+
+@inline
+def _spots(channels: int) -> Spots:
+    """Odd numbers of lines, so that neither windows nor spots compete for the same sets of the cache."""
+    per_window = channels | _LINE
+    per_spot = _BLOCK * per_window | _LINE
+    return Spots(aligned(SPOTS * per_spot, np.float32), per_spot, per_window)
+
+
+@inline
+def _kernels(channels: int, filters: int) -> np.ndarray:
+    return aligned(SPOTS * (channels * filters + _LINE), np.float32).reshape(SPOTS, -1)
 
 
 @bare_inline
@@ -62,21 +68,24 @@ def _place(channel: int, number: int, channels: int, filters: int) -> int:
 
 
 @bare_part
-def _transform_kernels(weights: np.ndarray, kernels: np.ndarray) -> None:
-    """Fill `kernels` [spot, value] from weights [row, column, channel, filter]."""
-    _, _, channels, filters = weights.shape
-    tap, per_spot = channels * filters, kernels.shape[1]
-    column, across = times((0, 3, 6), tap), times(_FOUR, per_spot)
-    for channel in range(channels):
-        for number in range(0, filters, LANES):
-            at, to = channel * filters + number, _place(channel, number, channels, filters)
-            left = of_kernel(*vectors_at(weights, at, column))
-            middle = of_kernel(*vectors_at(weights, at + tap, column))
-            right = of_kernel(*vectors_at(weights, at + 2 * tap, column))
+def _transform_kernels(weights: np.ndarray, spare: np.ndarray, kernels: np.ndarray) -> None:
+    """Fill `kernels` [spot, value] from weights [filter, channel, row, column] of any strides."""
+    filters, channels, _, _ = weights.shape
+    per_spot = kernels.shape[1]
+    column, across = times((0, 3, 6), LANES), times(_FOUR, per_spot)
+    for number in range(0, filters, LANES):
+        for channel in range(channels):
+            for lane in range(LANES):
+                kernel = weights[number + lane, channel]
+                for tap in range(9):
+                    spare[tap * LANES + lane] = kernel[tap // 3, tap % 3]
+            left = of_kernel(*vectors_at(spare, 0, column))
+            middle = of_kernel(*vectors_at(spare, LANES, column))
+            right = of_kernel(*vectors_at(spare, 2 * LANES, column))
+            to = _place(channel, number, channels, filters)
             for i in range(4):
-                store_tile(
-                    kernels, to + 4 * i * per_spot, across, _ONE, of_kernel(left[i], middle[i], right[i])
-                )
+                row = of_kernel(left[i], middle[i], right[i])
+                store_tile(kernels, to + 4 * i * per_spot, across, _ONE, row)
 
 
 @bare_inline
@@ -213,7 +222,7 @@ def _transform_products(spots: Spots, first: int, count: int, out: np.ndarray) -
         sample, row, column = _next_corner(out, sample, row, column)
 
 
-@bare_inline
+@bare_part
 def _prefetch(images: np.ndarray, first: int, count: int, spot: int) -> None:
     """Fetch a sixteenth of the pixels of some windows, while the processor multiplies a spot."""
     _, _, width, channels = images.shape
@@ -223,7 +232,7 @@ def _prefetch(images: np.ndarray, first: int, count: int, spot: int) -> None:
         prefetch(images, at)
 
 
-@bare_inline
+@bare_part
 def _multiply(
     columns: Any, spot: int, inputs: Spots, kernels: Any, count: int, shape: Any, products: Spots
 ) -> None:
@@ -243,11 +252,12 @@ def _multiply(
             store_tile(products.values, to, times(_WINDOWS, products.per_window), packed, sums)
 
 
-@bare_leaf
-def convolve(images: Any, weights: Any, kernels: Any, inputs: Spots, products: Spots, out: Any) -> None:
+@leaf
+def convolve(images: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` [sample, row, column, filter] from `images` [sample, row, column, channel]."""
     windows, shape = _count_windows(images), (images.shape[3], out.shape[3])
-    _transform_kernels(weights, kernels)
+    kernels, inputs, products = _kernels(*shape), _spots(shape[0]), _spots(shape[1])
+    _transform_kernels(weights, products.values, kernels)
     for first in range(0, windows, _BLOCK):
         count = min(_BLOCK, windows - first)
         _transform_inputs(images, first, count, inputs)
@@ -261,7 +271,7 @@ def convolve(images: Any, weights: Any, kernels: Any, inputs: Spots, products: S
         _transform_products(products, first, count, out)
 
 
-@bare_inline
+@bare_part
 def _correlate(
     columns: Any, spot: int, inputs: Spots, pulls: Spots, count: int, shape: Any, kernels: Any
 ) -> None:
@@ -280,10 +290,11 @@ def _correlate(
             add_tile(kernels, to, times(_CHANNELS, panel), packed, sums)
 
 
-@bare_leaf
-def correlate(images: Any, gradients: Any, kernels: Any, inputs: Spots, pulls: Spots, out: Any) -> None:
+@leaf
+def correlate(images: np.ndarray, gradients: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with the gradient of the weights, from the `gradients` of the outputs."""
     windows, shape = _count_windows(images), (images.shape[3], gradients.shape[3])
+    kernels, inputs, pulls = _kernels(*shape), _spots(shape[0]), _spots(shape[1])
     kernels[:] = 0
     for first in range(0, windows, _BLOCK):
         count = min(_BLOCK, windows - first)

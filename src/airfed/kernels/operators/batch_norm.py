@@ -29,15 +29,9 @@ def forward(plain: Callable[..., Results], images: Tensor, *arguments: Any) -> R
     pixels = pixels_of(images)
     outputs = empty_pixels(*pixels.shape)
     values = pixels.reshape(-1, pixels.shape[-1])
-    means, variances = normalise(
-        values, _or_all(1, weight, values), _or_all(0, bias, values), epsilon, outputs
-    )
-    unbiased = variances * (len(values) / (len(values) - 1))
-    for running, new in ((running_mean, means), (running_variance, unbiased)):
-        if running is not None:
-            held = running.numpy(force=True)
-            held[:] = momentum * new + (1 - momentum) * held
-    saved = means.astype(np.float32), ((variances + epsilon) ** -0.5).astype(np.float32)
+    running = _or_all(0, running_mean, values), _or_all(1, running_variance, values)
+    affine = _or_all(1, weight, values), _or_all(0, bias, values)
+    saved = normalise(values, *affine, running, momentum, epsilon, outputs)
     return as_images(outputs), *map(torch.from_numpy, saved)
 
 
@@ -67,4 +61,4 @@ def _suits(images: Tensor, *of_channels: Tensor | None) -> bool:
 def _or_all(number: float, given: Tensor | None, values: np.ndarray) -> np.ndarray:
     if given is None:
         return np.full(values.shape[1], number, np.float32)
-    return np.ascontiguousarray(given.numpy(force=True))
+    return given.numpy(force=True)

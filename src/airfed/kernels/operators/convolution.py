@@ -25,7 +25,7 @@ def forward(plain: Callable[..., Tensor], images: Tensor, weight: Tensor, bias: 
     images = with_channels_last(images)
     if not _suits_minimal_filtering(images, weight, *form) or not is_one_for_each(bias, len(weight)):
         return plain(images, weight, bias, *form)
-    outputs = _convolve(images, weight.numpy(force=True).transpose(2, 3, 1, 0).copy())
+    outputs = _convolve(pixels_of(images), weight.numpy(force=True))
     return outputs if bias is None else outputs.add_(bias[:, None, None])
 
 
@@ -36,10 +36,11 @@ def backward(
     gradient, images = with_channels_last(gradient), with_channels_last(images)
     if not _suits_minimal_filtering(images, weight, *form):
         return plain(gradient, images, weight, bias_shape, *rest)
-    reversed_weights = weight.numpy(force=True).transpose(2, 3, 0, 1)[::-1, ::-1]
+    pulls = pixels_of(gradient)
+    reversed_weights = weight.numpy(force=True).swapaxes(0, 1)[:, :, ::-1, ::-1]
     return (
-        _convolve(gradient, reversed_weights.copy()) if for_images else None,
-        _correlate(images, gradient) if for_weight else None,
+        _convolve(pulls, reversed_weights) if for_images else None,
+        _correlate(pixels_of(images), pulls) if for_weight else None,
         gradient.sum((0, 2, 3)) if for_bias else None,
     )
 
@@ -67,25 +68,18 @@ def _suits_minimal_filtering(
     return min(height, width) > 1 and samples * height * width >= 4 * max(channels, filters) > 0
 
 
-def _convolve(images: Tensor, weights: np.ndarray) -> Tensor:
-    """`weights` are [row, column, channel, filter]."""
-    from airfed.kernels.cpu import winograd_channels_last as winograd
+def _convolve(pixels: np.ndarray, weights: np.ndarray) -> Tensor:
+    from airfed.kernels.cpu.winograd_channels_last import convolve
 
-    *_, channels, filters = weights.shape
-    kernels = empty_pixels(winograd.SPOTS, channels * filters + VECTOR)
-    outputs = empty_pixels(len(images), *images.shape[2:], filters)
-    inputs, products = winograd.Spots.of(channels), winograd.Spots.of(filters)
-    winograd.convolve(pixels_of(images), weights, kernels, inputs, products, outputs)
+    outputs = empty_pixels(*pixels.shape[:3], len(weights))
+    convolve(pixels, weights, outputs)
     return as_images(outputs)
 
 
-def _correlate(images: Tensor, gradient: Tensor) -> Tensor:
+def _correlate(pixels: np.ndarray, gradient: np.ndarray) -> Tensor:
     """Return the gradient of the weight."""
-    from airfed.kernels.cpu import winograd_channels_last as winograd
+    from airfed.kernels.cpu.winograd_channels_last import correlate
 
-    channels, filters = images.shape[1], gradient.shape[1]
-    kernels = empty_pixels(winograd.SPOTS, channels * filters + VECTOR)
-    sums = empty_pixels(3, 3, channels, filters)
-    inputs, pulls = winograd.Spots.of(channels), winograd.Spots.of(filters)
-    winograd.correlate(pixels_of(images), pixels_of(gradient), kernels, inputs, pulls, sums)
+    sums = np.empty((3, 3, pixels.shape[3], gradient.shape[3]), np.float32)
+    correlate(pixels, gradient, sums)
     return torch.from_numpy(sums.transpose(3, 2, 0, 1))

@@ -45,5 +45,7 @@ def as_images(pixels: np.ndarray) -> Tensor:
 
 
 def is_one_for_each(values: Tensor | None, channels: int) -> bool:
-    """Tell whether a bias or the like is missing, or has a float for each channel."""
-    return values is None or (values.shape, values.dtype) == ((channels,), torch.float32)
+    """Tell whether a bias or the like is missing, or has a float for each channel, side by side."""
+    if values is None:
+        return True
+    return values.shape == (channels,) and values.dtype == torch.float32 and values.is_contiguous()
