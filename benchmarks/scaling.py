@@ -31,7 +31,6 @@ def report():
         "ports": {count: {"link.channel.ports": count} for count in (100, 300, 1_000)},
         "parameters": of_parameters((680, 2_040, 6_800), {"data.devices": 10}),
         "parameters, error-free": of_parameters(LARGE_WIDTHS, large | {"link": "ideal"}),
-        "parameters, 2 ports": of_parameters(LARGE_WIDTHS, large | {"link.channel.ports": 2}),
     }
     for name, cases in axes.items():
         results = in_turns({size: partial(alone, measure, changes) for size, changes in cases.items()})

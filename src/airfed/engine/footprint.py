@@ -36,12 +36,14 @@ _CHAIN_SAMPLES = 64
 
 
 class Footprint(NamedTuple):
-    """In bytes, beside the data and the libraries."""
+    """In bytes, beside the libraries and the data that the command has read."""
 
     common: float
     per_thread: float
     in_transfer: float
     """What a worker adds, as against the command's own process."""
+    data: float = 0
+    """The copy that all workers share."""
 
     def on(self, threads: int) -> float:
         return self.common + threads * self.per_thread
@@ -79,6 +81,7 @@ def footprint_of(setup: Setup, link: Link, dataset: Dataset, task: Task) -> Foot
         common=lasting + working + _converted_bytes(dataset, facts),
         per_thread=_thread_copies(facts, training) * whole + _activation_bytes(setup, dataset, task),
         in_transfer=_TRANSFER_COPIES * (whole + state),
+        data=dataset.train.inputs.nbytes + dataset.test.inputs.nbytes,
     )
 
 

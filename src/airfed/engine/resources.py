@@ -68,7 +68,8 @@ class Resources:
         each = _WORKER_BYTES + max(
             _needed(job, self.threads or 1) + job.footprint.in_transfer for job in jobs
         )
-        room = max(1, int(memory.free_bytes() // each))
+        free = memory.free_bytes() - max(job.footprint.data for job in jobs)
+        room = max(1, int(free // each))
         if self.workers and room < min(wanted, len(jobs)):
             message = f"The memory has room for {room} of the {wanted} workers, so no more are used."
             warnings.warn(message, AirfedWarning, stacklevel=1)
