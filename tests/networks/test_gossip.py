@@ -269,7 +269,8 @@ def test_the_memory_check_counts_each_devices_models():
         for changes in ({"link": "ideal"}, {"link": "ideal"} | gossip())
     )
 
-    assert own - star >= 4 * 4 * 21 * 4
+    # Each of four devices keeps three float64 models, which count 4.25 times, and works on three more.
+    assert own - star == 4 * (3 * 4.25 + 3) * 21 * 8
 
 
 class OwnBroadcast(extend.FedAvg):

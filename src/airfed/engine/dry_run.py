@@ -17,10 +17,10 @@ from airfed.models.buffers import count_changed
 from airfed.models.catalogue import Model
 from airfed.models.contents import tensors_of, untrained_names
 from airfed.models.frozen import frozen_weights
-from airfed.models.liberties import allows_threads
 from airfed.models.optimising import Backward, OptimiserSteps, weights_of
 from airfed.models.personal import matching
 from airfed.models.probing import float_type, ready
+from airfed.models.speedup_checks import allows_threads
 from airfed.models.steps import Feed, as_vector, one_torch_thread, trained_parameters
 from airfed.models.trainer import Assignment
 from airfed.plugins.blame import refused_as

@@ -76,6 +76,7 @@ class Stack:
         """Return the factors of one pass: the very ones that the module itself would draw on the CPU."""
         masks = []
         for layer in self.dropouts:
+            # Only here, so that a network without dropout need not load Numba.
             from airfed.kernels.cpu.twister import draw_mask
 
             kept = 1 - layer.rate

@@ -26,7 +26,6 @@ from airfed.models.contents import (
     wind_forward,
 )
 from airfed.models.grouped import Grouped
-from airfed.models.liberties import allows_channels_last, allows_threads
 from airfed.models.one_by_one import OneByOne
 from airfed.models.probing import (
     FEW_SAMPLES,
@@ -42,6 +41,7 @@ from airfed.models.probing import (
 )
 from airfed.models.recognising import Obstacle
 from airfed.models.reference import Reference
+from airfed.models.speedup_checks import allows_channels_last, allows_threads
 from airfed.models.stack import REFERENCE, rewritten
 from airfed.models.steps import as_vector, one_torch_thread, trained_parameters
 from airfed.models.tracing import trace
@@ -238,7 +238,9 @@ class _ModelTrial:
 
         with blaming(self.kind):
             activations = measure_activations(network, reference.feed.train.inputs)
-        value_bytes, (_, frozen_bytes) = float_type(network).itemsize, _parameter_bytes(network)
+        value_bytes = float_type(network).itemsize
+        _, frozen_bytes = _parameter_bytes(network)
+        # The checks below build their own, and a large model leaves no room for one more.
         del network
 
         with blaming(self.kind):

@@ -61,7 +61,7 @@ def normalise(
 
 
 @leaf
-def carry_back(gradient: Any, values: Any, weight: Any, means: Any, inverses: Any, out: Any) -> Any:
+def backward_pass(gradient: Any, values: Any, weight: Any, means: Any, inverses: Any, out: Any) -> Any:
     """Fill `out` with the gradient of the values, and return those of the weight and the bias.
 
     `inverses` are those of the channels' deviations.

@@ -91,9 +91,15 @@ def _convolve(
 
 
 @bare_inline
+def takes_few(left: int) -> bool:
+    """Tell whether the smaller tile wastes less on the filters that are `left`."""
+    return left <= len(FEW) or left == 2 * len(FEW)
+
+
+@bare_inline
 def convolve_some(left: int, weights: Any, first: int, taps: int, at: int, corners: Any, scratch: Any) -> int:
     """Take the tile that wastes least on the filters that are `left`, and return how many of them it did."""
-    if left <= len(FEW) or left == 2 * len(FEW):
+    if takes_few(left):
         return min(left, _convolve(FEW, weights, first, taps, at, corners, scratch))
     return min(left, _convolve(MANY, weights, first, taps, at, corners, scratch))
 

@@ -19,6 +19,7 @@ from airfed.kernels.cpu.convolution import (
     framed_at,
     pitch_of,
     pool,
+    takes_few,
 )
 from airfed.kernels.cpu.lanes import whole_vectors
 from airfed.kernels.cpu.layers import CONVOLUTION, Batch, Scratch
@@ -149,7 +150,7 @@ def _convolve_frame(
         first = 0
         while first < layer.filters:
             left = layer.filters - first
-            if left <= len(FEW) or left == 2 * len(FEW):
+            if takes_few(left):
                 count = _multiply(FEW, layer, first, scratch)
             else:
                 count = _multiply(MANY, layer, first, scratch)

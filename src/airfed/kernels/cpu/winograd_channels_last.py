@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from airfed.kernels.cpu.convolution import FOUR
 from airfed.kernels.cpu.gaussians import aligned
 from airfed.kernels.cpu.tiles import (
     HAS_WIDE_REGISTERS,
@@ -30,7 +31,7 @@ _CHANNELS = tuple(range(8 if HAS_WIDE_REGISTERS else 4))
 """The rows of a tile, in the convolution and in the gradient of its weights."""
 _LINE = 16
 """The floats in a line of the cache."""
-_ONE, _TWO, _FOUR = (0,), (0, 1), (0, 1, 2, 3)
+_ONE, _TWO = (0,), (0, 1)
 
 
 class Spots(NamedTuple):
@@ -72,7 +73,7 @@ def _transform_kernels(weights: np.ndarray, spare: np.ndarray, kernels: np.ndarr
     """Fill `kernels` [spot, value] from weights [filter, channel, row, column] of any strides."""
     filters, channels, _, _ = weights.shape
     per_spot = kernels.shape[1]
-    column, across = times((0, 3, 6), LANES), times(_FOUR, per_spot)
+    column, across = times((0, 3, 6), LANES), times(FOUR, per_spot)
     for number in range(0, filters, LANES):
         for channel in range(channels):
             for lane in range(LANES):
@@ -100,7 +101,7 @@ def _gather_gradient(kernels: np.ndarray, gradient: np.ndarray) -> None:
     """Fill `gradient` [row, column, channel, filter] from that of the transformed kernels."""
     _, _, channels, filters = gradient.shape
     tap, per_spot = channels * filters, kernels.shape[1]
-    column, across = times((0, 3, 6), tap), times(_FOUR, per_spot)
+    column, across = times((0, 3, 6), tap), times(FOUR, per_spot)
     for channel in range(channels):
         for number in range(0, filters, LANES):
             at, to = _place(channel, number, channels, filters), channel * filters + number
@@ -155,7 +156,7 @@ def _input_row(images: np.ndarray, at: int, column: int, is_inside: bool) -> Any
 @bare_part
 def _transform_inputs(images: np.ndarray, first: int, count: int, spots: Spots) -> None:
     _, height, width, channels = images.shape
-    down, downwards = width * channels, times(_FOUR, 4 * spots.per_spot)
+    down, downwards = width * channels, times(FOUR, 4 * spots.per_spot)
     sample, row, column = _corner(images, first)
     for window in range(count):
         start = (sample * height + row) * down + column * channels
@@ -181,7 +182,7 @@ def _back_to_products(y0: Any, y1: Any) -> Any:
 @bare_part
 def _transform_gradients(gradients: np.ndarray, first: int, count: int, spots: Spots) -> None:
     _, height, width, filters = gradients.shape
-    down, downwards = width * filters, times(_FOUR, 4 * spots.per_spot)
+    down, downwards = width * filters, times(FOUR, 4 * spots.per_spot)
     sample, row, column = _corner(gradients, first)
     for window in range(count):
         start = (sample * height + row) * down + column * filters
@@ -203,7 +204,7 @@ def _transform_gradients(gradients: np.ndarray, first: int, count: int, spots: S
 @bare_part
 def _transform_products(spots: Spots, first: int, count: int, out: np.ndarray) -> None:
     _, height, width, filters = out.shape
-    down, across = width * filters, times(_FOUR, spots.per_spot)
+    down, across = width * filters, times(FOUR, spots.per_spot)
     sample, row, column = _corner(out, first)
     for window in range(count):
         start = (sample * height + row) * down + column * filters

@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from airfed.kernels.cpu.convolution import FEW, FOUR, MANY, SIDE_BY_SIDE, bias_of, frame, pitch_of, pool
+from airfed.kernels.cpu.convolution import (
+    FEW,
+    FOUR,
+    MANY,
+    SIDE_BY_SIDE,
+    bias_of,
+    frame,
+    pitch_of,
+    pool,
+    takes_few,
+)
 from airfed.kernels.cpu.lanes import whole_vectors
 from airfed.kernels.cpu.layers import Batch, Scratch
 from airfed.kernels.cpu.tiles import LANES, add_outer, items_at, store_tile, times, vectors_at, zero_tile
@@ -49,9 +59,8 @@ def _transform_kernels(layer: Any, weights: np.ndarray, out: np.ndarray) -> None
             for row in range(5):
                 kernel = _of_kernel(*items_at(weights, source, _FIVE))
                 for spot in range(len(_SPOTS)):
-                    out[np.uintp(((number * len(_SPOTS) + spot) * 5 + row) * channels + channel)] = kernel[
-                        spot
-                    ]
+                    at = ((number * len(_SPOTS) + spot) * 5 + row) * channels + channel
+                    out[np.uintp(at)] = kernel[spot]
                 source += 5
 
 
@@ -108,7 +117,7 @@ def forward(layer: Any, weights: np.ndarray, batch: Batch, samples: int, scratch
                 first = 0
                 while first < filters:
                     left = filters - first
-                    if left <= len(FEW) or left == 2 * len(FEW):
+                    if takes_few(left):
                         count = _multiply(FEW, layer, first, top, scratch)
                     else:
                         count = _multiply(MANY, layer, first, top, scratch)

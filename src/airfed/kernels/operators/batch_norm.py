@@ -39,13 +39,13 @@ def backward(plain: Callable[..., Results], gradient: Tensor, images: Tensor, *a
     weight, _running_mean, _running_variance, means, inverses, is_training, _epsilon, wanted = arguments
     if not (is_training and _suits(images, weight)):
         return plain(gradient, images, *arguments)
-    from airfed.kernels.cpu.batch_norm import carry_back
+    from airfed.kernels.cpu.batch_norm import backward_pass
 
     pixels = pixels_of(images)
     to_pixels = empty_pixels(*pixels.shape)
     values = pixels.reshape(-1, pixels.shape[-1])
     saved = means.numpy(force=True), inverses.numpy(force=True)
-    sums = carry_back(pixels_of(gradient), values, _or_all(1, weight, values), *saved, to_pixels)
+    sums = backward_pass(pixels_of(gradient), values, _or_all(1, weight, values), *saved, to_pixels)
     results = as_images(to_pixels), *map(torch.from_numpy, sums)
     return tuple(one if is_wanted else None for one, is_wanted in zip(results, wanted, strict=True))
 
