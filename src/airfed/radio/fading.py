@@ -138,7 +138,8 @@ class Jakes(Fading):
     def _check_rows(self) -> Self:
         if self.ports % self.rows:
             raise SettingError(
-                "rows", f"= {self.rows} must divide the {self.ports} ports, which are all rows'."
+                "rows",
+                f"= {self.rows} must divide the {self.ports} ports, so that all rows are equally long.",
             )
         if self.height is not None and self.rows == 1:
             raise SettingError("height", "has no effect on one row. Set rows.")

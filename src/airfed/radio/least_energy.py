@@ -38,7 +38,7 @@ def for_least_energy(demand: UplinkDemand, price: float, min_clock: float, min_p
 
 
 def _side_by_side(demand: UplinkDemand, min_clock: float, min_power: float) -> UplinkPlan:
-    """Return a thrifty plan that ends at the deadline, though not the optimum.
+    """Return a low-energy plan that ends at the deadline, though not the optimum.
 
     Each device gets the band that it needs and an equal share of the rest. It then splits its time between
     computing and sending in the cheapest of some ways.
@@ -70,7 +70,7 @@ def _cheapest_powers(demand: UplinkDemand, price: float) -> PerDevice:
     from scipy.special import lambertw
 
     noise = demand.noise_density * demand.bandwidth / demand.gains
-    # The circuits cost for as long as time does, and the amplifier's losses make power dearer.
+    # The circuits cost for as long as time does, and the amplifier's losses raise the cost of power.
     ratio = demand.amplifier_efficiency * (price + demand.circuit_power) / noise
     exact = 1 + lambertw((np.maximum(ratio, 1e-10) - 1) / math.e).real
     # Near W's branch point, its series is the more exact.

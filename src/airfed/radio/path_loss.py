@@ -138,12 +138,12 @@ class PathLoss(Component):
     def _check_apart(self) -> Self:
         if self.surface and math.dist(self.server, self.surface) < _CLOSEST:
             raise SettingError("surface", "is at the server's position. Move one of them.")
-        if self.surface and (way := self._way_that_meets(self.surface)):
+        if self.surface and (way := self._way_with_a_device_at(self.surface)):
             raise SettingError(way, f"put a device at the surface's position, {list(self.surface)}.")
-        self._at_the_server = self._way_that_meets(self.server)
+        self._at_the_server = self._way_with_a_device_at(self.server)
         return self
 
-    def _way_that_meets(self, position: Sequence[float]) -> str | None:
+    def _way_with_a_device_at(self, position: Sequence[float]) -> str | None:
         if any(math.dist(position, device) < _CLOSEST for device in self.positions):
             return "positions"
         return "areas" if any(area.farthest_from(position) < _CLOSEST for area in self.areas) else None

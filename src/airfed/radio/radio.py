@@ -20,8 +20,8 @@ from airfed.radio import arrays
 from airfed.radio.beamforming.finder import finder_for_array
 from airfed.radio.beamforming.paths import Paths
 from airfed.radio.candidates import Budget
+from airfed.radio.csi import ChannelEstimator
 from airfed.radio.gains import Chunk
-from airfed.radio.knowledge import ChannelEstimator
 from airfed.radio.port_rules import Random, first_memory_of, total_power
 from airfed.radio.selection import PortFinder
 from airfed.radio.settings import RadioSettings, Usage, path_gains_of
@@ -203,7 +203,7 @@ class Radio:
         return gains * total_power(finder.first_look())[0].max(axis=1) / self.settings.subcarriers
 
     def snapshot(self, transmission: Transmission, slots: int) -> ChannelSnapshot:
-        """Movable antennas count as a fixed array here, which they can only better."""
+        """Movable antennas count as a fixed array here, which is a lower bound on their gain."""
         settings = self.settings
         finder = self._for_one_antenna(transmission, slots)
         channel = arrays.array_channel(settings, finder, transmission.streams.seed)

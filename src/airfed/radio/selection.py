@@ -13,8 +13,8 @@ from airfed.core.threads import map_threads
 from airfed.kernels.arrays import at_ports
 from airfed.radio.candidates import Budget, Candidates, Choice
 from airfed.radio.channels import draws_per_port
+from airfed.radio.csi import ChannelEstimator, chosen
 from airfed.radio.gains import Chunk, Gains
-from airfed.radio.knowledge import ChannelEstimator, chosen
 from airfed.radio.port_rules import PortRule, choose_in_order
 from airfed.radio.synchronisation import Misalignment
 from airfed.radio.waves import Waves

@@ -123,9 +123,9 @@ class RadioSettings(Component):
     coherence: Literal["symbol", "round", "run"] = "symbol"
     """How long one draw of the channel lasts: one symbol, one round or the whole run."""
     knowledge: Annotated[NonNegative, Field(le=1), OFF_AT_ONE] = 1.0
-    """How well a device knows its fading: the correlation r between the scattering that it believes in and
-    the one that its signal sees. One is perfect knowledge, and zero is none. It inverts the mean of the gain
-    given what it knows, which has r² of the power.
+    """The quality of a device's channel state information (CSI): the correlation r between the scattering
+    that it knows and the one that its signal sees. One is perfect CSI, and zero is none. It inverts the mean
+    of the gain given its CSI, which has r² of the power.
     """
     path_loss: PathLoss | None = None
     """Each device's mean power gain to the server, given directly or by its distance or position. Without it,
@@ -135,7 +135,7 @@ class RadioSettings(Component):
     """Transmitters outside the network. They need the devices' positions, and disturb no `downlink`."""
     round_time: Annotated[Duration | None, OR_NONE] = None
     """The time from the start of one round to the start of the next, which the metric `time_s` then gives.
-    A channel in time moves on meanwhile. Without it, each round begins when the last one leaves the air.
+    A channel in time moves on meanwhile. Without it, each round begins when the last one ends.
     """
     sounding: Annotated[Sounding | None, OR_NONE] = None
     """The pilots by which the devices learn their ports, at a cost in airtime. Without it, they know every

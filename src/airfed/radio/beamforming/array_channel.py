@@ -14,8 +14,8 @@ from airfed.kernels.arrays import at_ports
 from airfed.radio.beamforming.descent import on_grid
 from airfed.radio.beamforming.paths import Paths
 from airfed.radio.beamforming.settings import SPACING, Surface
+from airfed.radio.csi import ChannelEstimator
 from airfed.radio.gains import Chunk
-from airfed.radio.knowledge import ChannelEstimator
 from airfed.radio.waves import Waves
 
 

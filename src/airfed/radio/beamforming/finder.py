@@ -61,10 +61,10 @@ class ArrayFinder(PortFinder):
         for looks in self._looks(out, threads=1):
             view = self._see(out, looks)
             for span, rows in self._symbols_of(looks, out):
-                known[span.symbols] = self._believed(view.fading, view)[rows]
+                known[span.symbols] = self._known_gains(view.fading, view)[rows]
                 for port in range(known.shape[2]):
                     at_port = view._replace(ports=np.full_like(view.ports, port))
-                    true[span.symbols, :, port] = self._met(at_port, span, rows)
+                    true[span.symbols, :, port] = self._true_gains(at_port, span, rows)
         return known, true, out.ports[np.arange(symbols) // self.estimator.symbols_in_a_look(symbols)]
 
     def _looks(self, out: Selection, threads: int) -> list[Span]:
@@ -93,14 +93,14 @@ class ArrayFinder(PortFinder):
 
     def _fill(self, out: Selection, looks: Span) -> None:
         view = self._see(out, looks)
-        believed = self._believed(at_ports(view.usable, view.ports)[:, :, None], view)[:, :, 0]
-        power = (np.abs(believed) ** 2).astype(np.float32)
+        known = self._known_gains(at_ports(view.usable, view.ports)[:, :, None], view)[:, :, 0]
+        power = (np.abs(known) ** 2).astype(np.float32)
         for span, rows in self._symbols_of(looks, out):
             span.write(out.power, power[rows])
             if out.mismatch is not None:
                 # A gain of zero is truncated anyway.
-                divisor = np.where(believed == 0, 1, believed)[rows, :, : span.width]
-                span.write(out.mismatch, self._met(view, span, rows) / divisor)
+                divisor = np.where(known == 0, 1, known)[rows, :, : span.width]
+                span.write(out.mismatch, self._true_gains(view, span, rows) / divisor)
             if out.total_power is not None:
                 span.write(out.total_power, self._total_power(view, span, rows))
             if out.noise_gain is not None:
@@ -136,7 +136,7 @@ class ArrayFinder(PortFinder):
 
     def _candidates(self, view: _View, looks: Span) -> Candidates:
         """Under a fixed beam, each device has the ports of a single antenna."""
-        gains = Gains.of(self._believed(view.usable, view))
+        gains = Gains.of(self._known_gains(view.usable, view))
         chunk = self._look_chunk(self._rules_address, looks.symbols)
         candidates = Candidates.score(gains, self.budget, chunk, self.path_gains)
         copies = looks.width // gains.real.shape[3]
@@ -145,13 +145,13 @@ class ArrayFinder(PortFinder):
             gains = Gains(gains.real.repeat(copies, 3), gains.imag.repeat(copies, 3))
         return replace(candidates, gains=gains, cost=candidates.cost * copies, kept=candidates.kept * copies)
 
-    def _believed(
+    def _known_gains(
         self, fading: PortFading, view: _View
     ) -> Complex[np.ndarray, "look device port subcarrier"]:
         """Return what the devices would invert."""
         return self._arriving(fading, view)
 
-    def _met(
+    def _true_gains(
         self, view: _View, span: Span, rows: np.ndarray
     ) -> Complex[np.ndarray, "symbol device #subcarrier"]:
         """Return the gains that the signals see in some symbols, which follow these rows of the view."""
@@ -165,7 +165,7 @@ class ArrayFinder(PortFinder):
     def _total_power(
         self, view: _View, span: Span, rows: np.ndarray
     ) -> Float[np.ndarray, "symbol device #subcarrier"]:
-        """Return ‖h‖² over the `path_gains`, for the same symbols as `_met`."""
+        """Return ‖h‖² over the `path_gains`, for the same symbols as `_true_gains`."""
         paths = self.channel.as_paths(self._true_fading(view, span, rows), view.from_surface[rows])
         heard = paths.through(view.beams.phases[rows]).direct.swapaxes(1, 2)
         return (heard.real**2 + heard.imag**2).sum(-1) / self.path_gains[:, None]
@@ -200,7 +200,7 @@ class _BlindFinder(ArrayFinder):
     def _usable(self, fading: PortFading, from_surface: np.ndarray) -> PortFading:
         return fading
 
-    def _believed(self, fading: PortFading, view: _View) -> np.ndarray:
+    def _known_gains(self, fading: PortFading, view: _View) -> np.ndarray:
         return np.ones(fading.shape[:4])
 
     def _arriving(self, fading: PortFading, view: _View) -> np.ndarray:

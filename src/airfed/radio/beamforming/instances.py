@@ -47,13 +47,13 @@ class Instance:
         surface_scale = _largest(from_surface)
         to_surface = to_surface * surface_scale * from_surface.any(0)
         scale = _largest(np.hstack([direct, to_surface]))
-        direct, to_surface = (_without_specks(gains / scale) for gains in (direct, to_surface))
+        direct, to_surface = (_flushed_to_zero(gains / scale) for gains in (direct, to_surface))
         paths = Paths(direct[None, None], to_surface[None, None], from_surface[None] / surface_scale)
         total = float(weights.sum())
         amplitude = (1 if shares else total) / scale
         if not _WEAKEST**1.5 < amplitude < _WEAKEST**-1.5:
             raise InputError(f"The gains, up to {scale:.3g}, give a J that no float can hold. Rescale them.")
-        return cls(paths, _without_specks(weights / total), amplitude**2)
+        return cls(paths, _flushed_to_zero(weights / total), amplitude**2)
 
     @property
     def dead(self) -> list[int]:
@@ -114,5 +114,5 @@ def _largest(array: np.ndarray) -> float:
     return float(np.abs(array).max(initial=0)) or 1.0
 
 
-def _without_specks(array: np.ndarray) -> np.ndarray:
+def _flushed_to_zero(array: np.ndarray) -> np.ndarray:
     return np.where(np.abs(array) < _WEAKEST, 0, array)

@@ -24,8 +24,8 @@ from airfed.radio.sionna import SionnaTdl
 from airfed.radio.timeline import Timeline
 from airfed.radio.waves import Waves
 
-_LEAST_KNOWLEDGE = 1e-6
-"""It stands for none. An estimate of exactly zero would hide h, which is kept as h/ĥ."""
+_LEAST_CORRELATION = 1e-6
+"""It stands for no CSI. An estimate of exactly zero would hide h, which is kept as h/ĥ."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class ChannelEstimator:
     timeline: Timeline
     subcarriers: int
     """Those of the whole band, on each of which a pilot is heard."""
-    knowledge: float = 1.0
+    csi_correlation: float = 1.0
     """r, the correlation between the known and the true scattering, where there is no sounding."""
     held: bool = False
     """Whether one draw lasts the whole round."""
@@ -48,7 +48,7 @@ class ChannelEstimator:
 
     @property
     def is_exact(self) -> bool:
-        return self.knowledge == 1 and not self.timeline.sounding
+        return self.csi_correlation == 1 and not self.timeline.sounding
 
     @property
     def has_sight(self) -> bool:
@@ -73,7 +73,7 @@ class ChannelEstimator:
             heard = self._heard(looks)
             return self._estimated(heard, looks) if self._is_noisy else heard
         gains = self.channel.draw(self._lasting(looks) if self.held else looks)
-        if self.knowledge == 1:
+        if self.csi_correlation == 1:
             return gains
         sight = self._sight(looks, np.arange(self.channel.ports))
         return as_gains(sight + self._correlation * (gains.as_complex() - sight))
@@ -84,14 +84,14 @@ class ChannelEstimator:
         known: Complex[np.ndarray, "symbol device subcarrier"],
         ports: Int[np.ndarray, "symbol device"],
     ) -> Complex[np.ndarray, "#symbol device subcarrier"]:
-        """Return h at one port of each device, for which it believes in `known`."""
+        """Return h at one port of each device, whose estimate ĥ is `known`."""
         if self.held:
             chunk = self._first_moment(chunk)
             if not self._draws_the_truth:
                 known, ports = known[:1], ports[:1]
         if self._draws_the_truth:
             return self._at_ports(chunk, ports).as_complex()[..., : known.shape[2]]
-        return known if self.knowledge == 1 else known + self._unknown(chunk)[..., : known.shape[2]]
+        return known if self.csi_correlation == 1 else known + self._unknown(chunk)[..., : known.shape[2]]
 
     @property
     def _draws_the_truth(self) -> bool:
@@ -101,7 +101,7 @@ class ChannelEstimator:
         But only the first keeps h correlated in time.
         """
         outlasts_a_round = self.frozen or isinstance(self.model, Waves)
-        return bool(self.timeline.sounding) or (outlasts_a_round and self.knowledge < 1)
+        return bool(self.timeline.sounding) or (outlasts_a_round and self.csi_correlation < 1)
 
     @property
     def _scattered_share(self) -> float:
@@ -111,11 +111,11 @@ class ChannelEstimator:
     @property
     def _is_noisy(self) -> bool:
         sounding = self.timeline.sounding
-        return self.knowledge < 1 or bool(sounding and sounding.pilot_snr)
+        return self.csi_correlation < 1 or bool(sounding and sounding.pilot_snr)
 
     @property
     def _correlation(self) -> float:
-        return max(self.knowledge, _LEAST_KNOWLEDGE)
+        return max(self.csi_correlation, _LEAST_CORRELATION)
 
     def _pilot_estimator(self, drawn_subcarriers: int) -> PilotEstimator | None:
         """Where one subcarrier is drawn for a flat band, it has the pilots' energy of all."""
@@ -168,7 +168,7 @@ class ChannelEstimator:
         return as_gains(sight + amplitude * estimate)
 
     def _fresh_scattering(self, chunk: Chunk) -> Complex[np.ndarray, "symbol device port subcarrier"]:
-        """An error that were less correlated than the ports would flatter the port that is chosen."""
+        """The error is correlated as the ports are. A less correlated one would overstate their gain."""
         channel = self.model
         if isinstance(channel, Fading | SionnaTdl):
             return channel.scattering(chunk).as_complex()
@@ -189,7 +189,7 @@ class ChannelEstimator:
         channel = self.model
         fresh = chunk.at("unknown")
         unknown = channel.unknown(fresh) if isinstance(channel, OwnScattering) else fresh.planes(1)
-        return math.sqrt(1 - self.knowledge**2) * unknown.as_complex()[:, :, 0]
+        return math.sqrt(1 - self.csi_correlation**2) * unknown.as_complex()[:, :, 0]
 
     def _sight(
         self, chunk: Chunk, ports: Int[np.ndarray, "#symbol #device visit"], delays: np.ndarray | float = 0
