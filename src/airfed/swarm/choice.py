@@ -67,7 +67,7 @@ def _for_a_goal(papers: Outcome, optimal: Optimal) -> ChosenDesign:
     solution = solve(brief, frozenset(optimal.free))
     outcome = solution.verdict.outcomes[0]
     paper = optimal.allocate(problem, seed=0)
-    # The search starts from the paper's design, and then feels the batteries at every step.
+    # The search starts from the paper's design, and the batteries constrain each of its steps.
     energy_bound = paper.energy_bound or brief.has_fixed_rounds
     answer = Answer(outcome.checked.allocation, solution.seconds, energy_bound)
     return ChosenDesign(

@@ -127,7 +127,7 @@ class Follower(_FollowerTraits):
 
 
 class Formation(_FollowerTraits):
-    """Like followers in a pattern, which is laid out for a leader that flies towards +x.
+    """Identical followers in a pattern, which is laid out for a leader that flies towards +x.
 
     All of them share its control delay or gains, its interferers, its jitter and its radius.
     """

@@ -46,7 +46,7 @@ def turn_nodes(deviation: float, jumps: np.ndarray, fineness: Fineness) -> Nodes
         return Nodes(np.zeros(1), np.ones(1))
     nodes = []
     weights = []
-    for start, width, panels, order in zip(*_stretches(deviation, jumps, fineness), strict=True):
+    for start, width, panels, order in zip(*_intervals(deviation, jumps, fineness), strict=True):
         unit_nodes, unit_weights = _legendre(int(order))
         in_panels = np.arange(panels)[:, None] + (unit_nodes + 1) / 2
         nodes.append(start + in_panels.ravel() * width / panels)
@@ -58,7 +58,7 @@ def turn_nodes(deviation: float, jumps: np.ndarray, fineness: Fineness) -> Nodes
     return Nodes(turns, mass / mass.sum())
 
 
-class _Stretches(NamedTuple):
+class _Intervals(NamedTuple):
     """The intervals between jumps. Each is cut into equal panels, with `order` nodes in each."""
 
     start: np.ndarray
@@ -67,7 +67,7 @@ class _Stretches(NamedTuple):
     order: np.ndarray
 
 
-def _stretches(deviation: float, jumps: np.ndarray, fineness: Fineness) -> _Stretches:
+def _intervals(deviation: float, jumps: np.ndarray, fineness: Fineness) -> _Intervals:
     reach = min(_REACH * deviation, np.pi)
     widest = fineness.panel * min(1, 10 * deviation)
     jumps = wrap(jumps.ravel())
@@ -75,7 +75,7 @@ def _stretches(deviation: float, jumps: np.ndarray, fineness: Fineness) -> _Stre
     width = np.diff(ends)
     panels = np.ceil(width / widest).astype(int)
     order = np.ceil(fineness.order * np.sqrt(width / panels / widest)).astype(int)
-    return _Stretches(ends[:-1], width, panels, np.maximum(2, order))
+    return _Intervals(ends[:-1], width, panels, np.maximum(2, order))
 
 
 def _leader_jumps(channel: SwarmChannel, who: int | slice) -> np.ndarray:
@@ -106,8 +106,8 @@ def _count_nodes(deviation: float, jumps: np.ndarray, fineness: Fineness) -> int
     """Return how many nodes `turn_nodes` gives, without making them."""
     if deviation == 0:
         return 1
-    stretches = _stretches(deviation, jumps, fineness)
-    return int(stretches.panels @ stretches.order)
+    intervals = _intervals(deviation, jumps, fineness)
+    return int(intervals.panels @ intervals.order)
 
 
 class FollowerLinks:

@@ -22,7 +22,7 @@ _LEAST_SLOT = 1e-3
 """Of the radio's time, unless the start lies near or below that."""
 _PENALTY = 1_000
 """On missing the least chance to arrive. It is far above what the samples could gain by that."""
-_IN_HAND = 1.001
+_SAFETY_FACTOR = 1.001
 """The factor on that chance which makes up for the coarser quadrature of the search."""
 
 
@@ -168,7 +168,7 @@ class _LocalProblem:
 
     def constraints(self) -> list[dict[str, Any]]:
         constraints: list[dict[str, Any]] = [{"type": "ineq", "fun": slack} for slack in self._slacks()]
-        if least := _IN_HAND * self.budgets.least_chance:
+        if least := _SAFETY_FACTOR * self.budgets.least_chance:
             constraints.append(
                 {
                     "type": "ineq",

@@ -127,7 +127,7 @@ class Swarm(Component):
     """The UAVs that hold the data, one for each device and in the same order. Without these or a
     `formation`, they fly in a vee at twice the least separation, which is our assumption."""
     formation: Formation | None = None
-    """Many like followers in a pattern, in place of a list of `followers`."""
+    """Many identical followers in a pattern, in place of a list of `followers`."""
 
     @property
     def members(self) -> tuple[Follower, ...]:

@@ -14,7 +14,7 @@ MAX_OPERATIONS = 2e10
 
 @dataclass(frozen=True, eq=False)
 class LeastSquares:
-    """The summed squared error ‖Xw - y‖² of data that lie on several devices."""
+    """The summed squared error ‖Xw - y‖² of data that are stored on several devices."""
 
     inputs: Float[np.ndarray, "sample param"]
     targets: Float[np.ndarray, " sample"]

@@ -15,7 +15,7 @@ from airfed.theory.least_squares import Prediction, WeightMoments, most_rounds, 
 Goal = Literal["arrivals", "time", "energy", "error-floor"]
 Free = Literal["round_time", "leader.position", "boresights", "followers.position"]
 
-MAX_FOLLOWERS = 60
+_MOST_FOLLOWERS_FOR_A_GOAL = 60
 _COPIES_OF_A_COURSE = 6
 _MOST_BITS_PER_HERTZ = 100
 
@@ -106,11 +106,11 @@ class Brief:
     def check(self, free: frozenset[Free]) -> None:
         """Refuse what no search could answer."""
         swarm = self.problem.swarm
-        if self.problem.count > MAX_FOLLOWERS:
+        if self.problem.count > _MOST_FOLLOWERS_FOR_A_GOAL:
             raise SettingError(
                 "link.allocation",
-                f"with a goal, free variables or a jitter range is limited to {MAX_FOLLOWERS} followers, "
-                f"and there are {self.problem.count}.",
+                "with a goal, free variables or a jitter range is limited to "
+                f"{_MOST_FOLLOWERS_FOR_A_GOAL} followers, and there are {self.problem.count}.",
             )
         if "followers.position" in free and not any(follower.radius for follower in swarm.members):
             key = "link.formation.radius" if swarm.formation else "link.followers.0.radius"

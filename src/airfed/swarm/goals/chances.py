@@ -166,7 +166,7 @@ class QuickChannel:
     def _airtime(self, knobs: Knobs, loss: np.ndarray, leader: _End, own: _End) -> Column:
         # In the root of time, the nodes crowd at the start, where a good link ends.
         roots = (_TIME_NODES + 1) / 2
-        # A follower's own jitter is averaged first, since a mean time hardly feels it.
+        # A follower's own jitter is averaged first, since a mean time hardly depends on it.
         typical_loss = np.exp(np.log(loss) @ own.weights[..., None])
         done = self._uplink(knobs, roots**2 * np.exp(knobs.log_uplink_slot)[..., None], typical_loss, leader)
         return 1 - (leader.weights * (done @ (roots * _TIME_WEIGHTS))).sum(axis=-1)
@@ -221,7 +221,7 @@ def _nodes(
     deviation = deviation[:, None]
     reach = np.minimum(_REACH * deviation, np.pi)
     panels = max(_FEWEST_PANELS, math.ceil(2 * reach.max() / _WIDEST_PANEL))
-    # All rows get as many nodes as the one with the most jumps. Their spare stretches have no width.
+    # All rows get as many nodes as the one with the most jumps. Their spare intervals have no width.
     is_near = np.abs(jumps) < reach
     splits = np.sort(np.where(is_near, jumps, reach), axis=-1)[..., : is_near.sum(axis=-1).max()]
     edges = np.broadcast_to(reach * np.linspace(-1, 1, panels + 1), (*jumps.shape[:-1], panels + 1))

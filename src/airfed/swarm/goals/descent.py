@@ -185,12 +185,14 @@ class _DraftDescent:
     def _values(self, draft: SwarmDraft, rounds: Scalar, figures: list[Figures]) -> np.ndarray:
         """Return the negated cost at each jitter, and then all margins."""
         pull = self._pull * np.log(rounds)
-        parts = [-terms.cost(self._brief, draft, rounds, one) - pull - self._fence(one) for one in figures]
+        parts = [
+            -terms.cost(self._brief, draft, rounds, one) - pull - self._miss_penalty(one) for one in figures
+        ]
         parts += [terms.margins(self._brief, draft, rounds, one) + self._offsets for one in figures]
         parts.append(self._landscape.plain_margins(draft) - _AGAINST_ROUNDING)
         return np.concatenate(parts, axis=-1)
 
-    def _fence(self, figures: Figures) -> np.ndarray | float:
+    def _miss_penalty(self, figures: Figures) -> np.ndarray | float:
         """Return a cost for missing the target widely.
 
         Where the round is too short for any packet, the gap has no slope that would lead SLSQP back.

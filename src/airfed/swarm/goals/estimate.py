@@ -86,7 +86,7 @@ class Estimate:
         return self._courses[last]
 
     def _change_of_chances(self, drafts: SwarmDraft) -> Chances:
-        """Turn each knob for all followers at once, since none of them feels the knobs of another."""
+        """Vary each knob for all followers at once, since a follower's chances depend only on its own."""
         # A bearing may have passed through ±π.
         moves = wrap(np.array(Knobs.of(drafts)) - self._knobs)
         turned = np.flatnonzero(np.abs(moves).max(axis=(1, 2)) > 1e-12)

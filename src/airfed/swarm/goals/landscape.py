@@ -79,7 +79,7 @@ class Landscape:
             return self.brief.problem.rounds
         if self.brief.seeks_the_target:
             return max(1, estimate.rounds_to_target() or math.inf)
-        return max(1, terms.theorem_rounds(self.brief, estimate.arriving()).item())
+        return max(1, terms.fractional_theorem_rounds(self.brief, estimate.arriving()).item())
 
     def margins(self, draft: SwarmDraft, rounds: float) -> np.ndarray:
         """Return each constraint's margin at its worst jitter."""

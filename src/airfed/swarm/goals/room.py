@@ -8,8 +8,8 @@ from airfed.swarm.goals.brief import Free
 from airfed.swarm.settings import Swarm
 from airfed.swarm.violations import name_of
 
-_IN_HAND = 1e-4
-"""The share of the separation that is kept in hand, against rounding."""
+_SAFETY_MARGIN = 1e-4
+"""A share of the separation, against rounding."""
 _ATTEMPTS = 8
 
 Places = Complex[np.ndarray, "*draft uav"]
@@ -77,7 +77,7 @@ class Room:
             return self.within_radii(self.homes + self.separation * np.ascontiguousarray(point).view(complex))
 
         def overlaps(point: np.ndarray) -> np.ndarray:
-            return np.minimum(self._clearances(decoded(point)) - _IN_HAND, 0)
+            return np.minimum(self._clearances(decoded(point)) - _SAFETY_MARGIN, 0)
 
         # From inside the radii, since beyond them a step changes nothing.
         start = 0.99 * (self.within_radii(places) - self.homes) / self.separation

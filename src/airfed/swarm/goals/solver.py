@@ -27,7 +27,7 @@ from airfed.swarm.goals.starts import (
     scan_radio,
     switched_followers,
     turned_leader,
-    with_speakers,
+    with_senders,
 )
 from airfed.swarm.goals.verdict import Rank, Verdict
 from airfed.swarm.problem import Problem
@@ -40,7 +40,7 @@ _SAME_OPTIMUM = 1e-4
 _WHOLE = 1e-6
 _NEARLY_WHOLE = 0.02
 _SPARES = (2e-5, 3e-4, 5e-3)
-"""The margin that each further try keeps in hand."""
+"""The safety margin of each further try."""
 _SLIGHT_RADIO = 0.05
 """Of the flight's power."""
 
@@ -151,7 +151,7 @@ def _best_layout(landscape: Landscape, known: list[SwarmDraft], effort: Effort) 
 
 def _with_everyone(landscape: Landscape, draft: SwarmDraft) -> SwarmDraft:
     problem = landscape.brief.problem
-    return with_speakers(problem, draft, np.ones(problem.count, bool))
+    return with_senders(problem, draft, np.ones(problem.count, bool))
 
 
 def _best_from(landscape: Landscape, starts: list[ScoredDraft], effort: Effort) -> ScoredDraft:
@@ -233,7 +233,7 @@ def _effort_for(brief: Brief, free: frozenset[Free], known: Verdict) -> Effort:
             return slight
         return replace(slight, scanned=1, beside_followers=3, finalists=2, iterations=30)
     if layout_variables > 1:
-        # The smaller subsets have settled who speaks.
+        # The smaller subsets have settled who sends.
         effort = replace(effort, switched=0)
     if brief.goal in ("arrivals", "error-floor"):
         # These want every follower heard, so the leader's lobe must suit all of them at once.

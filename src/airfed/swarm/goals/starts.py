@@ -17,10 +17,10 @@ from airfed.swarm.goals.terms import arrival_margins, control_margins
 from airfed.swarm.problem import Problem
 
 _SHARES = (0.25, 0.5, 0.7, 0.87)
-_HUSHED = 1e-3
-"""The share of power and band that leaves a follower next to silent."""
-_HEARD = 0.05
-"""The least chance to arrive with which a follower counts as speaking."""
+_SILENT_SHARE = 1e-3
+"""The share of power and band that leaves a follower nearly silent."""
+_ACTIVE_CHANCE = 0.05
+"""The least chance to arrive with which a follower counts as active."""
 
 _AIMS = np.linspace(-np.pi, np.pi, 12, endpoint=False)
 _LEADERS = 480
@@ -52,21 +52,21 @@ def _with_best_split(landscape: Landscape, draft: SwarmDraft) -> SwarmDraft:
 
 
 def lone_followers(landscape: Landscape, start: SwarmDraft, count: int) -> list[ScoredDraft]:
-    """Return the best drafts in which one follower speaks alone."""
-    return _best_casts(landscape, start, np.eye(landscape.brief.problem.count, dtype=bool), count)
+    """Return the best drafts in which only one follower sends."""
+    return _best_with_senders(landscape, start, np.eye(landscape.brief.problem.count, dtype=bool), count)
 
 
 def switched_followers(landscape: Landscape, start: SwarmDraft, count: int) -> list[ScoredDraft]:
-    """Return the best drafts in which one follower more, or one fewer, speaks."""
-    speaking = landscape.estimates(start)[0].joint() > _HEARD
-    casts = speaking ^ np.eye(len(speaking), dtype=bool)
-    return _best_casts(landscape, start, casts[casts.any(axis=1)], count)
+    """Return the best drafts in which one follower more, or one fewer, sends."""
+    active = landscape.estimates(start)[0].joint() > _ACTIVE_CHANCE
+    sets = active ^ np.eye(len(active), dtype=bool)
+    return _best_with_senders(landscape, start, sets[sets.any(axis=1)], count)
 
 
-def _best_casts(
-    landscape: Landscape, start: SwarmDraft, casts: Bool[np.ndarray, "cast follower"], count: int
+def _best_with_senders(
+    landscape: Landscape, start: SwarmDraft, sets: Bool[np.ndarray, "set follower"], count: int
 ) -> list[ScoredDraft]:
-    """A silent follower has no slope, so no descent wakes it.
+    """A silent follower has no slope, so no descent makes it send.
 
     Silence pays under a total cap, where the goal counts the radio's energy, and where some
     followers' data lead to the target sooner than all. A least chance to arrive forbids it.
@@ -77,13 +77,13 @@ def _best_casts(
     silence_may_pay = has_cap or brief.is_predicted or brief.goal == "energy"
     if limits.arrival_confidence or not (count and silence_may_pay):
         return []
-    return best_of((landscape.score(with_speakers(brief.problem, start, cast)) for cast in casts), count)
+    return best_of((landscape.score(with_senders(brief.problem, start, sends)) for sends in sets), count)
 
 
-def with_speakers(problem: Problem, start: SwarmDraft, speaks: Bool[np.ndarray, " follower"]) -> SwarmDraft:
-    """Return the draft with all power and band shared evenly among those that speak."""
+def with_senders(problem: Problem, start: SwarmDraft, sends: Bool[np.ndarray, " follower"]) -> SwarmDraft:
+    """Return the draft with all power and band shared evenly among those that send."""
     limits = problem.swarm.limits
-    shares = np.where(speaks, 1, _HUSHED)
+    shares = np.where(sends, 1, _SILENT_SHARE)
     powers = problem.swarm.max_power * np.append(1, shares)
     powers *= min(1, (limits.total_power or np.inf) / powers.sum())
     if band := limits.total_uplink_bandwidth:
@@ -153,7 +153,7 @@ class LayoutScan:
             drafts = (self._best_on_a_ring(placed, who, distance) for distance in distances)
             [beside] = best_of(map(self._with_best_round, drafts))
             if not problem.swarm.limits.arrival_confidence:
-                alone = with_speakers(problem, beside.draft, np.arange(problem.count) == who)
+                alone = with_senders(problem, beside.draft, np.arange(problem.count) == who)
                 [beside] = best_of([beside, self._with_best_round(alone)])
             scored.append(beside)
         return best_of(scored, count)

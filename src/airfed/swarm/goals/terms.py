@@ -75,13 +75,13 @@ def margins(
         assert brief.learning.target and figures.log_gap is not None
         parts.append(math.log(brief.learning.target) - figures.log_gap)
     elif problem.convergence:
-        parts.append(np.log(rounds / theorem_rounds(brief, figures.arriving)))
+        parts.append(np.log(rounds / fractional_theorem_rounds(brief, figures.arriving)))
     if brief.deadline:
         parts.append(np.log(brief.deadline / (rounds * _round_time(brief, draft))))
     return np.concatenate(parts, axis=-1)
 
 
-def theorem_rounds(brief: Brief, arriving: Scalar) -> Scalar:
+def fractional_theorem_rounds(brief: Brief, arriving: Scalar) -> Scalar:
     """Return the paper's φ before it is rounded up."""
     convergence = brief.problem.convergence
     assert convergence
