@@ -64,7 +64,7 @@ def element_gains(
 def array_channel(settings: RadioSettings, finder: PortFinder, seed: int) -> ArrayChannel:
     """Return the channel of the fixed array and the surface."""
     devices = finder.address.devices
-    direct = np.ones(len(devices)) if finder.path_gains is None else finder.path_gains
+    direct = finder.mean_gains
     reflected = element_gains(settings, direct, devices, seed)
     address = replace(finder.address, subcarriers=distinct_subcarriers(settings))
     return ArrayChannel(

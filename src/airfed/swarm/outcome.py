@@ -186,6 +186,6 @@ def _can_follow_a_round(descent: Descent) -> bool:
 
 
 def _before_any_round(descent: Descent, target: float | None) -> Prediction:
-    gap = descent.problem.gap(np.zeros_like(descent.problem.solution))
+    gap = descent.problem.initial_gap
     is_met = target is not None and gap <= target
     return Prediction(rounds=0 if is_met else None, floor=None if gap else 0.0, followed=0)

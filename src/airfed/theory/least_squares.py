@@ -38,6 +38,11 @@ class LeastSquares:
     def initial_loss(self) -> float:
         return float(self.targets @ self.targets)
 
+    @property
+    def initial_gap(self) -> float:
+        """That of the model at zero, where learning starts."""
+        return self.gap(np.zeros_like(self.solution))
+
     def gap(self, params: Float[np.ndarray, " param"]) -> float:
         """Return the summed squared error above its minimum."""
         error = params - self.solution
@@ -123,7 +128,9 @@ def predict(
     problem: LeastSquares, maps: np.ndarray, weights: WeightMoments, target: float | None
 ) -> Prediction:
     limit = most_rounds(maps)
-    reached, previous, scale = None, math.inf, problem.gap(np.zeros(len(problem.solution)))
+    scale = problem.initial_gap
+    reached = None
+    previous = math.inf
     for index, gap in zip(range(limit + 1), expected_gaps(problem, maps, weights), strict=False):
         if reached is None and target is not None and gap <= target:
             reached = index

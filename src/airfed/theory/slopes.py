@@ -98,7 +98,7 @@ class Course:
         self._gram = np.zeros(maps.shape[1:])
         self._gram[:-1, :-1] = problem.gram
         error = np.append(-problem.solution, 1)
-        start = problem.gap(np.zeros_like(problem.solution))
+        start = problem.initial_gap
         self._least = max(1e-20 * start, 1e-300)
         for moments in _orbits(maps, weights, np.outer(error, error), rounds):
             gaps = np.maximum(moments.reshape(len(moments), -1) @ self._gram.ravel(), self._least)

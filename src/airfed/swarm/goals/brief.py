@@ -160,7 +160,7 @@ class Brief:
     def _check_course(self) -> None:
         descent = self.learning.descent
         assert descent
-        start = descent.problem.gap(np.zeros_like(descent.problem.solution))
+        start = descent.problem.initial_gap
         if self.learning.target and start <= self.learning.target:
             raise SettingError(
                 "training.target_gap",
