@@ -217,6 +217,18 @@ def test_buffers_travel_in_an_ofdma_packet_and_down_too():
     assert with_buffers["uplink_time_s"] == pytest.approx(7 / 3 * plain["uplink_time_s"])
 
 
+def test_a_round_time_need_not_hold_the_buffers_in_turns_under_ofdma():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2, affine=False), torch.nn.Linear(2, 1))
+    # At a low SNR, four devices side by side are nearly four times as fast as in turns.
+    changes = {"model": model, "link": {"kind": "ofdma", "max_power": "-70 dBm"}, "rounds": 1}
+    [free] = rows_of(changes)
+    seconds = 1.1 * free["time_s"]
+
+    [timed] = run_small(changes | {"link.round_time": f"{seconds} s"}).runs
+
+    assert timed.rows[0]["time_s"] == pytest.approx(seconds)
+
+
 def test_the_participants_are_drawn_among_those_with_a_battery():
     run = run_one({"link.battery": "0.21 J", "training.participation": 0.25, "rounds": 50})
 

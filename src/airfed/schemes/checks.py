@@ -92,7 +92,9 @@ def check_round_time(link: object, devices: np.ndarray, task: Task) -> None:
     is_foreseen = traits.scheduling is None or isinstance(traits.scheduling, Counted)
     senders = most_senders(traits.scheduling, len(devices)) if is_foreseen else 1
     airtime = radio.airtime(radio.slots_for(task.parameters), senders).seconds
-    symbols = radio.buffer_symbols(radio.mean_gains(devices, task.seed), task.buffer_values)
+    # A link that plans its devices sends the buffers within its packets, which is quicker than in turns.
+    buffer_values = 0 if traits.plans_devices else task.buffer_values
+    symbols = radio.buffer_symbols(radio.mean_gains(devices, task.seed), buffer_values)
     buffer_time = np.sort(symbols)[:senders].sum() / radio.settings.subcarrier_spacing
     computing = 0.0
     processor, deadline, battery, _ = traits.hardware
