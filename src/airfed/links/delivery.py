@@ -39,9 +39,6 @@ class DeviceMetrics(Mapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         return name in self.unread or name in totals(self.costs)
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        self.unread[name] = value
-
     def __iter__(self) -> Iterator[str]:
         return iter(self.unread | totals(self.costs))
 
