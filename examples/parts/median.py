@@ -1,4 +1,8 @@
-"""An algorithm: the server takes each parameter's median over the updates that arrive (arXiv 1803.01498)."""
+"""An algorithm: the server takes each parameter's median over the updates that arrive (arXiv 1803.01498).
+
+It shows a server's half that reads each device's own update. For the median itself, write
+`training.aggregator = "median"`.
+"""
 
 from airfed import extend
 

@@ -83,7 +83,7 @@ def least_energy(
         min_power: The lowest transmit power, in watts.
 
     Raises:
-        InputError: As for `shortest_round`, or a lowest value lies above a highest.
+        InputError: As for `shortest_round`, or a lowest value is above a highest.
 
     Example:
         >>> from airfed import allocation

@@ -1,4 +1,4 @@
-"""What a plug-in builds on: the types that it meets, and the built-in parts that it can reuse."""
+"""What a plug-in builds on: the types that it is given, and the built-in parts that it can reuse."""
 
 from airfed.algorithms.cohort import Cohort
 from airfed.algorithms.fedavg import FedAvg, RoundFacts

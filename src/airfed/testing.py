@@ -233,7 +233,7 @@ def check_data(data: Any) -> None:
 
 @as_command
 def check_model(model: Any, data: Any = "mnist-5k") -> None:
-    """Check that a model fits the data, is moved by training, and repeats from a seed and from its state.
+    """Check that a model fits the data, draws its first weights from the seed, and is moved by training.
 
     Args:
         model: Whatever `model` takes.

@@ -40,7 +40,7 @@ class Sgd(Component):
 
 
 class Momentum(Component):
-    """Add a fading sum of all updates so far (FedAvgM, arXiv 1909.06335)."""
+    """Add an exponentially decaying sum of all updates so far (FedAvgM, arXiv 1909.06335)."""
 
     kind: Literal["momentum"] = "momentum"
     momentum: Decay = 0.9

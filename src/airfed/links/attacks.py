@@ -1,4 +1,4 @@
-"""Devices that lie, as a link around a link that then gets their forged messages."""
+"""Byzantine devices, as a link around a link that then gets their forged messages."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class SignFlip(Attack):
 
     kind: Literal["sign-flip"] = "sign-flip"
     scale: _Size = 1.0
-    """The factor. With a share q of attackers, the mean turns round from about (1 - q)/q on."""
+    """The factor. With a share q of attackers, the mean changes its sign from about (1 - q)/q on."""
 
     def forge(self, own: Tensor, honest: Tensor, round_: Round) -> Tensor:
         return -self.scale * own

@@ -35,7 +35,7 @@ class Privacy(Component):
     clip: Annotated[Positive, Field(le=1e9)]
     """The Euclidean norm C to which a device shortens what it sends. It also sets the transmit scale."""
     delta: Annotated[Positive, Field(lt=1)] = 1e-5
-    """The δ of the guarantee. It should lie well below one over the number of devices."""
+    """The δ of the guarantee. It should be well below one over the number of devices."""
     epsilon: Annotated[Positive | None, OR_NONE] = None
     """The ε that the whole run must not pass. Over the air, the devices lower their power as far as that
     takes. On a link that delivers each update, they add the noise that it takes. Without it, the run only

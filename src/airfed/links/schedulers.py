@@ -101,8 +101,8 @@ class Lottery(Counted):
     kind: Literal["random"] = "random"
 
     def choose(self, contenders: Contenders) -> np.ndarray:
-        lots = contenders.streams.generator().random(contenders.devices.max() + 1)
-        return contenders.best(lots[contenders.devices], self.count)
+        draws = contenders.streams.generator().random(contenders.devices.max() + 1)
+        return contenders.best(draws[contenders.devices], self.count)
 
 
 class Within(_Scheduler):

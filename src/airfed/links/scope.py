@@ -119,9 +119,9 @@ class Scope:
         if name != UPLINK:
             radio, path = radio.at("scope", name), (*path, name)
         own = _LinkStreams(radio.seed, radio.address) if names == (UPLINK,) else streams.at("part", name)
-        hearer = self.receiver if receiver is None else Receiver(("receiver", *self.path, receiver))
+        listener = self.receiver if receiver is None else Receiver(("receiver", *self.path, receiver))
         if position is not None:
-            hearer = hearer._replace(position=position)
+            listener = listener._replace(position=position)
         begin = None if start is None else self.origin() + start
         return Scope(
             self.log,
@@ -130,7 +130,7 @@ class Scope:
             self,
             names,
             path,
-            hearer,
+            listener,
             begin,
             begin,
             band=self.band,

@@ -28,7 +28,7 @@ class LinkSettings(Component):
     that it sends.
     """
     groups: Annotated[Count | None, OR_NONE] = None
-    """The devices are dealt at random into so many groups in each round, which send one after another.
+    """The devices are split at random into so many groups in each round, which send one after another.
     `training.aggregator` then takes the groups' means. That costs as many times the airtime. One group is
     the link's own mean, whatever the aggregator.
     """

@@ -68,7 +68,7 @@ class Fleet:
 
 
 @dataclass
-class _Spell:
+class _Unsent:
     """What one receiver's devices have computed since they last sent."""
 
     round_: Round
@@ -92,7 +92,7 @@ class FleetRound:
     """The seconds from the start of the run to that of the round."""
     drawn: list[Cost] = field(default_factory=list)
     """What the batteries pay for."""
-    _spells: dict[tuple[str, ...], _Spell] = field(default_factory=dict)
+    _unsent: dict[tuple[str, ...], _Unsent] = field(default_factory=dict)
     _draws: dict[int, int] = field(default_factory=dict)
     """How many delays each device has had. Its first is that of the star, in whatever group it trains."""
 
@@ -132,7 +132,7 @@ class FleetRound:
             return
         computing = self._drawn(training, devices, repeats, round_)
 
-        before = self._spells.get(round_.path)
+        before = self._unsent.get(round_.path)
         start = round_.elapsed
         follows_directly = before and before.round_ is round_ and before.charged == len(round_.costs)
         if before and follows_directly and not np.isin(devices, before.computing.devices).any():
@@ -142,12 +142,12 @@ class FleetRound:
             round_.scope("compute", devices, start=start).charge(computing.cost())
         if before:
             computing = _joined(training, before.computing, computing)
-        self._spells[round_.path] = _Spell(round_, computing, start, len(round_.costs))
+        self._unsent[round_.path] = _Unsent(round_, computing, start, len(round_.costs))
 
     def take(self, round_: Round) -> Computing | None:
         """Return what a receiver's devices have computed, as they begin to send."""
-        spell = self._spells.pop(round_.path, None)
-        return spell.computing if spell else None
+        unsent = self._unsent.pop(round_.path, None)
+        return unsent.computing if unsent else None
 
     def charge_the_rest(
         self, computing: Computing, costs: tuple[Cost, ...], start: float, round_: Round
@@ -166,15 +166,15 @@ class FleetRound:
         round_.scope("compute", others, start=start).charge(cost)
 
     def finish(self, round_: Round) -> None:
-        for spell in self._spells.values():
-            if not spell.computing.is_in_time.all():
+        for unsent in self._unsent.values():
+            if not unsent.computing.is_in_time.all():
                 raise ValueError(
                     "link.deadline leaves devices out in parts.upload, but this network did not call that in "
                     "the scope in which they trained."
                 )
-            known = len(spell.round_.costs)
-            self.charge_the_rest(spell.computing, (), spell.start, spell.round_)
-            self.drawn += spell.round_.costs[known:]
+            known = len(unsent.round_.costs)
+            self.charge_the_rest(unsent.computing, (), unsent.start, unsent.round_)
+            self.drawn += unsent.round_.costs[known:]
         if Jobs.are_in(self.state):
             round_.charge(self._jobs.cost(round_.now))
         if self.fleet.battery:

@@ -44,8 +44,8 @@ class Tiers(Component):
 
     kind: Literal["tiers"] = "tiers"
     edges: Edges
-    """A count, to which the devices are dealt in consecutive blocks. Each device's path loss is then that to
-    its own edge. Or the edges' positions [x, y] or [x, y, z] in metres, among the devices of
+    """A count, among which the devices are split in consecutive blocks. Each device's path loss is then that
+    to its own edge. Or the edges' positions [x, y] or [x, y, z] in metres, among the devices of
     `link.path_loss`. Each device then joins the edge to which its mean gain is highest."""
     every: Count = 1
     """The rounds from one mean of the cloud to the next."""

@@ -1,6 +1,6 @@
 """COTAF, after arXiv 2009.12787.
 
-It scales by the round's true norms, not by expected ones, and applies its floor to each subcarrier.
+It scales by the round's true norms, not by expected ones, and applies its threshold to each subcarrier.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Cotaf(RadioLink):
     """One γ for each round, which rises as the updates shrink, so that the noise shrinks with them.
 
-    The common scale γ keeps the round's energy even if every gain lies at the threshold. After COTAF,
+    The common scale γ keeps the round's energy even if every gain is at the threshold. After COTAF,
     arXiv 2009.12787.
 
     Example:
@@ -46,6 +46,6 @@ class Cotaf(RadioLink):
         return self._scaling((worst.weights * worst.norm).square(), worst.ports, len(worst.cost))
 
     def _scaling(self, squares: Tensor, ports: Ports, symbols: int) -> Tensor:
-        """γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the floor."""
+        """γ² = N P τ² / max ‖ρΔ‖²: the round's energy holds even if every gain is at the threshold."""
         energy = (squares / ports.path_gain).max()
         return energy / (symbols * self.max_power * self.threshold**2)

@@ -41,7 +41,7 @@ class ErrorFeedback(RadioLink):
     """
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
-        """Send the updates with what each device still owes, and keep what is truncated as memory."""
+        """Send the updates with each device's residual, and keep what is truncated as memory."""
         residuals = round_.memory.get("residuals") or DeviceTable()
         delivery = Compensated(_Truncating(self), residuals).aggregate(updates, weights, round_)
         delivery = replace(delivery, memory={"residuals": residuals})

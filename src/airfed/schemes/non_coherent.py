@@ -1,4 +1,4 @@
-"""Aggregation by energy, with no knowledge of the fading; compare arXiv 2605.07263.
+"""Aggregation by energy, without channel state information (CSI); compare arXiv 2605.07263.
 
 Each device turns each value by a random phase, so that a channel which stays, or has a line of sight, leaves
 no bias from the signals' interference.

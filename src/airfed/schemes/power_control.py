@@ -28,7 +28,7 @@ def reach_of(ports: Ports) -> Float[Tensor, "device slot"]:
 
 
 def real_noise(ports: Ports) -> float:
-    """Return the σ² [W] that the powers are chosen against. Only the real part meets a real update."""
+    """Return the σ² [W] that the powers are chosen against. A real update sees only the real part."""
     return (ports.link.noise_power + most_interference(ports)) / 2
 
 

@@ -5,7 +5,7 @@ antenna and perfect CSI, and ‖h‖/|ĥ| in general. For the sensitivity kC and
 
     μ² = (kC ρ e)² / (N0/(2γ²) + σ² V),
 
-where V = (ρ e)², or the sum of ρ² over all who send in the slot if they are trusted. An update may lie
+where V = (ρ e)², or the sum of ρ² over all who send in the slot if they are trusted. An update may be
 wholly in any one slot, so the largest μ of a transmission counts.
 """
 

@@ -69,7 +69,7 @@ def solve(
     """Return μ and t, for values with these squares.
 
     The server finds t from each device's mean square. A device then takes the μ with which its true values
-    keep its budget, since a few large ones may all meet one fade.
+    keep its budget, since a few large ones may all see one fade.
     """
     import torch
 

@@ -1,7 +1,7 @@
 """The steps of analog aggregation after `select_ports`, from which each scheme is composed.
 
 A device sends x = γ ρ Δ / h where |h| ≥ τ, and the server divides by γ. A *scaling* gives 1/γ², which
-unlike γ stays finite when nobody transmits. All tensors lie on the run's device.
+unlike γ stays finite when nobody transmits. All tensors are on the run's device.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Superposition:
     signal: Float[Tensor, " slot"]
     """[slot], the weighted sum of the values that were not truncated."""
     distortion: Float[Tensor, " slot"]
-    """[slot], what imperfect knowledge and errors of synchronisation add to that sum."""
+    """[slot], what imperfect CSI and errors of synchronisation add to that sum."""
     cost: Float[Tensor, "symbol device"]
     """[symbol, device], the cost S of inversion: the sum of 1/|ĥ|² over the slots that are kept, divided by
     the path gain.
@@ -75,7 +75,7 @@ class Superposition:
     attacker's is that of the values that it reports.
     """
     truncated_share: Float[Tensor, ""]
-    """The share of all values that were not sent, since their gain lay below the threshold."""
+    """The share of all values that were not sent, since their gain was below the threshold."""
     kept_shares: Float[Tensor, " device"] | float = 1.0
     """[device], the share of its values that each device sent."""
     _true_load: Float[Tensor, "symbol device"] | None = field(default=None, repr=False)
@@ -310,7 +310,7 @@ def _noise_level(
     if divide_by is not None and divide_by.ndim and not divide_by.stride(0):
         divide_by = divide_by[0]
     factor = 1 if divide_by is None else torch.where(divide_by > 0, 1 / divide_by, 0)
-    # A parameter meets only one of the noise's two parts.
+    # A parameter sees only one of the noise's two parts.
     variance = scaling * (ports.link.noise_power / 2)
     if ports.noise_gain is None and (divide_by is None or not divide_by.ndim):
         # With few senders, work on each slot would be much of a transmission.

@@ -37,7 +37,7 @@ class Unused:
 
 
 class _Row(NamedTuple):
-    """Settings that share a reason. Keys are relative to the link, and apart by spaces."""
+    """Settings that share a reason. Keys are relative to the link, and separated by spaces."""
 
     keys: str
     reason: str
