@@ -78,7 +78,7 @@ def test_evaluation_equals_the_plain_network(model, shape, _):
 def test_batches_come_from_the_devices_own_data_without_repeats():
     share = np.arange(100, 140)
 
-    batches = Training(batch_size=16).batches(share, Streams(0))
+    batches = Training(batch_size=16).batches(share, Streams(0), device=0)
 
     assert np.shape(batches) == (5, 16)
     assert all(len(set(batch)) == 16 and set(batch) <= set(share) for batch in batches)
@@ -176,7 +176,7 @@ def test_a_fused_round_has_a_piece_for_each_device_and_the_same_bits_on_any_thre
 
 
 def test_an_epoch_uses_each_sample_once():
-    batches = Training(batch_size=4, local_epochs=2).batches(np.arange(10, 20), Streams(0))
+    batches = Training(batch_size=4, local_epochs=2).batches(np.arange(10, 20), Streams(0), device=0)
 
     assert [len(batch) for batch in batches] == [4, 4, 2] * 2
     assert sorted(np.concatenate(batches[:3])) == sorted(np.concatenate(batches[3:])) == list(range(10, 20))

@@ -24,6 +24,10 @@ FEW_SAMPLES = [0, -1, 0]
 _MOST_COUNTED_SAMPLES = 64
 
 
+def few_inputs(dataset: Dataset, dtype: torch.dtype | None) -> Tensor:
+    return torch.tensor(dataset.train.inputs[FEW_SAMPLES]).to(dtype)
+
+
 def float_type(network: nn.Module) -> torch.dtype:
     return next((one.dtype for one in network.parameters() if one.is_floating_point()), torch.float32)
 
@@ -68,7 +72,7 @@ def ready(network: nn.Module, dataset: Dataset, facts: ModelFacts) -> nn.Module:
 def shape_lazy_layers(network: nn.Module, dataset: Dataset, dtype: torch.dtype | None) -> None:
     network.eval()
     with torch.no_grad():
-        network(torch.tensor(dataset.train.inputs[FEW_SAMPLES]).to(dtype))
+        network(few_inputs(dataset, dtype))
     network.train()
 
 

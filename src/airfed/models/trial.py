@@ -32,6 +32,7 @@ from airfed.models.probing import (
     Build,
     Listening,
     fault_of_outputs,
+    few_inputs,
     float_type,
     has_form,
     input_type,
@@ -112,7 +113,7 @@ def _returns_logits(network: nn.Module, dataset: Dataset, dtype: torch.dtype) ->
     network.eval()
     # The trial proper tells of any error.
     with contextlib.suppress(Exception), torch.no_grad():
-        return logits_in(network(torch.tensor(dataset.train.inputs[FEW_SAMPLES]).to(dtype))) is not None
+        return logits_in(network(few_inputs(dataset, dtype))) is not None
     return False
 
 
@@ -157,9 +158,8 @@ class _ModelTrial:
                 shape_lazy_layers(network, self.dataset, self.input_type)
         return network
 
-    def _inputs(self, arranged: np.ndarray | None = None) -> Tensor:
-        samples = self.dataset.train.inputs[FEW_SAMPLES] if arranged is None else arranged
-        return torch.tensor(samples).to(self.input_type)
+    def _inputs(self) -> Tensor:
+        return few_inputs(self.dataset, self.input_type)
 
     def _check_evaluation(self, network: nn.Module) -> None:
         self._check_types(network)
@@ -213,7 +213,7 @@ class _ModelTrial:
         for code, inputs in _with_channels_first(self.dataset.train.inputs[FEW_SAMPLES]).items():
             with contextlib.suppress(RunError):
                 with blaming(self.kind), torch.no_grad():
-                    outputs = network(self._inputs(inputs))
+                    outputs = network(torch.tensor(inputs).to(self.input_type))
                 if has_form(outputs, len(inputs), self.dataset.classes):
                     raise self._refusal(
                         f"cannot take inputs of shape {self.dataset.input_shape}, but takes "

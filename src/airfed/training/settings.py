@@ -5,14 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Int
-from pydantic import (
-    Field,
-    StrictStr,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import Field, StrictStr, model_validator
 
 from airfed.core.component import (
     OFF_AT_ZERO,
@@ -23,6 +16,7 @@ from airfed.core.component import (
     NonNegative,
     Positive,
     off_as,
+    one_message,
 )
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
@@ -34,30 +28,20 @@ from airfed.training.schedules import SCHEDULES, Constant, Schedule
 StepCount = Annotated[Count, Field(le=10_000)]
 
 
-def _either(expected: str) -> WrapValidator:
-    """Give a union one message in place of one for each member."""
-
-    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return handler(value)
-        except ValidationError:
-            raise ValueError(f"must be {expected}.") from None
-
-    return WrapValidator(validate)
-
-
 class LocalTraining(Component):
     """What the devices do in a round: by default SGD, as in FAir-FL, eqs. (10) and (11)."""
 
     local_steps: Annotated[
         StepCount | tuple[StepCount, ...],
-        _either("a whole number from 1 to 10,000, or a list with one for each device"),
+        one_message("must be a whole number from 1 to 10,000, or a list with one for each device."),
     ] = 5
     """Mini-batch steps E in a round, on all devices or on each. The default is our assumption."""
-    batch_size: Annotated[Count | Literal["full"], _either('a whole number above zero, or "full"')] = 64
+    batch_size: Annotated[
+        Count | Literal["full"], one_message('must be a whole number above zero, or "full".')
+    ] = 64
     """Samples B in a step. A device with fewer uses all of its own."""
     learning_rate: Annotated[
-        Positive | Literal["1/smoothness"], _either('a number above zero, or "1/smoothness"')
+        Positive | Literal["1/smoothness"], one_message('must be a number above zero, or "1/smoothness".')
     ] = 0.1
     """Step size λ. For least squares, "1/smoothness" is one over the largest eigenvalue of 2X'X/N."""
     target_gap: Annotated[Positive | None, OR_NONE] = None
@@ -142,7 +126,7 @@ class LocalTraining(Component):
         return self.local_steps if is_plain and isinstance(self.local_steps, int) else None
 
     def batches(
-        self, share: Int[np.ndarray, " own"], streams: Streams, device: int = 0
+        self, share: Int[np.ndarray, " own"], streams: Streams, device: int
     ) -> list[Int[np.ndarray, " sample"]]:
         """Return a device's samples for each step of a round, each batch drawn without replacement."""
         size = self.batch(len(share))

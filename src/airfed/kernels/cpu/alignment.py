@@ -1,5 +1,6 @@
 """Arrays that begin at a cache line. A vector that straddles two lines takes twice as long to move."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ def aligned_empty(count: int, dtype: Any) -> np.ndarray:
     skipped = np.intp(room.ctypes.data) % _CACHE_LINE_BYTES
     start = (_CACHE_LINE_BYTES - skipped) // room.itemsize
     return room[start : start + count]
+
+
+def aligned_floats(*shape: int) -> np.ndarray:
+    """Return an empty array of float32."""
+    return aligned_empty(math.prod(shape), np.float32).reshape(shape)
 
 
 def aligned_zeros(count: int, dtype: Any) -> np.ndarray:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from airfed.kernels.backend import Address, Inversion, Planes, PlaneWaves
-from airfed.kernels.cpu.alignment import aligned_empty
+from airfed.kernels.cpu.alignment import aligned_floats
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -114,6 +113,5 @@ def _place_of(address: Address) -> tuple[np.ndarray, int, np.ndarray]:
 
 
 def _empty_planes(address: Address, ports: int) -> Planes:
-    shape = 2, len(address.symbols), len(address.devices), ports, address.subcarriers
-    planes = aligned_empty(math.prod(shape), np.float32).reshape(shape)
+    planes = aligned_floats(2, len(address.symbols), len(address.devices), ports, address.subcarriers)
     return planes[0], planes[1]

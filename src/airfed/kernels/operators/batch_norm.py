@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from airfed.kernels.cpu.alignment import aligned_floats
 from airfed.kernels.operators.images import (
     VECTOR,
     are_float_images,
     as_images,
-    empty_pixels,
     have_channels_last,
     is_one_for_each,
     pixels_of,
@@ -27,7 +27,7 @@ def forward(plain: Callable[..., Results], images: Tensor, *arguments: Any) -> R
     from airfed.kernels.cpu.batch_norm import normalise
 
     pixels = pixels_of(images)
-    outputs = empty_pixels(*pixels.shape)
+    outputs = aligned_floats(*pixels.shape)
     values = pixels.reshape(-1, pixels.shape[-1])
     running = _or_all(0, running_mean, values), _or_all(1, running_variance, values)
     affine = _or_all(1, weight, values), _or_all(0, bias, values)
@@ -42,7 +42,7 @@ def backward(plain: Callable[..., Results], gradient: Tensor, images: Tensor, *a
     from airfed.kernels.cpu.batch_norm import backward_pass
 
     pixels = pixels_of(images)
-    to_pixels = empty_pixels(*pixels.shape)
+    to_pixels = aligned_floats(*pixels.shape)
     values = pixels.reshape(-1, pixels.shape[-1])
     saved = means.numpy(force=True), inverses.numpy(force=True)
     sums = backward_pass(pixels_of(gradient), values, _or_all(1, weight, values), *saved, to_pixels)

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from airfed.kernels.cpu.alignment import aligned_floats
 from airfed.kernels.operators.images import (
     VECTOR,
     are_float_images,
     as_images,
-    empty_pixels,
     is_one_for_each,
     pixels_of,
     with_channels_last,
@@ -71,7 +71,7 @@ def _suits_minimal_filtering(
 def _convolve(pixels: np.ndarray, weights: np.ndarray) -> Tensor:
     from airfed.kernels.cpu.winograd_channels_last import convolve
 
-    outputs = empty_pixels(*pixels.shape[:3], len(weights))
+    outputs = aligned_floats(*pixels.shape[:3], len(weights))
     convolve(pixels, weights, outputs)
     return as_images(outputs)
 

@@ -4,13 +4,9 @@ The operators work on them in NumPy where they can. Each call of PyTorch hands t
 thread, and must then wait for it.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
-
-from airfed.kernels.cpu.alignment import aligned_empty
 
 VECTOR = 16
 """The floats in the widest register, so that the choice of a kernel does not depend on the processor."""
@@ -34,10 +30,6 @@ def with_channels_last(images: Tensor) -> Tensor:
 def pixels_of(images: Tensor) -> np.ndarray:
     """Return them as [sample, row, column, channel]."""
     return np.ascontiguousarray(images.numpy(force=True).transpose(0, 2, 3, 1))
-
-
-def empty_pixels(*shape: int) -> np.ndarray:
-    return aligned_empty(math.prod(shape), np.float32).reshape(shape)
 
 
 def as_images(pixels: np.ndarray) -> Tensor:
