@@ -30,7 +30,6 @@ from airfed.theory.least_squares import LeastSquares
 from airfed.training.losses import UserLoss
 from airfed.training.metrics import DeviceAccuracy, DeviceLoss, Metric, UserMetric
 from airfed.training.optimisers import UserOptimiser
-from airfed.training.schedules import check_schedule
 from airfed.training.task import ModelFacts, Task
 
 MAX_LEAST_SQUARES_PARAMETERS = 2_000
@@ -123,7 +122,7 @@ def set_up(experiment: Experiment, dataset: Dataset) -> Setup:
         training = training.model_copy(update={"learning_rate": 1 / problem.curvature[1]})
     dealt = split(experiment.data, dataset, Streams(experiment.seed))
     facts = experiment.model.examine(dataset, {training.batch(len(share)) for share in dealt.shares})
-    check_schedule(training.schedule, experiment.rounds)
+    training.schedule.check(experiment.rounds)
     metrics = _metrics(experiment, dataset)
     facts = _facts_after_dry_run(experiment.model, facts, dataset, training, metrics, len(dealt.shares))
     devices = len(dealt.shares)

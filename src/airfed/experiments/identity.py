@@ -7,7 +7,6 @@ from typing import Any, Self
 from airfed.core.digests import digest_of_json
 from airfed.experiments.experiment import Experiment
 from airfed.links.base import Plan
-from airfed.training.schedules import depends_on_rounds
 
 NUMERICS_VERSION = 1
 """Rises with each release that changes the numbers of any run. Stored runs of another one are not reused."""
@@ -27,7 +26,7 @@ class Identity:
         if not varies_target:
             settings = _without(settings, "target")
         # Where the rounds only say when to stop, a longer run continues a shorter one.
-        rounds_matter = plan.depends_on_rounds or depends_on_rounds(experiment.training.schedule)
+        rounds_matter = plan.depends_on_rounds or experiment.training.schedule.depends_on_rounds
         rounds_matter |= bool(experiment.privacy and experiment.privacy.epsilon)
         return cls(settings if rounds_matter else _without(settings, "rounds"))
 

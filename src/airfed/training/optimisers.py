@@ -27,6 +27,8 @@ class DeviceSgd(Component):
     """The keys of `training` that it uses beside the learning rate."""
     defaults: ClassVar[dict[str, float]] = {}
     """For keys of `training` that are left out, where they differ from those of SGD."""
+    own_rate: ClassVar[float | None] = None
+    """A default learning rate that `defaults` does not pass on to `training`."""
 
     kind: Literal["sgd"] = "sgd"
 
@@ -36,6 +38,7 @@ class DeviceAdam(Component):
 
     takes: ClassVar[tuple[str, ...]] = ("weight_decay",)
     defaults: ClassVar[dict[str, float]] = {"learning_rate": 0.001}
+    own_rate: ClassVar[float | None] = None
 
     kind: Literal["adam"] = "adam"
     beta_1: Decay = 0.9
@@ -48,7 +51,7 @@ class DeviceAdam(Component):
     def build(self, weights: Sequence[Tensor], rate: float, weight_decay: float) -> optim.Optimizer:
         from torch import optim
 
-        cls = optim.AdamW if isinstance(self, DeviceAdamW) else optim.Adam
+        cls = optim.Adam if self.kind == "adam" else optim.AdamW
         # The fused step walks through a weight and its gradient in the order of their memory.
         is_fused = all(weight.is_contiguous() and not weight.is_meta for weight in weights)
         return cls(weights, rate, (self.beta_1, self.beta_2), self.epsilon, weight_decay, fused=is_fused)

@@ -1,7 +1,7 @@
 """How the devices' learning rate changes from round to round."""
 
 import math
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, ClassVar, Literal, Protocol
 
 from pydantic import Field
 
@@ -14,11 +14,24 @@ from airfed.plugins.plugin import Plugin
 
 
 class Schedule(Protocol):
+    depends_on_rounds: ClassVar[bool]
+    """Whether the factors may change with `rounds`, so that a longer run does not continue a shorter one."""
+
     def scale(self, index: int, rounds: int) -> float:
         """Return the factor on the learning rate in round `index` of `rounds`, counted from zero."""
 
+    def check(self, rounds: int) -> None:
+        """Refuse factors with which no run could train or resume."""
 
-class Constant(Component):
+
+class _Formula(Component):
+    depends_on_rounds: ClassVar[bool] = False
+
+    def check(self, rounds: int) -> None:
+        """Its settings allow only valid factors."""
+
+
+class Constant(_Formula):
     """The same learning rate in every round."""
 
     kind: Literal["constant"] = "constant"
@@ -27,7 +40,7 @@ class Constant(Component):
         return 1.0
 
 
-class Stepwise(Component):
+class Stepwise(_Formula):
     """The learning rate is multiplied by `factor` after `every` rounds, again and again."""
 
     kind: Literal["step"] = "step"
@@ -40,11 +53,13 @@ class Stepwise(Component):
         return self.factor ** (index // self.every)
 
 
-class Cosine(Component):
+class Cosine(_Formula):
     """The learning rate falls towards zero along half a cosine, over the experiment's rounds.
 
     It depends on `rounds`, so raising these trains a run anew.
     """
+
+    depends_on_rounds = True
 
     kind: Literal["cosine"] = "cosine"
 
@@ -53,6 +68,8 @@ class Cosine(Component):
 
 
 class UserSchedule(Plugin):
+    depends_on_rounds: ClassVar[bool] = True
+
     def scale(self, index: int, rounds: int) -> float:
         factor = self.target.scale(index, rounds)
         if not (hasattr(factor, "__float__") and 0 <= float(factor) < math.inf):
@@ -62,21 +79,14 @@ class UserSchedule(Plugin):
             )
         return float(factor)
 
+    def check(self, rounds: int) -> None:
+        key = "training.schedule"
+        with refused_as(key, self.kind):
+            first, again = ([self.scale(index, rounds) for index in range(rounds)] for _ in range(2))
+        if first != again:
+            raise SettingError(key, "must give the same factors again, or no run could resume.")
+        if not any(first):
+            raise SettingError(key, "gives 0 in every round, so nothing would be trained.")
+
 
 SCHEDULES = Kinds("schedule", Constant, Stepwise, Cosine, plugin=WithMethod("scale", 2, UserSchedule))
-
-
-def depends_on_rounds(schedule: Schedule) -> bool:
-    """The user's may, so a longer run does not continue a shorter one."""
-    return not isinstance(schedule, Constant | Stepwise)
-
-
-def check_schedule(schedule: Schedule, rounds: int) -> None:
-    if not isinstance(schedule, UserSchedule):
-        return
-    with refused_as("training.schedule", schedule.kind):
-        first, again = ([schedule.scale(index, rounds) for index in range(rounds)] for _ in range(2))
-    if first != again:
-        raise SettingError("training.schedule", "must give the same factors again, or no run could resume.")
-    if not any(first):
-        raise SettingError("training.schedule", "gives 0 in every round, so nothing would be trained.")

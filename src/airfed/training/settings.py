@@ -88,7 +88,7 @@ class LocalTraining(Component):
                     f'has no effect on the optimiser "{self.optimiser.kind}". Write {key} = 0, and give the '
                     "optimiser's own settings in its table or function.",
                 )
-        own_rate = self.optimiser.own_rate if isinstance(self.optimiser, UserOptimiser) else None
+        own_rate = self.optimiser.own_rate
         if own_rate not in (None, self.learning_rate) and "learning_rate" not in self.model_fields_set:
             raise SettingError(
                 "learning_rate",
