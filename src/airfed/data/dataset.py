@@ -57,7 +57,7 @@ class Dataset:
     """The device of each test sample, if the clients come with test data of their own."""
     input_names: tuple[str, ...] = ()
     """The keywords under which the model takes them, if any. Several, such as `input_ids` and
-    `attention_mask`, lie along a sample's first axis in this order."""
+    `attention_mask`, are stacked along a sample's first axis in this order."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -51,7 +51,7 @@ class Leaf(Files):
 def _read_user_data(file: Path) -> dict[str, Any]:
     require_memory(file.stat().st_size * _BYTES_A_CHARACTER, f"Reading {file}", _FEWER_USERS)
     try:
-        document = json.loads(file.read_bytes(), object_pairs_hook=_without_twins)
+        document = json.loads(file.read_bytes(), object_pairs_hook=_without_duplicates)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{file} cannot be read as JSON: {error}.") from error
     if not (isinstance(document, dict) and isinstance(document.get("user_data"), dict)):
@@ -59,7 +59,7 @@ def _read_user_data(file: Path) -> dict[str, Any]:
     return document["user_data"]
 
 
-def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Of two users with one name, JSON's reader would keep the last."""
     table: dict[str, Any] = {}
     for key, value in pairs:

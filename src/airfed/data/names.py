@@ -29,7 +29,7 @@ _WHOLE_NAME_IS_A_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]\d{1,3})?
 
 
 def natural_order(name: object) -> tuple[list[str | Decimal], str]:
-    """Put "uav2" before "uav10". Stored runs depend on this order, so it must stay as it is."""
+    """Put "uav2" before "uav10". This order numbers the classes and devices, so results depend on it."""
     text = re.sub(r"^(\d+)[.,]0+$", r"\1", str(name)).casefold()
     # Unlike int, Decimal takes any number of digits.
     parts = [Decimal(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]

@@ -68,13 +68,13 @@ class Dirichlet(RandomPartition):
             owners[members] = takers[np.searchsorted(ends[:-1], np.arange(len(members)) + 0.5)]
             counts += np.bincount(owners[members], minlength=devices)
         # Redrawing until each device has enough would never end at a small alpha.
-        for poor in np.flatnonzero(counts < self.min_samples):
-            while missing := self.min_samples - counts[poor]:
-                richest = counts.argmax()
-                moved = min(missing, counts[richest] - self.min_samples)
-                held = np.flatnonzero(owners == richest)
-                owners[held[generator.choice(len(held), moved, replace=False)]] = poor
-                counts[[richest, poor]] += [-moved, moved]
+        for short in np.flatnonzero(counts < self.min_samples):
+            while missing := self.min_samples - counts[short]:
+                largest = counts.argmax()
+                moved = min(missing, counts[largest] - self.min_samples)
+                held = np.flatnonzero(owners == largest)
+                owners[held[generator.choice(len(held), moved, replace=False)]] = short
+                counts[[largest, short]] += [-moved, moved]
         return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])
 
 

@@ -1,1 +1,1 @@
-"""The leaves that do the heavy arithmetic, in three backends behind one interface (`backend.py`)."""
+"""The kernels that do the heavy arithmetic, in three backends behind one interface (`backend.py`)."""

@@ -1,4 +1,4 @@
-"""Holding a kernel or a graph to the plain path before a run relies on it."""
+"""Checking a kernel or a graph against plain PyTorch before a run relies on it."""
 
 from __future__ import annotations
 

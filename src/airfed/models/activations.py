@@ -6,7 +6,7 @@ import operator
 import torch
 from torch import Tensor, nn
 
-from airfed.models.probing import Listening
+from airfed.models.probing import ResultHook
 from airfed.training.task import Activations
 
 
@@ -31,20 +31,20 @@ def _memory_of_a_pass(network: nn.Module, inputs: Tensor) -> tuple[int, list[int
             saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
-    def hear(result: object) -> None:
+    def record(result: object) -> None:
         parts = result if isinstance(result, tuple) else [result]
         results.extend(part.numel() * part.element_size() for part in parts if isinstance(part, Tensor))
 
-    def hear_attention(layer: nn.Module, _inputs: object, outputs: tuple[Tensor, object]) -> None:
+    def record_attention(layer: nn.Module, _inputs: object, outputs: tuple[Tensor, object]) -> None:
         """In evaluation, PyTorch's kernel holds the score of each pair of tokens for each head."""
         assert isinstance(layer, nn.MultiheadAttention)
         tokens = outputs[0].shape[-2 if layer.batch_first else 0]
         results.append(outputs[0].nbytes // layer.embed_dim * tokens * layer.num_heads)
 
-    with contextlib.ExitStack() as undo, Listening(hear):
+    with contextlib.ExitStack() as undo, ResultHook(record):
         for layer in network.modules():
             if type(layer) is nn.MultiheadAttention:
-                undo.enter_context(layer.register_forward_hook(hear_attention))
+                undo.enter_context(layer.register_forward_hook(record_attention))
         try:
             with torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor):
                 network(inputs.clone())

@@ -89,7 +89,7 @@ class ImageNetwork(StaticModel):
         if not 0 < dataset.classes <= _CLASSES:
             raise SettingError(
                 "model.kind",
-                f'= "{self.kind}" tells up to {_CLASSES} classes apart. Write "linear", or your own.',
+                f'= "{self.kind}" needs classes, and at most {_CLASSES}. Write "linear", or your own.',
             )
         return ModelFacts(
             self.parameters, self.buffers, takes_channels_last=True, activations=self.activations

@@ -76,7 +76,7 @@ def _unsaved(network: nn.Module) -> Iterator[tuple[str, object]]:
     inherited = vars(nn.Module())
     for path, part in network.named_modules():
         for name, value in vars(part).items():
-            # `torch.compile` keeps books of its own on a network.
+            # `torch.compile` stores attributes of its own on a network.
             is_code = inspect.isroutine(value) or type(value).__module__.startswith("torch._dynamo")
             lists_weights = isinstance(part, nn.RNNBase) and name.startswith("_flat_weight")
             if name not in inherited and not is_code and not lists_weights:

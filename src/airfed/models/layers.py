@@ -21,7 +21,7 @@ Pair = tuple[int, int]
 
 
 class Slot(NamedTuple):
-    """Where a weight or a bias lies in the vector of parameters."""
+    """Where a weight or a bias is stored in the vector of parameters."""
 
     start: int
     shape: Shape

@@ -76,16 +76,16 @@ def shape_lazy_layers(network: nn.Module, dataset: Dataset, dtype: torch.dtype |
     network.train()
 
 
-class Listening(TorchFunctionMode):
+class ResultHook(TorchFunctionMode):
     """Hands the result of each call of PyTorch to a function."""
 
-    def __init__(self, hear: Callable[[Any], object]) -> None:
+    def __init__(self, hook: Callable[[Any], object]) -> None:
         super().__init__()
-        self._hear = hear
+        self._hook = hook
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self._hear(result)
+        self._hook(result)
         return result
 
 
@@ -109,7 +109,7 @@ def _integers_made(network: nn.Module, inputs: Tensor) -> list[Tensor]:
 
     network.eval()
     # An index may be out of range, but it has been seen by then.
-    with contextlib.suppress(Exception), torch.no_grad(), Listening(keep):
+    with contextlib.suppress(Exception), torch.no_grad(), ResultHook(keep):
         network(inputs)
     return made
 

@@ -79,8 +79,8 @@ class Reference:
     def difference(self, trainer: Trainer) -> str | None:
         """Name the first result in which a trainer on `feed` differs.
 
-        The last device is held to a network that is built for it alone. So whatever the trainer carries
-        over from another device, round or evaluation shows.
+        The last device is compared with a network that is built for it alone. So whatever the trainer
+        carries over from another device, round or evaluation shows.
         """
         params = trainer.initial_params
         for index in range(_ROUNDS):

@@ -11,7 +11,7 @@ from airfed.kernels.first_use import require_close
 from airfed.kernels.operators.replacing import replaceable, replaced
 from airfed.models.copies import Copies, operators_for
 from airfed.models.generators import global_source
-from airfed.models.probing import Build, Listening, perturb
+from airfed.models.probing import Build, ResultHook, perturb
 from airfed.models.steps import Feed, as_vector
 
 _OUTPUT_TOLERANCE = 1e-4
@@ -56,7 +56,7 @@ def _one_step(network: nn.Module, feed: Feed, batch: int) -> list[Tensor]:
 def allows_threads(build: Build, feed: Feed, batch: int) -> bool:
     """Tell whether two copies that run in step give the losses that each gives alone.
 
-    They do not if they meet in a global variable, such as a dictionary that a hook fills with features.
+    They do not if they share a global variable, such as a dictionary that a hook fills with features.
     """
     start = build().state_dict()
     in_step = threading.Barrier(2, timeout=_PATIENCE_SECONDS)
@@ -71,7 +71,7 @@ def allows_threads(build: Build, feed: Feed, batch: int) -> bool:
         rows = (number * batch + torch.arange(batch)) % len(feed.train.targets)
         inputs, targets = feed.train.take(rows)
         try:
-            with Listening(wait_for_the_other):
+            with ResultHook(wait_for_the_other):
                 return feed.losses(network(inputs).reshape(batch, -1), targets).detach()
         finally:
             in_step.abort()

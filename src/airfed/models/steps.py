@@ -101,7 +101,7 @@ def as_vector(weights: Sequence[Tensor]) -> Float[Tensor, " param"]:
 
 
 class LocalSgd(NamedTuple):
-    """PyTorch's SGD with FedProx's pull."""
+    """PyTorch's SGD with FedProx's proximal term."""
 
     momentum: float
     weight_decay: float

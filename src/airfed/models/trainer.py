@@ -14,7 +14,7 @@ from airfed.models.steps import Feed, LocalSgd
 from airfed.training.settings import LocalTraining
 
 Scalar = float | Tensor
-"""One number. It may still lie on a GPU, which would wait if it were read."""
+"""One number. It may still be on a GPU, where reading it would make the host wait."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from airfed.models.one_by_one import OneByOne
 from airfed.models.probing import (
     FEW_SAMPLES,
     Build,
-    Listening,
+    ResultHook,
     fault_of_outputs,
     few_inputs,
     float_type,
@@ -233,7 +233,7 @@ class _ModelTrial:
         if not parameters:
             raise self._refusal("has no parameters to train.")
         autocasts: list[bool] = []
-        with Listening(lambda _: autocasts.append(torch.is_autocast_enabled("cpu"))):
+        with ResultHook(lambda _: autocasts.append(torch.is_autocast_enabled("cpu"))):
             self._check_outputs(network, reference.feed.train.inputs[:batch])
 
         with blaming(self.kind):

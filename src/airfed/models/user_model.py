@@ -1,4 +1,4 @@
-"""The way in for the user's own network."""
+"""The adapter for the user's own network."""
 
 from __future__ import annotations
 

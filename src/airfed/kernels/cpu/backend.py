@@ -1,4 +1,4 @@
-"""The backend of the CPU. Its leaves are imported on first use, since Numba is slow to load."""
+"""The backend of the CPU. Its kernels are imported on first use, since Numba is slow to load."""
 
 from __future__ import annotations
 

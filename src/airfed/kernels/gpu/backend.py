@@ -1,7 +1,7 @@
 """The backend of a GPU: plain PyTorch, with Triton in the places where that is slow.
 
-Before a kernel first serves for some sizes, it is held to plain PyTorch on the CPU, on a small case of those
-sizes.
+Before a kernel first serves for some sizes, it is checked against plain PyTorch on the CPU, on a small case
+of those sizes.
 """
 
 from collections.abc import Callable, Hashable

@@ -1,4 +1,4 @@
-"""The channel's leaves in Triton. A row is one symbol of one device.
+"""The channel's kernels in Triton. A row is one symbol of one device.
 
 A loop whose length is known only at run time uses `while`, since Triton's interpreter refuses such a `range`.
 """

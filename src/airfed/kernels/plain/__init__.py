@@ -1,1 +1,1 @@
-"""The backend in plain PyTorch. It runs anywhere, and the others are held to it."""
+"""The backend in plain PyTorch. It runs anywhere, and the others are checked against it."""

@@ -1,4 +1,4 @@
-"""The leaves as plain operations on tensors."""
+"""The kernels as plain operations on tensors."""
 
 import math
 
