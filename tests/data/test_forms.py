@@ -398,6 +398,22 @@ def test_another_split_of_the_same_samples_is_other_data():
     assert split_at(10).digest != split_at(11).digest
 
 
+def test_a_run_is_not_reused_when_test_samples_change_their_client():
+    def device_loss(row, out):
+        train = {0: (X[:10], Y[:10]), 1: (X[10:], Y[10:])}
+        test = {0: (X[:row], Y[:row]), 1: (X[row:], Y[row:])}
+        data = {"kind": "arrays", "train": train, "test": test}
+        experiment = {"rounds": 1, "model": "linear", "link": "ideal", "metrics": ["device_loss"]}
+        [done] = airfed.run(experiment | {"data": data}, out=out, progress=False).runs
+        return done.rows[-1]["device_loss"]
+
+    assert device_loss(2, "out") != device_loss(20, "out") == device_loss(20, "fresh")
+
+
+def test_the_names_of_the_inputs_enter_the_name_of_a_run():
+    assert load(({"ids": X, "mask": X}, Y)).full_digest != load(({"ids": X, "types": X}, Y)).full_digest
+
+
 @pytest.mark.parametrize(
     ("given", "keys", "cause"),
     [

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from pydantic import Field
 
 from airfed.core.component import Count
-from airfed.core.digests import digest_of
+from airfed.core.digests import digest_of, digest_of_json
 from airfed.core.streams import Streams
 
 MAX_DEVICES = 10_000
@@ -44,7 +44,7 @@ class Dataset:
     classes: int
     """Zero for regression."""
     digest: str
-    """Of the content, so that a run is reused when its data moved and never when they changed."""
+    """Of the samples and their clients, so that it changes with the data but not with their path."""
     shares: Shares | None = None
     """The split over devices, if the data come with one."""
     held_out: Bool[np.ndarray, " row"] | None = None
@@ -62,6 +62,17 @@ class Dataset:
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.train.inputs.shape[1:]
+
+    @functools.cached_property
+    def full_digest(self) -> str:
+        """Names a run. Unlike `digest`, it covers the owners of the test samples and the inputs' names.
+
+        These stay out of `digest`, by which the stored runs of all releases recognise their data.
+        """
+        if self.test_owners is None and not self.input_names:
+            return self.digest
+        owners = None if self.test_owners is None else digest_of(self.test_owners.astype(np.int64))
+        return digest_of_json([self.digest, owners, self.input_names])
 
 
 class Data(Protocol):

@@ -105,7 +105,7 @@ def prepare(point: Point) -> Job:
     except InputError as error:
         raise InputError(f"{point.source}: {error}") from error
     planned = _as_planned(experiment, setup.network)
-    identity = Identity.of(planned, dataset.digest, plan, varies_target=point.varies_target)
+    identity = Identity.of(planned, dataset.full_digest, plan, varies_target=point.varies_target)
     footprint = footprint_of(setup, plan.link, dataset, task)
     evaluated = dataset.test or dataset.train
     # Chance accuracy follows from the classes that occur, and class numbers may have gaps.
