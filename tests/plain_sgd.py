@@ -109,7 +109,7 @@ def device_by_device(federation, model, index):
             settings.momentum,
             weight_decay=settings.weight_decay,
         )
-        batches = settings.batches(share, federation.streams.at("batches", index, device))
+        batches = settings.batches(share, federation.streams.at("batches", index, device), device)
         seed = federation.streams.generator("batches", index, device, "model").integers(2**63)
         with seeded(int(seed)):
             for batch in batches:

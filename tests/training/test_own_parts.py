@@ -67,7 +67,7 @@ def plain_updates(federation, model, make_optimiser, loss=None, augment=lambda i
             return total.detach()
 
         with seeded(int(streams.generator("model").integers(2**63))):
-            for batch in settings.batches(share, streams):
+            for batch in settings.batches(share, streams, device):
                 inputs = augment(torch.from_numpy(train.inputs[batch]), generator)
                 optimiser.step(functools.partial(closure, inputs, torch.from_numpy(train.targets[batch])))
         updates.append(parameters_to_vector(network.parameters()).detach() - start)

@@ -80,7 +80,7 @@ def plain_device(federation, device, start, offset):
     streams = federation.streams.at("batches", 1)
     losses = []
     with seeded(int(streams.generator(device, "model").integers(2**63))):
-        for batch in settings.batches(federation.shares[device], streams.at(device)):
+        for batch in settings.batches(federation.shares[device], streams.at(device), device):
             outputs, targets = network(torch.tensor(train.inputs[batch])), torch.tensor(train.targets[batch])
             if federation.dataset.classes:
                 loss = functional.cross_entropy(outputs, targets)
