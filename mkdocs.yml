@@ -16,6 +16,34 @@ plugins:
       separator: '[\s\-.,:()\[\]"=/]+'
   # Links name files and the search index is a script, so that site/index.html works without a server.
   - offline
+  # Named, so that a docstring can refer to the headings of all pages.
+  - autorefs
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [tools/docstring_layout.py]
+            # The source is read and never imported, so the build does not wait for torch.
+            allow_inspection: false
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            group_by_category: false
+            members_order: [__all__, source]
+            summary: {functions: true, classes: true, attributes: true}
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            signature_crossrefs: true
+            annotations_path: source
+            line_length: 80
+            show_attribute_values: false
+            show_labels: false
+            show_root_heading: true
+            show_root_members_full_path: true
+            show_source: false
+            show_symbol_type_heading: true
 
 markdown_extensions:
   - tables

@@ -9,11 +9,10 @@ from airfed.reference import docstrings
 from airfed.reference.tables import Setting, SettingsTable, TablePlace, all_tables, settings_of
 from airfed.reference.values import listed
 from airfed.schemes.allocators import BAND_ALLOCATORS
-from airfed.schemes.base import RadioLink
 from airfed.schemes.swarm import SwarmLink
 from manual import markup
 
-RADIO_HEADING = "The radio's settings"
+_RADIO_HEADING = "The radio's settings"
 _SHARED_FROM = 4
 """A setting that so many kinds inherit stands once, and not under each of them."""
 _COLUMNS = ("Setting", "Default", "Meaning")
@@ -66,10 +65,8 @@ def pages() -> dict[str, list[str]]:
     return blocks
 
 
-def address_of(cls: type) -> str | None:
+def _address_of(cls: type) -> str | None:
     """Return the page and anchor of a class's settings, if it has a section."""
-    if cls is RadioLink:
-        return f"links.md#{markup.anchor(RADIO_HEADING)}"
     table = _first_with(cls)
     return table and f"{_page(table)}#{markup.anchor(_heading(table))}"
 
@@ -107,7 +104,7 @@ def _role(place: TablePlace) -> Iterator[str]:
     yield markup.wrapped(f"Its `kind` chooses the {place.kinds.role}. {own} {place.condition}")
     kinds = _siblings(place)
     rows = (
-        (f"[`{one.kind}`]({address_of(one.cls)})", markup.escaped(docstrings.summary(one.cls)))
+        (f"[`{one.kind}`]({_address_of(one.cls)})", markup.escaped(docstrings.summary(one.cls)))
         for one in kinds
     )
     yield markup.table(["Kind", "What it is"], rows)
@@ -121,7 +118,7 @@ def _role(place: TablePlace) -> Iterator[str]:
 
 def _shared_heading(place: TablePlace) -> str:
     assert place.kinds
-    return RADIO_HEADING if place.key == "link" else f"Settings of several {place.kinds.role}s"
+    return _RADIO_HEADING if place.key == "link" else f"Settings of several {place.kinds.role}s"
 
 
 @functools.cache
@@ -157,7 +154,7 @@ def _section(table: SettingsTable) -> Iterator[str]:
 
 def _inheritance(table: SettingsTable, inherited: list[Setting], *, has_own: bool) -> str:
     heading = _shared_heading(table.place)
-    words = heading.lower() if heading == RADIO_HEADING else "the shared settings"
+    words = heading.lower() if heading == _RADIO_HEADING else "the shared settings"
     if len(inherited) <= 2:
         words = listed((f"`{setting.name}`" for setting in inherited), "and")
     rest = ", with these added or changed:" if has_own else "."
@@ -178,7 +175,7 @@ def _own_meaning(setting: Setting, table: SettingsTable) -> str:
     shared = [one.name for settings in _shared(table.place).values() for one in settings]
     first = next(sibling for sibling in _siblings(table.place) if setting in sibling.settings)
     if setting.name in shared and first is not table:
-        return f"As for [`{first.name}`]({address_of(first.cls)})."
+        return f"As for [`{first.name}`]({_address_of(first.cls)})."
     return _meaning(setting, table.place)
 
 
@@ -198,5 +195,5 @@ def _meaning(setting: Setting, place: TablePlace) -> str:
             address = f"{_page(below)}#{markup.anchor(below.place.header)}"
             takes = f"[a kind of {below.place.kinds.role}]({address})"
         else:
-            takes = f"[{takes}]({address_of(below.cls)})"
+            takes = f"[{takes}]({_address_of(below.cls)})"
     return f"{meaning} *Takes {takes}.*" if takes else meaning
