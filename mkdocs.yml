@@ -23,7 +23,8 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [tools/docstring_layout.py]
+            # In this order, or the constructors that the second removes would be made anew.
+            extensions: [dataclasses, tools/docstring_layout.py]
             # The source is read and never imported, so the build does not wait for torch.
             allow_inspection: false
             docstring_options: {returns_multiple_items: false, returns_named_value: false}

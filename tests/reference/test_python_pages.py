@@ -131,6 +131,10 @@ def test_the_public_names_have_a_heading_and_no_other_has(built):
     assert set(re.findall(r'<h\d id="(airfed[^"]*)"', built)) == expected
 
 
+def test_the_pages_name_nothing_private(built):
+    assert not re.findall(r">(_[A-Za-z]\w*|model_config|BaseModel)<", built)
+
+
 def test_the_pages_show_the_docstrings_as_they_are_written(built):
     def signs(text):
         return re.sub(r"[\s`]", "", text)
