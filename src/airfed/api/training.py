@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ def run(
     progress: bool = True,
     force: bool = False,
     tf32: bool = False,
+    on_round: Callable[[dict[str, Any]], object] | None = None,
+    tensorboard: bool = False,
 ) -> Results:
     """Train every run of an experiment, and store each as it goes.
 
@@ -55,6 +57,12 @@ def run(
         progress: Whether to show progress on stderr.
         force: Whether to train anew. The stored runs then move to the folder `replaced` in `out`.
         tf32: Whether a GPU may train with ten bits of precision in its products.
+        on_round: A function that gets a dictionary for each round of each run: the `case`, the swept values,
+            the `seed` and the metrics. It is called in this process once the round is stored, which happens
+            every few seconds. It also gets the rounds that were stored before. An error that it raises
+            stops the sweep.
+        tensorboard: Whether to write TensorBoard's event files into the folder `tensorboard` in `out`. It
+            needs the extra of that name.
 
     Returns:
         One run for each case, swept point and seed. No report is drawn before `Results.write_report`.
@@ -73,7 +81,13 @@ def run(
     resources = Resources(workers, threads, device, ray, tf32)
     sweep = read_sweep(experiment, overrides)
     runs, folder, layout = train(
-        sweep, _absolute(out) if out else None, resources, progress=progress, force=force
+        sweep,
+        _absolute(out) if out else None,
+        resources,
+        progress=progress,
+        force=force,
+        on_round=on_round,
+        tensorboard=tensorboard,
     )
     return Results(runs, folder, ReportScope(layout, is_of_one_call=True))
 

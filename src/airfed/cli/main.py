@@ -112,6 +112,9 @@ def run(
         bool, typer.Option("--force", help="Train anew. The stored runs move to DIR/replaced.")
     ] = False,
     tf32: Tf32 = False,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Write TensorBoard's event files into DIR/tensorboard.")
+    ] = False,
 ) -> None:
     """Train every point of a sweep and write a report. Run again, it resumes."""
     with plain_messages() as said:
@@ -126,6 +129,7 @@ def run(
                 ray=ray,
                 force=force,
                 tf32=tf32,
+                tensorboard=tensorboard,
             )
         if as_json:
             from airfed.analysis.series import used_point

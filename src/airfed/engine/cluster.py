@@ -22,7 +22,7 @@ from airfed.core.errors import AirfedWarning, InputError, RunError
 from airfed.core.threads import usable_cores
 from airfed.data.dataset import Dataset
 from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, settled
-from airfed.store.state import Failure
+from airfed.store.state import Failure, Row
 
 LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Set before Ray is imported, these turn off its telemetry and keep it to this machine, on any system."""
@@ -153,7 +153,7 @@ class RayWorkers:
     def size(self) -> int:
         return self._limit or max(1, self._room())
 
-    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[Row], None]) -> Future[Outcome]:
         if isinstance(work.parcel, Failure):
             return settled(work.parcel)
         with self._reaching_the_cluster():

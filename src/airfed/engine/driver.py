@@ -22,6 +22,7 @@ from airfed.engine.jobs import Job
 from airfed.engine.resources import Resources
 from airfed.engine.segments import Outcome, SegmentRequest, Work
 from airfed.engine.setup import set_up
+from airfed.engine.watchers import Listener, Watcher
 from airfed.engine.workers import Pool
 from airfed.plugins.opened_files import merged
 from airfed.plugins.plugin import plugins_in
@@ -29,7 +30,7 @@ from airfed.store.folder import RunFolder
 from airfed.store.index import RunIndex, manifests_of
 from airfed.store.records import Request
 from airfed.store.run import Run, read_run
-from airfed.store.state import Checkpoint, Failure
+from airfed.store.state import Checkpoint, Failure, Row
 from airfed.store.versions import differences
 
 CHECKPOINT_SECONDS = 3.0
@@ -50,12 +51,13 @@ _WORKER_RAISED = (
 
 
 class Progress(Protocol):
-    def advanced(self, job: int, rounds: int) -> None: ...
+    def advanced(self, job: int, rows: Sequence[Row]) -> None:
+        """These are the latest rounds, which may not be stored yet."""
 
     def waiting(self, job: int, lock_file: str) -> None:
         """Another command is at work on this job."""
 
-    def finished(self, job: int) -> None: ...
+    def finished(self, job: int, run: Run) -> None: ...
 
 
 FollowUp = Callable[[int, Run], Sequence[Job]]
@@ -71,11 +73,12 @@ def run_jobs(
     progress: Progress,
     follow_up: FollowUp = lambda number, run: (),
     outlook: Sequence[Job] = (),
+    watchers: Sequence[Watcher] = (),
 ) -> list[Run]:
     """`outlook` holds jobs like those that will follow, so that there are enough workers for them."""
     with contextlib.ExitStack() as cleanup:
         return _Driver(
-            list(jobs), out, experiment_folder, resources, progress, cleanup, follow_up, outlook
+            list(jobs), out, experiment_folder, resources, progress, cleanup, follow_up, outlook, watchers
         ).run()
 
 
@@ -124,6 +127,11 @@ class _Lease:
     folder: RunFolder
     request: Request
     lock: contextlib.ExitStack
+    listeners: Sequence[Listener]
+
+    def announce(self, rows: Sequence[Row]) -> None:
+        for listener in self.listeners:
+            listener(rows)
 
 
 @dataclass
@@ -148,6 +156,7 @@ class _Driver:
     cleanup: contextlib.ExitStack
     follow_up: FollowUp
     outlook: Sequence[Job]
+    watchers: Sequence[Watcher]
     queue: collections.deque[int] = field(default_factory=collections.deque)
     active: dict[Future[Outcome], _Active] = field(default_factory=dict)
     runs: dict[int, Run] = field(default_factory=dict)
@@ -203,7 +212,10 @@ class _Driver:
 
         request = job.request(self.out, self.experiment_folder)
         opened = index.open(job.rounds, job.describe(request), request, inherit=not job.plan.refusal)
-        lease = _Lease(number, opened.folder, request, lock)
+        listeners = [lock.enter_context(watcher(job)) for watcher in self.watchers]
+        lease = _Lease(number, opened.folder, request, lock, listeners)
+        if listeners:
+            lease.announce(read_run(opened.folder, request).rows)
         if opened.finished:
             self._end(lease)
             return
@@ -226,8 +238,9 @@ class _Driver:
         size = active.checkpoint.size if active.checkpoint else 0
         seconds = CHECKPOINT_SECONDS * max(1, size / _CHECKPOINT_BYTES)
         request = SegmentRequest(active.checkpoint, threads, self.resources.processor, seconds, has_plugins)
-        on_round = functools.partial(self.progress.advanced, active.lease.number)
-        self.active[self.pool.submit(active.work, request, on_round)] = active
+        number = active.lease.number
+        future = self.pool.submit(active.work, request, lambda row: self.progress.advanced(number, [row]))
+        self.active[future] = active
 
     def _collect(self, future: Future[Outcome]) -> None:
         active = self.active.pop(future)
@@ -241,12 +254,13 @@ class _Driver:
         opened = merged(self.jobs[active.lease.number].opened, outcome.opened)
         opened = {portable(Path(path), self.experiment_folder): digest for path, digest in opened.items()}
         active.lease.folder.save(replace(outcome, opened=opened))
+        active.lease.announce(outcome.rows)
         if outcome.status != "unfinished":
             self._end(active.lease)
             return
         active.checkpoint = outcome.checkpoint
         active.failed_attempts = 0
-        self.progress.advanced(active.lease.number, outcome.checkpoint.round)
+        self.progress.advanced(active.lease.number, outcome.rows)
         self._submit(active)
 
     def _try_again(self, active: _Active, error: BaseException) -> None:
@@ -267,7 +281,7 @@ class _Driver:
                 lease.folder.fail(failure.reason)
             run = read_run(self.indices.pop(lease.number).settle(lease.folder), lease.request)
         self.runs[lease.number] = self._with_note_on_versions(run)
-        self.progress.finished(lease.number)
+        self.progress.finished(lease.number, run)
         for job in self.follow_up(lease.number, self.runs[lease.number]):
             self.queue.append(len(self.jobs))
             self.jobs.append(job)

@@ -28,7 +28,7 @@ from airfed.networks.fleet import FleetRound
 from airfed.networks.parts import DEVICE_MODELS, Parts, finish
 from airfed.plugins.naming import fingerprint
 from airfed.plugins.plugin import plugins_in
-from airfed.store.state import OTHER_FROZEN_WEIGHTS, Checkpoint, Segment, Status
+from airfed.store.state import OTHER_FROZEN_WEIGHTS, Checkpoint, Row, Segment, Status
 
 DIVERGENCE = 1e6
 """A run has diverged when a loss is this many times the training loss of its first round, of either sign."""
@@ -118,7 +118,7 @@ class Loop:
             self.federation = federate(setup, dataset, threads, processor.device)
         self._evaluator = Evaluator(self.federation, setup.split, setup.metrics)
 
-    def advance(self, start: Checkpoint | None, seconds: float, on_round: Callable[[int], None]) -> Segment:
+    def advance(self, start: Checkpoint | None, seconds: float, on_round: Callable[[Row], None]) -> Segment:
         """Train from a checkpoint until the run ends or `seconds` have passed. Nothing is written."""
         federation = self.federation
         deadline = time.monotonic() + seconds
@@ -142,7 +142,7 @@ class Loop:
                 row, status = self._judge(done, first_loss, state)
                 rows.append(row)
                 notes |= dict.fromkeys(done.notes)
-                on_round(done.number)
+                on_round(row)
                 if status != "unfinished" or time.monotonic() > deadline:
                     break
             end = Checkpoint(done.number, federation.state(done.model), as_arrays(state), first_loss, frozen)

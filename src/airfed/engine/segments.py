@@ -15,7 +15,7 @@ from airfed.engine.processors import Processor
 from airfed.engine.setup import Setup
 from airfed.links.base import Link
 from airfed.plugins.opened_files import watching
-from airfed.store.state import Checkpoint, Failure, Segment
+from airfed.store.state import Checkpoint, Failure, Row, Segment
 
 if TYPE_CHECKING:
     from airfed.engine.loop import Loop
@@ -71,7 +71,7 @@ class LoopCache:
         unpack: Callable[[], tuple[Setup, Link]],
         dataset: Dataset,
         request: SegmentRequest,
-        on_round: Callable[[int], None] = lambda _: None,
+        on_round: Callable[[Row], None] = lambda _: None,
     ) -> Outcome:
         from airfed.engine.loop import Loop
 

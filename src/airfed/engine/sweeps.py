@@ -11,6 +11,7 @@ from airfed.engine.driver import discard_stored, make_room, run_jobs
 from airfed.engine.jobs import Job, prepare
 from airfed.engine.progress import Bars, tracking
 from airfed.engine.resources import Resources
+from airfed.engine.watchers import OnRound, calling, writing_events
 from airfed.experiments.sweep import Sweep
 from airfed.plugins.opened_files import digest_of_file
 from airfed.store.index import manifests_of
@@ -20,13 +21,22 @@ from airfed.store.run import Run
 
 
 def train(
-    sweep: Sweep, out: Path | None, resources: Resources, *, progress: bool, force: bool = False
+    sweep: Sweep,
+    out: Path | None,
+    resources: Resources,
+    *,
+    progress: bool,
+    force: bool = False,
+    on_round: OnRound | None = None,
+    tensorboard: bool = False,
 ) -> tuple[list[Run], Path, Layout]:
     """Return the runs, the folder that they are stored in, and their layout."""
     points = sweep.points()
     with tracking(points, "Preparing", show=progress) as tracked:
         jobs = [prepare(point) for point in tracked]
     out = out or default_folder(sweep, jobs[0])
+    watchers = [calling(on_round)] if on_round else []
+    watchers += [writing_events(out / "tensorboard")] if tensorboard else []
     warn_of_notes(jobs)
     make_room(jobs, out, resources)
     if force:
@@ -39,7 +49,7 @@ def train(
     layout.changed(opened=known).write(out)
 
     with Bars(points, show=progress) as bars:
-        runs = run_jobs(jobs, out, sweep.folder, resources=resources, progress=bars)
+        runs = run_jobs(jobs, out, sweep.folder, resources=resources, progress=bars, watchers=watchers)
     seen = {path: digest for run in runs for path, digest in run._opened.items()}
     layout = layout.changed(opened=known | seen)
     layout.write(out)

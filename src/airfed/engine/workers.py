@@ -18,7 +18,7 @@ from airfed.engine.segments import LoopCache, Outcome, SegmentRequest, Work, goe
 from airfed.engine.setup import Setup
 from airfed.engine.shared_memory import shared
 from airfed.links.base import Link
-from airfed.store.state import Failure
+from airfed.store.state import Failure, Row
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """Keeps the libraries' own thread pools from competing with the other workers."""
@@ -29,7 +29,7 @@ class Pool(Protocol):
     def size(self) -> int:
         """Return how many runs can advance at once."""
 
-    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[Row], None]) -> Future[Outcome]:
         """A fault of the run is an outcome. The future raises only for one of the worker."""
 
     def is_death(self, error: BaseException) -> bool:
@@ -49,7 +49,7 @@ class ThisProcess:
     def size(self) -> int:
         return 1
 
-    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[Row], None]) -> Future[Outcome]:
         def unpack() -> tuple[Setup, Link]:
             return work.setup, work.link
 
@@ -77,7 +77,7 @@ class LocalWorkers:
     def size(self) -> int:
         return self._count
 
-    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[int], None]) -> Future[Outcome]:
+    def submit(self, work: Work, request: SegmentRequest, on_round: Callable[[Row], None]) -> Future[Outcome]:
         from joblib.externals.loky import BrokenProcessPool
 
         if isinstance(work.parcel, Failure):

@@ -12,6 +12,8 @@ OTHER_FROZEN_WEIGHTS = (
     "The model now gets other frozen weights than this run had. A run does not store them, so the model's "
     "code, its pretrained file and PyTorch's random numbers must be the same."
 )
+Row = dict[str, Any]
+"""The metrics of one round."""
 
 
 @dataclass(frozen=True)
