@@ -152,3 +152,24 @@ def test_typing_out_every_default_renames_nothing(name):
     typed_out = type(experiment).model_validate(experiment.model_dump(mode="json"))
 
     assert digest_of_json(typed_out.identity()) == digest_of_json(experiment.identity())
+
+
+class StepByRounds:
+    def __init__(self, step=0.0):
+        self.step = step
+
+    def plan(self, facts):
+        return StepByRounds(1 / facts.rounds)
+
+    def advance(self, parts, model, round_):
+        return model + self.step
+
+
+def test_a_network_that_plans_by_the_rounds_does_not_continue_a_shorter_run():
+    def run(rounds, out):
+        [one] = airfed.run(SMALL, {"network": StepByRounds, "rounds": rounds}, out=out, progress=False).runs
+        return one
+
+    run(2, "out")
+
+    assert run(4, "out").final == run(4, "fresh").final

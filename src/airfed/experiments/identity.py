@@ -7,6 +7,7 @@ from typing import Any, Self
 from airfed.core.digests import digest_of_json
 from airfed.experiments.experiment import Experiment
 from airfed.links.base import Plan
+from airfed.networks.catalogue import Network, UserNetwork
 
 NUMERICS_VERSION = 1
 """Rises with each release that changes the numbers of any run. Stored runs of another one are not reused."""
@@ -28,6 +29,7 @@ class Identity:
         # Where the rounds only say when to stop, a longer run continues a shorter one.
         rounds_matter = plan.depends_on_rounds or experiment.training.schedule.depends_on_rounds
         rounds_matter |= bool(experiment.privacy and experiment.privacy.epsilon)
+        rounds_matter |= _may_read_rounds(experiment.network)
         return cls(settings if rounds_matter else _without(settings, "rounds"))
 
     @functools.cached_property
@@ -43,6 +45,11 @@ class Identity:
 def with_data_digest(settings: dict[str, Any], digest: str) -> dict[str, Any]:
     """Put the data's content in the place of their paths."""
     return settings | {"data": _without(settings["data"], "path", "test_path") | {"digest": digest}}
+
+
+def _may_read_rounds(network: Network) -> bool:
+    """A user's `plan` is told the rounds, and may set a step size or a period by them."""
+    return isinstance(network, UserNetwork) and hasattr(network.target, "plan")
 
 
 def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:
