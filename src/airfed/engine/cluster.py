@@ -54,22 +54,25 @@ def no_cloud_lookup() -> Iterator[dict[str, str]]:
         os.environ.update(before)
 
 
-@contextlib.contextmanager
-def _on_loopback(ray: Any) -> Iterator[None]:
-    """Start Ray in here, also if it was imported earlier, and leave later connections as they were."""
-    # Ray's own processes read the variables. This one has read them once, when it imported Ray.
+def keep_ray_on_loopback() -> Callable[[], None]:
+    """Keep Ray to this machine, also if it was imported earlier. Return a function that undoes this."""
+    variables_before = {name: os.environ[name] for name in LOOPBACK_ONLY if name in os.environ}
+    os.environ.update(LOOPBACK_ONLY)
+    import ray
+
+    # Ray's own processes read the variables. This one has read them once, when it imported Ray, and no public
+    # function makes it read them again.
     constants = ray._private.ray_constants
     was_enabled = constants.ENABLE_RAY_CLUSTER
-    variables_before = {name: os.environ[name] for name in LOOPBACK_ONLY if name in os.environ}
     constants.ENABLE_RAY_CLUSTER = False
-    os.environ.update(LOOPBACK_ONLY)
-    try:
-        yield
-    finally:
+
+    def undo() -> None:
         constants.ENABLE_RAY_CLUSTER = was_enabled
         for name in LOOPBACK_ONLY:
             del os.environ[name]
         os.environ.update(variables_before)
+
+    return undo
 
 
 class RayWorkers:
@@ -100,13 +103,16 @@ class RayWorkers:
             "num_gpus": self._needs.get("GPU", 0),
             "max_retries": 0,
         }
-        # Without max_calls, Ray would start a new process for each task on a GPU.
         if device == "cuda":
             options["runtime_env"] = {"env_vars": _ALL_GPUS_IN_SIGHT}
+        # Without max_calls, Ray would start a new process for each task on a GPU.
         self._task = ray.remote(**options, max_calls=0)(_serve)
 
     def _start(self, cores: int) -> None:
-        with _on_loopback(self._ray), no_cloud_lookup() as restored:
+        with contextlib.ExitStack() as guards:
+            # The user's later connections may be to other machines.
+            guards.callback(keep_ray_on_loopback())
+            restored = guards.enter_context(no_cloud_lookup())
             options = {"include_dashboard": False, "runtime_env": {"env_vars": restored}}
             self._ray.init("local", num_cpus=cores, logging_level="error", **options)
         # Any other cluster may grow, and only does so when tasks wait for it.

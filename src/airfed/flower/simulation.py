@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
 from airfed.core.errors import InputError
-from airfed.engine.cluster import LOOPBACK_ONLY, no_cloud_lookup
+from airfed.engine.cluster import keep_ray_on_loopback, no_cloud_lookup
 
 
 def run_local_simulation(
@@ -45,7 +45,8 @@ def run_local_simulation(
             f"run_local_simulation starts a Ray of its own, so it cannot join {init_args['address']}. "
             "Remove the address, or call Flower's run_simulation."
         )
-    _stay_on_this_machine()
+    _stop_flowers_telemetry()
+    keep_ray_on_loopback()
     import ray
     from flwr.simulation import run_simulation
 
@@ -68,11 +69,9 @@ def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def _stay_on_this_machine() -> None:
-    os.environ.update(LOOPBACK_ONLY, FLWR_TELEMETRY_ENABLED="0")
+def _stop_flowers_telemetry() -> None:
+    os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
     from flwr.supercore import telemetry
-    from ray._private import ray_constants
 
-    # Both libraries read their variable when they are imported, which the app may have done long ago.
+    # Flower reads the variable when it is imported, which the app may have done long ago.
     telemetry.FLWR_TELEMETRY_ENABLED = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False
