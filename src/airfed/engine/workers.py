@@ -121,7 +121,9 @@ class _Worker:
     """One process with an executor of its own, since a death breaks the whole of an executor."""
 
     def __init__(self, device: str) -> None:
-        # Unlike multiprocessing, loky does not run the user's script again in each worker.
+        # Unlike multiprocessing, loky does not run the user's script again in each worker. It must be
+        # joblib's copy: the package loky takes over the start method that both register, which breaks the
+        # user's later calls of joblib.Parallel (https://github.com/joblib/joblib/issues/1482).
         from joblib.externals.loky import ProcessPoolExecutor
 
         self.executor = ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD)
@@ -163,6 +165,7 @@ def _start(driver: int) -> None:
     from joblib.externals.loky import process_executor
 
     # Loky takes growth by 300 MB for a leak, and replaces the process. A larger run may need that much.
+    # The copy in joblib 1.6 has no public setting for this. Loky 3.7 reads LOKY_MAX_MEMORY_LEAK_SIZE.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     processes.start_helper(driver)
 
