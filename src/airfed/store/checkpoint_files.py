@@ -28,10 +28,13 @@ def as_bytes(checkpoint: Checkpoint) -> bytes:
 
 def from_bytes(content: bytes, rounds: int) -> Checkpoint:
     arrays = safetensors.numpy.load(content)
-    names = json.loads(arrays[_ORDER].tobytes()) if _ORDER in arrays else list(arrays)
+    names = json.loads(arrays[_ORDER].tobytes())
+    return from_arrays({name: arrays[name] for name in names}, rounds)
 
+
+def from_arrays(arrays: dict[str, np.ndarray], rounds: int) -> Checkpoint:
     def below(branch: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(branch): arrays[name].copy() for name in names if name.startswith(branch)}
+        return {name.removeprefix(branch): arrays[name].copy() for name in arrays if name.startswith(branch)}
 
     frozen = int(arrays[_FROZEN]) if _FROZEN in arrays else None
     return Checkpoint(rounds, below(_MODEL), below(_STATE), float(arrays["first_loss"]), frozen)

@@ -20,6 +20,7 @@ from airfed.data.labels import draw_test_rows
 from airfed.data.sources import Source
 from airfed.data.tables import Table
 from airfed.plugins.plugin import unwrap
+from airfed.store import checkpoint_files
 from airfed.store.conclusions import Conclusion
 from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.layout import Layout
@@ -79,9 +80,12 @@ class _OldFolder(RunFolder):
         return rows
 
     def checkpoint(self, manifest: Manifest) -> Checkpoint:
-        checkpoint = super().checkpoint(manifest)
-        if "order" in safetensors.numpy.load_file(self.state_path(manifest.rounds)):
-            return checkpoint
+        with self._reading(self.state_path(manifest.rounds).name):
+            content = self._state(manifest)
+            arrays = safetensors.numpy.load(content)
+            if "order" in arrays:
+                return checkpoint_files.from_bytes(content, manifest.rounds)
+            checkpoint = checkpoint_files.from_arrays(arrays, manifest.rounds)
         return replace(checkpoint, model=dict(sorted(checkpoint.model.items(), key=_usual_place)))
 
     @staticmethod
