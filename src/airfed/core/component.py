@@ -27,6 +27,7 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+Seed = Annotated[int, Field(strict=True, ge=0, le=2**63 - 1)]
 
 
 def is_off(value: Any) -> bool:

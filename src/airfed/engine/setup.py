@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from airfed.algorithms.fedavg import FedAvg, RoundFacts
+from airfed.algorithms.fedavg import RoundFacts
 from airfed.algorithms.settings import Training
 from airfed.core.errors import SettingError
 from airfed.core.streams import Streams
@@ -238,8 +238,6 @@ def _with_planned_algorithm(experiment: Experiment, training: Training, shares: 
             "training.local_steps",
             f"lists the steps of {len(training.local_steps):,} devices, but there are {devices:,}.",
         )
-    if type(training.algorithm) is FedAvg:
-        return training
     link = traits_of(experiment.link)
     are_all_drawn = training.count_participants(devices) == devices
     may_drop_out = link.scheduling or link.hardware.deadline or link.hardware.battery

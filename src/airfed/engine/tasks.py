@@ -24,6 +24,7 @@ MAX_UPDATE_VALUES = 2**30
 
 def _broadcast_size(setup: Setup) -> int:
     algorithm, parameters = setup.training.algorithm, setup.facts.parameters
+    # A design or a finished sweep need not wait for PyTorch to load.
     if type(algorithm) is FedAvg:
         return parameters
     import torch

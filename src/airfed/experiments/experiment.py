@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from airfed.algorithms.settings import Training
-from airfed.core.component import OFF_IF_FALSY, OR_NONE, Component, Count, Positive, off_as
+from airfed.core.component import OFF_IF_FALSY, OR_NONE, Component, Count, Positive, Seed, off_as
 from airfed.core.errors import SettingError
 from airfed.core.kinds import Kinds
 from airfed.data.dataset import Data
@@ -48,7 +48,7 @@ class Experiment(Component):
 
     rounds: Annotated[Count, Field(le=1_000_000)] = 100
     """Rounds T of training. Raising it continues a stored run."""
-    seed: Annotated[int, Field(strict=True, ge=0, le=2**63 - 1)] = 0
+    seed: Seed = 0
     """Sets the partition, the initial weights, the batches, the channel and the noise."""
     evaluate_every: Count = 1
     """Rounds between evaluations. The last round is always evaluated."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictStr, model_validator
 
-from airfed.core.component import Component, Positive
+from airfed.core.component import Component, Positive, Seed
 from airfed.core.errors import InputError, SettingError
 from airfed.core.faults import validated
 from airfed.core.scales import Scale, is_number, is_same, quantities, scale_of
@@ -18,8 +18,6 @@ from airfed.experiments.targets import TO_TARGET, CostLimit
 
 MAX_BISECTED = 10_000
 MAX_LISTED = 1_000
-
-Seed = Annotated[int, Field(strict=True, ge=0, le=2**63 - 1)]
 
 
 @dataclass(frozen=True)
