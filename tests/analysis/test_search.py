@@ -469,7 +469,7 @@ target = 0.9
         ("--set=search.lowest=seed", "cannot be searched"),
         ('--set=search.between=["10 dBm", "-70 dBm"]', "must rise"),
         ('--set=search.between=["-70 dBm"]', "two ends"),
-        ('--set=search.between=["-70 dBm", "1 Hz"]', "like quantities"),
+        ('--set=search.between=["-70 dBm", "1 Hz"]', "quantities of one kind"),
         ("--set=search.between=[-70, 10]", "plain number"),
         ("--set=search.step=1", '"1 dB"'),
         ("--set=search.step=1 dBm", '"1 dB"'),

@@ -116,7 +116,7 @@ def failure_to_connect(cause):
         (failure_to_connect(RuntimeError("No node info found")), "No node info found"),
     ],
 )
-def test_a_cluster_that_cannot_be_joined_is_refused_with_cause_and_cure(ray, refusal, reason):
+def test_a_cluster_that_cannot_be_joined_is_refused_with_cause_and_fix(ray, refusal, reason):
     ray.refusal = refusal
 
     with socket.create_server(("127.0.0.1", 0)) as head, pytest.raises(airfed.InputError) as caught:

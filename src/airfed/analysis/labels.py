@@ -12,7 +12,7 @@ from airfed.experiments.axes import used_values
 from airfed.store.run import Run
 
 _FEW_DIFFERENCES = 4
-_SPOKEN = {"link.max_power": "power limit", "link.knowledge": "channel knowledge", "link.kind": "scheme"}
+_SPOKEN = {"link.max_power": "power limit", "link.knowledge": "CSI quality", "link.kind": "scheme"}
 _NAMED_KINDS = {"link.scheduling.kind": "scheduling", "link.sparsify.kind": "sparsify"}
 """Their kinds, such as "all" and "random", say too little by themselves."""
 
@@ -151,11 +151,11 @@ def _telling_keys(tables: list[Settings], swept: Sequence[str]) -> list[str]:
     differing = [key for key in candidates if differs(key) and not key.endswith(".source")]
     # A few differences are all named. Of many, as between two whole swarms, only the needed ones are.
     keys = list(differing) if len(differing) <= _FEW_DIFFERENCES else []
-    told_apart = _count_distinct(tables, keys)
+    distinguished = _count_distinct(tables, keys)
     for key in differing + candidates:
-        if told_apart < len(tables) and (more := _count_distinct(tables, [*keys, key])) > told_apart:
+        if distinguished < len(tables) and (more := _count_distinct(tables, [*keys, key])) > distinguished:
             keys.append(key)
-            told_apart = more
+            distinguished = more
     return keys
 
 

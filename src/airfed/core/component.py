@@ -76,7 +76,7 @@ class ValidationContext:
     datasets: dict[Any, Any] = field(default_factory=dict)
     """Those that are loaded already. A later command reads anew, since they may have changed."""
     sources: dict[str, Any] = field(default_factory=dict)
-    """The user's files by module, as first read. A search must not meet an edit halfway."""
+    """The user's files by module, as first read. A search must not see an edit halfway."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """No other command has it."""
 

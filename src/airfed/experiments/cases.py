@@ -13,9 +13,9 @@ from airfed.experiments.copying import SAMPLES
 from airfed.experiments.dotted import covers, flatten, is_inside, written_keys
 
 _SHARED = {
-    "seed": "All cases must meet the same seeds, or they cannot be paired. List them under [sweep].",
+    "seed": "All cases must use the same seeds, or they cannot be paired. List them under [sweep].",
     "sweep": "All cases share the sweep. Move it to [sweep].",
-    "cases": "Cases cannot lie inside one another.",
+    "cases": "Cases cannot be nested.",
     "figure": "Move it to a [[figure]] table.",
     "search": "All cases share the search, and can only have their own `tune` and `search.between`.",
 }

@@ -22,7 +22,7 @@ class Identity:
 
     @classmethod
     def of(cls, experiment: Experiment, data_digest: str, plan: Plan, *, varies_target: bool = False) -> Self:
-        """A target changes no number. It counts only where runs must be told apart by it."""
+        """A target changes no number. It counts only where the sweep or a case varies it."""
         settings = with_data_digest(experiment.identity(), data_digest)
         if not varies_target:
             settings = _without(settings, "target")

@@ -144,7 +144,9 @@ def grid_scale(values: Sequence[Any]) -> Scale:
 def _require_rising(key: str, values: Sequence[Any]) -> None:
     scale = scale_of(values)
     if scale is None or not all(map(math.isfinite, scale.numbers)):
-        raise SettingError(key, f'= {as_toml(values)} must be numbers, or like quantities such as "-70 dBm".')
+        raise SettingError(
+            key, f'= {as_toml(values)} must be numbers, or quantities of one kind, such as "-70 dBm".'
+        )
     if sorted(set(scale.numbers)) != scale.numbers:
         raise SettingError(key, f"= {as_toml(values)} must rise from the first value to the last.")
 

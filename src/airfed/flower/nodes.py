@@ -42,13 +42,13 @@ def stable_id(
 
 
 def _partition_id(context: Context) -> int:
-    cure = "Start each SuperNode with a number of its own, counted from 0: --node-config 'partition-id=0'."
+    fix = "Start each SuperNode with a number of its own, counted from 0: --node-config 'partition-id=0'."
     if "partition-id" not in context.node_config:
-        raise InputError(f"stable_id needs a partition-id in the node's config, which has none. {cure}")
+        raise InputError(f"stable_id needs a partition-id in the node's config, which has none. {fix}")
     given = context.node_config["partition-id"]
     digits = str(given).removesuffix(".0")
     if not digits.isdecimal():
-        raise InputError(f"stable_id cannot take partition-id = {given!r} for the number of a device. {cure}")
+        raise InputError(f"stable_id cannot take partition-id = {given!r} for the number of a device. {fix}")
     return int(digits)
 
 
@@ -73,7 +73,7 @@ class Roster:
         return dict(sorted(by_device.items()))
 
     def by_first_reply(self, replies: Sequence[Message]) -> dict[int, Message]:
-        """Return replies without tags, with their nodes numbered as they were first heard."""
+        """Return replies without tags, with their nodes numbered as they first replied."""
         by_node = {reply.metadata.src_node_id: reply for reply in replies}
         for node in sorted(by_node):
             self._made_up.setdefault(node, len(self._made_up))

@@ -129,7 +129,7 @@ def lost_in_a_copy(network: nn.Module) -> str | None:
     for function in _functions_in(copied):
         hasher = CodeHasher(own_package="")
         hasher.outline(function)
-        if any(map(hasher.has_met, parts)):
+        if any(map(hasher.has_seen, parts)):
             return f"holds the function `{function.__name__}`, which in a copy still uses the original"
     return None
 

@@ -70,7 +70,7 @@ def _prepare_import(kind: str, name: str, folder: Path) -> tuple[SourceFiles, bo
         raise _refusal(kind, f"needs {name}.py in {folder}. {advice}".strip())
     if libraries.is_foundation(name):
         return (), True
-    installed = libraries.lies_among_libraries(sources.file_of(name, home) or home)
+    installed = libraries.is_among_libraries(sources.file_of(name, home) or home)
     if installed:
         files = sources.gather(
             name, home, lambda other: libraries.package_of(other) != libraries.package_of(name)

@@ -59,7 +59,7 @@ class CodeHasher:
         self.opaque: list[object] = []
         """Objects whose content cannot be seen."""
         self._own_package = own_package
-        self._met: dict[int, tuple[int, object]] = {}
+        self._seen: dict[int, tuple[int, object]] = {}
         self._roots: list[object] = []
 
     def outline(self, value: Any) -> list[Any]:
@@ -67,9 +67,9 @@ class CodeHasher:
         self._roots = [value]
         return [self._outline(root, depth=0) for root in self._roots]
 
-    def has_met(self, value: object) -> bool:
+    def has_seen(self, value: object) -> bool:
         """Tell whether this very object is part of what was outlined."""
-        return id(value) in self._met
+        return id(value) in self._seen
 
     def _outline(self, value: Any, depth: int) -> Any:
         if type(value) in _PLAIN:
@@ -78,15 +78,15 @@ class CodeHasher:
             return hex(value)
         if type(value) is Quantity:
             return repr(float(value))
-        if id(value) in self._met:
-            number, _ = self._met[id(value)]
+        if id(value) in self._seen:
+            number, _ = self._seen[id(value)]
             return ["met before", number]
         if depth > _MAX_DEPTH and len(self._roots) < _MAX_ROOTS:
             self._roots.append(value)
             return ["follows"]
         # Python may or may not share equal tuples. Others are held, or a later value could take their id.
         if type(value) is not tuple:
-            self._met[id(value)] = len(self._met), value
+            self._seen[id(value)] = len(self._seen), value
         try:
             return [type(value).__name__, *(self._outline(part, depth + 1) for part in self._parts(value))]
         except Exception:  # Pickling has no one error for what it cannot take.

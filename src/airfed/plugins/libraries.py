@@ -28,7 +28,7 @@ def is_foundation(module: str) -> bool:
 def _is_pythons(package: str) -> bool:
     """The user's own `profile.py` hides Python's."""
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    is_hidden = file.endswith(".py") and not lies_among_libraries(Path(file))
+    is_hidden = file.endswith(".py") and not is_among_libraries(Path(file))
     return package in sys.stdlib_module_names and package != "__main__" and not is_hidden
 
 
@@ -40,10 +40,10 @@ def is_library(module: str) -> bool:
     if package == "airfed" or _is_pythons(package):
         return True
     file = getattr(sys.modules.get(package), "__file__", None)
-    return file is not None and lies_among_libraries(Path(file))
+    return file is not None and is_among_libraries(Path(file))
 
 
-def lies_among_libraries(path: Path) -> bool:
+def is_among_libraries(path: Path) -> bool:
     if any(path.is_relative_to(folder) for folder in _library_folders()):
         return True
     # `pip install --target` and a cluster's module system install into other folders of the search path.
@@ -78,7 +78,7 @@ def installed_digest(package: str) -> str | None:
     if spec is None:
         return None
     places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
-    if not all(map(lies_among_libraries, places)):
+    if not all(map(is_among_libraries, places)):
         return None
     digest = hashlib.sha256()
     for place in places:

@@ -14,7 +14,7 @@ from typing import Any
 
 from airfed.core.digests import digest_of_json
 from airfed.core.files import stamp
-from airfed.plugins.libraries import is_foundation, lies_among_libraries, package_of
+from airfed.plugins.libraries import is_among_libraries, is_foundation, package_of
 
 EDITED = "edited during the run"
 """Stands for a digest, and equals that of no file."""
@@ -100,7 +100,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _is_input(path: Path) -> bool:
     is_systems = any(path.is_relative_to(f"/{name}") for name in _SYSTEM)
-    return not (is_systems or lies_among_libraries(path) or path.is_dir() or _writes[str(path)] > 1)
+    return not (is_systems or is_among_libraries(path) or path.is_dir() or _writes[str(path)] > 1)
 
 
 def _is_by_plugin() -> bool:

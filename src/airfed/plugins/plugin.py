@@ -69,7 +69,7 @@ class Plugin(StandIn):
 
         # An object from Python has no files to send, so what it needs of its modules travels with it.
         modules = set() if self.files else set(self.naming.own_modules)
-        # A plug-in may lie inside another, which has registered the same module.
+        # A plug-in may be nested in another, which has registered the same module.
         modules -= cloudpickle.list_registry_pickle_by_value()
         with contextlib.ExitStack() as registered:
             for module in filter(None, map(sys.modules.get, modules)):

@@ -60,8 +60,8 @@ class Design(Mapping[str, Any]):
         """Return one row a follower: its allocation, its chances of success, and its limits.
 
         A column's name ends in its unit. `uplink`, `downlink`, `joint` (both) and `control` are the chances
-        that these succeed in one round. `energy_j` and `battery_wh` are the least battery for the planned
-        rounds.
+        that these succeed in one round. `energy_j` and `battery_wh` are the minimum battery capacity for the
+        planned rounds.
         """
         allocation, success, control = self["allocation"], self["success"], self["control"]
         joules = self["energy"]["followers_j"]

@@ -34,7 +34,7 @@ class Origin:
     """What is known of a run beside its files."""
 
     folder: Path | None = None
-    """The experiment's, where its plug-in files lie."""
+    """The experiment's, where its plug-in files are stored."""
     experiment: Experiment | None = None
     """With the user's own objects, if this process asked for the run."""
 
