@@ -16,6 +16,8 @@ if TYPE_CHECKING:
         Run,
         Search,
         Trace,
+        Verification,
+        bundle,
         catalogue,
         design,
         init,
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
         run,
         search,
         trace,
+        verify,
     )
 
 __version__ = "0.3.0"
@@ -42,6 +45,8 @@ __all__ = [
     "RunError",
     "Search",
     "Trace",
+    "Verification",
+    "bundle",
     "catalogue",
     "design",
     "init",
@@ -55,6 +60,7 @@ __all__ = [
     "run",
     "search",
     "trace",
+    "verify",
 ]
 
 

@@ -77,7 +77,7 @@ class CaseResult:
     @property
     def reached(self) -> dict[int, Attempt]:
         """The run at the minimum, for each seed that has one."""
-        return {walk.seed: walk.least for walk in self.search.walks if walk.least}
+        return {walk.seed: walk.minimum for walk in self.search.walks if walk.minimum}
 
     @property
     def is_complete(self) -> bool:
@@ -137,7 +137,7 @@ class CaseResult:
             walk.seed: attempt.step
             for walk in self.search.walks
             for attempt in walk.attempts
-            if walk.least and attempt.step > walk.least.step and not attempt.met
+            if walk.minimum and attempt.step > walk.minimum.step and not attempt.met
         }
 
     @property
@@ -187,7 +187,7 @@ class CaseResult:
     def _cost(self, name: str) -> Measure:
         readings = {}
         for walk in self.search.walks:
-            if (cost := getattr(walk.least, name, None)) is None:
+            if (cost := getattr(walk.minimum, name, None)) is None:
                 return Measure({}, POSITIVE)
             ends = sorted([cost, self._cost_a_step_below(walk, name)])
             if name == "energy_j" and (measured := self.reached[walk.seed].measured) and measured[0]:
@@ -198,7 +198,7 @@ class CaseResult:
 
     def _cost_a_step_below(self, walk: SeedSearch, name: str) -> float:
         step = self.reached[walk.seed].step
-        cost = getattr(walk.least, name)
+        cost = getattr(walk.minimum, name)
         if step == self.search.bottom:
             return cost
         if self.record.key == POWER_LIMIT and (limits := quantities(self.record.values[step - 1 : step + 1])):
@@ -301,7 +301,7 @@ def attempts_frame(results: Sequence[CaseResult]) -> pd.DataFrame:
 
 def as_row(result: CaseResult) -> dict[str, Any]:
     record, search, minimum = result.record, result.search, result.minimum.estimate
-    by_seed = {str(walk.seed): result.typed(walk.least) if walk.least else None for walk in search.walks}
+    by_seed = {str(walk.seed): result.typed(walk.minimum) if walk.minimum else None for walk in search.walks}
     row = {
         "case": search.case,
         "point": search.point,

@@ -22,6 +22,7 @@ from airfed.engine.progress import Bars
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import warn_of_notes
 from airfed.experiments.targets import TO_TARGET, spent
+from airfed.store.provenance import Provenance
 from airfed.store.run import Run
 from airfed.store.searches import Attempt, CaseSearch, SearchRecord, SeedSearch, Trial
 
@@ -129,6 +130,7 @@ class _Conductor:
         versions = {repr(run.versions): run.versions for run in runs}
         return SearchRecord(
             experiment=Path(plan.sweep.source).stem,
+            provenance=Provenance.of(plan.sweep),
             key=plan.key,
             values=plan.grid.values,
             metric=plan.goal.metric,
@@ -217,7 +219,7 @@ def _merit(trial: Trial, plan: SearchPlan) -> tuple[int, float, float]:
 
     That one misses the target on the fewest seeds, then needs least, then ends best.
     """
-    reached = [walk.least for walk in trial.walks if walk.least]
+    reached = [walk.minimum for walk in trial.walks if walk.minimum]
     misses = len(trial.walks) - len(reached)
     values = [
         math.log(one.measured[0] or 1e-300) if one.measured else plan.grid.scale.numbers[one.step]

@@ -8,7 +8,7 @@ from typing import Any
 
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.experiments.experiment import Experiment
-from airfed.experiments.reading import read_toml
+from airfed.experiments.reading import parse_toml, read_text
 from airfed.experiments.sweep import Point, Sweep
 from airfed.papers import bundled
 from airfed.plugins import opened_files
@@ -32,7 +32,8 @@ def read_sweep(experiment: ExperimentLike, overrides: Mapping[str, Any] | None) 
     if not path.exists():
         names = [*bundled.experiments(), *(str(near) for near in path.parent.glob("*.toml"))]
         raise InputError(f"{name} is neither a file nor a bundled experiment. {suggest(name, names)}")
-    return Sweep(read_toml(path), overrides or {}, name, path.absolute().parent)
+    text = read_text(path)
+    return Sweep(parse_toml(text, path), overrides or {}, name, path.absolute().parent, text)
 
 
 def suitable(points: list[Point], suits: Callable[[Experiment], object], lack: str) -> list[Point]:

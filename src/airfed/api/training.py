@@ -18,7 +18,7 @@ from airfed.report.scope import ReportScope
 from airfed.report.search import Search
 from airfed.store.conclusions import Conclusion
 from airfed.store.layout import Layout
-from airfed.store.reading import folder_of, read_conclusions, read_runs
+from airfed.store.reading import Kind, folder_of, read_conclusions, read_runs
 from airfed.store.run import Run
 from airfed.store.searches import SearchRecord
 
@@ -82,7 +82,7 @@ def run(
     sweep = read_sweep(experiment, overrides)
     runs, folder, layout = train(
         sweep,
-        _absolute(out) if out else None,
+        absolute(out) if out else None,
         resources,
         progress=progress,
         force=force,
@@ -147,7 +147,7 @@ def search(
     """
     resources = Resources(workers, threads, device, ray, tf32)
     plan = SearchPlan(read_sweep(experiment, overrides), baseline)
-    folder = _absolute(out) if out else default_folder(plan.sweep, plan.entries[0].ends[0])
+    folder = absolute(out) if out else default_folder(plan.sweep, plan.entries[0].ends[0])
     found = Search(carry_out(plan, folder, resources, progress=progress), folder)
     for note in [
         *found.notes,
@@ -157,7 +157,7 @@ def search(
     return found
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
+def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser().absolute()
 
 
@@ -178,13 +178,10 @@ def load_search(out: str | os.PathLike[str]) -> Search:
         >>> airfed.load_search("results/mine").table()["by_seed"][0]
         {'0': 1}
     """
-    path = _absolute(out)
-    records = read_conclusions(SearchRecord, path)
-    if not records:
+    path = absolute(out)
+    record = only_conclusion(SearchRecord, path)
+    if record is None:
         raise InputError(f"{path} holds no finished search. Name the folder that `airfed search` wrote to.")
-    if conflict := _conflict(records):
-        raise InputError(conflict)
-    [record] = records.values()
     return Search(record, folder_of(path))
 
 
@@ -209,7 +206,7 @@ def load_results(out: str | os.PathLike[str]) -> Results:
         >>> len(airfed.load_results("results/mine").runs)
         2
     """
-    path = _absolute(out)
+    path = absolute(out)
     return _with_cases(read_runs(folder_of(path)), path)
 
 
@@ -228,7 +225,7 @@ def _with_cases(runs: list[Run], path: Path) -> Results:
 
 def load_all(out: Path) -> tuple[Results | None, Search | None]:
     """Return what a folder, or one of its conclusions, has to report. Only the command `report` uses this."""
-    path = _absolute(out)
+    path = absolute(out)
     found = load_search(path) if read_conclusions(SearchRecord, path) else None
     if found and path.is_file():
         return None, found
@@ -237,6 +234,13 @@ def load_all(out: Path) -> tuple[Results | None, Search | None]:
     if only_searched and not found:
         raise InputError(f"The search in {path} has not ended. The same `airfed search` goes on with it.")
     return None if only_searched else _with_cases(runs, path), found
+
+
+def only_conclusion(kind: type[Kind], path: Path) -> Kind | None:
+    conclusions = read_conclusions(kind, path)
+    if conflict := _conflict(conclusions):
+        raise InputError(conflict)
+    return next(iter(conclusions.values()), None)
 
 
 def _conflict(conclusions: Mapping[Path, Conclusion]) -> str | None:

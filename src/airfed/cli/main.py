@@ -93,6 +93,10 @@ def _parse(overrides: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def _typed(path: Path) -> str:
+    return f'"{path}"' if " " in str(path) else str(path)
+
+
 def _say_report(page: Path) -> None:
     say(f"Report: {page}")
     say(f"Figures: {page.with_name('figures')}")
@@ -314,6 +318,50 @@ def report(
 
 
 @app.command(cls=Command)
+def bundle(
+    folder: Folder, path: Annotated[Path, typer.Argument(metavar="FILE", help="The ZIP file to write.")]
+) -> None:
+    """Pack an experiment with its code, versions, metrics and figures for a reviewer. Data stay out."""
+    with plain_messages():
+        written = airfed.bundle(folder, path)
+        print(
+            f"Wrote {path} ({written.stat().st_size / 1e6:.1f} MB). To check it: airfed verify {_typed(path)}"
+        )
+
+
+@app.command(cls=Command)
+def verify(
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What `airfed bundle` wrote, or its unpacked folder.")
+    ],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the data files are.  [default: beside the bundle]"),
+    ] = None,
+    all_runs: Annotated[bool, typer.Option("--all", help="Train every run, and not a sample.")] = False,
+    workers: Workers = None,
+    threads: Threads = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Train a sample of a bundle's runs again, and compare. This runs the bundle's code."""
+    with plain_messages():
+        with stdout_kept_clean():
+            resources: dict[str, Any] = {"workers": workers, "threads": threads, "device": device}
+            found = airfed.verify(path, data=data, all_runs=all_runs, **resources)
+        runs = found.table()
+        if as_json:
+            print_json(
+                {"agreement": found.agreement, "faults": found.faults, "runs": runs.to_dict("records")}
+            )
+        else:
+            if len(runs):
+                print_table(runs.drop(columns="reason").rename(columns=str.capitalize))
+            print(found)
+    raise typer.Exit(FAILED if found.faults else 0)
+
+
+@app.command(cls=Command)
 def reproduce(
     figure: Annotated[
         str, typer.Argument(help="fair-fl-3 to fair-fl-6, fair-fl-bounds, swarm-2 to swarm-4, ris-fl.")
@@ -378,5 +426,4 @@ def init(
     """Write a commented copy of a bundled experiment to edit."""
     with plain_messages():
         path = airfed.init(name, folder)
-        typed = f'"{path}"' if " " in str(path) else path
-        print(f"Wrote {path}. Edit it, then: airfed run {typed}")
+        print(f"Wrote {path}. Edit it, then: airfed run {_typed(path)}")

@@ -16,6 +16,7 @@ from airfed.experiments.sweep import Sweep
 from airfed.plugins.opened_files import digest_of_file
 from airfed.store.index import manifests_of
 from airfed.store.layout import Layout, Place
+from airfed.store.provenance import PlannedRun, Provenance
 from airfed.store.rebuilding import Origin
 from airfed.store.run import Run
 
@@ -43,7 +44,10 @@ def train(
         discard_stored(jobs, out)
     target = next((point.experiment.target for point in points if not point.varies_target), None)
     name = Path(sweep.source).stem
-    layout = Layout(experiment=name, places=_places(jobs), figures=sweep.figures, target=target)
+    provenance = Provenance.of(sweep, list(map(_planned, jobs)))
+    layout = Layout(
+        experiment=name, provenance=provenance, places=_places(jobs), figures=sweep.figures, target=target
+    )
     known = _files_today(layout, sweep, out)
     # Already now, so that an interrupted sweep has its cases.
     layout.changed(opened=known).write(out)
@@ -83,6 +87,17 @@ def _files_today(layout: Layout, sweep: Sweep, out: Path) -> dict[str, str]:
     stored = manifests_of({place.series for place in layout.places}, out)
     paths = {path for manifest in stored for path in manifest.opened}
     return {path: digest_of_file(locate(path, sweep.folder)) for path in paths}
+
+
+def _planned(job: Job) -> PlannedRun:
+    point = job.point
+    return PlannedRun(
+        case=point.case,
+        values=point.values,
+        seed=point.experiment.seed,
+        series=job.identity.series,
+        rounds=job.rounds,
+    )
 
 
 def _places(jobs: Sequence[Job]) -> list[Place]:

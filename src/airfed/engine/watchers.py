@@ -43,7 +43,9 @@ def calling(on_round: OnRound) -> Watcher:
 def writing_events(folder: Path) -> Watcher:
     """Each run gets a folder, with a curve for each metric that is one number."""
     if importlib.util.find_spec("tensorboard") is None:
-        raise InputError("--tensorboard needs the extra of that name: pip install '.[tensorboard]' in a clone.")
+        raise InputError(
+            "--tensorboard needs the extra of that name: pip install '.[tensorboard]' in a clone."
+        )
     from torch.utils.tensorboard import SummaryWriter
 
     @contextlib.contextmanager

@@ -17,6 +17,10 @@ _LACKS_A_DIGIT = re.compile(r"[+-]?(\.\d+|\d+\.)([eE][+-]?\d+)?")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), path)
+
+
+def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             # A pipe has no size to ask for.
@@ -30,6 +34,10 @@ def read_toml(path: Path) -> dict[str, Any]:
             f"{path} is past the limit of {MAX_BYTES // 10**6} MB for an experiment file. Samples belong in "
             "a file of their own, which data.path names."
         )
+    return text
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return _parse(text, str(path))
     except tomllib.TOMLDecodeError as error:

@@ -57,11 +57,20 @@ class Sweep:
     """An experiment with its overrides applied. Paths are relative to `folder`."""
 
     def __init__(
-        self, table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path
+        self,
+        table: Mapping[str, Any],
+        overrides: Mapping[str, Any],
+        source: str,
+        folder: Path,
+        text: str | None = None,
     ) -> None:
+        self.table = table
+        self.overrides = overrides
+        self.text = text
+        """Of the file that `table` was read from, if there is one."""
         self.source = source
         self.folder = folder
-        self._context = ValidationContext(folder)
+        self.context = ValidationContext(folder)
         try:
             self._tables = with_overrides(Copier().table(table), Copier().table(overrides))
             self.axes = self._tables.axes
@@ -107,7 +116,7 @@ class Sweep:
             changes = _without(shared, unused) | own | _without(tried, unused)
             try:
                 merger = self._merge(changes, refused, own.keys(), tried.keys())
-                experiment = Experiment.model_validate(merger.settings, context=self._context)
+                experiment = Experiment.model_validate(merger.settings, context=self.context)
                 break
             except ValidationError as error:
                 if unwanted := _unwanted(faults(error)) & merger.offered - refused:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airfed.core.errors import InputError, suggest
-from airfed.experiments.reading import read_toml
+from airfed.experiments.reading import parse_toml, read_text, read_toml
 from airfed.experiments.sweep import Point, Sweep
 
 FOLDER = Path(__file__).parent / "experiments"
@@ -23,10 +23,12 @@ def summary(path: Path) -> str:
 
 def sweep(name: str, overrides: Mapping[str, Any]) -> Sweep:
     """Return a bundled experiment. A path that the user sets is relative to the working folder."""
-    table = read_toml(experiments()[name])
+    path = experiments()[name]
+    text = read_text(path)
+    table = parse_toml(text, path)
     if "path" in table["data"]:
         table["data"]["path"] = str(FOLDER / table["data"]["path"])
-    return Sweep(table, overrides, name, Path.cwd())
+    return Sweep(table, overrides, name, Path.cwd(), text)
 
 
 def points(name: str, overrides: Mapping[str, Any]) -> list[Point]:

@@ -81,10 +81,10 @@ def _digest(path: Path, _: tuple[int, int]) -> str:
 @functools.cache
 def _listen() -> None:
     """Python never removes such a hook, so one serves all."""
-    sys.addaudithook(_hear)
+    sys.addaudithook(_on_audit_event)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in ("open", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob") or not _watching:
         return
     if isinstance(arguments[0], int) or not _is_by_plugin():

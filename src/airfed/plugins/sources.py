@@ -28,6 +28,16 @@ class SourceFile(importlib.abc.SourceLoader):
     path: str
     text: bytes
 
+    @classmethod
+    def at(cls, folder: Path, relative_path: str, text: bytes) -> "SourceFile":
+        """Return a source that runs as if it were stored in `folder`."""
+        module = relative_path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        return cls(module, str(folder / relative_path), text)
+
+    @property
+    def relative_path(self) -> str:
+        return self.module.replace(".", "/") + ("/__init__.py" if self.is_package(self.module) else ".py")
+
     def get_filename(self, fullname: str) -> str:
         return self.path
 

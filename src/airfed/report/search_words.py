@@ -134,14 +134,14 @@ def _p(result: CaseResult, gap: SampleMean) -> str:
 
 
 def _end(result: CaseResult, walk: SeedSearch) -> str:
-    if walk.least is None:
+    if walk.minimum is None:
         return "failed" if walk.error else "not reached"
     if not result.search.has_setting:
         return "reached"
     if result.record.is_measured:
-        return f"{words.number(result.number(walk.least))} {result.scale.unit}".strip()
+        return f"{words.number(result.number(walk.minimum))} {result.scale.unit}".strip()
     bound = "≤ " if result.is_bound and walk.seed in result.at_bottom else ""
-    return bound + as_text(result.record.values[walk.least.step])
+    return bound + as_text(result.record.values[walk.minimum.step])
 
 
 def _short(settings: dict[str, object]) -> str:
@@ -247,7 +247,7 @@ def _caveats(result: CaseResult) -> Iterator[str]:
             f"more is not always better on {_seeds(list(result.contradicted))}. Seed {seed} meets the "
             f"target at {least}, but not at {as_text(record.values[step])}."
         )
-    if missed := [walk for walk in search.walks if not (walk.least or walk.error)]:
+    if missed := [walk for walk in search.walks if not (walk.minimum or walk.error)]:
         yield f"no run met the target on {_seeds([walk.seed for walk in missed])}.{_best(record, missed)}"
     if result.is_bound:
         yield (

@@ -7,12 +7,13 @@ into another overwrites none. A command moves those of earlier commands to `conc
 import json
 import re
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from airfed.core.digests import digest_of_json
 from airfed.core.errors import InputError
 from airfed.core.files import move, replace_file
 from airfed.store.locks import lock_for
+from airfed.store.provenance import Provenance
 from airfed.store.records import FORMAT, Record, require_known_format, sealed, unsealed
 
 FOLDER = "conclusions"
@@ -24,15 +25,18 @@ def named(title: str, content: object) -> str:
 
 
 class Conclusion(Record):
+    command: ClassVar[Literal["run", "search"]]
     suffix: ClassVar[str]
 
     format: int = FORMAT
     experiment: str = "experiment"
     """The name of the experiment's file."""
+    provenance: Provenance | None = None
+    """That of the last command with this conclusion. Formats 1 and 2 kept none."""
 
     @property
     def digest(self) -> str:
-        return digest_of_json(self.model_dump(mode="json", exclude={"experiment"}))
+        return digest_of_json(self.model_dump(mode="json", exclude={"experiment", "provenance"}))
 
     @property
     def name(self) -> str:

@@ -50,7 +50,7 @@ class Start:
 
     manifest: Manifest
     lines: list[bytes]
-    state: bytes
+    state: bytes | None
 
 
 class RunFolder:
@@ -100,19 +100,20 @@ class RunFolder:
     def as_start(self, manifest: Manifest) -> Start:
         return Start(manifest, self._lines(manifest, manifest.rounds), self._state(manifest))
 
+    def metrics_only(self, manifest: Manifest) -> Start:
+        return Start(manifest, self._lines(manifest, manifest.rounds), None)
+
     def create(self, description: Description, manifest: Manifest, start: Start | None) -> None:
         self.path.mkdir(parents=True)
         settings = json.dumps(description.model_dump()).encode()
         replace_file(self.path / _SETTINGS, settings)
+        lines = start.lines if start else []
+        replace_file(self.path / _METRICS, b"".join(lines))
         states = {}
-        if start:
-            state_name = _state_name(len(start.lines))
-            replace_file(self.path / state_name, start.state)
-            replace_file(self.path / _METRICS, b"".join(start.lines))
-            states[state_name] = zlib.crc32(start.state)
-        else:
-            (self.path / _METRICS).touch()
-        metrics = checksum_of_lines(start.lines if start else [])
+        if start and start.state is not None:
+            replace_file(self.state_path(len(lines)), start.state)
+            states[_state_name(len(lines))] = zlib.crc32(start.state)
+        metrics = checksum_of_lines(lines)
         checksums = Checksums(settings=checksum_of_lines([settings]), metrics=metrics, states=states)
         self._commit(manifest.changed(checksums=checksums))
 

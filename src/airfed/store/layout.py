@@ -28,6 +28,7 @@ class Place(Record):
 
 
 class Layout(Conclusion):
+    command = "run"
     suffix = ".cases.json"
 
     places: Sequence[Place] = ()
@@ -41,12 +42,16 @@ class Layout(Conclusion):
     def cases(self) -> list[str]:
         return list(dict.fromkeys(place.case for place in self.places))
 
+    def may_hold(self, run: Run) -> bool:
+        """Tell whether a sweep asked for the run, and its plug-ins read the same files as this one's."""
+        is_same = all(self.opened.get(path, digest) == digest for path, digest in run._opened.items())
+        return is_same and not run._by_search
+
     def assign(self, runs: Sequence[Run]) -> list[Run]:
         """Return the runs of the cases, once for each place and in that order, and then all others."""
         seeds = collections.defaultdict(list)
         for run in sorted(runs, key=lambda run: run.settings["seed"]):
-            is_same = all(self.opened.get(path, digest) == digest for path, digest in run._opened.items())
-            if is_same and not run._by_search:
+            if self.may_hold(run):
                 seeds[run._series_key].append(run)
         numbers = {case: number for number, case in enumerate(self.cases)}
         named = []

@@ -34,7 +34,7 @@ class SeedSearch(Record):
     """Of a run that failed, after which nothing is known."""
 
     @property
-    def least(self) -> Attempt | None:
+    def minimum(self) -> Attempt | None:
         met = [] if self.error else [attempt for attempt in self.attempts if attempt.met]
         return min(met, key=lambda attempt: attempt.step, default=None)
 
@@ -67,6 +67,7 @@ class CaseSearch(Record):
 
 
 class SearchRecord(Conclusion):
+    command = "search"
     suffix = ".search.json"
 
     key: str

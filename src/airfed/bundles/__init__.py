@@ -1,0 +1,1 @@
+"""An experiment with its code and its results in one file, and the check that it gives those results."""

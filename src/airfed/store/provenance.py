@@ -1,0 +1,128 @@
+"""What a command was given: its experiment and the user's code, as they were when it ran."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import tomlkit
+
+from airfed.core.files import locate, portable
+from airfed.core.text import name_of
+from airfed.experiments.copying import Copier
+from airfed.experiments.sweep import Sweep
+from airfed.store.records import Record
+
+LOSSLESS = "latin-1"
+"""It turns any bytes into text and back, whatever encoding a source file has."""
+
+
+class PlannedRun(Record):
+    case: str | None
+    values: dict[str, Any]
+    """The swept ones."""
+    seed: int
+    series: str
+    rounds: int
+
+
+class Provenance(Record):
+    """It holds no path that leads out of the experiment's folder. Each such is replaced by a short name."""
+
+    experiment: str | dict[str, Any] = ""
+    """The text of the file, or the dictionary."""
+    overrides: dict[str, Any] = {}
+    modules: dict[str, str] = {}
+    """The source of the user's plug-ins and of what they import, by file name and in `LOSSLESS`."""
+    renamed: dict[str, str] = {}
+    """Those short names, by the path as a run's settings give it."""
+    runs: Sequence[PlannedRun] = ()
+    """A search lists its own."""
+    objects: Sequence[str] = ()
+    """The settings that were Python objects. If there are any, nothing else is kept."""
+
+    @classmethod
+    def of(cls, sweep: Sweep, runs: Sequence[PlannedRun] = ()) -> Self:
+        table, overrides = Copier().table(sweep.table), Copier().table(sweep.overrides)
+        if objects := [*_objects(table), *_objects(overrides)]:
+            return cls(objects=objects)
+        names = ShortNames(sweep.folder, {})
+        experiment: str | dict[str, Any] = with_texts(table, names.of)
+        if sweep.text is not None:
+            experiment = _rewritten(sweep.text, names.of) if experiment != table else sweep.text
+        return cls(
+            experiment=experiment,
+            overrides=with_texts(overrides, names.of),
+            modules=_modules(sweep),
+            runs=[run.changed(values=with_texts(run.values, names.of)) for run in runs],
+            renamed=names.given,
+        )
+
+
+class ShortNames:
+    """Names each path as it would be typed if its file were in the experiment's folder."""
+
+    def __init__(self, folder: Path, given: Mapping[str, str]) -> None:
+        self._folder = folder
+        self.given = dict(given)
+
+    def of(self, text: str) -> str:
+        """Any other text stays as it is."""
+        if not leads_outside(text) or not (path := locate(text, self._folder)).name:
+            return text
+        stored = portable(path, self._folder)
+        if not leads_outside(stored):
+            return stored
+        if stored not in self.given:
+            # The name of the home folder is the user's.
+            name = "data" if path == Path.home().resolve() else path.name
+            is_taken = name in self.given.values() or (self._folder / name).exists()
+            self.given[stored] = f"{len(self.given) + 1}-{name}" if is_taken else name
+        return self.given[stored]
+
+
+def leads_outside(text: str) -> bool:
+    path = Path(os.path.normpath(text))
+    return bool(path.root) or path.parts[:1] in (("~",), ("..",))
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of tables and lists in which each text has been changed. The keys stay."""
+    if isinstance(value, Mapping):
+        return {key: with_texts(entry, change) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_texts(entry, change) for entry in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _rewritten(text: str, change: Callable[[str], str]) -> str:
+    """Change the texts of a TOML file, and keep its comments and its layout."""
+
+    def visit(container: Any) -> None:
+        for key, entry in list(container.items() if isinstance(container, dict) else enumerate(container)):
+            if isinstance(entry, dict | list):
+                visit(entry)
+            elif isinstance(entry, str) and change(entry) != entry:
+                container[key] = change(entry)
+
+    document = tomlkit.parse(text)
+    visit(document)
+    return document.as_string()
+
+
+def _objects(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, entry in value.items():
+            yield from _objects(entry, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        # Samples may be very many.
+        yield from next(filter(None, (list(_objects(entry, key)) for entry in value)), [])
+    elif not isinstance(value, str | int | float | None):
+        yield f"{key} = {name_of(value)}"
+
+
+def _modules(sweep: Sweep) -> dict[str, str]:
+    own = (
+        file for files, is_installed in sweep.context.sources.values() if not is_installed for file in files
+    )
+    return {file.relative_path: file.text.decode(LOSSLESS) for file in own}
