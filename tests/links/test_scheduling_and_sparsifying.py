@@ -202,6 +202,41 @@ def positive(owed, streams):
     return owed > 0
 
 
+def first_tenth(owed, streams):
+    return torch.arange(owed.shape[1]) < owed.shape[1] // 10
+
+
+class Uncharged(extend.RadioLink):
+    def aggregate(self, updates, weights, round_):
+        return weights @ updates
+
+    def slots_for(self, parameters):
+        return 3 * parameters
+
+
+@pytest.mark.parametrize(
+    ("outer", "own", "sent"),
+    [
+        ("none", "none", 6_400),
+        ("none", {"kind": "random", "share": 0.1}, 640),
+        ("none", first_tenth, 640),
+        ({"kind": "random", "share": 0.1}, "none", 640),
+        (first_tenth, {"kind": "random", "share": 0.5}, 320),
+    ],
+)
+def test_a_scheme_that_charges_nothing_holds_the_band_for_the_values_that_it_got(outer, own, sent):
+    inner = radio_link(Uncharged, sparsify=own, subcarriers=64, subcarrier_spacing="15 kHz")
+
+    def around(updates, weights, round_):
+        return round_.send("inner", inner, updates, weights).update
+
+    [delivery] = in_rounds(LINKS.make({"kind": around, "sparsify": outer}), *random_updates(3, 6_400))
+
+    assert delivery.update.count_nonzero() == sent
+    assert delivery.metrics["channel_uses"] == 3 * sent
+    assert delivery.metrics["time_s"] == pytest.approx(3 * sent / 64 / 15_000)
+
+
 def test_the_users_parts_stand_beside_the_users_link_and_name_its_runs():
     link = {"kind": halved, "factor": 0.25}
     variants = [link, link | {"sparsify": first_half}, link | {"sparsify": positive}]

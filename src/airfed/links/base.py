@@ -79,6 +79,8 @@ class Traits(NamedTuple):
     """Whether its devices send as soon as each is ready. It then charges for their computing and buffers."""
     sets_clocks: bool = False
     """Whether it may slow the devices' processors."""
+    slots_for: Callable[[int], int] | None = None
+    """With a radio: a device's slots for the columns that the link gets, and not for a whole model."""
 
     @property
     def has_groups(self) -> bool:

@@ -30,7 +30,7 @@ def chain(link: Any, traits: Traits, state: State, senders: Senders) -> Link:
 
 
 def _aggregated(link: Any, traits: Traits, around: Around) -> Link:
-    checked = Checked(around.privacy(link) if around.privacy else link, traits.radio)
+    checked = Checked(around.privacy(link) if around.privacy else link, traits.radio, traits.slots_for)
     if traits.groups:
         return InGroups(checked, traits.groups, around.aggregator)
     return Aggregated(checked, around.aggregator) if around.aggregator else checked

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +47,8 @@ class Checked:
 
     link: Any
     radio: Radio | None
+    slots_for: Callable[[int], int] | None = None
+    """As in `Traits`."""
 
     def aggregate(self, updates: Tensor, weights: Tensor, round_: Round) -> Delivery:
         if not updates.numel():
@@ -92,8 +94,8 @@ class Checked:
                 round_.charge(cost)
         if self.radio and not any(cost.radio or cost.channel_uses for cost in round_.costs):
             # A scheme with physics of its own holds the band too.
-            parameters = updates.shape[1] if round_.mask is None else round_.mask.shape[-1]
-            airtime = airtime_cost(self.radio, self.radio.slots_for(parameters), len(updates))
+            assert self.slots_for
+            airtime = airtime_cost(self.radio, self.slots_for(updates.shape[1]), len(updates))
             fields = {"time_s": "seconds", "channel_uses": "channel_uses", "pilot_uses": "pilot_uses"}
             unstated: dict[str, Any] = {fields[name]: None for name in stated.keys() & fields}
             round_.charge(airtime._replace(**unstated))

@@ -130,7 +130,8 @@ class RadioLink(RadioSettings, LinkSettings):
     def _traits(self) -> Traits:
         traits = super()._traits()
         downlink = None if isinstance(self.downlink, ErrorFree) else self.downlink
-        return traits._replace(radio=self.radio, hardware=traits.hardware._replace(downlink=downlink))
+        hardware = traits.hardware._replace(downlink=downlink)
+        return traits._replace(radio=self.radio, hardware=hardware, slots_for=self.slots_for)
 
     def _slots_in_a_round(self, parameters: int) -> int:
         if isinstance(self.sparsify, RandomMask):
