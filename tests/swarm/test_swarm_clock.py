@@ -46,6 +46,20 @@ def test_a_late_follower_pays_until_the_deadline_and_does_not_send():
     assert late.rows[0]["channel_uses"] < 0.9 * plain.rows[0]["channel_uses"]
 
 
+@pytest.mark.parametrize("solver", ["dual-subgradient", "dual-ellipsoid"])
+def test_a_dual_solver_gives_a_scarce_band_to_those_who_can_meet_the_deadline(solver):
+    scarce = {"link.limits.total_uplink_bandwidth": "300 Hz", "link.round_time": "0.18 s"}
+    changes = CLOCKS | scarce | {"link.deadline": "0.15 s"}
+
+    [dual] = airfed.design(
+        SWARM, changes | {"link.allocation.solver": solver, "link.allocation.samples": 100}
+    )
+
+    # The third follower computes for 0.2 s. The band suffices for the other three, but not for all four.
+    assert dual["allocation"]["uplink_bandwidths_hz"][2] < 3
+    assert dual["success"]["joint"] == pytest.approx([1, 1, 0, 1], abs=0.1)
+
+
 def test_amplifiers_and_circuits_cost_the_same_in_the_design_and_in_the_run():
     plain, lossy = (fly({"link.allocation": "even-split"} | one).runs[0] for one in ({}, LOSSY))
 

@@ -146,6 +146,8 @@ class _SampledProblem:
         parts = self._parts(points[:, None])
         up, down = self._delays(parts)
         in_time = expit(_SLOPE * (parts.share - up)) * expit(_SLOPE * (1 - parts.share - down))
+        # Computing is independent of the channel, so its chance needs no draws.
+        in_time *= problem.punctuality
         objective = in_time.mean(axis=1) @ problem.samples
 
         slack = self._energy_slack(parts, up, objective)
