@@ -3,10 +3,17 @@
 import numpy as np
 import pytest
 from scipy import stats
-from support import RARE, SMALL
+from support import RARE, SMALL, in_rounds, random_updates
 
 import airfed
 from airfed import InputError
+from airfed.schemes.swarm import SwarmLink, choice_of
+from airfed.swarm.goals import terms
+from airfed.swarm.goals.brief import Brief
+from airfed.swarm.goals.chances import QuickChannel
+from airfed.swarm.goals.draft import SwarmDraft
+from airfed.swarm.goals.estimate import Estimate
+from airfed.training.task import Task
 
 SWARM = SMALL | {"link": {"kind": "swarm", "processor": {"cycles_per_sample": 1e6}}}
 CLOCKS = {"link.processor.clock": ["1 GHz", "2 GHz", "0.5 GHz", "4 GHz"]}
@@ -58,6 +65,33 @@ def test_a_dual_solver_gives_a_scarce_band_to_those_who_can_meet_the_deadline(so
     # The third follower computes for 0.2 s. The band suffices for the other three, but not for all four.
     assert dual["allocation"]["uplink_bandwidths_hz"][2] < 3
     assert dual["success"]["joint"] == pytest.approx([1, 1, 0, 1], abs=0.1)
+
+
+def test_the_search_for_the_least_energy_counts_what_a_flight_with_stragglers_spends():
+    link = SwarmLink(
+        formation={"shape": "line", "count": 2, "spacing": "20 m"},
+        allocation="even-split",
+        packet="100 kB",
+        round_time="0.25 s",
+        deadline="0.2 s",
+        processor={"cycles_per_sample": 1e6, "stragglers": {"delay": "0.2 s", "share": 1.0}},
+        amplifier_efficiency=0.001,
+        limits={"energy": "1e9 J"},
+    )
+    task = Task(samples=(100, 100), processed=(100, 100), features=4, parameters=5, rounds=500)
+    outcome = choice_of(link, task).outcome
+    problem = outcome.checked.problem
+    brief = Brief(problem, outcome.learning, "energy")
+    draft = SwarmDraft.of(problem, outcome.checked.allocation)
+    channel = QuickChannel(problem, counts_airtime=True, counts_rare_losses=False)
+    figures = Estimate(brief, channel, draft).figures(1)._replace(arriving=np.ones(1))
+
+    joules = np.exp(terms.cost(brief, draft, np.ones(1), figures)).item()
+
+    flown = in_rounds(link.plan(task).link, *random_updates(2, 5), rounds=task.rounds)
+    spent = [delivery.metrics["energy_j"] for delivery in flown]
+    assert stats.ttest_1samp(spent, joules).pvalue > RARE
+    assert joules == pytest.approx(outcome.round_energy, rel=1e-3)
 
 
 def test_amplifiers_and_circuits_cost_the_same_in_the_design_and_in_the_run():

@@ -25,7 +25,7 @@ class Figures(NamedTuple):
     """After the rounds in question."""
     log_floor: Scalar | None = None
     airtime: Float[np.ndarray, "*draft follower"] | None = None
-    """The mean share of its slot in which a follower sends."""
+    """The mean share of its slot in which a follower sends, if it has trained in time."""
     sure_airtime: Float[np.ndarray, " follower"] | None = None
     """The share that it keeps within, with the confidence of the energy limit. Else the whole slot counts."""
 
@@ -41,7 +41,9 @@ def cost(brief: Brief, draft: SwarmDraft, rounds: Scalar, figures: Figures) -> S
         return log_rounds + np.log(_round_time(brief, draft))
     if brief.goal == "energy":
         assert figures.airtime is not None
-        spent = _round_energy(brief, draft, figures.airtime, brief.problem.working)
+        # A follower that misses the deadline has computed, but does not send.
+        airtime = brief.problem.punctuality * figures.airtime
+        spent = _round_energy(brief, draft, airtime, brief.problem.working)
         return log_rounds + np.log(spent.sum(axis=-1, keepdims=True))
     return log_rounds
 
