@@ -49,6 +49,19 @@ def test_the_papers_method_comes_close_and_is_checked_exactly(solver):
     assert not answer["feasible"] or answer["objective"] <= best["objective"]
 
 
+@pytest.mark.parametrize("key", ["link.allocation.samples", "link.allocation.sample_seed"])
+def test_the_draws_are_refused_unless_some_solver_draws(key):
+    with pytest.raises(airfed.InputError, match=f'{key} has no effect, since the solver "quadrature"'):
+        design(**{key: 20})
+    with pytest.raises(airfed.InputError, match=f"{key} has no effect"):
+        design(**{f"sweep.{key}": [20, 30], "link.allocation.solver": "quadrature"})
+
+    solvers = {"sweep.link.allocation.solver": ["quadrature", "dual-subgradient"]}
+    integrated, _ = airfed.design(SWARM, {"link.allocation.samples": 20, key: 20} | solvers)
+
+    assert integrated["allocation"] == design()["allocation"]
+
+
 def test_each_baseline_keeps_one_half_of_the_joint_design():
     kinds = ["optimal", "random-schedule", "random-power", "even-split"]
 

@@ -17,6 +17,8 @@ from airfed.radio.measured import Measured
 from airfed.radio.port_rules import Hybrid, Random, Sticky, Strongest
 from airfed.radio.waves import Waves
 from airfed.schemes.base import RadioLink
+from airfed.schemes.swarm import SwarmLink
+from airfed.swarm.allocations import Optimal
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,12 @@ def unused_settings(link: Any, participants: int | None = None) -> list[Unused]:
     """Return the settings without effect, if so many devices take part in a round."""
     traits = traits_of(link)
     found = list(_of_counts(traits, participants))
-    if traits.is_opaque or not traits.radio:
+    if traits.is_opaque:
         return found
-    for rows in (_of_scheme, _of_ports, _of_channel, _of_server):
-        for row in rows(link):
-            causes = tuple(f"link.{cause}" for cause in row.causes.split())
-            changed = [key for key in row.keys.split() if _is_changed(link, key)]
-            found += [Unused(f"link.{key}", row.reason, causes, row.is_meant) for key in changed]
+    for row in _rows(link, traits):
+        causes = tuple(f"link.{cause}" for cause in row.causes.split())
+        changed = [key for key in row.keys.split() if _is_changed(link, key)]
+        found += [Unused(f"link.{key}", row.reason, causes, row.is_meant) for key in changed]
     return found
 
 
@@ -75,6 +76,23 @@ def _of_counts(traits: Traits, participants: int | None) -> Iterator[Unused]:
     if participants and count > participants:
         reason = f"{count} is more than the {participants} devices that take part in a round. Lower it."
         yield Unused("link.scheduling.count", reason, causes=(), is_meant=False)
+
+
+def _rows(link: Any, traits: Traits) -> Iterator[_Row]:
+    if isinstance(link, SwarmLink):
+        yield from _of_swarm(link)
+    if traits.radio:
+        for rows in (_of_scheme, _of_ports, _of_channel, _of_server):
+            yield from rows(link)
+
+
+def _of_swarm(link: SwarmLink) -> Iterator[_Row]:
+    if isinstance(link.allocation, Optimal) and link.allocation.solver == "quadrature":
+        yield _Row(
+            "allocation.samples allocation.sample_seed",
+            'the solver "quadrature" draws nothing. Set link.allocation.solver to a dual one, or remove it.',
+            "allocation.solver",
+        )
 
 
 def _of_scheme(link: RadioLink) -> Iterator[_Row]:
@@ -176,12 +194,12 @@ def _off(link: RadioLink, switch: str, keys: str, fact: str) -> _Row:
     )
 
 
-def _is_changed(link: RadioLink, key: str) -> bool:
+def _is_changed(link: Component, key: str) -> bool:
     table, name = _place(link, key)
     return name in _fields(table) and not table.is_default(name)
 
 
-def _place(link: RadioLink, key: str) -> tuple[Any, str]:
+def _place(link: Component, key: str) -> tuple[Any, str]:
     """Return the table that would hold a dotted key, and the key's name in it."""
     table, _, name = key.rpartition(".")
     return getattr(link, table) if table else link, name
