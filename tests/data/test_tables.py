@@ -366,6 +366,54 @@ def test_a_test_file_that_does_not_match_is_refused(test, words):
         table("train.csv", test_path="test.csv")
 
 
+def with_test_file(test, train=FRAME, **settings):
+    train.to_csv("train.csv", index=False)
+    test.to_csv("test.csv", index=False)
+    return table("train.csv", test_path="test.csv", **settings)
+
+
+@pytest.mark.parametrize(
+    ("column", "owners"),
+    [
+        ({"uav": [2, 10, 10, 2]}, [0, 1, 1, 0]),
+        ({"UAV": [10.0] * 4}, [1] * 4),
+        ({"uav": [2, 10, 5, 2]}, None),
+    ],
+)
+def test_a_test_file_gives_each_device_its_own_rows_unless_it_names_a_stranger(column, owners):
+    unowned = FRAME[:4].drop(columns="uav")
+    pooled = with_test_file(unowned)
+
+    dataset = with_test_file(unowned.assign(**column))
+
+    assert pooled.test_owners is None
+    assert (None if dataset.test_owners is None else dataset.test_owners.tolist()) == owners
+    assert dataset.digest == pooled.digest
+    assert (dataset.full_digest == pooled.full_digest) == (owners is None)
+
+
+def test_a_test_files_spelling_of_a_device_is_questioned_and_renumbers_none():
+    train = FRAME.assign(uav=["uav 10", "uav 2", "uav 2"] * 4)
+    test = FRAME[:2].assign(uav=["uav10", "uav 2"])
+
+    with pytest.raises(airfed.InputError, match=r"'uav10' in .*test.csv, row 2, and 'uav 10' in .*train.csv"):
+        with_test_file(test, train)
+    assert with_test_file(test, train, alike_names="same").test_owners.tolist() == [1, 0]
+
+
+def test_the_devices_of_a_test_file_are_scored_with_equal_weights():
+    pd.DataFrame({"uav": ["a", "b"] * 2, "x": [1, 2, 3, 4], "y": 0}).to_csv("train.csv", index=False)
+    pd.DataFrame({"uav": list("baaa"), "x": 0, "y": [3, 1, 1, 1]}).to_csv("test.csv", index=False)
+    data = {"kind": "table", "path": "train.csv", "test_path": "test.csv", "device_column": "uav"}
+    experiment = {"rounds": 1, "data": data | {"target": "y", "task": "regression"}, "link": "ideal"}
+    changes = {"model": {"kind": "linear", "intercept": False}, "metrics": ["device_loss"]}
+
+    [run] = airfed.run(experiment, changes, out="out", progress=False).runs
+
+    # Every prediction is 0, so the squared errors are 9 on one device and 1, 1, 1 on the other.
+    assert run.final["device_loss"] / run.final["test_loss"] == pytest.approx((9 + 1) / 2 / (12 / 4))
+
+
 def test_a_run_is_named_by_the_content_of_its_test_file():
     def folder_of(name, rows):
         FRAME[:rows].to_csv(name, index=False)

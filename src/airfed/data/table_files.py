@@ -59,6 +59,10 @@ class Sheet:
             cell = str(self.cells[names[column]].iloc[position])[:40]
             raise InputError(f'{self.place(position)}: "{cell}" in the column "{names[column]}" {reason}')
 
+    def has(self, wanted: str) -> bool:
+        """Tell whether a column has this name, in any letter case."""
+        return any(name.casefold() == wanted.casefold() for name in self.cells.columns.tolist())
+
     def name_of(self, wanted: str) -> str:
         """Return a column's name as the file spells it. Letter case counts only where it has to."""
         if wanted in self.cells:

@@ -64,7 +64,9 @@ class Table(Files):
         targets, class_names = self._numbered(sheets, self.target) if has_names else (values[:, -1], [])
         samples = Samples(values[:, : len(features)], targets)
         tested = len(samples) - len(sheets[0].cells)
-        return Rows(samples, tested, self._owners(sheets[0]), class_names, features)
+        owners = self._owners(sheets[0])
+        test_owners = None if owners is None else self._test_owners(sheets, owners)
+        return Rows(samples, tested, owners, class_names, features, test_owners=test_owners)
 
     def _features(self, sheet: Sheet) -> list[str]:
         target = sheet.name_of(self.target)
@@ -114,3 +116,17 @@ class Table(Files):
                 'Name a column with fewer names, or write device_column = "" and set data.devices.',
             )
         return owners
+
+    def _test_owners(self, sheets: list[Sheet], owners: np.ndarray) -> np.ndarray | None:
+        """As with clients from Python, a test set that names a device which never trains is only pooled."""
+        assert self.device_column
+        if len(sheets) == 1 or not sheets[1].has(self.device_column):
+            return None
+        numbers, names = self._numbered(sheets, self.device_column)
+        if len(names) > owners.max() + 1:
+            return None
+        trained, tested = np.split(numbers, [len(owners)])
+        # The test file may spell a name so that it sorts elsewhere, which must not renumber the devices.
+        devices = np.empty(len(names), np.int64)
+        devices[trained] = owners
+        return devices[tested]
