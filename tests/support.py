@@ -19,7 +19,7 @@ from airfed.engine import driver
 from airfed.engine.jobs import prepare
 from airfed.engine.loop import federate, train
 from airfed.engine.setup import set_up
-from airfed.experiments.sweep import expand
+from airfed.experiments.sweep import Sweep
 from airfed.links.base import traits_of
 from airfed.links.clock import end_round
 from airfed.links.round import Round, call_uplink
@@ -38,6 +38,10 @@ PAPER = {"threshold": 0.003, "port_rule": "hybrid", "senders": "own"}
 """FAir-FL's conventions, with the channel "reference-port"."""
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def expand(table, overrides, source, folder):
+    return Sweep(table, overrides, source, folder).points()
 
 
 def make_round(devices, seed=0, threads=1):

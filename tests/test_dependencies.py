@@ -10,11 +10,13 @@ from support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = [
-    line for extra in ("flower", "gpu", "ray", "sionna") for line in PROJECT["optional-dependencies"][extra]
+    line
+    for extra in ("flower", "gpu", "ray", "sionna", "tensorboard")
+    for line in PROJECT["optional-dependencies"][extra]
 ]
 DECLARED = {one.name: one.specifier for one in map(Requirement, PROJECT["dependencies"] + EXTRAS)}
 DISTRIBUTIONS = {"PIL": "pillow", "pydantic_core": "pydantic-core"}
-NOT_IMPORTED = {"mlxtend", "pyarrow", "tqdm"}
+NOT_IMPORTED = {"mlxtend", "pyarrow", "tensorboard", "tqdm"}
 """pyproject.toml gives the use of each."""
 
 

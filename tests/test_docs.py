@@ -1,5 +1,6 @@
 """Every example, and every code block of the docs, runs."""
 
+import importlib
 import json
 import re
 import runpy
@@ -8,13 +9,13 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, expand
 
 import airfed
 from airfed import testing
 from airfed.analysis.search_plan import SearchPlan
 from airfed.experiments.reading import read_toml
-from airfed.experiments.sweep import Sweep, expand
+from airfed.experiments.sweep import Sweep
 from airfed.papers import bundled
 from airfed.schemes.catalogue import LINKS
 
@@ -111,7 +112,11 @@ def test_the_links_lead_somewhere(page):
         file, _, anchor = target.partition("#")
         path = page.parent / file if file else page
         assert path.exists(), target
-        if anchor:
+        if anchor.startswith("airfed."):  # mkdocstrings makes these anchors from the public names.
+            module, _, name = anchor.rpartition(".")
+            assert f"::: {module}\n" in path.read_text(encoding="utf-8"), target
+            assert name in importlib.import_module(module).__all__, target
+        elif anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], (
                 target

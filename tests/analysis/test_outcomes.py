@@ -77,15 +77,13 @@ def test_the_table_shows_a_peak_above_the_power_limit():
     assert "Peak (dBm)" not in run_classes({"link.kind": "tight-scaling"}).table(as_text=True)
 
 
-def test_a_series_without_energy_stays_in_the_legend_of_that_plot():
+def test_a_series_without_energy_is_named_in_a_warning_and_not_in_the_figure():
     results = run_small({"sweep.link": ["ideal", {"kind": "over-the-air", "max_power": "0 dBm"}]})
 
-    [ax] = results.plot(x="total_energy_j").axes
+    with pytest.warns(airfed.AirfedWarning, match="no values on these axes: ideal."):
+        [ax] = results.plot(x="total_energy_j").axes
 
-    assert [text.get_text() for text in ax.figure.legends[0].get_texts()] == [
-        "ideal (no values here)",
-        "over-the-air",
-    ]
+    assert [text.get_text() for text in ax.figure.legends[0].get_texts()] == ["over-the-air"]
 
 
 def test_the_tables_snr_counts_the_few_rounds_that_hold_the_error():

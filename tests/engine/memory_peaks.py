@@ -13,7 +13,7 @@ from torch import nn
 from airfed.engine import driver
 from airfed.engine.jobs import prepare
 from airfed.engine.resources import Resources
-from airfed.experiments.sweep import expand
+from airfed.experiments.sweep import Sweep
 from airfed.models import trial
 from airfed.schemes.catalogue import LINKS
 
@@ -67,7 +67,7 @@ def job_of(changes, width):
         "link": "ideal",
         "training": {"local_steps": 1, "learning_rate": 1e-3},
     }
-    return prepare(*expand(table, changes, "", Path()))
+    return prepare(*Sweep(table, changes, "", Path()).points())
 
 
 def train(job):

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import CLASSES, TINY, run_classes, stored_folders
+from support import CLASSES, TINY, expand, run_classes, stored_folders
 from torch import nn
 
 import airfed
 from airfed import extend
-from airfed.experiments.sweep import expand
 
 CASES = {
     "Zed": {},

@@ -1,11 +1,10 @@
 from pathlib import Path
 
 import pytest
-from support import PAPER
+from support import PAPER, expand
 
 from airfed.experiments.identity import Identity
 from airfed.experiments.reading import parse_override, read_toml
-from airfed.experiments.sweep import expand
 from airfed.links.base import Plan
 
 

@@ -4,12 +4,12 @@ import functools
 from pathlib import Path
 
 import pytest
+from support import expand
 from torch import nn
 
 import airfed
 from airfed import InputError
 from airfed.core import memory
-from airfed.experiments.sweep import expand
 
 BASE = {"data": "mnist-5k", "link": "ideal"}
 DEEP = "limit of 50 levels"

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from support import expand
 from torch import nn
 
 import airfed
@@ -16,7 +17,6 @@ from airfed import InputError
 from airfed.api.sources import read_sweep
 from airfed.experiments.dotted import look_up
 from airfed.experiments.reading import read_toml
-from airfed.experiments.sweep import expand
 from airfed.papers import bundled, fair_fl
 from airfed.radio.fading import Jakes
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ANALOG, CLASSES, in_rounds, random_updates
+from support import ANALOG, CLASSES, expand, in_rounds, random_updates
 
 import airfed
 from airfed import InputError, extend
 from airfed.experiments.dotted import assign, covers
-from airfed.experiments.sweep import expand
 from airfed.radio.beamforming.settings import Array, Surface
 from airfed.radio.channels import CHANNELS
 from airfed.radio.fading import Fading

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import (
     CLASSES,
     Steady,
+    expand,
     fixed_messages,
     models_of,
     regression,
@@ -23,7 +24,6 @@ from torch import nn
 
 from airfed import InputError, extend
 from airfed.engine.jobs import prepare
-from airfed.experiments.sweep import expand
 from airfed.links.state import State
 from airfed.networks.graphs import graph_of
 

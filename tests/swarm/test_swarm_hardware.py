@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from support import RARE
+from support import RARE, expand
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import airfed
 from airfed.engine.jobs import prepare
 from airfed.engine.tasks import describe_task
-from airfed.experiments.sweep import expand
 from airfed.models.catalogue import CifarCnn, LeNet, RisCnn
 from airfed.papers import bundled
 from airfed.swarm.hardware import Airframe

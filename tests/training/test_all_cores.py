@@ -9,14 +9,13 @@ import numpy as np
 import pytest
 import torch
 from plain_sgd import Built, device_by_device, make_federation, train_from_start
-from support import CLASSES
+from support import CLASSES, expand
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from airfed.core.threads import map_threads
 from airfed.engine.setup import set_up
-from airfed.experiments.sweep import expand
 from airfed.kernels.devices import read
 
 THREADS = set()

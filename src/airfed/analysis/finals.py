@@ -9,6 +9,8 @@ from airfed.analysis.metrics import PRIVACY, STALENESS, domain_of, split_part
 from airfed.analysis.series import Series
 from airfed.core.errors import InputError, suggest
 from airfed.experiments.targets import TO_TARGET
+from airfed.store.run import Run
+from airfed.store.state import RESULTS
 
 _OWN_ACCURACIES = "mean_own_accuracy", "worst_own_accuracy"
 _OF_GOSSIP = 'It needs network = "gossip"'
@@ -63,13 +65,18 @@ def finals_by_seed(series: Series, metric: str) -> dict[int, Reading]:
     """
     if metric in TO_TARGET:
         return targets.readings(series, metric)
-    finals = {run.settings["seed"]: series.final(run, metric) for run in series.pooled}
-    diverged = [run.settings["seed"] for run in series.runs if run.status == "diverged"]
-    finals |= dict.fromkeys(diverged, _value_if_diverged(series, metric))
+    ended = (run for run in series.runs if run.status in RESULTS)
+    finals = {run.settings["seed"]: final_or_guess(series, run, metric) for run in ended}
     if any(map(math.isnan, finals.values())):
         return {}
     step = series.step(metric)
     return {seed: Reading.on_grid(finals[seed], step) for seed in sorted(finals)}
+
+
+def final_or_guess(series: Series, run: Run, metric: str) -> float:
+    """Return a seed's final value, by the rule below if it diverged."""
+    is_guess = run.status == "diverged" and metric not in TO_TARGET
+    return _value_if_diverged(series, metric) if is_guess else series.final(run, metric)
 
 
 def final_mean(series: Series, metric: str) -> SampleMean:

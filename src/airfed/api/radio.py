@@ -19,6 +19,7 @@ from airfed.networks.star import Star
 from airfed.plugins.sources import as_command
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -131,13 +132,18 @@ def trace(
     return tracing.trace(points[0], int(round), symbols)
 
 
-def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
-    """Plot a link's aggregation error and its outage against a swept setting.
+def plot_link(
+    statistics: pd.DataFrame, x: str | None = None, *, y: str | None = None, ax: "Axes | None" = None
+) -> "Figure":
+    """Plot a link's aggregation error and its outage against a swept setting or the SNR.
 
     Args:
         statistics: From `measure_link`, for an experiment with a sweep. Seeds are averaged.
         x: The swept key on the horizontal axis. Each value of the others gets a line. If left out, the
-            number with the most values.
+            number with the most values. "snr_db" puts the channel's SNR there, which is the column
+            `channel_snr_db`.
+        y: "aggregation_error", "outage", "beam_gain_db" or the aggregate's "snr_db", for that panel alone.
+        ax: Your own matplotlib axes, into which one panel is drawn. Without `y`, it is the error.
 
     Returns:
         A matplotlib figure. With an array or a surface, a third panel shows the gain of the beam.
@@ -151,4 +157,4 @@ def plot_link(statistics: pd.DataFrame, x: str | None = None) -> "Figure":
     """
     from airfed.report import sweep_curves
 
-    return sweep_curves.plot_link(statistics.drop(columns="first_round_only", errors="ignore"), x)
+    return sweep_curves.plot_link(statistics.drop(columns="first_round_only", errors="ignore"), x, y, ax)

@@ -1,14 +1,14 @@
 """Whether two trainings of one run differ by no more than rounding can explain.
 
-Training amplifies rounding: on another processor, a round's metrics may differ in their first digit within ten
-rounds. No fixed tolerance fits that, so each run's own is measured. It is trained twice more, with the learning
-rate moved by `NUDGE` either way, and the spread of the three trainings sets the tolerance.
+Training amplifies rounding: on another processor, a round's metrics may differ in their first digit within
+ten rounds. No fixed tolerance fits that, so each run's own is measured. It is trained twice more, with the
+learning rate moved by `NUDGE` either way, and the spread of the three trainings sets the tolerance.
 """
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -16,68 +16,83 @@ from jaxtyping import Float
 from airfed.store.run import Run
 from airfed.store.state import Row
 
+Agreement = Literal["equal bits", "within rounding", "mismatch"]
+
 NUDGE = 1e-4
-"""Relative. It is above the error of rounding in one round, so that the spread grows no later than that error."""
-_SPREADS = 5
-_WINDOW = 10
-"""A round's tolerance rests on the largest spread of so many evaluations, up to that round."""
-_LEAST_TOLERANCE = 5e-3
-_ROUNDING = 1e-4
-"""What may follow on rounds with equal bits, in which there is no error yet to amplify."""
+"""Relative. It exceeds one round's rounding error, and changes no result by itself."""
+_SPREADS, _LEAST_TOLERANCE = 5, 5e-3
+"""Our choice. Between instruction sets and backends, we saw differences of up to 3.6 spreads."""
+_LOOK_BACK = 2
+"""The last value's spread alone may be small by chance."""
+_UNAMPLIFIED = 1e-4
+"""The most that rounding can change in a round that follows on equal bits."""
 
 
-class Difference(NamedTuple):
-    round: int
-    metric: str
-    bundled: Any
-    retrained: Any
-
-    def __str__(self) -> str:
-        bundled, retrained = ("no value" if one is None else _shown(one) for one in self[2:])
-        return f"{self.metric} in round {self.round} is {bundled} in the bundle, and {retrained} here."
+class Finding(NamedTuple):
+    agreement: Agreement
+    reason: str | None = None
+    """For a mismatch."""
+    tolerance: float | None = None
+    """Of the final accuracy or loss, where the bits differ."""
 
 
-def has_equal_bits(bundled: Run, retrained: Run) -> bool:
-    return bundled.status == retrained.status and _rows(bundled) == _rows(retrained)
+def compare(bundled: Run, retrained: Run, train_controls: Callable[[], Sequence[Run]]) -> Finding:
+    if bundled.status == retrained.status and _rows(bundled) == _rows(retrained):
+        return Finding("equal bits")
+    if reason := _sudden_difference(_rows(bundled), _rows(retrained)):
+        return Finding("mismatch", reason)
+    local = [retrained, *train_controls()]
+    # A run that stops early is evaluated in its last round, which the others need not be.
+    rounds = min(run.rounds - (run.status != "completed") for run in (bundled, *local))
+    claimed, *trained = (_rows(run)[:rounds] for run in (bundled, *local))
+    _, reason = min(_excesses(claimed, trained), default=(0, None))
+    if not reason and _ending(bundled) not in map(_ending, local):
+        reason = f"it is {_ending(bundled)} in the bundle, and {_ending(retrained)} here."
+    metric = retrained._learning_metric
+    finals = [[row[metric] for row in rows if metric in row] for rows in trained]
+    is_judged = rounds == retrained.rounds and all(len(one) == len(finals[0]) for one in finals)
+    tolerance = float(_tolerances(finals)[-1] * abs(finals[0][-1])) if is_judged else None
+    return Finding("mismatch" if reason else "within rounding", reason, tolerance)
 
 
-def sudden_difference(bundled: Run, retrained: Run) -> Difference | None:
-    """Return a large difference that directly follows rounds with equal bits. Rounding makes none such."""
-    for index, (theirs, ours) in enumerate(zip(_rows(bundled), _rows(retrained), strict=False)):
-        if theirs != ours:
-            pairs = ((name, theirs.get(name), ours.get(name)) for name in theirs | ours)
-            large = (pair for pair in pairs if index and _distance(*pair[1:]) > _ROUNDING)
-            return next((Difference(index + 1, *pair) for pair in large), None)
+def _sudden_difference(claimed: Sequence[Row], trained: Sequence[Row]) -> str | None:
+    """Tell of a large difference directly after rounds with equal bits, which had no error to amplify."""
+    index = next(
+        (index for index, pair in enumerate(zip(claimed, trained, strict=False)) if pair[0] != pair[1]), 0
+    )
+    for metric in claimed[index] | trained[index] if index else ():
+        values = claimed[index].get(metric), trained[index].get(metric)
+        if _distance(*values) > _UNAMPLIFIED:
+            return _in_words(metric, index, *values)
     return None
 
 
-def excess_difference(bundled: Run, retrained: Run, controls: Sequence[Run]) -> Difference | None:
-    """Return the first difference that is past the tolerance which the `controls` give."""
-    # A run that stops early is evaluated in its last round, which the others need not be.
-    rounds = min(run.rounds - (run.status != "completed") for run in (bundled, retrained, *controls))
-    theirs, ours, *others = (_rows(run)[:rounds] for run in (bundled, retrained, *controls))
-    found = []
-    for metric in dict.fromkeys(name for row in theirs + ours for name in row):
-        indices = [index for index in range(rounds) if metric in theirs[index] | ours[index]]
-        claimed, *local = ([rows[index].get(metric) for index in indices] for rows in (theirs, ours, *others))
-        excess = _distances(claimed, local[0]) > _tolerances(local)
-        found += [
-            Difference(indices[at] + 1, metric, claimed[at], local[0][at]) for at in excess.nonzero()[0]
-        ]
-    return min(found, key=lambda one: one.round, default=None)
+def _excesses(claimed: Sequence[Row], trained: Sequence[Sequence[Row]]) -> Iterator[tuple[int, str]]:
+    """Yield the first round in which each metric is past its tolerance. The first training is compared."""
+    for metric in dict.fromkeys(name for row in (*claimed, *trained[0]) for name in row):
+        indices = [index for index, row in enumerate(claimed) if metric in row or metric in trained[0][index]]
+        theirs, *ours = ([rows[index].get(metric) for index in indices] for rows in (claimed, *trained))
+        for at in np.flatnonzero(_distances(theirs, ours[0]) > _tolerances(ours))[:1]:
+            yield indices[at], _in_words(metric, indices[at], theirs[at], ours[0][at])
 
 
 def _tolerances(trainings: Sequence[list[Any]]) -> Float[np.ndarray, " round"]:
+    """The errors may begin to grow sooner in one training than in another, so later spreads count too.
+
+    The first value has only its own. It shows that the code, the data and the channel are the same.
+    """
     spread = np.max([_distances(*pair) for pair in itertools.combinations(trainings, 2)], axis=0)
-    recent = [spread[max(0, end - _WINDOW) : end].max() for end in range(1, len(spread) + 1)]
-    return _LEAST_TOLERANCE + _SPREADS * np.array(recent)
+    from_here_on = np.maximum.accumulate(spread[::-1])[::-1]
+    largest = from_here_on[(np.arange(len(spread)) - _LOOK_BACK).clip(min=0)]
+    largest[0] = spread[0]
+    return _LEAST_TOLERANCE + _SPREADS * largest
 
 
 def _distances(first: list[Any], second: list[Any]) -> Float[np.ndarray, " round"]:
-    """A metric that takes both signs is measured against its range, since it may pass close to zero."""
+    """A metric that takes negative values is measured against its range, since it may pass close to zero."""
     numbers = [value for value in second if isinstance(value, int | float)]
     scale = max(map(abs, numbers)) if min(numbers, default=0) < 0 else 0
-    return np.array([_distance(one, other, scale) for one, other in zip(first, second, strict=True)])
+    return np.array([_distance(one, other, scale) for one, other in zip(first, second, strict=True)], float)
 
 
 def _distance(one: Any, other: Any, scale: float = 0) -> float:
@@ -96,5 +111,13 @@ def _rows(run: Run) -> list[Row]:
     return [{name: value for name, value in row.items() if name != "seconds"} for row in run.rows]
 
 
-def _shown(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def _ending(run: Run) -> str:
+    """Rounding may move the round in which a run diverges."""
+    return f"completed after {run.rounds} rounds" if run.status == "completed" else run.status
+
+
+def _in_words(metric: str, index: int, *values: Any) -> str:
+    theirs, ours = (
+        f"{one:.6g}" if isinstance(one, float) else "missing" if one is None else one for one in values
+    )
+    return f"{metric} in round {index + 1} is {theirs} in the bundle, and {ours} here."

@@ -5,7 +5,7 @@ import json
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from airfed.core.errors import InputError
 from airfed.store.records import Record
@@ -59,7 +59,7 @@ class Contents(Record):
     inputs: dict[Inside, str | None]
     """The data that stay out, with each file's digest. It is None where a run's settings hold the digest of
     the values that were read, which does not depend on how the file was saved."""
-    files: dict[Inside, str] = {}
+    files: dict[Inside, str] = Field(default_factory=dict)
     """The SHA-256 of each other file of the bundle."""
 
     @classmethod

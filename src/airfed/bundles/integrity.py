@@ -34,8 +34,8 @@ def changed_inputs(data: Path, contents: Contents) -> list[str]:
     needed = [name for name, digest in contents.inputs.items() if digest is None or name in changed]
     if missing := [name for name in needed if not (data / name).exists()]:
         raise InputError(
-            f"The bundle holds no data, and {data} lacks {', '.join(missing)}. Get them from the authors, and "
-            "put them there or name their folder with --data."
+            f"The bundle holds no data, and {data} lacks {', '.join(missing)}. Get them from the authors, "
+            "and put them there or name their folder with --data."
         )
     return [f"{name} differs from the file that the runs read." for name in changed]
 

@@ -14,7 +14,7 @@ import tomlkit
 from airfed.bundles import archive, selection
 from airfed.bundles.contents import INDEX, RESULTS, BundledCommand, BundledRun, Contents, sha256_of
 from airfed.core.errors import InputError
-from airfed.core.text import leaves
+from airfed.core.text import leaves, with_texts
 from airfed.report import html
 from airfed.report.results import Results
 from airfed.report.scope import ReportScope
@@ -22,7 +22,7 @@ from airfed.report.search import Search
 from airfed.store.conclusions import Conclusion
 from airfed.store.folder import RunFolder
 from airfed.store.layout import Layout
-from airfed.store.provenance import LOSSLESS, Provenance, ShortNames, leads_outside, with_texts
+from airfed.store.provenance import LOSSLESS, Provenance, ShortNames, leads_outside
 from airfed.store.reading import read_runs
 from airfed.store.records import Record, Request
 from airfed.store.run import Run
@@ -61,7 +61,9 @@ def write(out: Path, layout: Layout | None, search: SearchRecord | None, path: P
             _copy(run, top / RESULTS, names, by_search=run.folder.name not in of_sweep)
         _write_reports(top / RESULTS, layout, search, names)
         contents = Contents(
-            versions=html.distinct([run.versions for run in runs]), commands=commands, inputs=inputs
+            versions=html.distinct([*(run.versions for run in runs), *(one.libraries for one in origins)]),
+            commands=commands,
+            inputs=inputs,
         )
         _write_readme(top, contents)
 

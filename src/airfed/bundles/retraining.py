@@ -1,6 +1,7 @@
 """Check a bundle, and train a sample of its runs again."""
 
 import contextlib
+import functools
 import math
 import random
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from airfed.bundles import agreement, archive, integrity
 from airfed.bundles.contents import RESULTS, BundledCommand, BundledRun, Contents
-from airfed.bundles.verification import Agreement, CheckedRun, Verification
+from airfed.bundles.verification import CheckedRun, Verification
 from airfed.core.errors import AirfedWarning, InputError, RunError
 from airfed.core.groups import grouped
 from airfed.core.text import leaves
@@ -133,26 +134,15 @@ class _Retrainer:
         jobs = [_job(sweep, one) for one in sample]
         for one, job, retrained in zip(sample, jobs, self._train(jobs), strict=True):
             stored = self.runs[one.folder]
-            found, reason = self._compare(stored, retrained, job)
+            finding = agreement.compare(stored, retrained, functools.partial(self._train_controls, job))
             metric = retrained._learning_metric
             finals = stored.final.get(metric), retrained.final.get(metric)
-            yield CheckedRun(job.point.label, found, metric, *finals, reason)
+            yield CheckedRun(
+                job.point.label, finding.agreement, metric, *finals, finding.tolerance, finding.reason
+            )
 
-    def _compare(self, stored: Run, retrained: Run, job: Job) -> tuple[Agreement, str | None]:
-        if agreement.has_equal_bits(stored, retrained):
-            return "equal bits", None
-        if difference := agreement.sudden_difference(stored, retrained):
-            return "mismatch", str(difference)
-        controls = self._train([_nudged(job, 1 + sign * agreement.NUDGE) for sign in (-1, 1)])
-        if difference := agreement.excess_difference(stored, retrained, controls):
-            return "mismatch", str(difference)
-        endings = {
-            (run.status, run.rounds if run.status == "completed" else None) for run in (retrained, *controls)
-        }
-        if (stored.status, stored.rounds if stored.status == "completed" else None) not in endings:
-            ours, theirs = (f"{run.status} after {run.rounds} rounds" for run in (retrained, stored))
-            return "mismatch", f"it is {theirs} in the bundle, and {ours} here."
-        return "within rounding", None
+    def _train_controls(self, job: Job) -> list[Run]:
+        return self._train([_nudged(job, 1 + sign * agreement.NUDGE) for sign in (-1, 1)])
 
     def _train(self, jobs: Sequence[Job]) -> list[Run]:
         make_room(jobs, self.out, self.resources)

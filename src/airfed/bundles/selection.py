@@ -22,8 +22,8 @@ def provenance_of(conclusion: Conclusion, out: Path) -> Provenance:
         )
     if objects := conclusion.provenance.objects:
         raise InputError(
-            f"The last {command} in {out} was given Python objects, which no file holds: {'; '.join(objects)}. "
-            'Put each into a file, name it as in "mine:rule", and repeat the command.'
+            f"The last {command} in {out} was given Python objects, which no file holds: "
+            f'{"; ".join(objects)}. Put each into a file, name it as in "mine:rule", and repeat the command.'
         )
     return conclusion.provenance
 

@@ -1,13 +1,12 @@
 """What `verify` has found."""
 
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import get_args
 
 import pandas as pd
 
+from airfed.bundles.agreement import Agreement
 from airfed.core.text import counted
-
-Agreement = Literal["equal bits", "within rounding", "mismatch"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,8 @@ class CheckedRun:
     bundled: float | None
     retrained: float | None
     """With `bundled`, the metric's final value."""
-    reason: str | None = None
+    tolerance: float | None
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class Verification:
         """Return one row for each run that was trained again.
 
         It has the `run`, its `agreement`, the final value of a `metric` as `bundled` and as `retrained`, and
-        the `reason` for a mismatch.
+        the `reason` for a mismatch. Where the bits differ, `tolerance` is by how much rounding may move that
+        value. A smaller change to the bundle would go unseen.
         """
         return pd.DataFrame(self._checked, columns=list(CheckedRun.__annotations__))
 

@@ -356,7 +356,9 @@ def verify(
             )
         else:
             if len(runs):
-                print_table(runs.drop(columns="reason").rename(columns=str.capitalize))
+                print_table(
+                    runs.drop(columns="reason").dropna(axis=1, how="all").rename(columns=str.capitalize)
+                )
             print(found)
     raise typer.Exit(FAILED if found.faults else 0)
 
@@ -364,7 +366,10 @@ def verify(
 @app.command(cls=Command)
 def reproduce(
     figure: Annotated[
-        str, typer.Argument(help="fair-fl-3 to fair-fl-6, fair-fl-bounds, swarm-2 to swarm-4, ris-fl.")
+        str,
+        typer.Argument(
+            help="fair-fl-3 to fair-fl-6, fair-fl-bounds, swarm-2 to swarm-4, ris-fl, niid-bench."
+        ),
     ],
     quick: Annotated[bool, typer.Option("--quick", help="A smaller version, labelled so.")] = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to store the runs and the figure.")] = Path(

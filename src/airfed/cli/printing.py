@@ -26,6 +26,7 @@ _LINK_DETAILS = [
     "inversion_cost",
     "relative_noise",
     "robust_share",
+    "channel_snr_db",
     "rounds_sent",
     "seconds",
 ]

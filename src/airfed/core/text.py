@@ -3,7 +3,7 @@
 import datetime
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,15 @@ def finite(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: finite(entry) for key, entry in value.items()}
     return value
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of tables and lists in which each text has been changed. The keys stay."""
+    if isinstance(value, Mapping):
+        return {key: with_texts(entry, change) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_texts(entry, change) for entry in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -245,7 +245,7 @@ def _serve(version: str, token: str, parcel: bytes, dataset: Dataset, request: S
         # Its numbers would be stored as those of the other release.
         raise RuntimeError(f"This node has airfed {airfed.__version__}, and the command has {version}.")
     # Each task unpacks a new object, and what was derived from the last one, or sent to a GPU, would be lost.
-    key = dataset.digest, dataset.classes, len(dataset.train)
+    key = dataset.full_digest, dataset.classes, len(dataset.train)
     if key not in _held:
         _held.clear()
     if request.processor.device == "cuda":

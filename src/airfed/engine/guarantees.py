@@ -171,7 +171,11 @@ def _of_receiver_noise(privacy: Privacy, facts: NetworkFacts) -> Iterator[Breach
     if link.server.antennas > 1 or isinstance(link.server.combiner, Blind):
         yield 7, "an array can tell the other devices' noise from a device's signal", advice
     if link.knowledge < 1 or link.sounding or link.phase_error or link.timing_error:
-        yield 8, "the other devices' noise arrives at another phase, and can be told apart", advice
+        yield (
+            8,
+            "the other devices' noise arrives at another phase, and can be separated from the signal",
+            advice,
+        )
 
 
 def _of_local_noise(privacy: Privacy, link: Any) -> Iterator[Breach]:

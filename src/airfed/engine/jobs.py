@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from airfed.core.errors import InputError
 from airfed.core.files import portable
 from airfed.core.streams import Streams
-from airfed.core.text import finite, leaves
+from airfed.core.text import finite, leaves, with_texts
 from airfed.engine.footprint import Footprint, footprint_of
 from airfed.engine.setup import set_up
 from airfed.engine.tasks import describe_task
@@ -63,10 +62,14 @@ class Job:
         paths = (value for _, value in leaves(experiment.model_dump()) if isinstance(value, Path))
         texts = {str(path): portable(path, experiment_folder) for path in paths}
         si_settings = experiment.model_dump(mode="json", context="si", exclude={"rounds"})
+
+        def as_stored(text: str) -> str:
+            return texts.get(text, text)
+
         return Request(
             point=self.point.applied,
-            settings=_replaced(experiment.model_dump(mode="json", exclude={"rounds"}), texts),
-            si_settings=_replaced(with_data_digest(si_settings, self.data_digest), texts),
+            settings=with_texts(experiment.model_dump(mode="json", exclude={"rounds"}), as_stored),
+            si_settings=with_texts(with_data_digest(si_settings, self.data_digest), as_stored),
             by_search=self.by_search,
             folder=portable(experiment_folder, out),
         )
@@ -82,12 +85,6 @@ class Job:
 def _as_planned(experiment: Experiment, network: Network) -> Experiment:
     """A plug-in is named by its code and its settings, whatever its plan returns."""
     return experiment if isinstance(network, Plugin) else experiment.model_copy(update={"network": network})
-
-
-def _replaced(setting: Any, texts: dict[str, str]) -> Any:
-    if isinstance(setting, dict):
-        return {key: _replaced(value, texts) for key, value in setting.items()}
-    return texts.get(setting, setting) if isinstance(setting, str) else setting
 
 
 def prepare(point: Point) -> Job:

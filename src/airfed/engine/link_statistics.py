@@ -123,7 +123,10 @@ class Probe:
                 rows.append(_statistics(delivery))
                 self.notes += [note for note in delivery.notes if note not in self.notes]
             seconds = time.perf_counter() - began
-        summary = _summary(pd.DataFrame(rows)) | {"seconds": seconds}
+        summary = _summary(pd.DataFrame(rows)) | {
+            "channel_snr_db": self._channel_snr_db(),
+            "seconds": seconds,
+        }
         if _keeps_memory(rounds.state[UPLINK]):
             summary["first_round_only"] = True
         return summary
@@ -132,6 +135,15 @@ class Probe:
     def _setup(self) -> Setup:
         experiment = self._point.experiment
         return set_up(experiment, experiment.data.load())
+
+    def _channel_snr_db(self) -> float:
+        """Return the devices' mean of g P / (F N0) in dB: a subcarrier's mean SNR at one antenna."""
+        radio = traits_of(self._link).radio
+        assert radio
+        settings = radio.settings
+        received = radio.direct_gains(self._devices, self._point.experiment.seed) * settings.max_power
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.mean(10 * np.log10(received / (settings.subcarriers * settings.noise_power))))
 
     def _count_rounds(self, symbols: int | None) -> int:
         radio = traits_of(self._link).radio

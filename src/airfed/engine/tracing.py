@@ -19,6 +19,7 @@ from airfed.links.base import traits_of
 from airfed.links.costs import airtime_cost
 from airfed.links.round import Round
 from airfed.links.schedulers import most_senders
+from airfed.links.sparsifiers import UserSparsifier
 from airfed.links.uplink import LinkRounds
 from airfed.networks.star import Star
 from airfed.plugins.blame import blaming
@@ -121,6 +122,8 @@ def _dependence_on_training(experiment: Experiment, radio: Radio, index: int) ->
         return "this round depends on who sent before. Trace round 0, or remove link.deadline."
     if index and takes_what_it_needs(link) and (radio.first_memory is not None or _counts_airtime(radio)):
         return "this round depends on how long the earlier packets took. Trace round 0."
+    if index and isinstance(traits_of(link).sparsify, UserSparsifier) and _counts_airtime(radio):
+        return "this round depends on how many values your sparsifier chose before. Trace round 0."
     turns_move_the_clock = radio.usage.access == "time-division" and _counts_airtime(radio)
     if index and is_scheduled and (radio.first_memory is not None or turns_move_the_clock):
         return "this round depends on who sent before. Trace round 0, or remove link.scheduling."

@@ -1,12 +1,12 @@
 """What a figure shows and how: the arguments of `Results.plot`, and the keys of a `[[figure]]` table."""
 
 from collections.abc import Mapping, Sequence, Set
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StrictStr
+from pydantic import AfterValidator, Field, StrictBool, StrictStr, model_validator
 
 from airfed.core.component import Component, Number
-from airfed.core.errors import InputError, suggest
+from airfed.core.errors import InputError, SettingError, suggest
 from airfed.core.faults import validated
 from airfed.core.text import as_toml
 
@@ -58,6 +58,9 @@ class PlotSettings(Component):
     x: StrictStr = "round"
     """What runs along the horizontal axis: the round, a running total such as "total_energy_j", a setting's
     dotted key, or "case". Against a setting or the case, the figure shows final values."""
+    kind: Literal["line", "cdf"] = "line"
+    """With "cdf", the figure shows the empirical distribution of `y`, and takes no `x`. Accuracies, losses,
+    totals and costs to the target give their final value for each seed. Others give every round's."""
     lines: StrictStr | None = None
     """What sets the lines apart: "case", or a setting's dotted key. Without it and `panels`, each case gets
     a line and each swept point a panel."""
@@ -88,6 +91,13 @@ class PlotSettings(Component):
     there is room."""
     legend: StrictBool = True
     """Whether to draw the legend, which all panels share."""
+
+    @model_validator(mode="after")
+    def _check_cdf(self) -> Self:
+        for key in ("x", "inset") if self.kind == "cdf" else ():
+            if not self.is_default(key):
+                raise SettingError(key, 'has no effect with kind = "cdf", which draws `y` alone. Remove it.')
+        return self
 
 
 class FigureSettings(PlotSettings):

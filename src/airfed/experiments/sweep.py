@@ -202,10 +202,6 @@ class Sweep:
                 warnings.warn(f"{message}: {', '.join(names)}.", AirfedWarning, stacklevel=7)
 
 
-def expand(table: Mapping[str, Any], overrides: Mapping[str, Any], source: str, folder: Path) -> list[Point]:
-    return Sweep(table, overrides, source, folder).points()
-
-
 def _depth(key: str) -> float:
     """A table and its kind go in before the keys inside it, which must prevail."""
     return key.count(".") - key.endswith(".kind") / 2

@@ -66,7 +66,7 @@ def gather(module: str, folder: Path, is_foreign: Callable[[str], bool]) -> Sour
             continue
         if file := file_of(name, folder):
             found[name] = SourceFile(name, str(file), file.read_bytes())
-            wanted += _imports(found[name])
+            wanted += imports(found[name])
         elif any(other.startswith(f"{name}.") for other in found):
             # A folder without an __init__.py is a package too.
             found[name] = SourceFile(name, str(folder.joinpath(*name.split("."), "__init__.py")), b"")
@@ -75,7 +75,7 @@ def gather(module: str, folder: Path, is_foreign: Callable[[str], bool]) -> Sour
     return tuple(found[name] for name in sorted(found))
 
 
-def _imports(source: SourceFile) -> Iterator[str]:
+def imports(source: SourceFile) -> Iterator[str]:
     package = source.module if source.is_package(source.module) else source.module.rpartition(".")[0]
     for node in ast.walk(ast.parse(source.text, source.path)):
         if isinstance(node, ast.Import):

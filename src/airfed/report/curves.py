@@ -40,7 +40,7 @@ class OverRounds:
         scale = words.shown_scale(self.y)
         mean = self.means(line)
         if len(mean):
-            ax.plot(mean.x, scale * mean.y, markevery=_marks(mean, index), label=line.label, **line.look)
+            ax.plot(mean.x, scale * mean.y, markevery=marks(mean, index), label=line.label, **line.look)
         if self.bands and len(mean) and len(series.pooled) > 1:
             low, high = scale * mean.low, scale * mean.high
             ax.fill_between(mean.x, low, high, color=line.look["color"], alpha=0.18, linewidth=0)
@@ -49,7 +49,7 @@ class OverRounds:
                 continue
             curve = series.curve(run, self.x, self.y)
             width = 0.6 if len(series.runs) > 1 else None
-            ax.plot(curve.x, scale * curve.y, markevery=_marks(curve, index), linewidth=width, **line.look)
+            ax.plot(curve.x, scale * curve.y, markevery=marks(curve, index), linewidth=width, **line.look)
             if self._has_cross(series, run):
                 draw_cross(ax, series.curve(run, self.x, "round").x[-1], line.look["color"])
 
@@ -89,7 +89,7 @@ def draw_cross(ax: Axes, x: float, colour: str, height: int = 0) -> None:
     ax.plot(x, height - _CROSS_SPACING * taken, "X", transform=ax.get_xaxis_transform(), **look)
 
 
-def _marks(curve: Curve, index: int) -> list[int]:
+def marks(curve: Curve, index: int) -> list[int]:
     """Return a few points to mark, staggered so that lines on top of each other stay apart."""
     stride = max(1, math.ceil(len(curve) / 8))
     return list(range(index % stride, len(curve), stride))

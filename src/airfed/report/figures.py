@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from airfed.analysis import targets
-from airfed.analysis.finals import is_of_a_network, lacks, metrics_of, require_metric
+from airfed.analysis.finals import is_of_a_network, lacks, metrics_of, own_metrics, require_metric
 from airfed.analysis.metrics import ERRORS, LOSSES, PRIVACY, SHARES, split_part
 from airfed.analysis.series import Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
@@ -21,6 +21,7 @@ from airfed.experiments.targets import TO_TARGET
 from airfed.report import gallery, inset, style, words
 from airfed.report.arrangement import Line, Panel, arrange, settings_of
 from airfed.report.curves import OverRounds
+from airfed.report.distributions import Distribution
 from airfed.report.final_curves import OverSetting
 
 MAX_PANELS = 24
@@ -32,7 +33,7 @@ _LOGARITHMIC_FROM = 100
 _TIMES = {"total_time_s", "time_to_target_s"}
 _PLAIN = {"linestyle": "", "marker": ""}
 
-Drawer = OverRounds | OverSetting
+Drawer = OverRounds | OverSetting | Distribution
 
 
 def _warn(message: str) -> None:
@@ -48,9 +49,10 @@ def plot(
 ) -> Figure:
     require_metric(series, y)
     metrics, keys = metrics_of(series), settings_of(series)
-    if y in TO_TARGET and settings.x == "round" and (x := gallery.axis_for_totals(series)):
+    is_total = y in TO_TARGET and settings.kind == "line"
+    if is_total and settings.x == "round" and (x := gallery.axis_for_totals(series)):
         settings = settings.model_copy(update={"x": x})
-    if settings.x in TO_TARGET or (y in TO_TARGET and settings.x in metrics):
+    if settings.x in TO_TARGET or (is_total and settings.x in metrics):
         raise InputError(
             "A cost to the target is one value for a run. Draw it as y, against a setting or the case."
         )
@@ -64,9 +66,26 @@ def plot(
     if len(panels) > MAX_PANELS:
         tell(f"Only {MAX_PANELS} of {len(panels)} panels are drawn. `Results.where` picks runs for others.")
     panels = panels[:MAX_PANELS]
-    if is_setting:
-        return draw(panels, OverSetting(y, settings.x, settings.bands, _lines(panels)), settings, ax)
-    return draw(panels, OverRounds(y, settings.x, settings.bands), settings, ax)
+    drawer: Drawer = OverRounds(y, settings.x, settings.bands)
+    if settings.kind == "cdf":
+        drawer = Distribution.of(y, own_metrics(series))
+    elif is_setting:
+        drawer = OverSetting(y, settings.x, settings.bands, _lines(panels))
+    if absent := _absent(_lines(panels), drawer, y):
+        tell(f"Not drawn, since they have no values on these axes: {'; '.join(absent)}.")
+    return draw(panels, drawer, settings, ax)
+
+
+def _absent(lines: Sequence[Line], drawer: Drawer, metric: str) -> list[str]:
+    """The error-free link, for one, has no energy. But nobody looks for a star's staleness."""
+    absent = []
+    for label, alike in grouped((line.label, line) for line in lines).items():
+        is_expected = is_of_a_network(metric) and all(
+            lacks(one, metric) for line in alike for one in line.series
+        )
+        if not (is_expected or any(map(drawer.has_values, alike))):
+            absent.append(label or alike[0].series[0].label)
+    return absent
 
 
 def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Axes | None = None) -> Figure:
@@ -125,6 +144,8 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
     if drawer.y in SHARES:
         low, high = first.get_ylim()
         first.set_ylim(max(low, 0), min(high, 100))
+    if isinstance(drawer, Distribution) and first.get_yscale() == "linear":
+        first.set_ylim(0, 1.02)
     if settings.xlim:
         first.set_xlim(*settings.xlim)
     if settings.ylim:
@@ -164,14 +185,13 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
         on_the_air = set()
     looks = {}
     for label, alike in by_label.items():
-        series = distinct([one for line in alike for one in line.series])
-        # Nobody looks for a star's staleness.
-        if is_of_a_network(drawer.y) and all(lacks(one, drawer.y) for one in series):
-            continue
-        text = label + (_misses(series) if drawer.y in TO_TARGET else _caveat(series))
-        # The error-free link, for one, has no energy. It must not vanish without a word.
         if not any(map(drawer.has_values, alike)):
-            text += " (no values here)"
+            continue
+        series = distinct([one for line in alike for one in line.series])
+        # A CDF has no crosses to explain.
+        cross = "" if isinstance(drawer, Distribution) else "✖ "
+        is_to_target = bool({drawer.x, drawer.y} & TO_TARGET.keys())
+        text = label + (_misses(series, cross) if is_to_target else _caveat(series, cross))
         if label in on_the_air:
             text += " (airtime only)"
         if label:
@@ -182,16 +202,16 @@ def _legend_looks(lines: Sequence[Line], drawer: Drawer) -> dict[str, dict[str, 
     return looks
 
 
-def _misses(series: Sequence[Series]) -> str:
+def _misses(series: Sequence[Series], cross: str) -> str:
     missed, ended = sum(map(targets.misses, series)), sum(len(targets.judged(one)) for one in series)
-    return f" (✖ {missed} of {ended} miss the target)" if missed else ""
+    return f" ({cross}{missed} of {ended} miss the target)" if missed else ""
 
 
-def _caveat(series: Sequence[Series]) -> str:
+def _caveat(series: Sequence[Series], cross: str) -> str:
     runs = [run for one in series for run in one.runs]
     counts = collections.Counter(run.status for run in runs if run.status != "completed")
     phrases = []
     for status, count in counts.items():
-        cross = "✖ " if status == "diverged" else ""
-        phrases.append(f"{cross}{count} of {len(runs)} {status}" if len(runs) > 1 else f"{cross}{status}")
+        mark = cross if status == "diverged" else ""
+        phrases.append(f"{mark}{count} of {len(runs)} {status}" if len(runs) > 1 else f"{mark}{status}")
     return f" ({', '.join(phrases)})" if phrases else ""

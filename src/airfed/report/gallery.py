@@ -21,7 +21,7 @@ _OF_NETWORKS = ("staleness", "disagreement", "worst_own_accuracy", "worst_own_lo
 
 
 def choose(series: Sequence[Series], metric: str, own: Sequence[FigureSettings]) -> list[FigureSettings]:
-    taken = {(figure.y or metric, figure.x) for figure in own}
+    taken = {(figure.y or metric, figure.x) for figure in own if figure.kind == "line"}
     names = {figure.name for figure in own}
     usual = [
         figure
@@ -35,6 +35,8 @@ def caption(figure: FigureSettings, metric: str, series: Sequence[Series]) -> st
     if figure.caption is not None:
         return figure.caption
     y = figure.y or metric
+    if figure.kind == "cdf":
+        return f"Distribution of the {words.in_sentence(words.metric_title(y, series))}"
     if y in TO_TARGET:
         return words.metric_title(y, series)
     if figure.x in metrics_of(series):

@@ -15,6 +15,10 @@ _NAMES = ("Point", "Case", "Limit")
 _NUMBER = re.compile(r"([+-]?\d[\d.]*)(?:e([+-]\d+))?")
 
 
+class Markup(str):
+    """A cell that is LaTeX already."""
+
+
 def of_comparison(comparison: Comparison) -> str:
     table = verdicts.as_table(comparison).drop(columns=["Rank", "Verdict"], errors="ignore")
     return tabular(table, [verdicts.method(comparison), *comparison.caveats()])
@@ -38,7 +42,7 @@ def tabular(table: pd.DataFrame, comments: Sequence[str]) -> str:
     rows: list[str] = []
     last_point = None
     for row in table.to_dict("records"):
-        cells = [_text(cell) if name in _NAMES else _numbers(cell) for name, cell in row.items()]
+        cells = [_text(cell) if name in _NAMES else numbers(cell) for name, cell in row.items()]
         if "Point" in row:
             is_new = row["Point"] != last_point
             rows += [r"\addlinespace"] if is_new and rows else []
@@ -81,8 +85,10 @@ def _text(text: str) -> str:
     return re.sub(r"(?:^|(?<== ))-(?=\d)", "$-$", _escaped(text))
 
 
-def _numbers(text: str) -> str:
+def numbers(text: str) -> str:
     """Set numbers as mathematics, for a true minus sign and for powers of ten."""
+    if isinstance(text, Markup):
+        return text
     if text == "-":
         return "--"
     return _NUMBER.sub(_as_mathematics, _escaped(text))

@@ -117,21 +117,23 @@ def _settings_by_case(series: Sequence[Series]) -> dict[str, dict[str, Any]]:
 def _pictures(
     folder: Path, series: Sequence[Series], metric: str, own: Sequence[FigureSettings]
 ) -> tuple[list[html.Picture], list[str]]:
-    """Return the figures, and what kept any of them from being whole."""
+    """Return the figures, and why any of them is not drawn."""
     from airfed.report import figures
 
     pictures = []
     troubles: list[str] = []
     for settings in gallery.choose(series, metric, own):
+        remarks: list[str] = []
         try:
-            figure = figures.plot(series, settings, settings.y or metric, tell=troubles.append)
+            figure = figures.plot(series, settings, settings.y or metric, tell=remarks.append)
         except InputError as error:
             troubles.append(f'The figure "{settings.name}" is not drawn. {error}')
             warnings.warn(troubles[-1], AirfedWarning, stacklevel=1)
             continue
         caption = gallery.caption(settings, metric, series)
+        caption = " ".join([caption.removesuffix(".") + ".", *remarks]) if remarks else caption
         pictures.append(html.embed(figure, folder, settings.name, caption))
-    return pictures, list(dict.fromkeys(troubles))
+    return pictures, troubles
 
 
 def _maps(folder: Path, series: Sequence[Series]) -> list[html.Picture]:

@@ -20,7 +20,7 @@ from airfed.core.faults import validated
 from airfed.core.text import as_toml, counted
 from airfed.experiments.figures import PlotSettings
 from airfed.experiments.targets import TO_TARGET, CostLimit
-from airfed.report import latex, tables, verdicts
+from airfed.report import latex, metric_table, tables, verdicts
 from airfed.report.scope import ReportScope
 from airfed.report.tables import with_plain_columns
 from airfed.store.reading import read_runs
@@ -192,6 +192,7 @@ class Results:
         *,
         at: Budget = None,
         target: float | None = None,
+        metrics: Sequence[str] | None = None,
     ) -> str:
         """Return the final values and what `compare` finds as a LaTeX `tabular`, for booktabs.
 
@@ -200,14 +201,29 @@ class Results:
             metric: Likewise.
             at: Likewise.
             target: Likewise.
+            metrics: Several metrics in place of `metric`, with a column for each. The best value is bold, and
+                a significant difference to the baseline has a mark. The table's comments explain the marks.
         """
-        return latex.of_comparison(self._compare(baseline, metric, at, target))
+        if metrics is None:
+            return latex.of_comparison(self._compare(baseline, metric, at, target))
+        if metric is not None:
+            raise InputError("Give either metric or metrics, and not both.")
+        if isinstance(metrics, str) or not metrics:
+            raise InputError(f'metrics = {as_toml(metrics)} must be a list, such as ["test_accuracy"].')
+        # The target is for the columns that count to one.
+        aimed = TO_TARGET.keys() & metrics or metrics
+        comparisons = [
+            self._compare(baseline, one, at, target if one in aimed else None)
+            for one in dict.fromkeys(metrics)
+        ]
+        return metric_table.of_comparisons(comparisons)
 
     def plot(
         self,
         y: str | None = None,
         x: str = "round",
         *,
+        kind: str = "line",
         lines: str | None = None,
         panels: str | None = None,
         order: Sequence[Any] | None = None,
@@ -223,12 +239,14 @@ class Results:
         legend: bool = True,
         ax: Axes | None = None,
     ) -> Figure:
-        """Plot a metric round by round, or its final value against a setting.
+        """Plot a metric round by round, its final value against a setting, or its distribution.
 
         Args:
             y: A column of `metrics()`, `test_error`, or a cost to the target such as `time_to_target_s`. If
                 left out, the accuracy, or else the loss gap or the loss.
             x: Another column, such as `total_energy_j`. Or `case`, or a setting such as `link.max_power`.
+            kind: "cdf" draws the empirical distribution of `y`, and takes no `x`. Accuracies, losses, totals
+                and costs to the target give their final value for each seed. Others give every round's.
             lines: `case` or a setting, with a line for each of its values.
             panels: `case` or a setting, with a panel for each of its values. Whatever else differs goes to
                 the one of `lines` and `panels` that is left out. Without both, cases are lines and swept
@@ -252,10 +270,10 @@ class Results:
         """
         from airfed.report import figures
 
-        choices = {"y": y, "x": x, "lines": lines, "panels": panels, "order": order, "colours": colours or {}}
+        choices = {"y": y, "x": x, "kind": kind, "lines": lines, "panels": panels, "order": order}
         axes = {"xlim": xlim, "ylim": ylim, "xscale": xscale, "yscale": yscale}
         extras = {"xlabel": xlabel, "ylabel": ylabel, "bands": bands, "inset": inset, "legend": legend}
-        settings = validated(PlotSettings, choices | axes | extras)
+        settings = validated(PlotSettings, choices | axes | extras | {"colours": colours or {}})
         self._warn_of_others()
         goal = _goal(self._focus, None)
         return figures.plot(_aimed(self._focus, goal), settings, y or goal.metric, ax)

@@ -16,6 +16,8 @@ from airfed.report.setting_axis import SettingAxis
 
 _TITLES = {
     "aggregation_error": "Aggregation error (relative MSE)",
+    "snr_db": "SNR of the aggregate (dB)",
+    "channel_snr_db": "Mean SNR of a subcarrier (dB)",
     "outage": "Outage",
     "beam_gain_db": "Gain of the beam (dB)",
     "time_to_target_s": "Time to the target (s)",
@@ -50,6 +52,10 @@ class _Lines:
         groups = metrics.groupby([np.array(names), places], sort=False, dropna=False)
         # A seed that misses the target must not drop out of the mean.
         self._means = groups.mean().mask(groups.count().lt(groups.size(), axis=0))
+        if "aggregation_error" in metrics:
+            # As in a run, the error is averaged before its logarithm is taken.
+            with np.errstate(divide="ignore"):
+                self._means["snr_db"] = -10 * np.log10(self._means["aggregation_error"])
         self.lines = {name: self._means.loc[name].sort_index() for name in dict.fromkeys(names)}
 
         # A case keeps its colour although those before it may have no radio.
@@ -60,16 +66,18 @@ class _Lines:
         if "feasible" in metrics and not metrics["feasible"].all():
             self.legend["Not feasible"] = _INFEASIBLE
 
-    def plot(self, metrics: Sequence[str]) -> Figure:
+    def plot(self, metrics: Sequence[str], x: str | None = None, ax: Axes | None = None) -> Figure:
+        """`x` is a metric that stands for the swept value."""
         height = 2.4 if self.axis.is_numeric else 3.0
-        with style.panels(len(metrics), height=height, legend=self.legend) as (figure, axes):
-            for ax, metric in zip(axes, metrics, strict=True):
-                self.draw(ax, None, metric)
-                ax.set_xlabel(style.literal(self.axis.title, 36))
-                self.axis.mark(ax)
-                # A point that never reaches the target shows as a gap, also at an end of the axis.
-                ax.update_datalim([(place, 1) for place in self.labels], updatey=False)
-                ax.autoscale_view()
+        with style.panels(len(metrics), height=height, legend=self.legend, ax=ax) as (figure, axes):
+            for own, metric in zip(axes, metrics, strict=True):
+                self.draw(own, x, metric)
+                own.set_xlabel(_TITLES[x] if x else style.literal(self.axis.title, 36))
+                if x is None:
+                    self.axis.mark(own)
+                    # A point that never reaches the target shows as a gap, also at an end of the axis.
+                    own.update_datalim([(place, 1) for place in self.labels], updatey=False)
+                    own.autoscale_view()
         return figure
 
     def draw(self, ax: Axes, x: str | None, y: str) -> None:
@@ -78,9 +86,9 @@ class _Lines:
             across = np.asarray(line[x] if x else line.index)
             values = line[y].to_numpy()
             if x is None and np.isnan(across).all():
-                ax.axhline(values[0], **self._looks[name]).set_marker("")
+                ax.axhline(values[0], label=style.literal(name), **self._looks[name]).set_marker("")
             else:
-                ax.plot(across, values, **self._looks[name])
+                ax.plot(across, values, label=style.literal(name), **self._looks[name])
             if "feasible" in line and (infeasible := line["feasible"].to_numpy() < 1).any():
                 ax.plot(across[infeasible], values[infeasible], **_INFEASIBLE)
         ax.set_ylabel(_TITLES[y])
@@ -100,9 +108,30 @@ def _suitability(values: list[Any]) -> tuple[bool, bool, int]:
     return count > 1, scale_of(values) is not None, count
 
 
-def plot_link(statistics: pd.DataFrame, x: str | None) -> Figure:
-    metrics = [name for name in _TITLES if name in statistics]
-    return _Lines(statistics.select_dtypes(exclude="number"), statistics[metrics], x).plot(metrics)
+def plot_link(statistics: pd.DataFrame, x: str | None, y: str | None, ax: Axes | None) -> Figure:
+    points, metrics = statistics.select_dtypes(exclude="number"), statistics.filter(list(_TITLES))
+    usual = [name for name in ("aggregation_error", "outage", "beam_gain_db") if name in metrics]
+    if y not in (None, "snr_db", *usual):
+        raise InputError(f'y = "{y}" must be one of: {", ".join(["snr_db", *usual])}.')
+    panels = [y] if y else usual if ax is None else usual[:1]
+    # The aggregate's SNR is the inverse of the error, so as `x` it would give each scheme the same line.
+    if x not in ("snr_db", "channel_snr_db"):
+        return _Lines(points, metrics, x).plot(panels, None, ax)
+    lines = _Lines(points, metrics, _key_that_sets(statistics["channel_snr_db"], points))
+    return lines.plot(panels, "channel_snr_db", ax)
+
+
+def _key_that_sets(snr_db: pd.Series, points: pd.DataFrame) -> str:
+    """Return the swept setting along which the SNR takes most values."""
+    texts = points.map(repr).assign(_all="")
+    keys = [key for key in points if key not in ("seed", "case")]
+    counts = {
+        key: snr_db.round(6).groupby([texts[other] for other in texts.drop(columns=key)]).nunique().max()
+        for key in keys
+    }
+    if max(counts.values(), default=1) < 2:
+        raise InputError('x = "snr_db" needs a sweep that changes the SNR, such as one of link.max_power.')
+    return max(counts, key=counts.__getitem__)
 
 
 def _of_designs(designs: Sequence[Mapping[str, Any]], x: str | None) -> tuple[_Lines, str, str]:

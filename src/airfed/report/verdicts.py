@@ -1,6 +1,7 @@
 """A comparison of cases as a table, and as sentences for a paper."""
 
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -20,11 +21,11 @@ def as_table(comparison: Comparison) -> pd.DataFrame:
     rows = [_row(standing, comparison) for standings in points.values() for standing in standings]
     table = pd.DataFrame(rows)
     is_empty = table.isin(["", "-", "baseline"]).all()
-    needed = ["Case", _title(comparison)]
+    needed = ["Case", title(comparison)]
     return table.loc[:, ~is_empty | table.columns.isin(needed)]
 
 
-def _title(comparison: Comparison) -> str:
+def title(comparison: Comparison) -> str:
     name, bracket, unit = words.metric_title(comparison.metric, comparison.series).partition(" (")
     return (
         f"{name} at {comparison.budget.text}{bracket}{unit}" if comparison.budget else name + bracket + unit
@@ -33,7 +34,7 @@ def _title(comparison: Comparison) -> str:
 
 def _measure(comparison: Comparison) -> str:
     """Return what is compared, as it stands in a sentence."""
-    name = words.in_sentence(_title(comparison).partition(" (")[0])
+    name = words.in_sentence(title(comparison).partition(" (")[0])
     if comparison.metric == "rounds_to_target":
         return f"number of {name}"
     return name if comparison.budget or comparison.metric in (*TO_TARGET, *STALENESS) else f"final {name}"
@@ -42,11 +43,6 @@ def _measure(comparison: Comparison) -> str:
 def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
     series, gap, metric = standing.series, standing.gap, comparison.metric
     scale, form = words.shown_scale(metric), _form(metric)
-    final = words.interval(standing.final, form, scale)
-    if standing.missed:
-        final = words.reached_by(standing.missed, len(targets.judged(series)))
-    elif series.diverged:
-        final += f" ({series.diverged} of {len(series.runs)} diverged)"
     gaps = dict.fromkeys(["Difference", "Ratio"], "baseline" if standing.is_baseline else "-")
     if gap.seeds:
         gaps["Ratio" if gap.is_ratio else "Difference"] = words.gap(gap, form, scale)
@@ -54,13 +50,21 @@ def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
         "Point": standing.point_label,
         "Case": series.name,
         "Rank": str(standing.rank or "-"),
-        _title(comparison): final,
+        title(comparison): final_text(standing, metric),
         **gaps,
         "p (Holm)": "" if standing.is_baseline else words.p_value(gap.p_adjusted),
         "Verdict": _verdict(standing, metric),
         "Energy (J)": "" if metric in TO_TARGET else words.number(series.mean("total_energy_j").mean),
         "Peak (dBm)": words.peak(series.mean("peak_power_w").mean, series.peak_over_limit),
     }
+
+
+def final_text(standing: Standing, metric: str) -> str:
+    series = standing.series
+    if standing.missed:
+        return words.reached_by(standing.missed, len(targets.judged(series)))
+    text = words.interval(standing.final, _form(metric), words.shown_scale(metric))
+    return f"{text} ({series.diverged} of {len(series.runs)} diverged)" if series.diverged else text
 
 
 def _form(metric: str) -> str:
@@ -89,10 +93,15 @@ def _share_missed(series: Series) -> float:
     return targets.misses(series) / max(1, len(targets.judged(series)))
 
 
+def count_seeds(comparisons: Sequence[Comparison]) -> str:
+    counts = {one.final.seeds for comparison in comparisons for one in comparison.standings}
+    seeds = sorted(counts - {0} or {0})
+    return counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+
+
 def method(comparison: Comparison) -> str:
     """Return what a caption should say of the table."""
-    seeds = sorted({one.final.seeds for one in comparison.standings if one.final.seeds} or {0})
-    count = counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+    count = count_seeds([comparison])
     text = f"Final values are means over {count}, with 95% Student-t intervals that allow for rounding."
     if domain_of(comparison.metric).is_logarithmic:
         text = f"Final values are geometric means over {count}, with 95% Student-t intervals in log scale."

@@ -13,6 +13,10 @@ from airfed.core.units import to_decibels
 
 _METRICS = {
     "round": "Round",
+    "cdf_over_rounds": "CDF over rounds and seeds",
+    "cdf_over_seeds": "CDF over seeds",
+    "time_s": "Time of a round (s)",
+    "energy_j": "Energy of a round (J)",
     "total_channel_uses": "Channel uses",
     "total_time_s": "Time (s)",
     "total_energy_j": "Total energy (J)",

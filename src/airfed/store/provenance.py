@@ -1,16 +1,19 @@
 """What a command was given: its experiment and the user's code, as they were when it ran."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
 import tomlkit
+from pydantic import Field
 
 from airfed.core.files import locate, portable
-from airfed.core.text import name_of
+from airfed.core.text import name_of, with_texts
 from airfed.experiments.copying import Copier
 from airfed.experiments.sweep import Sweep
+from airfed.plugins import libraries, sources
 from airfed.store.records import Record
 
 LOSSLESS = "latin-1"
@@ -31,10 +34,12 @@ class Provenance(Record):
 
     experiment: str | dict[str, Any] = ""
     """The text of the file, or the dictionary."""
-    overrides: dict[str, Any] = {}
-    modules: dict[str, str] = {}
+    overrides: dict[str, Any] = Field(default_factory=dict)
+    modules: dict[str, str] = Field(default_factory=dict)
     """The source of the user's plug-ins and of what they import, by file name and in `LOSSLESS`."""
-    renamed: dict[str, str] = {}
+    libraries: dict[str, str] = Field(default_factory=dict)
+    """The versions of the installed packages that the plug-ins are, or import."""
+    renamed: dict[str, str] = Field(default_factory=dict)
     """Those short names, by the path as a run's settings give it."""
     runs: Sequence[PlannedRun] = ()
     """A search lists its own."""
@@ -50,10 +55,13 @@ class Provenance(Record):
         experiment: str | dict[str, Any] = with_texts(table, names.of)
         if sweep.text is not None:
             experiment = _rewritten(sweep.text, names.of) if experiment != table else sweep.text
+        found = sweep.context.sources
+        own = [file for files, is_installed in found.values() if not is_installed for file in files]
         return cls(
             experiment=experiment,
             overrides=with_texts(overrides, names.of),
-            modules=_modules(sweep),
+            modules={file.relative_path: file.text.decode(LOSSLESS) for file in own},
+            libraries=_libraries(found, own),
             runs=[run.changed(values=with_texts(run.values, names.of)) for run in runs],
             renamed=names.given,
         )
@@ -86,15 +94,6 @@ def leads_outside(text: str) -> bool:
     return bool(path.root) or path.parts[:1] in (("~",), ("..",))
 
 
-def with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """Return a copy of tables and lists in which each text has been changed. The keys stay."""
-    if isinstance(value, Mapping):
-        return {key: with_texts(entry, change) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [with_texts(entry, change) for entry in value]
-    return change(value) if isinstance(value, str) else value
-
-
 def _rewritten(text: str, change: Callable[[str], str]) -> str:
     """Change the texts of a TOML file, and keep its comments and its layout."""
 
@@ -121,8 +120,10 @@ def _objects(value: Any, key: str = "") -> Iterator[str]:
         yield f"{key} = {name_of(value)}"
 
 
-def _modules(sweep: Sweep) -> dict[str, str]:
-    own = (
-        file for files, is_installed in sweep.context.sources.values() if not is_installed for file in files
-    )
-    return {file.relative_path: file.text.decode(LOSSLESS) for file in own}
+def _libraries(named: Iterable[str], own: Sequence[sources.SourceFile]) -> dict[str, str]:
+    """Those on which airfed itself stands are recorded with each run."""
+    modules = {*named, *(module for file in own for module in sources.imports(file))}
+    packages = {libraries.package_of(module) for module in modules if not libraries.is_foundation(module)}
+    packages -= {libraries.package_of(file.module) for file in own}
+    distributions = metadata.packages_distributions() if packages else {}
+    return {name: metadata.version(name) for one in sorted(packages) for name in distributions.get(one, ())}
