@@ -67,6 +67,7 @@ nav:
       - index.md
       - first-experiment.md
       - tutorial.md
+      - paper.md
   - How to:
       - experiments.md
       - data.md
@@ -75,6 +76,7 @@ nav:
       - extend.md
       - comparing.md
       - figures.md
+      - bundles.md
       - swarm-goals.md
       - usage.md
       - clusters.md
@@ -99,6 +101,7 @@ nav:
       - findings.md
       - performance.md
   - Reference:
+      - metrics.md
       - reference/experiment.md
       - reference/data.md
       - reference/links.md

@@ -15,10 +15,10 @@ LINKS_BY_NAME = {
     "jakes": {"channel": JAKES},
     "flat jakes": {"channel": JAKES | FLAT},
     "flat waves, sounding": {"channel": WAVES | FLAT, "sounding": SOUNDING},
-    "flat waves, free knowledge": {"channel": WAVES | FLAT},
+    "flat waves, perfect CSI": {"channel": WAVES | FLAT},
     "flat waves, sounding, sticky": {"channel": WAVES | FLAT, "sounding": SOUNDING, "port_rule": "sticky"},
     "independent waves, sounding": {"channel": WAVES, "sounding": SOUNDING},
-    "independent waves, free knowledge": {"channel": WAVES},
+    "independent waves, perfect CSI": {"channel": WAVES},
 }
 TURNS, ROUNDS_IN_A_TURN = 7, 5
 

@@ -6,6 +6,7 @@ import re
 import runpy
 import shlex
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,9 @@ def small(arguments):
             "--set=search.step=40 dB",
             "--set=search.target=0.05",
         ]
+    if arguments[1:2] == ["ahead.toml"]:
+        quick = ["--set=rounds=3", "--set=target=0.3", "--set=sweep.seed=[0, 1]", "--workers=1"]
+        return [*arguments, *quick, "--set=search.tuning_seeds=[100]"]
     if "results/trade-off" in arguments:
         return [*arguments, '--set=sweep.link.allocation.deadline=["0.6 s", "0.8 s"]']
     if arguments[0] != "run":
@@ -76,7 +80,7 @@ def small(arguments):
 def test_the_code_blocks_run(page, cli, monkeypatch):
     blocks = re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     # Drawing the report of each command would take most of the time.
-    if page.name != "tutorial.md":
+    if page.name not in ("tutorial.md", "paper.md"):
         monkeypatch.setattr(airfed.Results, "write_report", lambda *_, **__: Path("report.html"))
         monkeypatch.setattr(airfed.Search, "write_report", lambda *_: Path("report.html"))
 
@@ -104,6 +108,10 @@ def test_the_code_blocks_run(page, cli, monkeypatch):
     if page.name == "tutorial.md":
         assert "Ours" in Path("minimum-power.tex").read_text() and Path("minimum-power.pdf").exists()
         assert 'href="figures/power.pdf"' in Path("results/paper/report.html").read_text()
+    if page.name == "paper.md":
+        assert "Time to 30" in Path("table.tex").read_text() and "bfseries" in Path("table.tex").read_text()
+        assert 'href="figures/error.pdf"' in zipfile.Path("ahead.zip", "results/report.html").read_text()
+        assert result.stdout.splitlines()[-1].startswith("Equal bits: 8 of")
 
 
 @pytest.mark.parametrize("page", PAGES + GENERATED, ids=lambda page: page.relative_to(ROOT).as_posix())

@@ -93,6 +93,13 @@ def test_the_channel_moves_on_while_buffers_are_sent():
         airfed.trace(CLASSES, {"link.channel": Timed, "model": {"kind": Net, "tracks": True}}, round=1)
 
 
+def test_a_trace_refuses_a_time_that_depends_on_the_users_sparsifier():
+    changes = {"link.channel": Timed, "link.sparsify": lambda owed, streams: owed[0] > 0}
+
+    with pytest.raises(airfed.InputError, match="how many values your sparsifier chose"):
+        airfed.trace(CLASSES, changes, round=1)
+
+
 def test_only_changing_buffers_are_counted_before_a_run():
     images, network = DATA.make("mnist-5k").load(), Awkward()
     built_in = MODELS.make("ris-cnn")

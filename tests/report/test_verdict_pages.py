@@ -81,6 +81,7 @@ def test_the_latex_compiles_whatever_the_names():
     settings = {"lowest": "link.max_power", "values": ["-30 dBm", "0 dBm"], "target": 0.5}
     found = airfed.search(CLASSES, changes | {"search": settings}, out="out", progress=False)
     tables = f"{run_classes(changes).latex()}\n{found.latex()}"
+    tables += run_classes(changes).latex(metrics=["test_accuracy", "total_energy_j"])
     Path("paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
     )

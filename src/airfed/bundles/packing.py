@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -93,7 +93,7 @@ def _write_command(
     top: Path, conclusion: Conclusion, origin: Provenance, runs: list[BundledRun]
 ) -> BundledCommand:
     experiment = origin.experiment
-    text = experiment if isinstance(experiment, str) else tomlkit.dumps(_without_nulls(experiment))
+    text = experiment if isinstance(experiment, str) else tomlkit.dumps(experiment)
     name = f"{conclusion.experiment}.toml"
     files = {name: text.encode()} | {file: source.encode(LOSSLESS) for file, source in origin.modules.items()}
     # The files may have been edited between the sweep and the search.
@@ -105,19 +105,10 @@ def _write_command(
     return BundledCommand(
         name=conclusion.command,
         experiment=(folder / name).as_posix(),
-        overrides=_without_nulls(origin.overrides),
+        overrides=origin.overrides,
         modules=list(origin.modules),
         runs=runs,
     )
-
-
-def _without_nulls(value: Any) -> Any:
-    """TOML has no null, so a setting is switched off by "none"."""
-    if isinstance(value, Mapping):
-        return {key: _without_nulls(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_nulls, value))
-    return "none" if value is None else value
 
 
 def _anonymous(record: SomeRecord, names: ShortNames) -> SomeRecord:

@@ -21,9 +21,10 @@ def provenance_of(conclusion: Conclusion, out: Path) -> Provenance:
             "Repeat it with this one."
         )
     if objects := conclusion.provenance.objects:
+        named = ", ".join(f"{key} = {name}" for key, name in objects.items())
         raise InputError(
-            f"The last {command} in {out} was given Python objects, which no file holds: "
-            f'{"; ".join(objects)}. Put each into a file, name it as in "mine:rule", and repeat the command.'
+            f"The last {command} in {out} had Python values that no experiment file can hold: {named}. "
+            'Name your code and data by their files, as in "mine:rule", write "none" for None, and repeat it.'
         )
     return conclusion.provenance
 

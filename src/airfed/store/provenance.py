@@ -1,7 +1,8 @@
 """What a command was given: its experiment and the user's code, as they were when it ran."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from airfed.core.files import locate, portable
 from airfed.core.text import name_of, with_texts
+from airfed.data.partitions import StoredPartition
 from airfed.experiments.copying import Copier
 from airfed.experiments.sweep import Sweep
 from airfed.plugins import libraries, sources
@@ -43,13 +45,16 @@ class Provenance(Record):
     """Those short names, by the path as a run's settings give it."""
     runs: Sequence[PlannedRun] = ()
     """A search lists its own."""
-    objects: Sequence[str] = ()
-    """The settings that were Python objects. If there are any, nothing else is kept."""
+    objects: dict[str, str] = Field(default_factory=dict)
+    """The names of Python values that no file can hold, by key. If there are any, nothing else is kept."""
 
     @classmethod
     def of(cls, sweep: Sweep, runs: Sequence[PlannedRun] = ()) -> Self:
-        table, overrides = Copier().table(sweep.table), Copier().table(sweep.overrides)
-        if objects := [*_objects(table), *_objects(overrides)]:
+        objects: dict[str, str] = {}
+        table, overrides = (
+            _plain(Copier().table(one), "", objects) for one in (sweep.table, sweep.overrides)
+        )
+        if objects:
             return cls(objects=objects)
         names = ShortNames(sweep.folder, {})
         experiment: str | dict[str, Any] = with_texts(table, names.of)
@@ -109,15 +114,20 @@ def _rewritten(text: str, change: Callable[[str], str]) -> str:
     return document.as_string()
 
 
-def _objects(value: Any, key: str = "") -> Iterator[str]:
+def _plain(value: Any, key: str, objects: dict[str, str]) -> Any:
+    """Return a value in TOML's types, and add to `objects` whatever has none of them."""
+    if isinstance(value, StoredPartition) and all(isinstance(device, str) for device in value.shares):
+        value = value.shares
     if isinstance(value, Mapping):
-        for name, entry in value.items():
-            yield from _objects(entry, f"{key}.{name}" if key else name)
-    elif isinstance(value, list):
-        # Samples may be very many.
-        yield from next(filter(None, (list(_objects(entry, key)) for entry in value)), [])
-    elif not isinstance(value, str | int | float | None):
-        yield f"{key} = {name_of(value)}"
+        return {name: _plain(entry, f"{key}.{name}".lstrip("."), objects) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        # Samples may be very many, and one is enough to tell.
+        return [
+            _plain(entry, key, objects) for entry in itertools.takewhile(lambda _: key not in objects, value)
+        ]
+    if not isinstance(value, str | int | float):
+        objects[key] = "None" if value is None else name_of(value)
+    return value
 
 
 def _libraries(named: Iterable[str], own: Sequence[sources.SourceFile]) -> dict[str, str]:

@@ -17,7 +17,7 @@ FORMAT = 3
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
