@@ -405,10 +405,10 @@ def test_a_stopped_search_goes_on_and_workers_find_the_same(monkeypatch):
     changes = {"sweep": {"seed": [0, 1], "link.threshold": [0.1, 0.3]}, "search.step": "8 dB"}
     finished = Bars.finished
 
-    def stop_at_the_seventh(bars, job):
+    def stop_at_the_seventh(bars, job, run):
         if job == 6:
             raise KeyboardInterrupt
-        finished(bars, job)
+        finished(bars, job, run)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Bars, "finished", stop_at_the_seventh)

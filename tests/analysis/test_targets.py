@@ -289,3 +289,27 @@ def test_a_search_finds_the_least_clock_that_meets_the_target_within_a_budget():
 def test_a_search_for_a_cost_refuses_what_it_cannot_use(table, changes, message):
     with pytest.raises(InputError, match=message):
         search(table, changes)
+
+
+@pytest.mark.parametrize("evaluate_every", [1, 5])
+def test_under_tiers_the_rounds_to_a_target_are_known_to_a_period_of_the_cloud(evaluate_every):
+    network = {"kind": "tiers", "edges": 2, "every": 5}
+    changes = {"network": network, "rounds": 10, "target": 0.5, "evaluate_every": evaluate_every}
+
+    [row] = run_classes(changes | {"sweep.seed": range(4)}).table().to_dict("records")
+
+    # All seeds agree, so the variance is that of a cell of 5/√4 rounds. Student's factor is 3.182.
+    assert row["rounds_to_target"] == 5
+    assert row["rounds_margin"] == pytest.approx(3.182 * 2.5 / 12**0.5, rel=1e-3)
+
+
+def test_a_downlinks_error_is_averaged_in_log_scale():
+    results = run_classes(
+        {
+            "link.downlink": {"kind": "analog", "max_power": "0 dBm"},
+            "cases": {"A": {}, "B": {}},
+            "sweep.seed": [0, 1],
+        }
+    )
+
+    assert list(results.compare(metric="downlink/error")["ratio"]) == [1]

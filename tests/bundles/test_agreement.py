@@ -31,7 +31,7 @@ def training(seed, onset=10, status="completed", rounds=40, **changes):
 
 
 def judged(bundled):
-    return compare(bundled, training(0), lambda: [training(1), training(2)])
+    return compare(bundled, training(0), lambda: [training(0), training(1), training(2)])
 
 
 def test_equal_bits_need_no_further_training_and_the_wall_time_is_no_result():
@@ -80,7 +80,7 @@ def test_a_missing_value_is_a_mismatch():
 
 
 def test_a_divergence_that_a_nudge_also_brings_about_is_rounding_and_has_no_tolerance():
-    controls = [training(1), training(2, status="diverged", rounds=25)]
+    controls = [training(0), training(1), training(2, status="diverged", rounds=25)]
 
     finding = compare(training(3, status="diverged", rounds=30), training(0), lambda: controls)
 

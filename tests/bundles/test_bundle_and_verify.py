@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import io
 import json
 import os
 import shlex
@@ -297,12 +298,96 @@ def test_a_forged_metric_is_found_however_many_files_were_made_to_fit(handed_ove
     manifest = records.unsealed(json.loads(files[manifest_name]))
     manifest["checksums"]["metrics"] = records.checksum_of_lines(lines)
     rewrite(handed_over, {manifest_name: records.sealed(manifest)}, forged=True)
-    assert "metrics.csv differs from the run" in verify(handed_over).faults[0]
+    assert "metrics.csv differs from the runs" in verify(handed_over).faults[0]
 
     table = files["results/metrics.csv"].replace(repr(true).encode(), repr(rows[-1]["loss_gap"]).encode())
     rewrite(handed_over, {"results/metrics.csv": table}, forged=True)
     [fault] = verify(handed_over, all_runs=True).faults
     assert f"loss_gap in round 4 is {0.999 * true:.6g} in the bundle, and {true:.6g} here" in fault
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "fault"),
+    [
+        (
+            "paper.toml",
+            "steps = 1,",
+            "steps = 1, learning_rate = 0.1001,",
+            "gives training.learning_rate = 0.1001",
+        ),
+        ("paper.toml", "seed = [0, 1]", "seed = [0, 1, 2]", "at seed = 2) has no run in the bundle"),
+        ("paper.toml", "Plain =", "Other =", "has no run in the bundle"),
+        ("results/metrics.csv", "Plain", "Other", "metrics.csv differs"),
+        ("results/metrics.csv", "\n", "", "metrics.csv differs"),
+    ],
+)
+def test_a_forged_experiment_or_table_is_found_without_training(handed_over, name, old, new, fault):
+    rewrite(handed_over, {name: files_in(handed_over)[name].replace(old.encode(), new.encode())}, forged=True)
+
+    found = verify(handed_over)
+
+    assert fault in found.faults[0] and found.table().empty
+
+
+def test_cases_whose_results_were_swapped_are_found(handed_over):
+    files = files_in(handed_over)
+    name = next(name for name in files if name.endswith(".cases.json"))
+    layout = records.unsealed(json.loads(files[name]))
+    first, second = layout["places"]
+    first["series"], second["series"] = second["series"], first["series"]
+    table = pd.read_csv(io.BytesIO(files["results/metrics.csv"]))[["round"]].to_csv(index=False)
+    rewrite(handed_over, {name: records.sealed(layout), "results/metrics.csv": table.encode()}, forged=True)
+
+    assert (
+        'paper.toml gives link.kind = "over-the-air", but a run has "mine:Scaled".'
+        in verify(handed_over).faults
+    )
+
+
+def test_randomness_without_a_seed_is_no_rounding():
+    Path("mine.py").write_text(
+        "import random\ndef step(update, state):\n    return update * random.Random().uniform(1, 2), state\n"
+    )
+    run_small({"training.server": "mine:step", "data.path": shutil.copy(CASES / "swarm.csv", "x.csv")})
+
+    [fault] = verify(airfed.bundle("out", "paper.zip")).faults
+
+    assert "randomness that its seed does not fix" in fault
+
+
+def test_files_behind_links_those_of_a_data_function_and_code_on_the_search_path_are_found(
+    tmp_path, monkeypatch
+):
+    for folder in ("alice-store", "alice-lab", "work", "bob"):
+        Path(folder).mkdir()
+    np.savez("alice-store/d.npz", x=np.eye(8), y=np.arange(8.0) / 3)
+    Path("alice-store/factor.txt").write_text("0.5")
+    Path("alice-lab/labutil.py").write_text(
+        "def factor():\n    return float(open('data/factor.txt').read())\n"
+    )
+    Path("work/data").symlink_to(tmp_path / "alice-store")
+    np.save("work/extra.npy", np.eye(8))
+    Path("work/mine.py").write_text(
+        "import numpy as np\nfrom labutil import factor\n"
+        "def load():\n    return np.load('extra.npy'), np.arange(8.0) / 3\n"
+        "def step(update, state):\n    return factor() * update, state\n"
+    )
+    cases = {"/ file": {"data": {"kind": "npz", "path": "data/d.npz"}}, "Function": {"data": "mine:load"}}
+    experiment = {"rounds": 2, "data": {"devices": 2}, "model": "linear", "link": "ideal", "cases": cases}
+    experiment |= {"training": {"server": "mine:step"}, "figure": [{"xlabel": "/ round (1/s)"}]}
+    with monkeypatch.context() as patch:
+        patch.chdir("work")
+        patch.syspath_prepend(tmp_path / "alice-lab")
+        run(experiment, out="out")
+        with pytest.warns(airfed.AirfedWarning, match=r"needs data/d\.npz, data/factor\.txt, extra\.npy\.$"):
+            path = airfed.bundle("out", "../bob/paper.zip")
+    sys.modules.pop("labutil")
+    shutil.move("alice-store", "bob/data")
+    shutil.move("work/extra.npy", "bob")
+
+    assert not any(b"alice" in content for content in files_in(path).values())
+    assert b"/ round (1/s)" in files_in(path)["experiment.toml"]
+    assert list(verify(path).table()["agreement"]) == ["equal bits"] * 2
 
 
 def test_a_last_bit_is_rounding(handed_over):
@@ -370,11 +455,15 @@ def test_a_sweep_that_has_not_ended_is_refused():
         airfed.bundle("out", "paper.zip")
 
 
-def test_a_path_in_the_users_code_is_refused(project):
-    (project / "parts/factors.py").write_text(f"HALF = 0.5\n# See {project.parent}/notes.txt\n")
+@pytest.mark.parametrize("place", ["notes.txt", "../scratch/alice/notes.txt"])
+def test_a_path_in_the_users_code_is_refused(project, place):
+    path = (project.parent / place).resolve()
+    (project / "parts/factors.py").write_text(
+        f"HALF = 0.5  # a/b/c, https://x.org/a/b, /dev/null\n# See {path}\n"
+    )
     run(project / "paper.toml", out="out")
 
-    with pytest.raises(airfed.InputError, match=r"parts/factors.py, line 2, holds your path .*alice"):
+    with pytest.raises(airfed.InputError, match=r"parts/factors.py, line 2, holds the path .*alice"):
         airfed.bundle("out", "paper.zip")
 
     assert not Path("paper.zip").exists()

@@ -244,7 +244,7 @@ def test_a_reused_worker_takes_the_gpu_of_each_task(ray, monkeypatch, visible, g
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr(cluster._loops, "attempt", lambda *given: asked.append(given[3].processor.device))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-    dataset = SimpleNamespace(digest="", classes=2, train=[])
+    dataset = SimpleNamespace(full_digest="", classes=2, train=[])
     request = SegmentRequest(None, 1, Processor("cuda"), 1)
 
     for gpu in (visible[0] if visible else 0, given):

@@ -50,6 +50,15 @@ def test_the_callback_is_called_while_the_run_trains_and_its_error_loses_nothing
     assert numbers(resumed) == numbers(run_classes(out="whole").runs[0])
 
 
+def test_a_continued_run_gives_no_evaluation_that_its_results_lack():
+    seen = []
+    run_classes({"rounds": 4, "evaluate_every": 3})
+
+    run_classes({"rounds": 8, "evaluate_every": 3}, on_round=seen.append)
+
+    assert [row["round"] for row in seen if "test_accuracy" in row] == [3, 6, 8]
+
+
 def test_the_callback_cannot_change_a_run():
     def meddle(row):
         row.clear()

@@ -49,6 +49,26 @@ def test_a_seed_that_misses_the_target_keeps_the_cdf_below_one():
     assert legend_of(figure) == ["A (1 of 4 miss the target)"]
 
 
+def test_a_case_that_never_meets_the_target_is_drawn_at_zero():
+    results = invented({"A": [0.9, 0.9], "B": [0.5, "diverged"]})
+    results = airfed.Results([run._with_target(0.85) for run in results.runs], results.folder)
+
+    figure = results.plot("rounds_to_target", kind="cdf")
+
+    assert list(figure.axes[0].lines[1].get_ydata()) == [0, 0]
+    assert legend_of(figure) == ["A", "B (2 of 2 miss the target)"]
+
+
+def test_an_inset_does_not_magnify_a_difference_without_its_intervals():
+    results = run_classes({"cases": {"A": {}, "B": {"link.threshold": 0.2}}, "sweep.seed": [0, 1, 2]})
+    end = results.table().iloc[0]
+
+    [inset] = results.plot(inset=True).axes[0].child_axes
+
+    low, high = inset.get_ylim()
+    assert low <= 100 * end["low"] < 100 * end["high"] <= high
+
+
 def test_a_cdf_refuses_an_x():
     with pytest.raises(airfed.InputError, match='has no effect with kind = "cdf"'):
         invented({"A": [0.9]}).plot(x="case", kind="cdf")
@@ -135,6 +155,29 @@ def test_a_case_that_cannot_be_compared_is_marked_and_never_bold():
 
     rows = [line for line in latex.splitlines() if re.search("& (Short|Slow|Long) &", line)]
     assert [("bfseries" in row, "circ" in row) for row in rows] == [(1, 0), (0, 0), (0, 1)] * 2
+
+
+@pytest.mark.filterwarnings("ignore::airfed.AirfedWarning")
+def test_a_table_says_why_unlike_power_limits_have_no_best():
+    cases = {"Ideal": {"link": "ideal"}, "Peak": {}, "Average": {"link.kind": "broadband"}}
+
+    latex = run_classes({"cases": cases, "sweep.seed": [0, 1]}).latex(metrics=["test_accuracy"])
+
+    assert "bfseries" not in latex and "kind of power limit, none is bold" in latex
+    assert re.search(r"Average peaks [\d.]+ dB above its power limit", latex)
+
+
+@pytest.mark.filterwarnings("ignore::airfed.AirfedWarning")
+def test_the_verdict_shows_the_largest_epsilon():
+    private = {
+        "privacy": {"clip": 0.1, "epsilon": 8},
+        "link.kind": "tight-scaling",
+        "link.max_power": "30 dBm",
+    }
+
+    table = run_classes({"cases": {"Open": {}, "Private": private}}).compare(as_text=True)
+
+    assert list(table["Largest ε"]) == ["-", "8 at δ = 1e-05"]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,7 @@ def test_the_latex_has_the_numbers_and_escapes_the_names():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+@pytest.mark.filterwarnings("ignore::airfed.AirfedWarning")
 def test_the_latex_compiles_whatever_the_names():
     changes = {"cases": {name: {} for name in ODD_NAMES}, "sweep": {"seed": [0, 1], "rounds": [1, 2]}}
     settings = {"lowest": "link.max_power", "values": ["-30 dBm", "0 dBm"], "target": 0.5}

@@ -71,6 +71,12 @@ class Comparison:
     def series(self) -> list[Series]:
         return [one.series for one in self.standings]
 
+    @property
+    def mixes_limits(self) -> bool:
+        """Whether a point has no ranks, since some of its cases have a peak limit and some an average one."""
+        points = ([one for one in own if not one.mismatch] for own in self.by_point().values())
+        return any(_mix_limits(alike, self.metric) for alike in points)
+
     def by_point(self) -> dict[str, list[Standing]]:
         return grouped((one.point_label, one) for one in self.standings)
 
@@ -123,6 +129,7 @@ class Comparison:
         series, metric = standing.series, self.metric
         if standing.mismatch:
             advice = " `airfed search` ranks such cases by peak power and by energy, at equal accuracy."
+            advice += " Or set link.peak_limit to link.max_power."
             advice = advice if standing.mismatch == conditions.MIXED_LIMITS else ""
             yield f"not compared with {self.baseline}, since they differ in {standing.mismatch}.{advice}"
         if standing.unknown:

@@ -12,7 +12,12 @@ from airfed.experiments.axes import used_values
 from airfed.store.run import Run
 
 _FEW_DIFFERENCES = 4
-_SPOKEN = {"link.max_power": "power limit", "link.knowledge": "CSI quality", "link.kind": "scheme"}
+_SPOKEN = {
+    "link.max_power": "power limit",
+    "link.knowledge": "CSI quality",
+    "link.kind": "scheme",
+    "link.downlink.max_power": "downlink power limit",
+}
 _NAMED_KINDS = {"link.scheduling.kind": "scheduling", "link.sparsify.kind": "sparsify"}
 """Their kinds, such as "all" and "random", say too little by themselves."""
 

@@ -16,7 +16,14 @@ TEST_SHARES = ("test_accuracy", "test_error", "worst_own_accuracy")
 SHARES = (*TEST_SHARES, "macro_f1", "device_accuracy", "worst_10_percent", "mean_own_accuracy")
 """Shown in percent."""
 LOSSES = ("train_loss", "test_loss", "loss", "loss_gap", "device_loss", "mean_own_loss", "worst_own_loss")
-ERRORS = ("aggregation_error", "relative_noise", "noise_variance", "interference_variance", "disagreement")
+ERRORS = (
+    "aggregation_error",
+    "downlink/error",
+    "relative_noise",
+    "noise_variance",
+    "interference_variance",
+    "disagreement",
+)
 """Squared distances, which span decades."""
 STALENESS = ("staleness", "max_staleness")
 PRIVACY = ("epsilon", "privacy_mu")

@@ -77,10 +77,7 @@ def _outcome(series: Series, goal: Goal) -> dict[str, Any]:
     snrs = [series.final(run, "snr_db") for run in series.pooled or series.runs]
     row["snr_db"] = float(pd.Series(snrs).mean())
     if series.runs[0].settings.get("privacy"):
-        # A guarantee is as good as its worst case, and a run without rounds has spent nothing.
-        row["epsilon"] = float(
-            np.max([series.final(run, "epsilon") for run in series.runs if run.rows], initial=0)
-        )
+        row["epsilon"] = series.largest_epsilon
     row["seconds_per_round"] = _median([run.seconds_per_round for run in series.runs])
     row |= {cost: series.mean(cost).mean for cost in COSTS}
     row["peak_over_limit_db"] = series.peak_over_limit

@@ -126,6 +126,11 @@ class Series:
             return to_decibels(peak / limit)
         return math.nan
 
+    @property
+    def largest_epsilon(self) -> float:
+        """A guarantee is as good as its worst case, and a run without rounds has spent nothing."""
+        return float(np.max([self.final(run, "epsilon") for run in self.runs if run.rows], initial=0))
+
     def final(self, run: Run, metric: str) -> float:
         """Return the last round's value, or NaN. The peak power, error and staleness are of all rounds."""
         prefix, plain = split_part(metric)

@@ -43,10 +43,17 @@ def reading(run: Run, metric: str, seeds: int) -> Reading | None:
     def spent(rounds: int) -> float:
         return targets.spent(run.rows, TO_TARGET[metric], rounds)
 
+    period = _period(run)
     # A few seeds may agree on a round by chance. Unlike an error of rounding, that averages out.
-    margin = (value - spent(first - 1)) / 2 / math.sqrt(seeds)
-    earliest = spent(before + 1)
+    margin = (value - spent(max(0, first - period))) / 2 / math.sqrt(seeds)
+    earliest = spent(min(first, before - before % period + period))
     return Reading(value, max(earliest - margin, earliest / 2), value + margin)
+
+
+def _period(run: Run) -> int:
+    """Return the rounds from one change of the evaluated model to the next."""
+    network = run.settings.get("network", {})
+    return network["every"] if network.get("kind") == "tiers" else 1
 
 
 def readings(series: Series, metric: str) -> dict[int, Reading]:

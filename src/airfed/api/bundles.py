@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from airfed.api.training import absolute, only_conclusion
-from airfed.bundles import packing, retraining
+from airfed.bundles import packing, verifying
 from airfed.bundles.verification import Verification
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.core.text import counted
@@ -50,8 +50,8 @@ def bundle(out: str | os.PathLike[str], path: str | os.PathLike[str]) -> Path:
     if left_out:
         message = f"Left out: {counted(left_out, 'stored run')} of earlier commands."
         warnings.warn(message, AirfedWarning, stacklevel=2)
-    if contents.inputs:
-        message = f"The bundle holds no data. Whoever verifies it also needs {', '.join(contents.inputs)}."
+    if needed := [*contents.inputs, *contents.also_read]:
+        message = f"The bundle holds no data. Whoever verifies it also needs {', '.join(needed)}."
         warnings.warn(message, AirfedWarning, stacklevel=2)
     return target
 
@@ -69,7 +69,7 @@ def verify(
 ) -> Verification:
     """Check a bundle's files and data, train a sample of its runs again, and compare every round.
 
-    **This runs the bundle's code** with your rights, so verify only what you trust. The bundle is unpacked
+    This runs the bundle's code with your rights, so verify only what you trust. The bundle is unpacked
     into a temporary folder, which is removed again.
 
     Args:
@@ -101,4 +101,4 @@ def verify(
         raise InputError(f"{bundled} does not exist. Name a file that `airfed bundle` wrote.")
     if folder and not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name the one that holds the experiment's data files.")
-    return retraining.verify(bundled, folder, resources, every=all_runs, progress=progress)
+    return verifying.verify(bundled, folder, resources, every=all_runs, progress=progress)

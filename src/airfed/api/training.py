@@ -12,6 +12,7 @@ from airfed.api.sources import ExperimentLike, read_sweep
 from airfed.core.errors import AirfedWarning, InputError
 from airfed.engine.resources import Resources
 from airfed.engine.sweeps import default_folder, train
+from airfed.plugins.opened_files import noting
 from airfed.plugins.sources import as_command
 from airfed.report.results import Results
 from airfed.report.scope import ReportScope
@@ -146,7 +147,9 @@ def search(
         {'0': '-10 dBm', '1': '-10 dBm'}
     """
     resources = Resources(workers, threads, device, ray, tf32)
-    plan = SearchPlan(read_sweep(experiment, overrides), baseline)
+    sweep = read_sweep(experiment, overrides)
+    with noting(sweep.context.read_files):
+        plan = SearchPlan(sweep, baseline)
     folder = absolute(out) if out else default_folder(plan.sweep, plan.entries[0].ends[0])
     found = Search(carry_out(plan, folder, resources, progress=progress), folder)
     for note in [

@@ -1,8 +1,8 @@
 """Whether two trainings of one run differ by no more than rounding can explain.
 
 Training amplifies rounding: on another processor, a round's metrics may differ in their first digit within
-ten rounds. No fixed tolerance fits that, so each run's own is measured. It is trained twice more, with the
-learning rate moved by `NUDGE` either way, and the spread of the three trainings sets the tolerance.
+ten rounds. No fixed tolerance fits that, so each run's own is measured. It is trained three more times:
+unchanged, and with the learning rate moved by `NUDGE` either way. Their spread sets the tolerance.
 """
 
 import itertools
@@ -26,6 +26,10 @@ _LOOK_BACK = 2
 """The last value's spread alone may be small by chance."""
 _UNAMPLIFIED = 1e-4
 """The most that rounding can change in a round that follows on equal bits."""
+_NOT_REPEATABLE = (
+    "two trainings here differ from each other. The experiment has randomness that its seed does not fix, "
+    "such as a plug-in's own generator."
+)
 
 
 class Finding(NamedTuple):
@@ -37,33 +41,37 @@ class Finding(NamedTuple):
 
 
 def compare(bundled: Run, retrained: Run, train_controls: Callable[[], Sequence[Run]]) -> Finding:
+    """`train_controls` returns the unchanged repeat first."""
     if bundled.status == retrained.status and _rows(bundled) == _rows(retrained):
         return Finding("equal bits")
-    if reason := _sudden_difference(_rows(bundled), _rows(retrained)):
-        return Finding("mismatch", reason)
+    # From the first round on, other hardware may differ by more.
+    if (sudden := _first_difference(bundled, retrained)) and sudden[0] > 0:
+        return Finding("mismatch", sudden[1])
     local = [retrained, *train_controls()]
+    if _first_difference(local[1], retrained):
+        return Finding("mismatch", _NOT_REPEATABLE)
     # A run that stops early is evaluated in its last round, which the others need not be.
-    rounds = min(run.rounds - (run.status != "completed") for run in (bundled, *local))
+    end_alike = len({(run.status, run.rounds) for run in (bundled, *local)}) == 1
+    rounds = min(run.rounds - (run.status != "completed" and not end_alike) for run in (bundled, *local))
     claimed, *trained = (_rows(run)[:rounds] for run in (bundled, *local))
     _, reason = min(_excesses(claimed, trained), default=(0, None))
     if not reason and _ending(bundled) not in map(_ending, local):
         reason = f"it is {_ending(bundled)} in the bundle, and {_ending(retrained)} here."
     metric = retrained._learning_metric
-    finals = [[row[metric] for row in rows if metric in row] for rows in trained]
-    is_judged = rounds == retrained.rounds and all(len(one) == len(finals[0]) for one in finals)
-    tolerance = float(_tolerances(finals)[-1] * abs(finals[0][-1])) if is_judged else None
+    evaluated = [index for index, row in enumerate(trained[0]) if metric in row]
+    finals = [[rows[index].get(metric) for index in evaluated] for rows in trained]
+    is_judged = rounds == retrained.rounds and retrained.status != "diverged"
+    tolerance = float(_tolerances(finals)[-1] * abs(trained[0][-1][metric])) if is_judged else None
     return Finding("mismatch" if reason else "within rounding", reason, tolerance)
 
 
-def _sudden_difference(claimed: Sequence[Row], trained: Sequence[Row]) -> str | None:
-    """Tell of a large difference directly after rounds with equal bits, which had no error to amplify."""
-    index = next(
-        (index for index, pair in enumerate(zip(claimed, trained, strict=False)) if pair[0] != pair[1]), 0
-    )
-    for metric in claimed[index] | trained[index] if index else ():
-        values = claimed[index].get(metric), trained[index].get(metric)
-        if _distance(*values) > _UNAMPLIFIED:
-            return _in_words(metric, index, *values)
+def _first_difference(one: Run, other: Run) -> tuple[int, str] | None:
+    """Return the first round whose bits differ, if by more than rounding that nothing has amplified yet."""
+    for index, (theirs, ours) in enumerate(zip(_rows(one), _rows(other), strict=False)):
+        if theirs != ours:
+            pairs = {metric: (theirs.get(metric), ours.get(metric)) for metric in theirs | ours}
+            large = (metric for metric, pair in pairs.items() if _distance(*pair) > _UNAMPLIFIED)
+            return next(((index, _in_words(metric, index, *pairs[metric])) for metric in large), None)
     return None
 
 

@@ -20,6 +20,8 @@ _METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 
 def require_replaceable(path: Path) -> None:
     """Only an earlier bundle is overwritten."""
+    if any(above.is_file() for above in path.parents):
+        raise InputError(f"{path} cannot be written, since a file is in the place of its folder.")
     if path.exists() and not (zipfile.is_zipfile(path) and zipfile.Path(path, INDEX).exists()):
         raise InputError(f"{path} exists already, and is no bundle. Name a new file, such as paper.zip.")
 

@@ -31,24 +31,12 @@ def _inside(name: str) -> str:
 Inside = Annotated[str, AfterValidator(_inside)]
 
 
-class BundledRun(Record):
-    """A stored run, and how it follows from the experiment: as `Sweep.point` takes it."""
-
-    folder: Inside
-    """Its name under `results/runs`."""
-    case: str | None
-    swept: dict[str, Any]
-    tried: dict[str, Any]
-    """Its seed, and the values that a search tried."""
-
-
 class BundledCommand(Record):
     name: Literal["run", "search"]
     experiment: Inside
     overrides: dict[str, Any]
     modules: list[Inside]
     """The files of the plug-ins, seen from the experiment's folder."""
-    runs: list[BundledRun]
 
 
 class Contents(Record):
@@ -59,6 +47,8 @@ class Contents(Record):
     inputs: dict[Inside, str | None]
     """The data that stay out, with each file's digest. It is None where a run's settings hold the digest of
     the values that were read, which does not depend on how the file was saved."""
+    also_read: list[Inside]
+    """Further files and folders that the plug-ins read while they were built, as a data function does."""
     files: dict[Inside, str] = Field(default_factory=dict)
     """The SHA-256 of each other file of the bundle."""
 

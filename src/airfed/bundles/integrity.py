@@ -1,17 +1,21 @@
-"""What can be found wrong with a bundle before any of its code runs."""
+"""What can be found wrong with a bundle without training."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from airfed.analysis.series import metrics_frame
 from airfed.bundles.contents import INDEX, RESULTS, Contents, sha256_of
+from airfed.bundles.selection import PlacedRun
 from airfed.core.errors import InputError
+from airfed.core.text import as_toml, leaves
+from airfed.experiments.sweep import Sweep
 from airfed.plugins.opened_files import digest_of_file
-from airfed.store.run import Run
+from airfed.report import tables
+from airfed.report.results import Results
 
 
 def changed_files(top: Path, contents: Contents, unpacked: Sequence[str]) -> Iterator[str]:
@@ -28,33 +32,65 @@ def changed_files(top: Path, contents: Contents, unpacked: Sequence[str]) -> Ite
 
 def changed_inputs(data: Path, contents: Contents) -> list[str]:
     """Data that are absent are no fault of the bundle, so they raise."""
-    changed = [
-        name for name, digest in contents.inputs.items() if digest not in (None, digest_of_file(data / name))
-    ]
-    needed = [name for name, digest in contents.inputs.items() if digest is None or name in changed]
-    if missing := [name for name in needed if not (data / name).exists()]:
+    digests = {name: digest for name, digest in contents.inputs.items() if digest}
+    # A plug-in may have looked for a file that was not there.
+    unchanged = {name for name, digest in digests.items() if digest == digest_of_file(data / name)}
+    if missing := [name for name in contents.inputs if name not in unchanged and not (data / name).exists()]:
         raise InputError(
             f"The bundle holds no data, and {data} lacks {', '.join(missing)}. Get them from the authors, "
             "and put them there or name their folder with --data."
         )
-    return [f"{name} differs from the file that the runs read." for name in changed]
+    return [f"{name} differs from the file that the runs read." for name in digests if name not in unchanged]
 
 
-def changed_table(top: Path, runs: Mapping[str, Run]) -> Iterator[str]:
+def changed_table(results: Results) -> Iterator[str]:
     """Readers take their numbers from `metrics.csv`, while the training is compared with the runs' own."""
-    path = top / RESULTS / "metrics.csv"
-    if not path.exists():
+    expected = pd.read_csv(io.BytesIO(tables.as_csv(results.metrics())), low_memory=False)
+    try:
+        found = pd.read_csv(results.folder / "metrics.csv", low_memory=False)
+        # A later release may add columns, and word a series' label otherwise.
+        shared = found.columns.intersection(expected.columns).difference(["series"])
+        pd.testing.assert_frame_equal(found[shared], expected[shared], rtol=1e-9, atol=0)
+    except (OSError, ValueError, AssertionError):
+        yield f"{RESULTS}/metrics.csv differs from the runs that it lists."
+
+
+def missing_runs(sweep: Sweep, placed: Sequence[PlacedRun]) -> Iterator[str]:
+    held = {(one.case, one.tried["seed"], repr(one.swept) if one.case else "") for one in placed}
+    for point in sweep.points():
+        swept = {key: value for key, value in point.values.items() if key != "seed"}
+        if (point.case, point.experiment.seed, repr(swept) if point.case else "") not in held:
+            yield f"{point.source} has no run in the bundle."
+
+
+def changed_settings(sweep: Sweep, placed: PlacedRun, *, by_search: bool) -> Iterator[str]:
+    """Tell where the experiment and today's data give other settings than the run has stored."""
+    if sweep.cases and placed.case not in [case.name for case in sweep.cases]:
+        yield f"The run {placed.run.folder.name} belongs to no case of {sweep.source}."
         return
-    table = pd.read_csv(io.BytesIO(path.read_bytes()), dtype={"run": str}, low_memory=False)
-    for name, rows in table.dropna(subset="round").groupby("run"):
-        stored = metrics_frame(runs[name]).select_dtypes("number") if name in runs else None
-        if stored is None or not _holds(
-            rows.drop_duplicates(stored.columns.intersection(rows.columns)), stored
-        ):
-            yield f"{RESULTS}/metrics.csv differs from the run {name}."
+    experiment = placed.point_in(sweep).experiment
+    paths = {key for key, value in leaves(experiment.model_dump()) if isinstance(value, Path)}
+    given = dict(leaves(experiment.model_dump(mode="json", context="si")))
+    given["data.digest"] = experiment.data.load().digest
+    stored, typed = dict(leaves(placed.run.si_settings)), dict(leaves(placed.run.settings))
+    for key in sorted(given.keys() & stored.keys() - paths):
+        table, _, name = key.rpartition(".")
+        # A network fills in what is not given, and a search has a target of its own.
+        is_open = (key.startswith("network.") and given[key] is None) or (by_search and key == "target")
+        # A plug-in's digest depends on the versions of Python and airfed.
+        if is_open or name == "source" or _is_same(given[key], stored[key]):
+            continue
+        if name == "digest":
+            origin = typed.get(f"{table}.path") or typed.get(f"{table}.kind")
+            yield f"The values of {table} ({origin}) differ from those that the runs used."
+        else:
+            yield f"{sweep.source} gives {key} = {as_toml(given[key])}, but a run has {as_toml(stored[key])}."
 
 
-def _holds(rows: pd.DataFrame, stored: pd.DataFrame) -> bool:
-    names = [f"{name}_metric" if f"{name}_metric" in rows else name for name in stored]
-    written = rows.reindex(columns=names).apply(pd.to_numeric, errors="coerce")
-    return written.shape == stored.shape and np.allclose(written, stored, rtol=1e-9, atol=0, equal_nan=True)
+def _is_same(one: Any, other: Any) -> bool:
+    """A feature may be switched off in several ways, and another processor converts units otherwise."""
+    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        return all(map(_is_same, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-12)
+    return one == other or not (one or other)

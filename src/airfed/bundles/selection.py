@@ -1,58 +1,59 @@
-"""Which of a folder's runs go into a bundle: those of its last `run`, and those of its last search."""
+"""The runs of a sweep and of a search, each with its place in the experiment."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from airfed.bundles.contents import BundledRun
 from airfed.core.errors import InputError
 from airfed.core.groups import grouped
-from airfed.store.conclusions import Conclusion
+from airfed.experiments.sweep import Point, Sweep
 from airfed.store.layout import Layout
-from airfed.store.provenance import Provenance
+from airfed.store.provenance import PlannedRun
 from airfed.store.run import Run
 from airfed.store.searches import SearchRecord
 
 
-def provenance_of(conclusion: Conclusion, out: Path) -> Provenance:
-    command = f"`airfed {conclusion.command}`"
-    if conclusion.provenance is None:
-        raise InputError(
-            f"The last {command} in {out} is from a release that kept neither the experiment nor its code. "
-            "Repeat it with this one."
-        )
-    if objects := conclusion.provenance.objects:
-        named = ", ".join(f"{key} = {name}" for key, name in objects.items())
-        raise InputError(
-            f"The last {command} in {out} had Python values that no experiment file can hold: {named}. "
-            'Name your code and data by their files, as in "mine:rule", write "none" for None, and repeat it.'
-        )
-    return conclusion.provenance
+class PlacedRun(NamedTuple):
+    run: Run
+    case: str | None
+    swept: dict[str, Any]
+    tried: dict[str, Any]
+    """The values that a search chose, and the seed."""
+
+    def point_in(self, sweep: Sweep) -> Point:
+        case = next((case for case in sweep.cases if case.name == self.case), None)
+        return sweep.point(case, self.swept, self.tried)
 
 
-def of_sweep(layout: Layout, stored: Sequence[Run], out: Path) -> Iterator[BundledRun]:
-    """Every stored seed of a series counts, as in the report."""
+def asked_for(
+    planned: Sequence[PlannedRun], layout: Layout, stored: Sequence[Run], out: Path
+) -> Iterator[Run]:
+    """Yield every stored seed of the planned series, as the report does, with the planned swept values."""
     seeds = grouped((run._series_key, run) for run in stored if layout.may_hold(run))
-    planned = provenance_of(layout, out).runs
-    for places in grouped(((one.case, one.series, one.rounds), one) for one in planned).values():
-        first = places[0]
-        runs = seeds.get((first.series, first.rounds), [])
-        is_whole = {one.seed for one in places} <= {run.settings["seed"] for run in runs}
+    for key, alike in grouped(((one.series, one.rounds), one) for one in planned).items():
+        runs = seeds.get(key, [])
+        is_whole = {one.seed for one in alike} <= {run.settings["seed"] for run in runs}
         if not is_whole or any(run.status == "unfinished" for run in runs):
             raise InputError(f"The sweep in {out} has not ended. The same `airfed run` resumes it.")
-        for run in runs:
-            swept = {key: value for key, value in first.values.items() if key != "seed"}
-            tried = {"seed": run.settings["seed"]}
-            yield BundledRun(folder=run.folder.name, case=first.case, swept=swept, tried=tried)
+        yield from (replace(run, point=alike[0].values | {"seed": run.settings["seed"]}) for run in runs)
 
 
-def of_search(record: SearchRecord, stored: Sequence[Run], out: Path) -> Iterator[BundledRun]:
-    names = {run.folder.name for run in stored}
+def of_sweep(runs: Sequence[Run]) -> Iterator[PlacedRun]:
+    """The runs have their cases already."""
+    for run in runs:
+        swept = {key: value for key, value in run.point.items() if key != "seed"}
+        yield PlacedRun(run, run.case, swept, {"seed": run.settings["seed"]})
+
+
+def of_search(record: SearchRecord, stored: Sequence[Run], out: Path) -> Iterator[PlacedRun]:
+    runs = {run.folder.name: run for run in stored}
     for search in record.contenders:
         stages = [*((trial.settings, trial.walks) for trial in search.trials), (search.tuned, search.walks)]
         for settings, walk in ((settings, walk) for settings, walks in stages for walk in walks):
             for attempt in walk.attempts:
-                if attempt.run not in names:
-                    raise InputError(f"{out} lacks the run {attempt.run}. Repeat `airfed search`.")
+                if attempt.run not in runs:
+                    raise InputError(f"{out} lacks the run {attempt.run} of its search.")
                 searched = {} if record.is_measured else {record.key: record.values[attempt.step]}
                 tried = settings | searched | {"seed": walk.seed}
-                yield BundledRun(folder=attempt.run, case=search.case, swept=search.point, tried=tried)
+                yield PlacedRun(runs[attempt.run], search.case, search.point, tried)

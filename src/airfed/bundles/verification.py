@@ -40,7 +40,7 @@ class Verification:
     faults: list[str]
     """A sentence for each file, data set or run that differs."""
     _checked: list[CheckedRun] = field(default_factory=list)
-    _bundled: int = 0
+    _run_count: int = 0
 
     @property
     def agreement(self) -> Agreement:
@@ -62,7 +62,7 @@ class Verification:
         if self.faults:
             return "\n".join(["Mismatch:", *(f"  {fault}" for fault in self.faults)])
         verb = "was" if len(self._checked) == 1 else "were"
-        sample = f"{len(self._checked)} of {counted(self._bundled, 'run')} {verb} trained again"
+        sample = f"{len(self._checked)} of {counted(self._run_count, 'run')} {verb} trained again"
         if self.agreement == "equal bits":
             return f"Equal bits: {sample}, and every metric of every round is the same."
         return (

@@ -77,6 +77,10 @@ class ValidationContext:
     """Those that are loaded already. A later command reads anew, since they may have changed."""
     sources: dict[str, Any] = field(default_factory=dict)
     """The user's files by module, as first read. A search must not see an edit halfway."""
+    paths: set[Path] = field(default_factory=set)
+    """The files and folders that the settings name."""
+    read_files: set[Path] = field(default_factory=set)
+    """Those that plug-ins read while they were built."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """No other command has it."""
 
@@ -86,7 +90,10 @@ class ValidationContext:
 
 
 def _beside_experiment(path: Path, info: ValidationInfo) -> Path:
-    return (ValidationContext.of(info.context).folder / path.expanduser()).resolve()
+    context = ValidationContext.of(info.context)
+    resolved = (context.folder / path.expanduser()).resolve()
+    context.paths.add(resolved)
+    return resolved
 
 
 InputPath = Annotated[Path, AfterValidator(_beside_experiment)]

@@ -19,6 +19,7 @@ _ABOUT_LISTS = ("tuple_type", "too_long", "too_short")
 class Mistake(enum.Enum):
     UNKNOWN_KEY = enum.auto()
     LIST_FOR_ONE_VALUE = enum.auto()
+    MISSING = enum.auto()
     OTHER = enum.auto()
 
 
@@ -53,7 +54,7 @@ def _fault(detail: ErrorDetails) -> Fault:
         return Fault(".".join([*path, cause.key]), cause.reason, mistake)
     key = ".".join(path)
     if detail["type"] == "missing":
-        return Fault(key, "is missing, and has no default.")
+        return Fault(key, "is missing, and has no default.", Mistake.MISSING)
     typed = textwrap.shorten(as_toml(detail["input"]), 100, placeholder=" ...")
     stray_list = isinstance(detail["input"], list) and detail["type"] not in _ABOUT_LISTS
     mistake = Mistake.LIST_FOR_ONE_VALUE if stray_list else Mistake.OTHER

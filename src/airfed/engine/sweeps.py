@@ -13,7 +13,7 @@ from airfed.engine.progress import Bars, tracking
 from airfed.engine.resources import Resources
 from airfed.engine.watchers import OnRound, calling, writing_events
 from airfed.experiments.sweep import Sweep
-from airfed.plugins.opened_files import digest_of_file
+from airfed.plugins.opened_files import digest_of_file, noting
 from airfed.store.index import manifests_of
 from airfed.store.layout import Layout, Place
 from airfed.store.provenance import PlannedRun, Provenance
@@ -32,9 +32,10 @@ def train(
     tensorboard: bool = False,
 ) -> tuple[list[Run], Path, Layout]:
     """Return the runs, the folder that they are stored in, and their layout."""
-    points = sweep.points()
-    with tracking(points, "Preparing", show=progress) as tracked:
-        jobs = [prepare(point) for point in tracked]
+    with noting(sweep.context.read_files):
+        points = sweep.points()
+        with tracking(points, "Preparing", show=progress) as tracked:
+            jobs = [prepare(point) for point in tracked]
     out = out or default_folder(sweep, jobs[0])
     watchers = [calling(on_round)] if on_round else []
     watchers += [writing_events(out / "tensorboard")] if tensorboard else []

@@ -72,4 +72,4 @@ def _name_of(job: Job) -> str:
     values = job.point.applied | {"seed": job.point.experiment.seed}
     parts = [job.point.case, *(f"{key.rpartition('.')[2]}={as_text(value)}" for key, value in values.items())]
     label = ",".join(filter(None, parts))
-    return named(label, [label, job.identity.name, job.rounds])
+    return named(label, [label, job.identity.name, job.rounds], length=200)

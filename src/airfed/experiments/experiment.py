@@ -96,8 +96,8 @@ class Experiment(Component):
         if not (traits.keeps_rows or traits.groups):
             raise SettingError(
                 "training.aggregator",
-                "needs single updates, but this link delivers only their sum. Write link.groups = 5 for a "
-                'sum from each of five groups, or use "digital", "ideal" or "swarm".',
+                "needs single updates, but this link delivers only their sum. Set link.groups to well over "
+                'twice the attackers, for a sum from each group, or use "digital", "ideal" or "swarm".',
             )
         if self.training.algorithm.needs_fresh_messages:
             raise SettingError(

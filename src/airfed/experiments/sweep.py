@@ -231,4 +231,6 @@ def _advise(fault: Fault, swept: Mapping[str, Any], of_case: Mapping[str, Any]) 
         return f'{fault} The sweep sets it; --set "sweep={{}}" removes the sweep.'
     if fault.mistake is Mistake.LIST_FOR_ONE_VALUE and key not in swept:
         return f'{fault} To try several values, put them under [sweep], or write --set "sweep.{key}=[...]".'
+    if key == "link" and fault.mistake is Mistake.MISSING:
+        return f'{fault} Write link = "ideal" for an error-free one, or a scheme from `airfed list link`.'
     return str(fault)

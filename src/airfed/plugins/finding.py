@@ -14,7 +14,7 @@ from airfed.core.component import ValidationContext
 from airfed.core.errors import SettingError, suggest
 from airfed.core.streams import seeded
 from airfed.core.text import as_toml, name_of
-from airfed.plugins import libraries, sources
+from airfed.plugins import libraries, opened_files, sources
 from airfed.plugins.blame import blaming
 from airfed.plugins.sources import SourceFiles
 
@@ -46,6 +46,7 @@ def find(kind: Any, context: ValidationContext) -> FoundPlugin:
         reason = 'must read "module:attribute", with dots for folders and no ".py", as in "mine:Rule".'
         raise _refusal(kind, reason)
     name = match["module"]
+    opened_files.listen()
     with blaming(kind), contextlib.chdir(context.folder):
         if name not in context.sources:
             context.sources[name] = _prepare_import(kind, name, context.folder)
@@ -63,7 +64,7 @@ def _prepare_import(kind: str, name: str, folder: Path) -> tuple[SourceFiles, bo
         files = sources.gather(name, folder, libraries.is_library)
         sources.activate(files)
         return files, False
-    home = _home_on_search_path(name)
+    home = home_on_search_path(name)
     if home is None:
         near = [file.stem for file in folder.glob("*.py")]
         advice = suggest(name, near) if near else ""
@@ -83,7 +84,7 @@ def _prepare_import(kind: str, name: str, folder: Path) -> tuple[SourceFiles, bo
     return files, installed
 
 
-def _home_on_search_path(name: str) -> Path | None:
+def home_on_search_path(name: str) -> Path | None:
     try:
         spec = importlib.util.find_spec(name)
     except ModuleNotFoundError:

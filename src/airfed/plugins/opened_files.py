@@ -28,6 +28,7 @@ _LARGE_BYTES = 2**20
 _read: dict[str, str] = {}
 _writes: collections.Counter[str] = collections.Counter()
 _watching: list[dict[str, str]] = []
+_noting: list[set[Path]] = []
 
 
 def forget() -> None:
@@ -42,7 +43,7 @@ def watching(has_plugins: bool) -> Iterator[dict[str, str]]:
     if not has_plugins:
         yield {}
         return
-    _listen()
+    listen()
     opened: dict[str, str] = {}
     _watching.append(opened)
     try:
@@ -55,6 +56,16 @@ def watching(has_plugins: bool) -> Iterator[dict[str, str]]:
             _read.pop(path, None)
         opened.clear()
         opened.update(_read)
+
+
+@contextlib.contextmanager
+def noting(paths: set[Path]) -> Iterator[None]:
+    """Add the files that plug-ins read meanwhile to `paths`, once `listen` was called. They name no run."""
+    _noting.append(paths)
+    try:
+        yield
+    finally:
+        _noting.pop()
 
 
 def merged(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
@@ -79,20 +90,26 @@ def _digest(path: Path, _: tuple[int, int]) -> str:
 
 
 @functools.cache
-def _listen() -> None:
+def listen() -> None:
     """Python never removes such a hook, so one serves all."""
     sys.addaudithook(_on_audit_event)
 
 
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob") or not _watching:
+    if event not in ("open", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob") or not (
+        _watching or _noting
+    ):
         return
     if isinstance(arguments[0], int) or not _is_by_plugin():
         return
     path = Path(os.fsdecode(arguments[0])).resolve()
     if event.startswith("pathlib"):
         path = path.joinpath("**" if event.endswith("rglob") else "", arguments[1])
-    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT):
+    is_written = event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT)
+    if not _watching:
+        if not is_written and path.is_file():
+            _noting[-1].add(path)
+    elif is_written:
         _writes[str(path)] += 1
     elif _is_input(path):
         _watching[-1].update(merged(_watching[-1], {str(path): digest_of_file(path)}))

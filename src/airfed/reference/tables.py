@@ -54,8 +54,11 @@ _BESIDE_ONE_RUN = (
 
 
 def settings_of(cls: type[Component]) -> list[Setting]:
-    """Return the settings but `kind`: the required ones, then the class's own, then the inherited."""
-    settings = [_setting(cls, name, field) for name, field in cls.model_fields.items() if name != "kind"]
+    """Return the required settings, then the class's own, then the inherited. A class's name is none."""
+    fields = cls.model_fields.items()
+    settings = [
+        _setting(cls, name, field) for name, field in fields if name != "kind" or cls is FigureSettings
+    ]
     return sorted(settings, key=lambda setting: (not setting.is_required, cls.__mro__.index(setting.origin)))
 
 

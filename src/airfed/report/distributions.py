@@ -42,13 +42,18 @@ class Distribution:
         return Curve(values, counts.cumsum() / max(1, len(samples)), *np.full((2, len(values)), np.nan))
 
     def has_values(self, line: Line) -> bool:
-        return len(self.means(line)) > 0
+        """Seeds that all miss the target, or all diverge, are a result too."""
+        series = line.series[0]
+        without = targets.misses(series) if self.x in TO_TARGET else series.diverged
+        return len(self.means(line)) > 0 or (self.over_seeds and without > 0)
 
     def draw(self, ax: Axes, line: Line, index: int) -> None:
         if len(curve := self.means(line)):
             x = words.shown_scale(self.x) * np.concatenate([curve.x[:1], curve.x])
             marked = [1 + point for point in marks(curve, index)]
             ax.plot(x, [0, *curve.y], drawstyle="steps-post", markevery=marked, label=line.label, **line.look)
+        elif self.has_values(line):
+            ax.axhline(0, label=line.label, **line.look).set_marker("")
 
     def mark_x(self, ax: Axes) -> None:
         is_wide = 0 < _LOGARITHMIC_FROM * ax.dataLim.x0 < ax.dataLim.x1 and not self.x.endswith("_db")

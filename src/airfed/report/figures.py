@@ -4,7 +4,6 @@ import collections
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from matplotlib.figure import Figure
 from airfed.analysis import targets
 from airfed.analysis.finals import is_of_a_network, lacks, metrics_of, own_metrics, require_metric
 from airfed.analysis.metrics import ERRORS, LOSSES, PRIVACY, SHARES, split_part
-from airfed.analysis.series import Series, distinct
+from airfed.analysis.series import Curve, Series, distinct
 from airfed.core.errors import AirfedWarning, InputError, suggest
 from airfed.core.groups import grouped
 from airfed.experiments.figures import PlotSettings
@@ -107,9 +106,14 @@ def draw(panels: Sequence[Panel], drawer: Drawer, settings: PlotSettings, ax: Ax
             scale = words.shown_scale(drawer.y)
             for own, panel in zip(axes, panels, strict=True):
                 means = [(line, drawer.means(line)) for line in panel.lines]
-                shown = [(line, replace(curve, y=scale * curve.y)) for line, curve in means]
+                shown = [(line, _scaled(curve, scale, settings.bands)) for line, curve in means]
                 inset.add(own, shown, is_asked_for=bool(settings.inset))
     return figure
+
+
+def _scaled(curve: Curve, scale: float, bands: bool) -> Curve:
+    low, high = (curve.low, curve.high) if bands else (curve.y, curve.y)
+    return Curve(curve.x, scale * curve.y, scale * low, scale * high)
 
 
 def _mark_target(ax: Axes, panel: Panel, y: str) -> None:
@@ -145,7 +149,7 @@ def _scale(axes: Sequence[Axes], lines: Sequence[Line], drawer: Drawer, settings
         low, high = first.get_ylim()
         first.set_ylim(max(low, 0), min(high, 100))
     if isinstance(drawer, Distribution) and first.get_yscale() == "linear":
-        first.set_ylim(0, 1.02)
+        first.set_ylim(-0.02, 1.02)
     if settings.xlim:
         first.set_xlim(*settings.xlim)
     if settings.ylim:

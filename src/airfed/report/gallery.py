@@ -16,7 +16,7 @@ from airfed.report import words
 _SWEPT_FIGURES = 2
 _ALIKE = 1.05
 """Two axes count as one where their ratio stays within this factor."""
-_OF_LINKS = ("snr_db", "arrivals", "epsilon")
+_OF_LINKS = ("snr_db", "downlink/error", "arrivals", "epsilon")
 _OF_NETWORKS = ("staleness", "disagreement", "worst_own_accuracy", "worst_own_loss")
 
 

@@ -33,7 +33,13 @@ def add(ax: Axes, curves: Sequence[tuple[Line, Curve]], *, is_asked_for: bool) -
     members = [one for one, gap in zip(placed, gaps[crowds.argmax()], strict=True) if gap < _NEAR]
     rightmost = max(points[-1, 0] for _, _, points in members)
     shown = [_tail(points, rightmost) for _, _, points in members]
-    window = np.concatenate([points[part] for (_, _, points), part in zip(members, shown, strict=True)])
+    # The intervals are shown too, or the inset would magnify chance.
+    edges = (
+        _in_axes(ax, curve.x, y)[part]
+        for (_, curve, _), part in zip(members, shown, strict=True)
+        for y in (curve.y, curve.low, curve.high)
+    )
+    window = np.concatenate(list(edges))
     window = window[np.isfinite(window).all(axis=1)]
     height = np.ptp(window[:, 1])
     covered, corner = min((_covered(ax, corner), corner) for corner in _CORNERS)
@@ -44,6 +50,8 @@ def add(ax: Axes, curves: Sequence[tuple[Line, Curve]], *, is_asked_for: bool) -
     inset = ax.inset_axes((*corner, _WIDTH, _HEIGHT), xscale=ax.get_xscale(), yscale=ax.get_yscale())
     for (line, curve, _), part in zip(members, shown, strict=True):
         inset.plot(curve.x[part], curve.y[part], markevery=max(1, part.sum() // 5), **line.look)
+        band = curve.x[part], curve.low[part], curve.high[part]
+        inset.fill_between(*band, color=line.look["color"], alpha=0.18, linewidth=0)
     inset.tick_params(labelsize=6, length=2, pad=1)
     inset.spines[:].set(visible=True, linewidth=0.5)
     inset.yaxis.set(major_locator=MaxNLocator(4), major_formatter="{x:g}")

@@ -6,9 +6,8 @@ import pandas as pd
 
 from airfed.analysis.comparison import Comparison, Standing
 from airfed.analysis.intervals import SampleMean, with_holm
-from airfed.analysis.metrics import direction, domain_of
-from airfed.experiments.targets import TO_TARGET
-from airfed.report import latex, verdicts, words
+from airfed.analysis.metrics import direction
+from airfed.report import latex, verdicts
 
 _MARKS = {
     "*": "Asterisk: significantly better than {}.",
@@ -35,7 +34,12 @@ def of_comparisons(comparisons: Sequence[Comparison]) -> str:
         used |= set(marks)
     table = table.iloc[pd.factorize(table["Point"])[0].argsort(kind="stable")]
     caveats = dict.fromkeys(caveat for comparison in comparisons for caveat in comparison.caveats())
-    notes = [_method(comparisons), _key(first.baseline, used), *caveats]
+    notes = [
+        _key(first.baseline, used),
+        *map(_method, comparisons),
+        *verdicts.excess_peaks(first.series),
+        *caveats,
+    ]
     return latex.tabular(table if table["Point"].any() else table.drop(columns="Point"), notes)
 
 
@@ -54,15 +58,10 @@ def _cell(standing: Standing, mark: str, metric: str) -> latex.Markup:
     return latex.Markup(rf"{text}\rlap{{$^{{{mark}}}$}}" if mark else text)
 
 
-def _method(comparisons: Sequence[Comparison]) -> str:
-    metrics = [comparison.metric for comparison in comparisons]
-    text = f"Final values are means over {verdicts.count_seeds(comparisons)}, with 95% Student-t intervals."
-    if geometric := [words.metric_name(one) for one in metrics if domain_of(one).is_logarithmic]:
-        text += f" The mean is geometric for: {', '.join(geometric)}."
-    if budget := comparisons[0].budget:
-        text += f" Each run is stopped at its last evaluation within {budget.text}."
-    if TO_TARGET.keys() & metrics:
-        text += " A run counts until its first evaluation that meets the target."
+def _method(comparison: Comparison) -> str:
+    text = f"{verdicts.title(comparison)}: {verdicts.how_measured(comparison)}"
+    if comparison.mixes_limits:
+        text += " Where cases differ in the kind of power limit, none is bold."
     return text
 
 

@@ -173,7 +173,10 @@ def literal(text: str, width: int = 52) -> str:
 def render(figure: Figure, form: str, dpi: int = 300) -> bytes:
     buffer = io.BytesIO()
     with mpl.rc_context(_RC):
-        figure.savefig(buffer, format=form, dpi=dpi)
+        # Without a date, a figure of the same runs has the same bytes.
+        figure.savefig(
+            buffer, format=form, dpi=dpi, metadata={"CreationDate": None} if form == "pdf" else None
+        )
     return buffer.getvalue()
 
 

@@ -18,6 +18,7 @@ from airfed.core.scales import quantities
 from airfed.core.text import as_text, leaves
 from airfed.experiments.targets import BATTERY, TO_TARGET
 from airfed.report.words import (
+    guarantee,
     interval,
     metric_title,
     number,
@@ -25,7 +26,6 @@ from airfed.report.words import (
     reached_by,
     shown_scale,
     target_text,
-    upper_bound,
 )
 
 _PARTS = {
@@ -65,7 +65,7 @@ def as_words(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     if "mean_reaches_target" in table:
         words["Mean gap gets there"] = _column(table["mean_reaches_target"], ".0f")
     if "epsilon" in table:
-        words["Largest ε"] = list(map(_guarantee, series, table["epsilon"]))
+        words["Largest ε"] = list(map(guarantee, series))
     if table["snr_db"].notna().any():
         words["SNR (dB)"] = _column(table["snr_db"], ".1f")
     if table["peak_over_limit_db"].notna().any():
@@ -81,7 +81,7 @@ def spending(series: Sequence[Series], goal: Goal) -> pd.DataFrame:
     costs = {
         metric_title(cost, series): _column(table[cost], ".3g") for cost in COSTS if table[cost].notna().any()
     }
-    speed = words.filter(regex="^((Rounds|Time|Airtime|Energy|Battery) to|Mean gap|SNR|s/round)")
+    speed = words.filter(regex="^((Rounds|Time|Airtime|Energy|Battery) to|Mean gap|Largest ε|SNR|s/round)")
     return pd.concat([words[["Series", "Outcome"]], pd.DataFrame(costs), speed], axis=1)
 
 
@@ -102,11 +102,6 @@ def own_settings(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, list[st
 
 def _column(values: pd.Series, form: str) -> list[str]:
     return [number(value, form) for value in values]
-
-
-def _guarantee(series: Series, epsilon: float) -> str:
-    privacy = series.runs[0].settings.get("privacy")
-    return upper_bound(epsilon) + (f" at δ = {number(privacy['delta'])}" if privacy else "")
 
 
 def _mean(series: Series, metric: str, form: str) -> str:

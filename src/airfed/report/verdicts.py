@@ -1,7 +1,7 @@
 """A comparison of cases as a table, and as sentences for a paper."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -54,6 +54,7 @@ def _row(standing: Standing, comparison: Comparison) -> dict[str, str]:
         **gaps,
         "p (Holm)": "" if standing.is_baseline else words.p_value(gap.p_adjusted),
         "Verdict": _verdict(standing, metric),
+        "Largest ε": words.guarantee(series),
         "Energy (J)": "" if metric in TO_TARGET else words.number(series.mean("total_energy_j").mean),
         "Peak (dBm)": words.peak(series.mean("peak_power_w").mean, series.peak_over_limit),
     }
@@ -93,15 +94,9 @@ def _share_missed(series: Series) -> float:
     return targets.misses(series) / max(1, len(targets.judged(series)))
 
 
-def count_seeds(comparisons: Sequence[Comparison]) -> str:
-    counts = {one.final.seeds for comparison in comparisons for one in comparison.standings}
-    seeds = sorted(counts - {0} or {0})
-    return counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
-
-
-def method(comparison: Comparison) -> str:
-    """Return what a caption should say of the table."""
-    count = count_seeds([comparison])
+def how_measured(comparison: Comparison) -> str:
+    seeds = sorted({one.final.seeds for one in comparison.standings if one.final.seeds} or {0})
+    count = counted(seeds[-1], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
     text = f"Final values are means over {count}, with 95% Student-t intervals that allow for rounding."
     if domain_of(comparison.metric).is_logarithmic:
         text = f"Final values are geometric means over {count}, with 95% Student-t intervals in log scale."
@@ -111,6 +106,12 @@ def method(comparison: Comparison) -> str:
         text += f" Each run is stopped at its last evaluation within {comparison.budget.text}."
     if comparison.metric in TO_TARGET:
         text += f" Each run counts until its first evaluation that meets the target. {targets.CENSORING}"
+    return text
+
+
+def method(comparison: Comparison) -> str:
+    """Return what a caption should say of the table."""
+    text = how_measured(comparison)
     if comparison.others:
         text += (
             f" Each case is paired with {comparison.baseline} by seed, and the two-sided p-values are "
@@ -166,7 +167,9 @@ def _sentence(standing: Standing, baseline: Series, comparison: Comparison) -> s
     text = f"{subject} {contrast}."
     if diverged:
         text += f" {diverged}. {rule_for_diverged(standing.series, metric)}"
-    for one in pair:
-        if (excess := one.peak_over_limit) > 0:
-            text += f" {one.name} peaks {excess:.1f} dB above its power limit."
-    return text
+    return " ".join([text, *excess_peaks(pair)])
+
+
+def excess_peaks(series: Iterable[Series]) -> list[str]:
+    excesses = ((one.name, one.peak_over_limit) for one in series)
+    return [f"{name} peaks {excess:.1f} dB above its power limit." for name, excess in excesses if excess > 0]

@@ -38,6 +38,7 @@ _METRICS = {
     "loss_gap": "Loss gap",
     "arrivals": "Updates that arrived",
     "aggregation_error": "Relative aggregation error",
+    "downlink/error": "Relative error of the downlink",
     "snr_db": "SNR of the aggregate (dB)",
     "interference_variance": "Variance of the interference",
     "epsilon": "Privacy loss ε",
@@ -126,6 +127,11 @@ def _rounded(value: float, form: str, rounding: str) -> float:
 def upper_bound(value: float) -> str:
     """Round up, so that a printed bound still holds."""
     return number(_rounded(value, ".3g", decimal.ROUND_CEILING) if math.isfinite(value) else value)
+
+
+def guarantee(series: Series) -> str:
+    privacy = series.runs[0].settings.get("privacy")
+    return f"{upper_bound(series.largest_epsilon)} at δ = {number(privacy['delta'])}" if privacy else "-"
 
 
 def _ends(low: float, high: float, form: str) -> tuple[str, str]:

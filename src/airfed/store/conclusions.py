@@ -19,9 +19,10 @@ from airfed.store.records import FORMAT, Record, require_known_format, sealed, u
 FOLDER = "conclusions"
 
 
-def named(title: str, content: object) -> str:
+def named(title: str, content: object, length: int = 60) -> str:
     """Return a readable name for a file, which differs wherever `content` does."""
-    return re.sub(r"[^\w.=,-]+", "_", title)[:60] + "-" + digest_of_json(content)[:8]
+    readable = re.sub(r"[^\w.=,-]+", "_", title)
+    return readable.encode()[:length].decode(errors="ignore") + "-" + digest_of_json(content)[:8]
 
 
 class Conclusion(Record):

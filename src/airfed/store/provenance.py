@@ -1,24 +1,22 @@
 """What a command was given: its experiment and the user's code, as they were when it ran."""
 
 import itertools
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import tomlkit
 from pydantic import Field
 
-from airfed.core.files import locate, portable
+from airfed.core.digests import digest_of_json
 from airfed.core.text import name_of, with_texts
 from airfed.data.partitions import StoredPartition
 from airfed.experiments.copying import Copier
 from airfed.experiments.sweep import Sweep
-from airfed.plugins import libraries, sources
+from airfed.plugins import shipping
 from airfed.store.records import Record
+from airfed.store.short_names import ShortNames
 
-LOSSLESS = "latin-1"
+SOURCE_ENCODING = "latin-1"
 """It turns any bytes into text and back, whatever encoding a source file has."""
 
 
@@ -38,11 +36,17 @@ class Provenance(Record):
     """The text of the file, or the dictionary."""
     overrides: dict[str, Any] = Field(default_factory=dict)
     modules: dict[str, str] = Field(default_factory=dict)
-    """The source of the user's plug-ins and of what they import, by file name and in `LOSSLESS`."""
+    """The source of the user's plug-ins and of what they import, by file name."""
     libraries: dict[str, str] = Field(default_factory=dict)
     """The versions of the installed packages that the plug-ins are, or import."""
-    renamed: dict[str, str] = Field(default_factory=dict)
-    """Those short names, by the path as a run's settings give it."""
+    inputs: Sequence[str] = ()
+    """The files and folders that the settings name."""
+    also_read: Sequence[str] = ()
+    """Those that the plug-ins read while they were built."""
+    typed_paths: dict[str, str] = Field(default_factory=dict)
+    """The short names, by the digest of the path as it was typed."""
+    stored_paths: dict[str, str] = Field(default_factory=dict)
+    """The same, by the path as a run stores it."""
     runs: Sequence[PlannedRun] = ()
     """A search lists its own."""
     objects: dict[str, str] = Field(default_factory=dict)
@@ -56,47 +60,30 @@ class Provenance(Record):
         )
         if objects:
             return cls(objects=objects)
-        names = ShortNames(sweep.folder, {})
-        experiment: str | dict[str, Any] = with_texts(table, names.of)
+        context = sweep.context
+        own = shipping.with_imports(
+            file for files, is_installed in context.sources.values() if not is_installed for file in files
+        )
+        modules = {file.relative_path: file.text.decode(SOURCE_ENCODING) for file in own}
+        names = ShortNames(sweep.folder, "".join(modules.values()))
+        experiment: str | dict[str, Any] = with_texts(table, names.rename)
         if sweep.text is not None:
-            experiment = _rewritten(sweep.text, names.of) if experiment != table else sweep.text
-        found = sweep.context.sources
-        own = [file for files, is_installed in found.values() if not is_installed for file in files]
+            experiment = _rewritten(sweep.text, names.rename) if experiment != table else sweep.text
+        overrides = with_texts(overrides, names.rename)
+        inputs = sorted(filter(None, map(names.of, context.paths)))
+        read = (path for path in context.read_files if context.paths.isdisjoint([path, *path.parents]))
         return cls(
             experiment=experiment,
-            overrides=with_texts(overrides, names.of),
-            modules={file.relative_path: file.text.decode(LOSSLESS) for file in own},
-            libraries=_libraries(found, own),
-            runs=[run.changed(values=with_texts(run.values, names.of)) for run in runs],
-            renamed=names.given,
+            overrides=overrides,
+            modules=modules,
+            libraries=shipping.library_versions(context.sources, own),
+            inputs=inputs,
+            # A data set may be thousands of files, so a folder stands for all in it.
+            also_read=sorted({name.partition("/")[0] for name in map(names.of, read) if name}),
+            typed_paths={digest_of_json(text): name for text, name in names.replaced.items()},
+            stored_paths=names.by_stored_path(),
+            runs=[run.changed(values=with_texts(run.values, names.rename)) for run in runs],
         )
-
-
-class ShortNames:
-    """Names each path as it would be typed if its file were in the experiment's folder."""
-
-    def __init__(self, folder: Path, given: Mapping[str, str]) -> None:
-        self._folder = folder
-        self.given = dict(given)
-
-    def of(self, text: str) -> str:
-        """Any other text stays as it is."""
-        if not leads_outside(text) or not (path := locate(text, self._folder)).name:
-            return text
-        stored = portable(path, self._folder)
-        if not leads_outside(stored):
-            return stored
-        if stored not in self.given:
-            # The name of the home folder is the user's.
-            name = "data" if path == Path.home().resolve() else path.name
-            is_taken = name in self.given.values() or (self._folder / name).exists()
-            self.given[stored] = f"{len(self.given) + 1}-{name}" if is_taken else name
-        return self.given[stored]
-
-
-def leads_outside(text: str) -> bool:
-    path = Path(os.path.normpath(text))
-    return bool(path.root) or path.parts[:1] in (("~",), ("..",))
 
 
 def _rewritten(text: str, change: Callable[[str], str]) -> str:
@@ -128,12 +115,3 @@ def _plain(value: Any, key: str, objects: dict[str, str]) -> Any:
     if not isinstance(value, str | int | float):
         objects[key] = "None" if value is None else name_of(value)
     return value
-
-
-def _libraries(named: Iterable[str], own: Sequence[sources.SourceFile]) -> dict[str, str]:
-    """Those on which airfed itself stands are recorded with each run."""
-    modules = {*named, *(module for file in own for module in sources.imports(file))}
-    packages = {libraries.package_of(module) for module in modules if not libraries.is_foundation(module)}
-    packages -= {libraries.package_of(file.module) for file in own}
-    distributions = metadata.packages_distributions() if packages else {}
-    return {name: metadata.version(name) for one in sorted(packages) for name in distributions.get(one, ())}

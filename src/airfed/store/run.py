@@ -22,7 +22,7 @@ from airfed.plugins.sources import as_command
 from airfed.store.folder import DamagedRun, RunFolder
 from airfed.store.rebuilding import Origin, Rebuilder
 from airfed.store.records import DataSummary, Request
-from airfed.store.state import Checkpoint, Status
+from airfed.store.state import RESULTS, Checkpoint, Status
 from airfed.training.metrics import OWN_SCORES
 
 if TYPE_CHECKING:
@@ -244,7 +244,7 @@ def read_run(folder: RunFolder, request: Request | None = None) -> Run:
     request = request or _merged(folder.requests(), out)
     rows = folder.rows(manifest)
     # A continued run was also evaluated where it once ended. A fresh one would not have been.
-    for row in rows[:-1]:
+    for row in rows[:-1] if manifest.status in RESULTS else rows:
         if row["round"] % request.settings["evaluate_every"]:
             for key in (*EVALUATION, *description.data.metrics):
                 row.pop(key, None)
