@@ -51,6 +51,13 @@ def test_an_axis_that_tells_the_cases_apart_keeps_its_figure():
 
 
 @pytest.mark.usefixtures("quick_report")
+def test_a_downlinks_error_gets_a_figure():
+    page = run_classes({"link.downlink": {"kind": "analog", "max_power": "0 dBm"}}).write_report()
+
+    assert "downlink-error-round" in figures_on(page)
+
+
+@pytest.mark.usefixtures("quick_report")
 def test_a_search_has_its_own_page_and_stays_out_of_that_of_the_runs(cli):
     settings = {"lowest": "link.max_power", "between": ["-60 dBm", "0 dBm"], "step": "10 dB", "target": 0.7}
     sweep = {"seed": [0, 1], "link.channel.ports": [1, 2]}

@@ -1,5 +1,6 @@
 """Which figures a report has: the experiment's own, and then the usual ones."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -75,7 +76,7 @@ def axis_for_totals(series: Sequence[Series]) -> str | None:
 
 
 def _figure(y: str, x: str) -> FigureSettings:
-    name = f"{y}-{x.removeprefix('total_').replace('.', '-')}"
+    name = re.sub("[./]", "-", f"{y}-{x.removeprefix('total_')}")
     return FigureSettings.model_construct(y=y, x=x, name=name)
 
 
