@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from airfed.store.run import Run
+from airfed.store.run import EVALUATION, Run
 from airfed.store.state import Row
 
 Agreement = Literal["equal bits", "within rounding", "mismatch"]
@@ -21,9 +21,9 @@ Agreement = Literal["equal bits", "within rounding", "mismatch"]
 NUDGE = 1e-4
 """Relative. It exceeds one round's rounding error, and changes no result by itself."""
 _SPREADS, _LEAST_TOLERANCE = 5, 5e-3
-"""Our choice. Between instruction sets and backends, we saw differences of up to 3.6 spreads."""
+"""Our choice, from trainings under two instruction sets and two backends."""
 _LOOK_BACK = 2
-"""The last value's spread alone may be small by chance."""
+"""An evaluation settles, so its early spreads do not count later. But one alone may be small by chance."""
 _UNAMPLIFIED = 1e-4
 """The most that rounding can change in a round that follows on equal bits."""
 _NOT_REPEATABLE = (
@@ -61,7 +61,7 @@ def compare(bundled: Run, retrained: Run, train_controls: Callable[[], Sequence[
     evaluated = [index for index, row in enumerate(trained[0]) if metric in row]
     finals = [[rows[index].get(metric) for index in evaluated] for rows in trained]
     is_judged = rounds == retrained.rounds and retrained.status != "diverged"
-    tolerance = float(_tolerances(finals)[-1] * abs(trained[0][-1][metric])) if is_judged else None
+    tolerance = float(_tolerances(metric, finals)[-1] * abs(trained[0][-1][metric])) if is_judged else None
     return Finding("mismatch" if reason else "within rounding", reason, tolerance)
 
 
@@ -80,18 +80,19 @@ def _excesses(claimed: Sequence[Row], trained: Sequence[Sequence[Row]]) -> Itera
     for metric in dict.fromkeys(name for row in (*claimed, *trained[0]) for name in row):
         indices = [index for index, row in enumerate(claimed) if metric in row or metric in trained[0][index]]
         theirs, *ours = ([rows[index].get(metric) for index in indices] for rows in (claimed, *trained))
-        for at in np.flatnonzero(_distances(theirs, ours[0]) > _tolerances(ours))[:1]:
+        for at in np.flatnonzero(_distances(theirs, ours[0]) > _tolerances(metric, ours))[:1]:
             yield indices[at], _in_words(metric, indices[at], theirs[at], ours[0][at])
 
 
-def _tolerances(trainings: Sequence[list[Any]]) -> Float[np.ndarray, " round"]:
+def _tolerances(metric: str, trainings: Sequence[list[Any]]) -> Float[np.ndarray, " round"]:
     """The errors may begin to grow sooner in one training than in another, so later spreads count too.
 
     The first value has only its own. It shows that the code, the data and the channel are the same.
     """
     spread = np.max([_distances(*pair) for pair in itertools.combinations(trainings, 2)], axis=0)
     from_here_on = np.maximum.accumulate(spread[::-1])[::-1]
-    largest = from_here_on[(np.arange(len(spread)) - _LOOK_BACK).clip(min=0)]
+    look_back = _LOOK_BACK if metric in EVALUATION else len(spread)
+    largest = from_here_on[(np.arange(len(spread)) - look_back).clip(min=0)]
     largest[0] = spread[0]
     return _LEAST_TOLERANCE + _SPREADS * largest
 
