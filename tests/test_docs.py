@@ -111,6 +111,7 @@ def test_the_code_blocks_run(page, cli, monkeypatch):
     if page.name == "paper.md":
         assert "Time to 30" in Path("table.tex").read_text() and "bfseries" in Path("table.tex").read_text()
         assert 'href="figures/error.pdf"' in zipfile.Path("ahead.zip", "results/report.html").read_text()
+        assert "## Data" not in zipfile.Path("ahead.zip", "README.md").read_text()
         assert result.stdout.splitlines()[-1].startswith("Equal bits: 8 of")
 
 

@@ -199,6 +199,14 @@ def test_a_search_is_bundled_with_its_own_code_if_that_was_edited_after_the_swee
     )
 
 
+def test_the_files_that_a_command_reads_itself_are_not_asked_for(project):
+    search = [sys.executable, "-m", "airfed", "search", "paper.toml", "--out", "out", "--workers", "1"]
+    subprocess.run(search, cwd=project, check=True, capture_output=True)
+
+    with pytest.warns(airfed.AirfedWarning, match=r"also needs factor\.txt, samples\.csv\.$"):
+        airfed.bundle(project / "out", "paper.zip")
+
+
 def test_files_of_one_name_keep_apart_and_a_dictionary_becomes_a_file(tmp_path, monkeypatch):
     rows = (CASES / "swarm.csv").read_text().splitlines(keepends=True)
     for folder, count in (("alice-1", 100), ("alice-2", 200), ("work", 0)):

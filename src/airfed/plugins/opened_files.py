@@ -22,6 +22,8 @@ _COMPILERS = ("numba", "triton", "torch._inductor", "torch._dynamo", "importlib.
 _IGNORED = (*_COMPILERS, "huggingface_hub")
 """The hub's client reads the user's token, of which nothing may be stored. Its files count by content."""
 _LOADERS = ("importlib._bootstrap", "linecache")
+_CALLERS = ("airfed.engine", "airfed.api")
+"""No code that calls these is a plug-in."""
 _SYSTEM = ("proc", "sys", "dev", "etc")
 _LARGE_BYTES = 2**20
 
@@ -107,7 +109,7 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         path = path.joinpath("**" if event.endswith("rglob") else "", arguments[1])
     is_written = event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT)
     if not _watching:
-        if not is_written and path.is_file():
+        if not is_written and path.is_file() and _is_input(path):
             _noting[-1].add(path)
     elif is_written:
         _writes[str(path)] += 1
@@ -128,7 +130,7 @@ def _is_by_plugin() -> bool:
         module = frame.f_globals.get("__name__") or "__main__"
         if module == __name__ or module.startswith(_IGNORED if is_inside else _IGNORED + _LOADERS):
             return False
-        if package_of(module) == "airfed" and (is_inside or module.startswith("airfed.engine")):
+        if package_of(module) == "airfed" and (is_inside or module.startswith(_CALLERS)):
             return is_inside
         is_ours = is_ours or package_of(module) == "airfed"
         # A pool's thread does not show who gave it its work.
