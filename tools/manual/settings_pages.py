@@ -155,7 +155,8 @@ def _section(table: SettingsTable) -> Iterator[str]:
 def _inheritance(table: SettingsTable, inherited: list[Setting], *, has_own: bool) -> str:
     heading = _shared_heading(table.place)
     words = heading.lower() if heading == _RADIO_HEADING else "the shared settings"
-    if len(inherited) <= 2:
+    lacks_the_radio = heading == _RADIO_HEADING and "max_power" not in [one.name for one in inherited]
+    if len(inherited) <= 2 or lacks_the_radio:
         words = listed((f"`{setting.name}`" for setting in inherited), "and")
     rest = ", with these added or changed:" if has_own else "."
     return f"It takes [{words}](#{markup.anchor(heading)}){rest}"

@@ -33,6 +33,10 @@ class UnknownSetting(SettingError):
     """A table holds a key that it does not take."""
 
 
+class SettingOfBuiltObject(SettingError):
+    """A table holds a key beside an object that is built already, and so takes none."""
+
+
 class RunError(Exception):
     """A plug-in raised an error while it was set up, or a needed run failed. Holds the traceback.
 
@@ -75,3 +79,8 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     if len(nearest) == 1:
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(options)}." if options else "Remove it."
+
+
+def first_line(error: BaseException) -> str:
+    """Return what a library's error says, without the details that follow."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from airfed.core.errors import InputError, SettingError, UnknownSetting
+from airfed.core.errors import InputError, SettingError, SettingOfBuiltObject, UnknownSetting
 from airfed.core.text import as_toml
 
 SomeModel = TypeVar("SomeModel", bound=BaseModel)
@@ -19,8 +19,15 @@ _ABOUT_LISTS = ("tuple_type", "too_long", "too_short")
 class Mistake(enum.Enum):
     UNKNOWN_KEY = enum.auto()
     LIST_FOR_ONE_VALUE = enum.auto()
+    KEY_OF_BUILT_OBJECT = enum.auto()
     MISSING = enum.auto()
     OTHER = enum.auto()
+
+
+_MISTAKES: dict[type, Mistake] = {
+    UnknownSetting: Mistake.UNKNOWN_KEY,
+    SettingOfBuiltObject: Mistake.KEY_OF_BUILT_OBJECT,
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ def _fault(detail: ErrorDetails) -> Fault:
     path = [str(part) for part in detail["loc"]]
     cause = detail.get("ctx", {}).get("error")
     if isinstance(cause, SettingError):
-        mistake = Mistake.UNKNOWN_KEY if isinstance(cause, UnknownSetting) else Mistake.OTHER
+        mistake = _MISTAKES.get(type(cause), Mistake.OTHER)
         return Fault(".".join([*path, cause.key]), cause.reason, mistake)
     key = ".".join(path)
     if detail["type"] == "missing":

@@ -63,16 +63,16 @@ def footprint_of(setup: Setup, link: Link, dataset: Dataset, task: Task) -> Foot
     of_a_device = whole - shared + _algorithms_rows(training, link) * shared + kept_rows(link) * message
     state = rows * of_a_device + (demands.kept_models + _servers_rows(training)) * shared
 
-    trained = demands.trainers * (_working_rows(training) * whole + 2 * bool(personal) * whole)
-    batches = _batch_bytes(training, task) * demands.trainers / devices
+    trained = demands.devices * (_working_rows(training) * whole + 2 * bool(personal) * whole)
+    batches = _batch_bytes(training, task) * demands.devices / devices
     values = message // _FLOAT_BYTES
     sending = link_bytes(
-        link, demands.senders, values, demands.receivers, has_attackers=bool(setup.attackers)
+        link, demands.devices, values, demands.receivers, has_attackers=bool(setup.attackers)
     )
     if isinstance(network := setup.network, Tiers):
         sending = max(sending, link_bytes(network.backhaul, network.count, values))
         state += network.count * kept_rows(network.backhaul) * shared
-    around = demands.senders * message * 3 * bool(setup.guarantee)
+    around = demands.devices * message * 3 * bool(setup.guarantee)
     # The scores of all test samples, in parts and joined, and their logarithms.
     scores = 3 * facts.value_bytes * len(dataset.test) * dataset.classes
     lasting = _SERVER_COPIES * whole + _STATE_COPIES * state + 2 * facts.frozen_bytes

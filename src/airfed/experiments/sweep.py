@@ -219,7 +219,7 @@ def _lacking(found: Sequence[Fault], keys: Set[str]) -> dict[str, str]:
 
 def _unwanted(found: Sequence[Fault]) -> set[str]:
     """Return the keys that a component does not take. An object that is built already takes none."""
-    return {one.key for one in found if one.mistake is Mistake.UNKNOWN_KEY or "built already" in one.reason}
+    return {one.key for one in found if one.mistake in (Mistake.UNKNOWN_KEY, Mistake.KEY_OF_BUILT_OBJECT)}
 
 
 def _advise(fault: Fault, swept: Mapping[str, Any], of_case: Mapping[str, Any]) -> str:

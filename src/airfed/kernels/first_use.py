@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from airfed.core.errors import AirfedWarning
+from airfed.core.errors import AirfedWarning, first_line
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,7 +30,7 @@ def failure_of(check: Callable[[], None], subject: str) -> str | None:
     try:
         check()
     except Exception as error:  # A compiler or a driver has no one error for what it cannot do.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        cause = first_line(error)
         note = f"{subject} failed its first use in this process. Plain PyTorch took its place. Cause: {cause}"
         warnings.warn(note, AirfedWarning, stacklevel=2)
         return note

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from airfed.core.errors import first_line
 from airfed.plugins.hashing import CodeHasher
 
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
@@ -123,7 +124,7 @@ def lost_in_a_copy(network: nn.Module) -> str | None:
     try:
         copied = copy_of(network)
     except Exception as error:  # The user's objects may fail in any way.
-        cause = str(error).partition("\n")[0]
+        cause = first_line(error)
         return f"cannot be copied ({cause})"
     parts = [part for part in network.modules() if tensors_of(part)] + [*tensors_of(network).values()]
     for function in _functions_in(copied):

@@ -10,6 +10,7 @@ from torch import fx, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from airfed.core.errors import first_line
 from airfed.core.streams import generator_state, seeded
 from airfed.models.contents import has_gradient_hooks
 from airfed.models.layers import Dropout, Shape, Slot, StackLayer, Weighted
@@ -133,7 +134,7 @@ def _watched(network: nn.Module) -> Iterator[None]:
     except Obstacle:
         raise
     except Exception as error:  # The user's code may fail in any way on a stand-in.
-        cause = str(error).partition("\n")[0]
+        cause = first_line(error)
         raise Obstacle(f"cannot be traced ({cause})") from error
 
 

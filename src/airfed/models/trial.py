@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from airfed.core.errors import RunError, SettingError
+from airfed.core.errors import RunError, SettingError, first_line
 from airfed.core.memory import require_memory
 from airfed.core.streams import Streams, seeded
 from airfed.data.dataset import Dataset, Samples
@@ -340,7 +340,7 @@ class _ModelTrial:
         try:
             difference = reference.difference(Grouped(stack, params, reference.feed, REFERENCE, threads=1))
         except Exception as error:  # The user's code may fail in any way.
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             return f"cannot be checked against its trace ({cause})"
         return difference and f"gives other numbers than its trace, first in {difference}"
 

@@ -62,9 +62,8 @@ def listens_at_the_server(network: Network) -> bool:
 class Demands(NamedTuple):
     """What decides a network's memory."""
 
-    trainers: int
-    senders: int
-    """The devices that train at once, and that send at once."""
+    devices: int
+    """Those that train and send at once."""
     kept_models: int = 0
     working_models: int = 0
     """Further ones, within a round."""
@@ -74,16 +73,16 @@ class Demands(NamedTuple):
 
 def demands_of(network: Network, participants: int, devices: int) -> Demands:
     if isinstance(network, Buffered):
-        return Demands(network.size, network.size, kept_models=participants, working_models=participants)
+        return Demands(network.size, kept_models=participants, working_models=participants)
     if isinstance(network, Tiers):
         # One cell may have nearly all devices.
         cells = network.count
-        return Demands(participants, participants, cells, 8 * cells, cells if network.band == "shared" else 1)
+        return Demands(participants, cells, 8 * cells, cells if network.band == "shared" else 1)
     if isinstance(network, Gossip):
         # Each device's model and what it hears, and with differences its public copy and its sum.
         kept = devices * (3 if network.sends == "difference" else 2)
-        return Demands(participants, participants, kept, working_models=3 * devices)
-    return Demands(participants, participants)
+        return Demands(participants, kept, working_models=3 * devices)
+    return Demands(participants)
 
 
 def unused_in(network: Network, link: object) -> Iterator[Unused]:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from airfed.core.component import Component, ValidationContext
-from airfed.core.errors import SettingError, UnknownSetting, suggest
+from airfed.core.errors import SettingError, SettingOfBuiltObject, UnknownSetting, suggest
 from airfed.core.streams import seeded
 from airfed.plugins.blame import blaming
 from airfed.plugins.finding import find
@@ -57,7 +57,9 @@ class Draft:
 
     def refuse_settings(self) -> None:
         for key in self.settings:
-            raise SettingError(key, f'has no effect, since "{self.kind}" is an object and is built already.')
+            raise SettingOfBuiltObject(
+                key, f'has no effect, since "{self.kind}" is an object and is built already.'
+            )
 
     def refusal(self, reason: str) -> SettingError:
         return SettingError("kind", f'= "{self.kind}" {reason}')

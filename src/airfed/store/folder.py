@@ -17,7 +17,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from airfed.core.digests import digest_of_json
-from airfed.core.errors import InputError
+from airfed.core.errors import InputError, first_line
 from airfed.core.files import replace_file
 from airfed.core.text import finite
 from airfed.data.dataset import Data, Dataset
@@ -202,7 +202,7 @@ class RunFolder:
         except FileNotFoundError as error:
             raise DamagedRun(f"{self.path} is damaged: {name} is missing.") from error
         except (ValueError, KeyError, TypeError, SafetensorError) as error:
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             raise DamagedRun(f"{self.path / name} is damaged ({cause}).") from error
 
 
