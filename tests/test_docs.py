@@ -80,7 +80,7 @@ def small(arguments):
 def test_the_code_blocks_run(page, cli, monkeypatch):
     blocks = re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     # Drawing the report of each command would take most of the time.
-    if page.name not in ("tutorial.md", "paper.md"):
+    if page.name not in ("tutorial.md", "paper.md", "bundles.md"):
         monkeypatch.setattr(airfed.Results, "write_report", lambda *_, **__: Path("report.html"))
         monkeypatch.setattr(airfed.Search, "write_report", lambda *_: Path("report.html"))
 
