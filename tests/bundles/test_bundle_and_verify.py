@@ -231,6 +231,36 @@ def test_files_of_one_name_keep_apart_and_a_dictionary_becomes_a_file(tmp_path, 
     assert list(verify(path).table()["agreement"]) == ["equal bits"] * 2
 
 
+def test_an_import_that_is_never_made_stops_no_run(tmp_path, monkeypatch):
+    Path("lab").mkdir()
+    Path("lab/broken.py").write_text("def (")
+    monkeypatch.syspath_prepend(tmp_path / "lab")
+    Path("mine.py").write_text(
+        "def step(update, state):\n    return update, state\n"
+        "def unused():\n    import __main__, absent, broken\n"
+    )
+
+    run_small({"training.server": "mine:step"})
+
+    assert [name for name in files_in(airfed.bundle("out", "paper.zip")) if name.endswith(".py")] == [
+        "mine.py"
+    ]
+
+
+def test_a_path_is_cut_down_however_the_file_writes_its_key():
+    path = (CASES / "swarm.csv").as_posix()
+    Path("e.toml").write_text(
+        f"data.kind = 'table'\nrounds = 1\ndata.path = '''{path}'''\nlink = 'ideal'\ndata.target = 'y'\n"
+        "data.devices = 2\nmodel = 'linear'\ndata.features = ['x1']\n[cases.A]\n[sweep]\nseed = [0]\n"
+        f"[cases.B.data]\ntest_path = '{path}'  # again\n"
+    )
+    run("e.toml", out="out")
+
+    text = files_in(airfed.bundle("out", "paper.zip"))["e.toml"].decode()
+
+    assert 'data.path = "swarm.csv"\n' in text and 'test_path = "swarm.csv"  # again' in text
+
+
 def test_a_stored_partition_and_an_infinite_setting_survive():
     Path("mine.py").write_text("def step(update, state, limit):\n    return update.clamp(max=limit), state\n")
     data = {"path": shutil.copy(CASES / "swarm.csv", "x.csv"), "devices": 2}

@@ -30,7 +30,7 @@ class PlannedRun(Record):
 
 
 class Provenance(Record):
-    """It holds no path that leads out of the experiment's folder. Each such is replaced by a short name."""
+    """In the experiment and its overrides, each path that leads out of its folder has a short name."""
 
     experiment: str | dict[str, Any] = ""
     """The text of the file, or the dictionary."""
