@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -258,7 +259,9 @@ def test_a_path_is_cut_down_however_the_file_writes_its_key():
 
     text = files_in(airfed.bundle("out", "paper.zip"))["e.toml"].decode()
 
-    assert 'data.path = "swarm.csv"\n' in text and 'test_path = "swarm.csv"  # again' in text
+    table = tomllib.loads(text)
+    assert table["data"]["path"] == table["cases"]["B"]["data"]["test_path"] == "swarm.csv"
+    assert text.endswith("  # again\n")
 
 
 def test_a_stored_partition_and_an_infinite_setting_survive():
