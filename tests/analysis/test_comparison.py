@@ -317,6 +317,16 @@ def test_a_built_in_scheme_has_its_kind_of_limit_whatever_it_peaks_at():
     assert list(peak["not_compared"].notna()) == [True, True, False]
 
 
+def test_the_peak_limit_that_the_verdict_advises_makes_the_cases_comparable():
+    cotaf = {"link.kind": "cotaf"}
+    cases = {"FAir-FL": {}, "Average": cotaf, "Advised": cotaf | {"link.peak_limit": "-20 dBm"}}
+    link = {"link.kind": "over-the-air", "link.max_power": "-20 dBm"}
+    results = run_classes(link | {"cases": cases, "sweep.seed": [0, 1]})
+
+    with pytest.warns(airfed.AirfedWarning, match="set link.peak_limit to link.max_power"):
+        assert list(results.compare("FAir-FL")["not_compared"].notna()) == [True, False]
+
+
 @pytest.mark.parametrize("kind", [kind for kind, cls in LINKS.classes.items() if issubclass(cls, RadioLink)])
 def test_only_the_schemes_with_an_average_limit_pass_it_in_a_symbol(kind):
     link = LINKS.make({"kind": kind, "max_power": "-40 dBm", "threshold": 1.0, "subcarriers": 4})

@@ -27,7 +27,7 @@ from airfed.core.groups import grouped
 from airfed.core.scales import is_same
 from airfed.core.text import as_data, as_text, as_toml, leaves
 from airfed.core.units import to_decibels
-from airfed.experiments.axes import used_values
+from airfed.experiments.axes import used_values, without_seed
 from airfed.experiments.dotted import look_up
 from airfed.experiments.targets import TO_TARGET
 from airfed.store.reading import by_series
@@ -70,7 +70,7 @@ class Series:
     @property
     def point(self) -> dict[str, Any]:
         """The swept values that it shares with the other cases."""
-        return _without_seed(self.runs[0].point) if self.runs[0].case else {}
+        return without_seed(self.runs[0].point) if self.runs[0].case else {}
 
     @functools.cached_property
     def own(self) -> SeriesTraits:
@@ -250,17 +250,13 @@ def pool(runs: Sequence[Run]) -> list[Series]:
 
 
 def _pool_cases(runs: Sequence[Run]) -> list[Series]:
-    places = grouped(((run.case, repr(_without_seed(run.point))), run) for run in runs)
+    places = grouped(((run.case, repr(without_seed(run.point))), run) for run in runs)
     groups = [group for place in places.values() for group in by_series(place)]
     series = []
     for group, traits in zip(groups, point_traits([group[0].point for group in groups]), strict=True):
         name = str(group[0].case)
         series.append(Series({"case": Trait(name, name)} | traits, group))
     return series
-
-
-def _without_seed(point: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in point.items() if key != "seed"}
 
 
 def pick(runs: Sequence[Run], conditions: Mapping[str, Any]) -> list[Run]:

@@ -40,13 +40,18 @@ class Finding(NamedTuple):
     """Of the final accuracy or loss, where the bits differ."""
 
 
+class _Difference(NamedTuple):
+    round_index: int
+    reason: str
+
+
 def compare(bundled: Run, retrained: Run, train_controls: Callable[[], Sequence[Run]]) -> Finding:
     """`train_controls` returns the unchanged repeat first."""
     if bundled.status == retrained.status and _rows(bundled) == _rows(retrained):
         return Finding("equal bits")
-    # From the first round on, other hardware may differ by more.
-    if (sudden := _first_difference(bundled, retrained)) and sudden[0] > 0:
-        return Finding("mismatch", sudden[1])
+    # Equal bits in the first round show the same arithmetic. Other hardware may differ by more at once.
+    if (sudden := _first_difference(bundled, retrained)) and sudden.round_index > 0:
+        return Finding("mismatch", sudden.reason)
     local = [retrained, *train_controls()]
     if _first_difference(local[1], retrained):
         return Finding("mismatch", _NOT_REPEATABLE)
@@ -57,31 +62,36 @@ def compare(bundled: Run, retrained: Run, train_controls: Callable[[], Sequence[
     _, reason = min(_excesses(claimed, trained), default=(0, None))
     if not reason and _ending(bundled) not in map(_ending, local):
         reason = f"it is {_ending(bundled)} in the bundle, and {_ending(retrained)} here."
-    metric = retrained._learning_metric
-    evaluated = [index for index, row in enumerate(trained[0]) if metric in row]
-    finals = [[rows[index].get(metric) for index in evaluated] for rows in trained]
     is_judged = rounds == retrained.rounds and retrained.status != "diverged"
-    tolerance = float(_tolerances(metric, finals)[-1] * abs(trained[0][-1][metric])) if is_judged else None
+    tolerance = _final_tolerance(retrained._learning_metric, trained) if is_judged else None
     return Finding("mismatch" if reason else "within rounding", reason, tolerance)
 
 
-def _first_difference(one: Run, other: Run) -> tuple[int, str] | None:
+def _final_tolerance(metric: str, trained: Sequence[Sequence[Row]]) -> float:
+    """Return the tolerance of the last value, in the metric's own unit."""
+    evaluated = [index for index, row in enumerate(trained[0]) if metric in row]
+    curves = [[rows[index].get(metric) for index in evaluated] for rows in trained]
+    return float(_tolerances(metric, curves)[-1] * abs(trained[0][-1][metric]))
+
+
+def _first_difference(one: Run, other: Run) -> _Difference | None:
     """Return the first round whose bits differ, if by more than rounding that nothing has amplified yet."""
     for index, (theirs, ours) in enumerate(zip(_rows(one), _rows(other), strict=False)):
         if theirs != ours:
             pairs = {metric: (theirs.get(metric), ours.get(metric)) for metric in theirs | ours}
             large = (metric for metric, pair in pairs.items() if _distance(*pair) > _UNAMPLIFIED)
-            return next(((index, _in_words(metric, index, *pairs[metric])) for metric in large), None)
+            metric = next(large, None)
+            return None if metric is None else _Difference(index, _in_words(metric, index, *pairs[metric]))
     return None
 
 
-def _excesses(claimed: Sequence[Row], trained: Sequence[Sequence[Row]]) -> Iterator[tuple[int, str]]:
+def _excesses(claimed: Sequence[Row], trained: Sequence[Sequence[Row]]) -> Iterator[_Difference]:
     """Yield the first round in which each metric is past its tolerance. The first training is compared."""
     for metric in dict.fromkeys(name for row in (*claimed, *trained[0]) for name in row):
         indices = [index for index, row in enumerate(claimed) if metric in row or metric in trained[0][index]]
         theirs, *ours = ([rows[index].get(metric) for index in indices] for rows in (claimed, *trained))
         for at in np.flatnonzero(_distances(theirs, ours[0]) > _tolerances(metric, ours))[:1]:
-            yield indices[at], _in_words(metric, indices[at], theirs[at], ours[0][at])
+            yield _Difference(indices[at], _in_words(metric, indices[at], theirs[at], ours[0][at]))
 
 
 def _tolerances(metric: str, trainings: Sequence[list[Any]]) -> Float[np.ndarray, " round"]:

@@ -74,7 +74,8 @@ def require_no_paths(top: Path, files: Sequence[str]) -> None:
     """The user's code and comments are never rewritten, so a path of this machine in them is refused."""
     for name in (name for name in files if not name.endswith(_PICTURES)):
         text = (top / name).read_text("utf-8", "replace")
-        for found in (found for found in _ABSOLUTE.finditer(text) if _is_of_this_machine(Path(found[0]))):
+        own_paths = (found for found in _ABSOLUTE.finditer(text) if _is_of_this_machine(Path(found[0])))
+        if found := next(own_paths, None):
             line = text.count("\n", 0, found.start()) + 1
             raise InputError(
                 f"{name}, line {line}, holds the path {found[0]}, and so is not bundled. Name files relative "

@@ -1,6 +1,5 @@
 """What `bundle.json` says of a bundle."""
 
-import hashlib
 import json
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
@@ -67,8 +66,3 @@ class Contents(Record):
             f"{bundle} has format {fields['format']}, but this airfed reads up to {BUNDLE_FORMAT}. "
             "Upgrade airfed."
         )
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,10 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from airfed.bundles.contents import INDEX, RESULTS, Contents, sha256_of
+from airfed.bundles.contents import INDEX, RESULTS, Contents
 from airfed.bundles.selection import PlacedRun
+from airfed.core.digests import sha256_of
 from airfed.core.errors import InputError
 from airfed.core.text import as_toml, leaves
+from airfed.experiments.axes import without_seed
 from airfed.experiments.sweep import Sweep
 from airfed.plugins.opened_files import digest_of_file
 from airfed.report import tables
@@ -58,7 +60,7 @@ def changed_table(results: Results) -> Iterator[str]:
 def missing_runs(sweep: Sweep, placed: Sequence[PlacedRun]) -> Iterator[str]:
     held = {(one.case, one.tried["seed"], repr(one.swept) if one.case else "") for one in placed}
     for point in sweep.points():
-        swept = {key: value for key, value in point.values.items() if key != "seed"}
+        swept = without_seed(point.values)
         if (point.case, point.experiment.seed, repr(swept) if point.case else "") not in held:
             yield f"{point.source} has no run in the bundle."
 

@@ -12,7 +12,8 @@ import tomlkit
 
 from airfed.bundles import archive, selection
 from airfed.bundles.anonymity import Renamer, require_no_paths
-from airfed.bundles.contents import INDEX, RESULTS, BundledCommand, Contents, sha256_of
+from airfed.bundles.contents import INDEX, RESULTS, BundledCommand, Contents
+from airfed.core.digests import sha256_of
 from airfed.core.errors import InputError
 from airfed.report import html
 from airfed.report.results import Results

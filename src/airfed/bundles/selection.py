@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from airfed.core.errors import InputError
 from airfed.core.groups import grouped
+from airfed.experiments.axes import without_seed
 from airfed.experiments.sweep import Point, Sweep
 from airfed.store.layout import Layout
 from airfed.store.provenance import PlannedRun
@@ -42,8 +43,7 @@ def asked_for(
 def of_sweep(runs: Sequence[Run]) -> Iterator[PlacedRun]:
     """The runs have their cases already."""
     for run in runs:
-        swept = {key: value for key, value in run.point.items() if key != "seed"}
-        yield PlacedRun(run, run.case, swept, {"seed": run.settings["seed"]})
+        yield PlacedRun(run, run.case, without_seed(run.point), {"seed": run.settings["seed"]})
 
 
 def of_search(record: SearchRecord, stored: Sequence[Run], out: Path) -> Iterator[PlacedRun]:

@@ -62,9 +62,9 @@ def verify(
 
 def _read_runs(results: Path, path: Path) -> list[Run]:
     runs = [read_run(RunFolder(folder)) for folder in sorted(results.glob("runs/[!.]*"))]
-    for run in (run for run in runs if run.older):
+    if older := [run.release for run in runs if run.older]:
         raise InputError(
-            f"{path} was trained by airfed {run.release}, which computes other numbers. Verify it with that."
+            f"{path} was trained by airfed {older[0]}, which computes other numbers. Verify it with that."
         )
     if all(run.status == "failed" for run in runs):
         raise InputError(f"{path} holds no run with a result.")

@@ -12,6 +12,7 @@ from airfed.engine.jobs import Job, prepare
 from airfed.engine.progress import Bars, tracking
 from airfed.engine.resources import Resources
 from airfed.engine.watchers import OnRound, calling, writing_events
+from airfed.experiments.axes import without_seed
 from airfed.experiments.sweep import Sweep
 from airfed.plugins.opened_files import digest_of_file, noting
 from airfed.store.index import manifests_of
@@ -93,7 +94,6 @@ def _files_today(layout: Layout, sweep: Sweep, out: Path) -> dict[str, str]:
 def _planned(job: Job) -> PlannedRun:
     point = job.point
     return PlannedRun(
-        case=point.case,
         values=point.values,
         seed=point.experiment.seed,
         series=job.identity.series,
@@ -105,7 +105,7 @@ def _places(jobs: Sequence[Job]) -> list[Place]:
     places = {}
     for job in jobs:
         if case := job.point.case:
-            point = {key: value for key, value in job.point.values.items() if key != "seed"}
+            point = without_seed(job.point.values)
             place = Place(
                 case=case,
                 point=point,

@@ -71,6 +71,10 @@ def count_points(axes: Axes) -> float:
     return math.prod(float(len(values)) for values in axes.values())
 
 
+def without_seed(swept: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in swept.items() if key != "seed"}
+
+
 def used_values(swept: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return each swept key's value in a run: the typed one, its case's own, or None if it lacks the key."""
     known = keys_in(settings)

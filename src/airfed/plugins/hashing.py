@@ -7,7 +7,6 @@ process. A pickle will not do: it holds file names and line numbers, and only th
 import contextlib
 import copyreg
 import functools
-import hashlib
 import importlib
 import io
 import pickle
@@ -26,6 +25,7 @@ import torch
 from pydantic import BaseModel
 
 from airfed.core.component import Component, StandIn, effective_settings
+from airfed.core.digests import sha256_of
 from airfed.core.units import Quantity
 from airfed.plugins import libraries
 from airfed.plugins.code import Import, read_code
@@ -258,8 +258,7 @@ def _content(setting: object) -> object:
     """A setting that names a file counts by what the file holds, wherever it is stored."""
     if not (isinstance(setting, Path) and setting.is_file()):
         return setting
-    with setting.open("rb") as file:
-        return setting.suffix, hashlib.file_digest(file, "sha256").hexdigest()
+    return setting.suffix, sha256_of(setting)
 
 
 def _variables(namespace: dict[str, Any]) -> dict[str, Any]:

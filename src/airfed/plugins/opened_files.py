@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import glob
-import hashlib
 import os
 import sys
 import traceback
@@ -12,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from airfed.core.digests import digest_of_json
+from airfed.core.digests import digest_of_json, sha256_of
 from airfed.core.files import stamp
 from airfed.plugins.libraries import is_among_libraries, is_foundation, package_of
 
@@ -24,6 +23,7 @@ _IGNORED = (*_COMPILERS, "huggingface_hub")
 _LOADERS = ("importlib._bootstrap", "linecache")
 _CALLERS = ("airfed.engine", "airfed.api")
 """No code that calls these is a plug-in."""
+_EVENTS = ("open", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
 _SYSTEM = ("proc", "sys", "dev", "etc")
 _LARGE_BYTES = 2**20
 
@@ -87,8 +87,7 @@ def digest_of_file(path: Path) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _digest(path: Path, _: tuple[int, int]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return sha256_of(path)[:16]
 
 
 @functools.cache
@@ -98,9 +97,7 @@ def listen() -> None:
 
 
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob") or not (
-        _watching or _noting
-    ):
+    if event not in _EVENTS or not (_watching or _noting):
         return
     if isinstance(arguments[0], int) or not _is_by_plugin():
         return

@@ -21,7 +21,6 @@ SOURCE_ENCODING = "latin-1"
 
 
 class PlannedRun(Record):
-    case: str | None
     values: dict[str, Any]
     """The swept ones."""
     seed: int
